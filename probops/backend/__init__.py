@@ -1,0 +1,1 @@
+"""Input, dtypes, devices, settings, and the conventions that every object follows."""

@@ -1,0 +1,124 @@
+"""Turning what users hold into arrays."""
+
+import numbers
+import sys
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, on_gpu
+from probops.shapes import ShapeError
+
+ArrayLike: TypeAlias = Any
+"""A number, a nested list, a NumPy or CuPy array, a pandas object, or anything NumPy converts."""
+
+
+class Operand(NamedTuple):
+    """An array of native floats, integers or booleans, and what it asks of a result."""
+
+    array: Array
+    placement: Placement
+
+    def plain(self) -> ArrayLike:
+        """An ordinary value that `as_operand` reads as this operand again."""
+        if self.placement.device is None and self.array.size:
+            return self.array[()] if self.placement.precision else self.array.tolist()
+        if self.placement.precision is None and self.array.size == 0:
+            return self.array.astype(np.int64)
+        return self.array
+
+
+def as_operand(value: ArrayLike, name: str) -> Operand:
+    """Read the argument called `name`. A clean array is not copied."""
+    if type(value) is float:
+        return Operand(np.array(value), Placement())
+    if on_gpu(value):
+        return Operand(_native(value, name), Placement(_precision(value.dtype), "gpu"))
+    if value is None:
+        raise TypeError(f"{name} must be a number or an array of numbers, not None")
+    if isinstance(value, np.generic):
+        return Operand(_native(np.asarray(value), name), Placement(_precision(value.dtype), None))
+    if isinstance(value, int | list | tuple | range) or _is_missing(value):
+        return Operand(cast(_from_python(value, name), FLOAT64), Placement())
+    if type(value).__module__.partition(".")[0] == "pandas" and hasattr(value, "to_numpy"):
+        return _from_pandas(value, name)
+
+    array = np.asarray(value)
+    is_array = isinstance(value, np.ndarray) or array.ndim > 0
+    placement = Placement(_precision(array.dtype), "cpu" if is_array else None)
+    return Operand(_native(_unmask(value) if _is_masked(value) else array, name), placement)
+
+
+def _precision(dtype: DType) -> Any:
+    return None if dtype.kind != "f" else "float32" if dtype.itemsize <= 4 else "float64"
+
+
+def _native(array: Array, name: str) -> Array:
+    dtype = array.dtype
+    if dtype.kind == "f":
+        return cast(array, FLOAT32 if dtype.itemsize <= 4 else FLOAT64)
+    if dtype.kind in "iub":
+        return cast(array, dtype.newbyteorder("="))
+    if dtype.kind == "O":
+        entries = [_number(entry, name) for entry in array.flat]
+        return np.array(entries, FLOAT64).reshape(array.shape)
+    found = {"c": "complex numbers", "U": "text", "S": "text", "T": "text"}.get(dtype.kind, dtype)
+    raise TypeError(f"{name} must hold real numbers, not {found}")
+
+
+def _number(entry: object, name: str) -> float:
+    if entry is None or _is_missing(entry):
+        return np.nan
+    if not isinstance(entry, numbers.Real | Decimal | np.bool_):
+        found = "text" if isinstance(entry, str | bytes) else type(entry).__name__
+        raise TypeError(f"{name} must hold real numbers, not {found}")
+    try:
+        return float(entry)
+    except OverflowError:
+        raise ValueError(f"{name} holds a number that is too large for float64") from None
+
+
+def _is_missing(value: object) -> bool:
+    pandas, ma = sys.modules.get("pandas"), sys.modules.get("numpy.ma")
+    return bool((pandas and value is pandas.NA) or (ma and value is ma.masked))
+
+
+def _is_masked(value: object) -> bool:
+    ma = sys.modules.get("numpy.ma")
+    return ma is not None and isinstance(value, ma.MaskedArray)
+
+
+def _unmask(value: Any) -> Any:
+    """Masked entries as NaN, inside lists too, where NumPy would drop the masks."""
+    if _is_masked(value):
+        mask = np.ma.getmaskarray(value)
+        numeric = value.dtype.kind in "fiubO"
+        return np.where(mask, np.nan, value.data) if numeric and mask.any() else value.data
+    if isinstance(value, list | tuple) and not set(map(type, value)) <= {int, float}:
+        return [_unmask(entry) for entry in value]
+    return value
+
+
+def _from_python(value: Any, name: str) -> Array:
+    try:
+        array = np.asarray(_unmask(value))
+    except ValueError as error:
+        raise ShapeError(f"{name} is not rectangular: {error}") from None
+    return _native(array, name)
+
+
+def _from_pandas(value: Any, name: str) -> Operand:
+    """The columns' own dtypes set the precision, since a gap turns integers into floats."""
+    columns = list(value.dtypes) if value.ndim == 2 else [value.dtype]
+    dtypes = [getattr(column, "numpy_dtype", column) for column in columns]
+    precisions = {_precision(dtype) for dtype in dtypes if isinstance(dtype, np.dtype)} - {None}
+    nullable = any(hasattr(column, "numpy_dtype") for column in columns)
+    if nullable and all(dtype.kind in "fiub" for dtype in dtypes):
+        array = value.to_numpy(dtype=FLOAT64, na_value=np.nan)
+    else:
+        array = _native(np.asarray(value), name)
+    precision = max(precisions, default=None)
+    if precision == "float32" and all(dtype.kind == "f" for dtype in dtypes):
+        array = cast(array, FLOAT32)
+    return Operand(array, Placement(precision, "cpu"))

@@ -1,0 +1,329 @@
+"""What distributions, bijectors and operators have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from operator import methodcaller
+from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from probops.backend.devices import (
+    FLOAT64,
+    Array,
+    Device,
+    DType,
+    Placement,
+    cast,
+    join,
+    move,
+    on_gpu,
+)
+from probops.backend.inputs import ArrayLike, Operand, as_operand
+from probops.backend.selection import Selection
+from probops.shapes import Shape, ShapeError
+
+T = TypeVar("T")
+
+MAX_NESTING = 32
+
+
+class cached(Generic[T]):
+    """`functools.cached_property` without the lock that Python 3.11 could carry across a fork."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute = compute
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self.compute.__name__, self.compute(instance))
+
+
+class Parametrized:
+    """An immutable object that is wholly described by its class and constructor arguments.
+
+    Each argument is an array (those named in `_ranks`), a part (another such object, or a tuple
+    of them), or a plain setting. It is kept as it was given, which is what copies and pickles are
+    built from, and appears as an attribute in the object's own dtype and on its device.
+    """
+
+    _ranks: ClassVar[Mapping[str, int]] = {}
+    """For each array argument, how many of its last axes are not batch axes."""
+    _counts: ClassVar[frozenset[str]] = frozenset()
+    """Array arguments that float32 must not round."""
+
+    _given: dict[str, Any]
+    _placement: Placement
+    _pinned = Placement()
+    """What `to` asked for, where no argument implies it."""
+    _validate: bool
+    _depth: int
+    _batch_shape: Shape
+
+    def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
+        owner = type(self).__name__
+        given = {name: self._read(name, value, validate) for name, value in arguments.items()}
+        asked = {name: v.placement for name, v in given.items() if isinstance(v, Operand)}
+        depth = 1
+        for path, part in _parts(given):
+            asked[path] = part._placement
+            depth = max(depth, part._depth + 1)
+        if depth > MAX_NESTING:
+            raise ValueError(f"{owner}: objects cannot be nested more than {MAX_NESTING} deep")
+
+        placement = join(owner, asked)
+        pinned = Placement(
+            None if placement.precision else self._pinned.precision,
+            None if placement.device else self._pinned.device,
+        )
+        placement = Placement(
+            placement.precision or pinned.precision, placement.device or pinned.device
+        )
+        self._set(_given=given, _placement=placement, _pinned=pinned)
+        self._set(_validate=validate, _depth=depth, _memo={})
+        self._set(**{name: self._place(name, value) for name, value in given.items()})
+
+    def _read(self, name: str, value: Any, copy: bool) -> Any:
+        if name not in self._ranks or isinstance(value, Parametrized):
+            return value
+        label = f"{type(self).__name__}: {name}"
+        array, placement = as_operand(value, label)
+        if array.ndim < self._ranks[name]:
+            raise ShapeError(
+                f"{label} needs at least {self._ranks[name]} axes, but has shape {array.shape}"
+            )
+        return Operand(_frozen(_compact_copy(array) if copy else array), placement)
+
+    def _place(self, name: str, value: Any) -> Any:
+        if isinstance(value, Operand):
+            dtype = FLOAT64 if name in self._counts else self.dtype
+            return _frozen(move(cast(value.array, dtype), self._placement.device))
+        return _map_parts(value, lambda part: part._at(self._placement))
+
+    def _set(self, **attributes: Any) -> None:
+        vars(self).update(attributes)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable; use .replace() for a new one")
+
+    def __delattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of the batch of objects that this one stands for."""
+        return self._batch_shape
+
+    @property
+    def dtype(self) -> DType:
+        """float32 or float64. An object built from no float array takes on what it meets."""
+        return self._placement.dtype
+
+    @property
+    def device(self) -> Device:
+        """``"cpu"`` or ``"gpu"``. An object built from no array takes on what it meets."""
+        return self._placement.device or "cpu"
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The arrays that were passed, read-only, by their dotted paths."""
+        # CuPy has no read-only arrays.
+        return {key: a.copy() if on_gpu(a) else a.view() for key, a in self._arrays().items()}
+
+    def _arrays(self) -> dict[str, Array]:
+        arrays = {}
+        for name, given in self._given.items():
+            if isinstance(given, Operand):
+                arrays[name] = vars(self)[name]
+            for path, part in _parts({name: vars(self)[name]}):
+                arrays.update({f"{path}.{key}": array for key, array in part._arrays().items()})
+        return arrays
+
+    def replace(self, mapping: Mapping[str, ArrayLike]) -> Self:
+        """A new object with other values for some keys of `parameters`.
+
+        Examples
+        --------
+        >>> po.Normal(0, 1).replace({"loc": [1, 2]}).mean()
+        array([1., 2.])
+        """
+        known = self._arrays()
+        if unknown := [key for key in mapping if key not in known]:
+            raise ValueError(
+                f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(known)}"
+            )
+        changes = {key: value for key, value in mapping.items() if "." not in key}
+        for path, part in _parts(self._given):
+            prefix = f"{path}."
+            inner = {k.removeprefix(prefix): v for k, v in mapping.items() if k.startswith(prefix)}
+            if inner:
+                name, _, position = path.partition(".")
+                if position:
+                    members = list(changes.get(name, self._given[name]))
+                    members[int(position)] = part.replace(inner)
+                changes[name] = tuple(members) if position else part.replace(inner)
+        return self._rebuild(changes)
+
+    def to(self, device: Device | None = None, dtype: DTypeLike | None = None) -> Self:
+        """The same object on another device, in another dtype, or both.
+
+        Examples
+        --------
+        >>> po.Normal(0, 1).to(dtype="float32").mean()
+        np.float32(0.0)
+        """
+        return self._moved(Placement.requested(device, dtype), self._validate)
+
+    def _moved(self, target: Placement, validate: bool) -> Self:
+        def convert(name: str, value: Any) -> Any:
+            if not isinstance(value, Operand):
+                return _map_parts(value, lambda p: p._moved(target, validate and p._validate))
+            array, (precision, device) = value
+            if precision and target.precision:
+                exact = name in self._counts and target.precision == "float32"
+                array = _as_counts(array) if exact else cast(array, target.dtype)
+            return move(array, target.device) if device else Operand(array, value.placement)
+
+        changes = {name: convert(name, value) for name, value in self._given.items()}
+        return self._rebuild(changes, target, validate)
+
+    def _at(self, placement: Placement) -> Self:
+        """This object as it takes part in a call whose result has that placement."""
+        if placement.dtype == self.dtype and (placement.device or "cpu") == self.device:
+            return self
+        return self._remember(placement, lambda: self._moved(placement, validate=False))
+
+    def _remember(self, key: object, compute: Callable[[], T]) -> T:
+        memo = vars(self)["_memo"]
+        return memo[key] if key in memo else memo.setdefault(key, compute())
+
+    def _meet(self, method: str, **values: ArrayLike) -> tuple[Placement, list[Array]]:
+        """Read a method's arguments: the result's placement, and the arrays on its device."""
+        owner = f"{type(self).__name__}.{method}"
+        operands = {name: as_operand(value, f"{owner}: {name}") for name, value in values.items()}
+        asked = {name: operand.placement for name, operand in operands.items()}
+        placement = join(owner, {f"the {type(self).__name__}": self._placement, **asked})
+        return placement, [move(array, placement.device) for array, _ in operands.values()]
+
+    def __getitem__(self, index: Any) -> Self:
+        """Index the batch as NumPy would index an array of the batch's shape."""
+        return self._select(Selection.of(tuple(self.batch_shape), index))
+
+    def _select(self, selection: Selection) -> Self:
+        return self._rebuild({name: self._selected(name, selection) for name in self._given})
+
+    def _selected(self, name: str, selection: Selection) -> Any:
+        value = self._given[name]
+        if isinstance(value, Operand):
+            return Operand(selection.take(value.array, self._ranks[name]), value.placement)
+        return _map_parts(value, lambda part: part._select(selection))
+
+    def __iter__(self) -> Iterator[Self]:
+        if not self.batch_shape:
+            raise TypeError(f"cannot iterate over a {type(self).__name__} that has no batch")
+        return (self[position] for position in range(self.batch_shape[0]))
+
+    def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Keyword arguments for the constructor."""
+        merged = {**self._given, **changes}
+        arguments = {k: v.plain() if isinstance(v, Operand) else v for k, v in merged.items()}
+        return arguments if self._validate else {**arguments, "validate": False}
+
+    def _rebuild(
+        self, changes: Mapping[str, Any], target: Placement | None = None, validate: bool = True
+    ) -> Self:
+        precision, device = target or Placement()
+        arguments = self._arguments(changes)
+        if not validate and self._arrays():
+            arguments["validate"] = False
+        rebuilt = object.__new__(type(self))
+        pinned = Placement(precision or self._pinned.precision, device or self._pinned.device)
+        rebuilt._set(_pinned=pinned)
+        type(self).__init__(rebuilt, **arguments)
+        rebuilt._set(_validate=self._validate)
+        return rebuilt
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        build = self._recipe()
+        if self._pinned == Placement():
+            return build, ()
+        return methodcaller("to", self._pinned.device, self._pinned.precision), (_Built(build),)
+
+    def _recipe(self) -> Callable[[], Any]:
+        """A call that builds this object from public names alone."""
+        return partial(type(self), **self._arguments({}))
+
+    def _shapes(self) -> dict[str, Any]:
+        """The shapes that `repr` shows."""
+        return {"batch_shape": self.batch_shape}
+
+    def __repr__(self) -> str:
+        fields = {**self._shapes(), "dtype": self.dtype, "device": self.device}
+        return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in fields.items())})"
+
+
+class _Built:
+    """Pickles as the result of a call, and leaves no trace of itself."""
+
+    def __init__(self, build: Callable[[], Any]) -> None:
+        self.build = build
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.build, ()
+
+
+def _parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Parametrized]]:
+    for name, value in arguments.items():
+        if isinstance(value, Parametrized):
+            yield name, value
+        elif type(value) is tuple:
+            yield from ((f"{name}.{i}", v) for i, v in enumerate(value) if isinstance(v, Parametrized))
+
+
+def _map_parts(value: Any, function: Callable[[Parametrized], Any]) -> Any:
+    if type(value) is tuple:
+        return tuple(_map_parts(member, function) for member in value)
+    return function(value) if isinstance(value, Parametrized) else value
+
+
+def _compact_copy(array: Array) -> Array:
+    """A copy in which the axes of a broadcast view stay unstored."""
+    if on_gpu(array) or 0 not in array.strides or array.size == 0:
+        return array.copy()
+    stored = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+    return np.broadcast_to(stored.copy(), array.shape)
+
+
+def _as_counts(array: Array) -> Array:
+    """Integers keep their value beside float32; what is not whole stays as it is."""
+    with np.errstate(all="ignore"):
+        whole = array.astype(np.int64)
+    return whole if (whole == array).all() else array
+
+
+def _frozen(array: Array) -> Array:
+    if on_gpu(array):
+        return array
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def publish(namespace: dict[str, Any]) -> None:
+    """Make a package the home of what it exports, so that pickles name no inner module."""
+    for name in namespace["__all__"]:
+        if isinstance(namespace[name], type):
+            namespace[name].__module__ = namespace["__name__"]
+
+
+def exactly_one(owner: str, **options: Any) -> dict[str, Any]:
+    """The one option that is not ``None``, by its name."""
+    chosen = {name: value for name, value in options.items() if value is not None}
+    if len(chosen) != 1:
+        got = " and ".join(chosen) or "none"
+        raise ValueError(f"{owner} takes exactly one of {', '.join(options)}, but got {got}")
+    return chosen

@@ -1,0 +1,1 @@
+"""Probability distributions, one family to a file."""

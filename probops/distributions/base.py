@@ -1,0 +1,239 @@
+"""The interface of every distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from probops.backend.devices import Array, Placement, as_result, cast, move
+from probops.backend.inputs import ArrayLike
+from probops.formula.domains import Domain
+from probops.formula.operations import scaled
+from probops.formula.rewrite import compile_ready
+from probops.kernels import Kernel
+from probops.kernels.compiled import Compiled, checked_out
+from probops.shapes import Shape, ShapeError, ShapeLike, broadcast_named, known_shape
+
+Sizes: TypeAlias = tuple[int, ...]
+Seed: TypeAlias = Any
+"""Whatever `numpy.random.default_rng` takes."""
+
+
+class Distribution(Compiled):
+    """A batch of probability distributions.
+
+    Data has shape ``sample_shape + batch_shape + event_shape``, and broadcasts against the batch.
+    A method that takes ``out=`` writes its result to that array, which may be its input.
+
+    This class implements the methods on arrays, from the hooks `_log_density`, `_draw` and
+    `_statistic`. Distributions of scalars replace them by kernels.
+    """
+
+    support: Domain
+    """The values that a draw, or each entry of one, can take."""
+    _event_shape = Shape(())
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one draw from one member of the batch."""
+        return self._event_shape
+
+    def log_prob(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """The log density, or the log mass of a count: ``-inf`` outside the support.
+
+        Examples
+        --------
+        >>> po.Gamma([1, 2], rate=1).log_prob([[1], [-1]]).round(6)
+        array([[ -1.,  -1.],
+               [-inf, -inf]])
+        """
+        return self._map("log_prob", "x", x, out)
+
+    def prob(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """The density, or the mass of a count."""
+        return self._map("prob", "x", x, out)
+
+    def cdf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """``P(X <= x)``."""
+        return self._map("cdf", "x", x, out)
+
+    def sf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """``P(X > x)``, accurate where ``1 - cdf(x)`` is not."""
+        return self._map("sf", "x", x, out)
+
+    def log_cdf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """``log P(X <= x)``, finite long after `cdf` has underflowed.
+
+        Examples
+        --------
+        >>> po.Binomial(2000, 0.5).log_cdf(5).round(2)
+        np.float64(-1353.08)
+        """
+        return self._map("log_cdf", "x", x, out)
+
+    def log_sf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """``log P(X > x)``, finite long after `sf` has underflowed."""
+        return self._map("log_sf", "x", x, out)
+
+    def quantile(self, p: ArrayLike, *, out: Array | None = None) -> Array:
+        """The smallest point of the support with ``cdf >= p``.
+
+        0 and 1 give the ends of the support, and anything outside them NaN.
+
+        Examples
+        --------
+        >>> po.Binomial(4, 0.5).quantile([0, 5 / 16, 0.32, 1])
+        array([0., 1., 2., 4.])
+        """
+        return self._map("quantile", "p", p, out)
+
+    def isf(self, p: ArrayLike, *, out: Array | None = None) -> Array:
+        """The smallest point of the support with ``sf <= p``."""
+        return self._map("isf", "p", p, out)
+
+    def log_likelihood(
+        self,
+        x: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        axis: int | Sequence[int] | None = None,
+    ) -> Array:
+        """The weighted sum of `log_prob`, added up as it is computed.
+
+        Parameters
+        ----------
+        x
+            The data.
+        weights
+            Broadcast against ``log_prob(x)``. A weight of 0 cancels NaN and ``-inf``.
+        axis
+            The axes of ``log_prob(x)`` to sum over. By default that is all of them, and operands
+            that stretch each other, like ``(n, 1)`` and ``(n,)``, are taken for a mistake.
+
+        Examples
+        --------
+        >>> po.Uniform(0, [1, 2]).log_likelihood([[0.5], [0.7], [9]], weights=[[1], [2], [0]], axis=0)
+        array([ 0.        , -2.07944154])
+        """
+        owner = f"{type(self).__name__}.log_likelihood"
+        given = {"x": x} if weights is None else {"x": x, "weights": weights}
+        placement, data = self._meet("log_likelihood", **given)
+        shapes = {"x": self._sample_axes(owner, data[0]), "batch_shape": tuple(self.batch_shape)}
+        shape = _terms_shape(owner, shapes, axis)
+        if weights is not None:
+            shape = _terms_shape(owner, {"log_prob(x)": shape, "weights": data[1].shape}, axis)
+        axes = tuple(range(len(shape))) if axis is None else normalize_axis_tuple(axis, len(shape), "axis")
+        return as_result(cast(self._total(data, shape, axes, placement), placement.dtype))
+
+    def sample(self, shape: ShapeLike = (), rng: Seed = None) -> Array:
+        """Independent draws, of shape ``shape + batch_shape + event_shape``.
+
+        Parameters
+        ----------
+        shape
+            An integer or a sequence of them.
+        rng
+            Whatever `numpy.random.default_rng` takes. A generator is advanced. One seed gives the
+            same draws at any number of threads, and on either device up to rounding.
+
+        Examples
+        --------
+        >>> po.Normal([0, 10], 1).sample(3, rng=0).shape
+        (3, 2)
+        """
+        sizes = known_shape(shape, f"{type(self).__name__}.sample: shape") + tuple(self.batch_shape)
+        words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
+        key = [move(words[half, ...], self._placement.device) for half in range(2)]
+        return as_result(self._draw(sizes, key))
+
+    def mean(self) -> Array:
+        """The mean of each member: ``inf`` where it diverges, NaN where it is undefined."""
+        return as_result(self._statistic("mean"))
+
+    def variance(self) -> Array:
+        """The variance of each member, or of each entry of a vector."""
+        return as_result(self._statistic("variance"))
+
+    def stddev(self) -> Array:
+        """The square root of `variance`."""
+        return as_result(self._statistic("stddev"))
+
+    def mode(self) -> Array:
+        """Where the density is largest: NaN if it is flat, the larger of two tied counts."""
+        return as_result(self._statistic("mode"))
+
+    def entropy(self) -> Array:
+        """The entropy of each member, in nats."""
+        return as_result(self._statistic("entropy"))
+
+    def _log_density(self, x: Array) -> Array:
+        """Over the broadcast of `x` and the batch; `x` has this object's dtype and device."""
+        raise self._missing("log_prob")
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        """An independent draw at each element of a shape that the batch broadcasts to."""
+        raise self._missing("sample")
+
+    def _statistic(self, name: str) -> Array:
+        raise self._missing(name)
+
+    def _missing(self, method: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} has no {method}")
+
+    def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
+        owner = f"{type(self).__name__}.{method}"
+        if method not in ("log_prob", "prob"):
+            raise NotImplementedError(f"{owner} needs scalar events, not {self.event_shape}")
+        placement, (array,) = self._meet(method, x=x)
+        shapes = {"x": self._sample_axes(owner, array), "batch_shape": self.batch_shape}
+        shape = tuple(broadcast_named(owner, shapes))
+        if out is not None:
+            placement = checked_out(owner, out, shape, placement)
+        with np.errstate(all="ignore"):
+            result = self._placed_log_density(array, placement)
+            result = placement.xp.exp(result) if method == "prob" else result
+        if out is None:
+            return as_result(placement.xp.asarray(result))
+        out[...] = result
+        return out
+
+    def _placed_log_density(self, x: Array, placement: Placement) -> Array:
+        with np.errstate(all="ignore"):
+            x = move(x, placement.device)
+            return cast(self._at(placement)._log_density(x), placement.dtype)
+
+    def _total(self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement) -> Array:
+        terms = placement.xp.asarray(self._placed_log_density(data[0], placement))
+        weights = data[1] if len(data) > 1 else placement.xp.ones(())
+        return Kernel(_WEIGHTED, (), placement.device).total([terms, weights], shape, axes)[0]
+
+    def _sample_axes(self, owner: str, x: Array) -> Sizes:
+        """The shape of `x` without its event axes, which must be all there."""
+        rank = x.ndim - len(self.event_shape)
+        if rank < 0 or x.shape[rank:] != self.event_shape:
+            raise ShapeError(
+                f"{owner}: x has shape {x.shape}, which does not end in the event_shape "
+                f"{self.event_shape}"
+            )
+        return x.shape[:rank]
+
+    def _shapes(self) -> dict[str, Any]:
+        return {"batch_shape": self.batch_shape, "event_shape": self.event_shape}
+
+
+_WEIGHTED = compile_ready(lambda term, weight: [scaled(weight, term)], 2)
+
+
+def _terms_shape(owner: str, shapes: dict[str, Sizes], axis: object) -> Sizes:
+    shape = tuple(broadcast_named(owner, shapes))
+    padded = [(1,) * (len(shape) - len(own)) + own for own in shapes.values()]
+    if axis is None and shape not in padded:
+        operands = " and ".join(f"{name} {own}" for name, own in shapes.items())
+        raise ShapeError(
+            f"{owner}: {operands} stretch each other to {shape}, so the sum would count every "
+            "pair. If that is meant, name the axes with axis=."
+        )
+    return shape

@@ -1,0 +1,103 @@
+"""The gamma distribution."""
+
+import math
+
+from probops.backend.inputs import ArrayLike
+from probops.backend.objects import exactly_one
+from probops.distributions.family import Continuous
+from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt
+from probops.special.deviance import deviance
+from probops.special.gamma_function import LOG_2PI, digamma_error, stirling_error
+from probops.special.incomplete_gamma import gamma_point, gamma_quantile
+from probops.special.philox import Stream
+from probops.special.tail import Tail
+from probops.special.units import Units
+from probops.special.variates import standard_gamma
+
+
+class Gamma(Continuous):
+    """The density ``rate**a * x**(a - 1) * exp(-rate * x) / gamma(a)``, ``a`` the concentration.
+
+    The support is ``x >= 0``. SciPy: ``gamma(concentration, scale=1 / rate)``.
+    R: ``dgamma(x, concentration, rate)``.
+
+    Parameters
+    ----------
+    concentration
+        The shape, positive.
+    rate, scale
+        Exactly one of the two, positive; ``scale`` is ``1 / rate``.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Gamma(45, rate=2).log_sf(700).round(4)
+    np.float64(-1206.5394)
+    """
+
+    domains = {"concentration": positive, "rate": positive, "scale": positive}
+    support = nonnegative
+
+    def __init__(
+        self,
+        concentration: ArrayLike,
+        rate: ArrayLike | None = None,
+        *,
+        scale: ArrayLike | None = None,
+        validate: bool = True,
+    ) -> None:
+        units = exactly_one("Gamma", rate=rate, scale=scale)
+        super().__init__(concentration=concentration, **units, validate=validate)
+
+    @staticmethod
+    def _derived(rate: Expr | None = None, scale: Expr | None = None) -> dict[str, object]:
+        if scale is None:
+            assert rate is not None
+            return {"scale": 1 / rate, "units": Units(rate, is_rate=True)}
+        return {"rate": 1 / scale, "units": Units(scale, is_rate=False)}
+
+    @staticmethod
+    def _log_prob(x: Expr, concentration: Expr, units: Units) -> Expr:
+        a = concentration
+        peak = units.log_rate() - ((log(a) + LOG_2PI) / 2 + stirling_error(a))
+        return peak - deviance(a, units.standardise(x, a), jacobian=True)
+
+    @staticmethod
+    def _tail(x: Expr, concentration: Expr, units: Units) -> Tail:
+        point = units.standardise(x, concentration)
+        return cond(
+            point.value < math.inf,
+            lambda: gamma_point(concentration, point).tail,
+            lambda: Tail.of(True, 0),
+        )
+
+    @staticmethod
+    def _quantile(p: Expr, upper: Expr, concentration: Expr, units: Units) -> Expr:
+        return units.restore_wide(gamma_quantile(concentration, p, upper))
+
+    @staticmethod
+    def _sample(stream: Stream, concentration: Expr, units: Units) -> Expr:
+        return units.restore_wide(standard_gamma(stream, concentration))
+
+    @staticmethod
+    def _mean(concentration: Expr, units: Units) -> Expr:
+        return units.restore(concentration)
+
+    @staticmethod
+    def _mode(concentration: Expr, units: Units) -> Expr:
+        return units.restore(maximum(concentration - 1, 0))
+
+    @staticmethod
+    def _variance(concentration: Expr, units: Units) -> Expr:
+        return units.restore(units.restore(concentration))
+
+    @staticmethod
+    def _stddev(concentration: Expr, units: Units) -> Expr:
+        return units.restore(sqrt(concentration))
+
+    @staticmethod
+    def _entropy(concentration: Expr, units: Units) -> Expr:
+        a = concentration
+        remainder = stirling_error(a) - 0.5 / a + (a - 1) * digamma_error(a)
+        return (log(a) + LOG_2PI + 1) / 2 + remainder - units.log_rate()

@@ -1,0 +1,142 @@
+"""Student's t distribution."""
+
+import math
+
+from probops.backend.inputs import ArrayLike
+from probops.distributions.family import Continuous
+from probops.formula import Expr, cond, exp, log, log1p, minimum, positive, real, sqrt, where
+from probops.formula.domains import extended_positive
+from probops.formula.operations import copysign
+from probops.special.gamma_function import LOG_2PI, digamma_error, log_half_step
+from probops.special.incomplete_beta import Share, beta_point, beta_quantile
+from probops.special.logistic import softplus
+from probops.special.normal import normal_quantile, normal_tail
+from probops.special.philox import Stream
+from probops.special.tail import Tail
+from probops.special.units import Wide
+from probops.special.variates import standard_gamma, standard_normal
+
+# With this many degrees of freedom, no quantile and no draw can be told from the normal's.
+_NORMAL_DF = 1e24
+
+
+class StudentT(Continuous):
+    """The density in proportion to ``(1 + z**2 / df)**(-(df + 1) / 2)``, ``z = (x - loc) / scale``.
+
+    The support is the real line. SciPy: ``t(df, loc, scale)``. R: ``dt(z, df) / scale``.
+
+    Parameters
+    ----------
+    df
+        The degrees of freedom, positive. Infinity gives the normal distribution.
+    loc
+        The centre.
+    scale
+        Positive.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.StudentT([1, 2, 4, np.inf]).variance()
+    array([nan, inf,  2.,  1.])
+    """
+
+    domains = {"df": extended_positive, "loc": real, "scale": positive}
+    support = real
+
+    def __init__(
+        self, df: ArrayLike, loc: ArrayLike = 0, scale: ArrayLike = 1, *, validate: bool = True
+    ) -> None:
+        super().__init__(df=df, loc=loc, scale=scale, validate=validate)
+
+    @staticmethod
+    def _log_prob(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
+        z = (x - loc) / scale
+        ratio = z * z / df
+
+        def extreme() -> Expr:
+            power = (df + 1) / 2 * softplus(_log_ratio(x, df, loc, scale))
+            return where(df == math.inf, 0.5 * z * z, power)
+
+        decay = cond((ratio < 1e300) & (df < math.inf), lambda: (df + 1) / 2 * log1p(ratio), extreme)
+        return (log_half_step(df / 2) - LOG_2PI / 2 - log(scale)) - decay
+
+    @staticmethod
+    def _tail(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tail:
+        z = (x - loc) / scale
+
+        def by_beta() -> Tail:
+            # Both tails together are the lower tail of a beta at df / (df + z^2).
+            ratio = z * z / df
+            share = 1 / (1 + ratio)
+            rest = where(ratio < 1e300, ratio * share, 1)
+            point = Share(
+                share,
+                rest,
+                (share - df * rest) / 2,
+                lambda: -softplus(_log_ratio(x, df, loc, scale)),
+                lambda: -softplus(-_log_ratio(x, df, loc, scale)),
+            )
+            both = beta_point(df / 2, 0.5, point).tail
+            factor = where(both.upper, both.probability(False), both.factor)
+            return Tail(z > 0, where(both.upper, 0, both.log_scale), factor / 2)
+
+        # The tails differ from the normal's by a share of about z^4 / df.
+        return cond(df >= 1e17 * (1 + z * z) ** 2, lambda: normal_tail(z), by_beta)
+
+    @staticmethod
+    def _quantile(p: Expr, upper: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
+        def by_beta() -> Expr:
+            odds = beta_quantile(df / 2, 0.5, minimum(2 * p, 1 - 2 * p), p > 0.25)
+            return _over_root(where(upper, 1, -1), scale, df, odds)
+
+        return loc + cond(df > _NORMAL_DF, lambda: scale * normal_quantile(p, upper), by_beta)
+
+    @staticmethod
+    def _sample(stream: Stream, df: Expr, loc: Expr, scale: Expr) -> Expr:
+        a = minimum(df, _NORMAL_DF) / 2
+        return loc + _over_root(standard_normal(stream), scale, a, standard_gamma(stream, a))
+
+    @staticmethod
+    def _mean(df: Expr, loc: Expr) -> Expr:
+        return where(df > 1, loc, math.nan)
+
+    @staticmethod
+    def _mode(loc: Expr) -> Expr:
+        return loc
+
+    @staticmethod
+    def _variance(df: Expr, scale: Expr) -> Expr:
+        return scale * (scale * _standard_variance(df))
+
+    @staticmethod
+    def _stddev(df: Expr, scale: Expr) -> Expr:
+        return scale * sqrt(_standard_variance(df))
+
+    @staticmethod
+    def _entropy(df: Expr, scale: Expr) -> Expr:
+        a = minimum(df, _NORMAL_DF) / 2
+        # digamma(a + 1/2) - digamma(a)
+        rise = log1p(0.5 / a) + 0.25 / (a * (a + 0.5)) + (digamma_error(a) - digamma_error(a + 0.5))
+        return (a + 0.5) * rise - log_half_step(a) + LOG_2PI / 2 + log(scale)
+
+
+def _log_ratio(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
+    """``log(z^2 / df)``, for where that or ``z`` or even ``x - loc`` is out of range."""
+    log_distance = where(abs(x - loc) < math.inf, log(abs(x - loc)), log(abs(x / 2 - loc / 2)) + math.log(2))
+    return 2 * (log_distance - log(scale)) - log(df)
+
+
+def _over_root(z: Expr, scale: Expr, top: Expr, bottom: Wide) -> Expr:
+    """``z * scale * sqrt(top / bottom)``."""
+    root = z * sqrt(top / bottom.value)
+    return cond(
+        bottom.exponent == 0,
+        lambda: scale * root,
+        lambda: copysign(exp(log(abs(root)) + log(scale) - bottom.exponent / 2), root),
+    )
+
+
+def _standard_variance(df: Expr) -> Expr:
+    return where(df > 2, 1 + 2 / (df - 2), where(df > 1, math.inf, math.nan))

@@ -1,0 +1,88 @@
+"""The binomial distribution."""
+
+from probops.backend.inputs import ArrayLike
+from probops.backend.objects import exactly_one
+from probops.distributions.family import Discrete
+from probops.formula import Domain, Expr, count, floor, minimum, sqrt, unit_interval
+from probops.formula.domains import extended_real
+from probops.special import variates
+from probops.special.binomial import binomial_log_mass, binomial_tail
+from probops.special.logistic import Chance, logit
+from probops.special.normal import normal_quantile
+from probops.special.philox import Stream
+from probops.special.tail import Tail
+
+
+class Binomial(Discrete):
+    """The number of successes in ``n`` trials, with mass ``comb(n, x) * p**x * (1 - p)**(n - x)``.
+
+    The support is the whole numbers from 0 to `total_count`. SciPy: ``binom(total_count, probs)``.
+    R: ``dbinom(x, total_count, probs)``.
+
+    Parameters
+    ----------
+    total_count
+        The number of trials, from 0 to ``2**53 - 1``.
+    probs, logits
+        Exactly one of the two: the chance of a success, from 0 to 1, or its log odds, which may
+        be infinite.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Binomial(6, logits=-950).log_prob([0, 1, 1.5]).round(2)
+    array([  -0.  , -948.21,    -inf])
+    """
+
+    domains = {"total_count": count, "probs": unit_interval, "logits": extended_real}
+    support = Domain(0, "total_count", includes_low=True, includes_high=True, integer=True)
+
+    def __init__(
+        self,
+        total_count: ArrayLike,
+        probs: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        validate: bool = True,
+    ) -> None:
+        chance = exactly_one("Binomial", probs=probs, logits=logits)
+        super().__init__(total_count=total_count, **chance, validate=validate)
+
+    @staticmethod
+    def _derived(probs: Expr | None = None, logits: Expr | None = None) -> dict[str, object]:
+        if logits is None:
+            assert probs is not None
+            return {"chance": Chance.from_probs(probs), "logits": logit(probs)}
+        chance = Chance.from_logits(logits)
+        return {"chance": chance, "probs": chance.p}
+
+    @staticmethod
+    def _log_prob(x: Expr, total_count: Expr, chance: Chance) -> Expr:
+        return binomial_log_mass(x, total_count, chance)
+
+    @staticmethod
+    def _tail(x: Expr, total_count: Expr, chance: Chance) -> Tail:
+        return binomial_tail(x, total_count, chance)
+
+    @staticmethod
+    def _quantile(p: Expr, upper: Expr, total_count: Expr, chance: Chance) -> Expr:
+        # The Cornish-Fisher expansion, to the skewness.
+        z, mean = normal_quantile(p, upper), total_count * chance.p
+        return mean + z * sqrt(mean * chance.q) + (z * z - 1) * (chance.q - chance.p) / 6
+
+    @staticmethod
+    def _sample(stream: Stream, total_count: Expr, chance: Chance) -> Expr:
+        return variates.binomial(stream, total_count, chance)
+
+    @staticmethod
+    def _mean(total_count: Expr, chance: Chance) -> Expr:
+        return total_count * chance.p
+
+    @staticmethod
+    def _mode(total_count: Expr, chance: Chance) -> Expr:
+        return minimum(floor((total_count + 1) * chance.p), total_count)
+
+    @staticmethod
+    def _variance(total_count: Expr, chance: Chance) -> Expr:
+        return total_count * chance.p * chance.q

@@ -1,0 +1,114 @@
+"""Sets of numbers: the values that a parameter may take, and the supports of distributions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probops.backend.devices import Array, as_result, first_index, namespace
+from probops.backend.inputs import ArrayLike, as_operand
+from probops.formula.graph import Expr, as_expr
+from probops.formula.operations import floor
+
+LARGEST_COUNT = 2**53 - 1
+"""Beyond this, float64 cannot tell a count from its neighbours."""
+
+
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """An interval of real or whole numbers.
+
+    Parameters
+    ----------
+    low, high
+        The ends. In a family's declarations an end may be the name of a parameter; in the
+        ``support`` of a distribution it is then that parameter's array.
+    includes_low, includes_high
+        Whether each end belongs to the set.
+    integer
+        Whether only whole numbers belong.
+    includes_zero
+        ``False`` takes 0 out.
+
+    Examples
+    --------
+    >>> po.Binomial(3, 0.5).support.contains([0, 1.5, 3, 4])
+    array([ True, False,  True, False])
+    """
+
+    low: Any = -math.inf
+    high: Any = math.inf
+    includes_low: bool = False
+    includes_high: bool = False
+    integer: bool = False
+    includes_zero: bool = True
+
+    def contains(self, x: ArrayLike) -> Array:
+        """Whether each value belongs to the set."""
+        array = as_operand(x, "x").array
+        return as_result(self._holds(array, self.low, self.high, namespace(array).floor))
+
+    def _holds(self, x: Any, low: Any, high: Any, floor: Any) -> Any:
+        """Membership, for arrays and traced values alike."""
+        holds = (x >= low if self.includes_low else x > low) & (
+            x <= high if self.includes_high else x < high
+        )
+        if self.integer:
+            holds = holds & (floor(x + 0.0) == x)
+        return holds if self.includes_zero else holds & (x != 0)
+
+    def _ends(self, parameters: Mapping[str, Any]) -> tuple[Any, Any]:
+        low, high = (parameters[e] if isinstance(e, str) else e for e in (self.low, self.high))
+        return low, high
+
+    def _traced_ends(self, parameters: Mapping[str, Expr]) -> tuple[Expr, Expr]:
+        low, high = self._ends(parameters)
+        return as_expr(low), as_expr(high)
+
+    def _traced_holds(self, x: Expr, parameters: Mapping[str, Expr]) -> Expr:
+        return self._holds(x, *self._ends(parameters), floor)
+
+    def _check(self, owner: str, name: str, parameters: Mapping[str, Array]) -> None:
+        """Raise unless the parameter called `name` lies in the set."""
+        array = parameters[name]
+        xp = namespace(array)
+        low, high = self._ends(parameters)
+        is_fixed = not isinstance(self.low, str) and not isinstance(self.high, str)
+        if array.size and is_fixed and self.includes_zero and not self.integer:
+            # The extremes decide, and need no array of truth values. NaN spreads to both.
+            extremes = {float(array)} if array.ndim == 0 else {float(array.min()), float(array.max())}
+            if all(self._holds(value, low, high, None) for value in extremes):
+                return
+        with np.errstate(all="ignore"):
+            bad = ~self._holds(array, low, high, xp.floor)
+        index = first_index(bad)
+        if index is None:
+            return
+
+        def entry(key: str) -> str:
+            shape = parameters[key].shape
+            own = tuple(i if n > 1 else 0 for i, n in zip(index[::-1], shape[::-1], strict=False))[::-1]
+            return f"{key}{list(own) if own else ''} is {parameters[key][own]}"
+
+        involved = [name, *(end for end in (self.low, self.high) if isinstance(end, str))]
+        raise ValueError(f"{owner}: {name} must be {self}, but {' and '.join(map(entry, involved))}")
+
+    def __str__(self) -> str:
+        opening, closing = "[" if self.includes_low else "(", "]" if self.includes_high else ")"
+        interval = f"in {opening}{self.low}, {self.high}{closing}"
+        interval = f"a whole number {interval}" if self.integer else interval
+        return interval if self.includes_zero else f"{interval} and not 0"
+
+
+real = Domain()
+extended_real = Domain(includes_low=True, includes_high=True)
+nonzero = Domain(includes_zero=False)
+positive = Domain(0)
+extended_positive = Domain(0, includes_high=True)
+nonnegative = Domain(0, includes_low=True)
+unit_interval = Domain(0, 1, includes_low=True, includes_high=True)
+count = Domain(0, LARGEST_COUNT, includes_low=True, includes_high=True, integer=True)

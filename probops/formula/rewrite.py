@@ -1,0 +1,121 @@
+"""Passes over a traced formula. Each builds its result by tracing the old formula again."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+
+from probops.formula.graph import Block, Expr, Value, apply, record, trace
+from probops.formula.primitives import BOOL, PRIMITIVES, REAL
+
+_GUESSED_ITERATIONS = 8
+
+
+def compile_ready(function: Callable[..., Iterable[Value]], arity: int) -> Block:
+    """The formula that `function` makes of so many real operands, without its dead steps."""
+    return pruned(trace(function, [REAL] * arity))
+
+
+def pruned(formula: Block) -> Block:
+    """The formula without the steps, branch results and loop variables that nothing reads."""
+    live = needed(formula, formula.results)
+
+    def again(*params: Expr) -> list[Expr]:
+        return Replay(live).block(formula, params, formula.results)
+
+    return trace(again, [param.kind for param in formula.params])
+
+
+def needed(
+    formula: Block, roots: Iterable[Expr], is_given: Callable[[Expr], bool] = lambda _: False
+) -> set[Expr]:
+    """The values that `roots` depend on, without looking behind those that are given."""
+    loop_of = {step.blocks[0]: step for step in formula.walk() if step.op == "loop"}
+    live: set[Expr] = set()
+    pending = list(roots)
+    while pending:
+        value = pending.pop()
+        if value in live:
+            continue
+        live.add(value)
+        if is_given(value):
+            continue
+        if value.op == "loop":
+            pending += value.args[0], value.blocks[0].results[0]
+        elif value.op == "param" and value.home in loop_of:
+            slot = 1 + [id(param) for param in value.home.params].index(id(value))
+            pending += loop_of[value.home].args[slot], value.home.results[slot]
+        else:
+            pending += value.args
+        if value.op == "item":
+            (source,) = value.args
+            for block in source.blocks:
+                pending.append((block.params if source.op == "loop" else block.results)[value.data])
+    return live
+
+
+class Replay:
+    """Traces the `live` part of a formula again. `values` maps old values to new ones."""
+
+    def __init__(self, live: set[Expr]) -> None:
+        self.live = live
+        self.values: dict[Expr, Expr] = {}
+        self._slots: dict[Expr, list[int]] = {}
+
+    def __getitem__(self, value: Expr) -> Expr:
+        return value if value.home is None else self.values[value]
+
+    def block(self, block: Block, args: Sequence[Expr], results: Sequence[Expr]) -> list[Expr]:
+        self.values.update(zip(block.params, args, strict=False))
+        for step in block.steps:
+            self.step(step)
+        return [self[result] for result in results]
+
+    def step(self, step: Expr) -> None:
+        if step not in self.live or step in self.values:
+            return
+        if step.op in PRIMITIVES:
+            new = apply(step.op, *(self[arg] for arg in step.args))
+        elif step.op == "item":
+            (source,) = step.args
+            slot = self._slots[source].index(step.data) if source.blocks else step.data
+            new = record("item", step.kind, (self[source],), slot)
+        elif step.op == "call":
+            new = record("call", BOOL, tuple(self[arg] for arg in step.args), step.data)
+        else:
+            new = self._cond(step) if step.op == "cond" else self._loop(step)
+        self.values[step] = new
+
+    def _cond(self, step: Expr) -> Expr:
+        read = {v.data for v in self.live if v.op == "item" and v.args[0] is step}
+        slots = self._slots[step] = sorted(read)
+        blocks = tuple(
+            trace(partial(self.block, old, (), [old.results[i] for i in slots]), (), nested=True)
+            for old in step.blocks
+        )
+        return record("cond", BOOL, (self[step.args[0]],), blocks=blocks)
+
+    def _loop(self, step: Expr) -> Expr:
+        (old,) = step.blocks
+        slots = self._slots[step] = [i for i, param in enumerate(old.params) if param in self.live]
+        carried = [0, *(slot + 1 for slot in slots)]
+
+        def body(*params: Expr) -> list[Expr]:
+            self.values.update(zip([old.params[slot] for slot in slots], params, strict=True))
+            return self.block(old, (), [old.results[i] for i in carried])
+
+        block = trace(body, [old.params[slot].kind for slot in slots], nested=True, is_loop=True)
+        return record("loop", BOOL, tuple(self[step.args[i]] for i in carried), step.data, (block,))
+
+
+def step_cost(step: Expr) -> int:
+    """A rough count of the additions that a step is worth."""
+    if step.op in PRIMITIVES:
+        return PRIMITIVES[step.op].cost
+    if step.op == "call":
+        return cost(step.data)
+    inner = sum(step_cost(inner) for block in step.blocks for inner in block.steps)
+    return inner * _GUESSED_ITERATIONS if step.op == "loop" else inner
+
+
+@lru_cache(maxsize=1024)
+def cost(formula: Block) -> int:
+    return sum(map(step_cost, formula.steps))

@@ -1,0 +1,136 @@
+"""Objects whose methods are formulas.
+
+To trace one, a twin is made: an instance of the same class whose arrays are traced scalars. The
+twin's methods read its parameters as attributes, and nested objects compose into one formula.
+Objects of the same structure share their formulas, whatever their values and shapes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from probops.backend.devices import Array, DType, Placement, as_result, join, move, on_gpu
+from probops.backend.inputs import ArrayLike, Operand, as_operand
+from probops.backend.objects import Parametrized, cached
+from probops.backend.settings import settings
+from probops.formula.graph import Block, Expr
+from probops.formula.rewrite import compile_ready
+from probops.kernels.launch import Kernel
+from probops.kernels.layout import Layout
+from probops.shapes import ShapeError, broadcast_named
+
+Structure: TypeAlias = "tuple[type[Compiled], tuple[tuple[str, Any], ...]]"
+
+# An object remembers this many prepared launches, if their hoisted terms are this small.
+_MOST_LAUNCHES, _SMALL_BATCH = 32, 4096
+
+
+class Compiled(Parametrized):
+    """An object whose elementwise methods run as kernels."""
+
+    @cached
+    def _structure(self) -> Structure:
+        def describe(value: Any) -> Any:
+            if isinstance(value, Compiled):
+                return value._structure
+            return None if isinstance(value, Operand) else (tuple, tuple(map(describe, value)))
+
+        return type(self), tuple((name, describe(value)) for name, value in self._traced_arguments())
+
+    def _traced_arguments(self) -> Iterator[tuple[str, Any]]:
+        """Arrays and parts, in the order of `_arrays`; plain settings do not reach a formula."""
+        for name, value in self._given.items():
+            if isinstance(value, Operand | Compiled) or type(value) is tuple:
+                yield name, value
+
+    def _kernel(self, method: str, data: int, placement: Placement) -> Kernel:
+        """The twin's `method` of so many scalars. Parameters stay in the dtype they have."""
+        own = self._at(Placement(self._placement.precision, placement.device))
+        arrays = own._operands
+        formula = _formula(self._structure, method, data, len(arrays), placement.dtype)
+        return Kernel(formula, arrays, placement.device)
+
+    @cached
+    def _operands(self) -> tuple[Array, ...]:
+        return tuple(self._arrays().values())
+
+    @cached
+    def _launches(self) -> dict[tuple[Any, ...], tuple[Any, ...]]:
+        return {}
+
+    def _constant(self, method: str, placement: Placement) -> list[Array]:
+        """A formula of the parameters alone, over the whole batch."""
+        return self._kernel(method, 0, placement).map((), tuple(self.batch_shape), placement.dtype)
+
+    def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
+        """The public `method`, from the twin's ``_traced_<method>``; `name` is its argument's."""
+        key = None
+        if out is None and (type(x) is np.ndarray or type(x) is float):
+            # A call like an earlier one skips all reading, checking and planning.
+            is_array = type(x) is np.ndarray
+            key = (method, settings.jit, x.shape, x.strides, x.dtype) if is_array else (method, settings.jit)
+            if ready := self._launches.get(key):
+                run, constants, shape, dtype = ready
+                result = np.empty(shape, dtype)
+                run((x if is_array else np.array(x), *constants, result))
+                return result if shape else result[()]
+
+        owner = f"{type(self).__name__}.{method}"
+        placement, (array,) = self._meet(method, **{name: x})
+        shape = tuple(broadcast_named(owner, {name: array.shape, "batch_shape": self.batch_shape}))
+        if out is not None:
+            placement = checked_out(owner, out, shape, placement)
+            self._kernel(f"_traced_{method}", 1, placement).map_into([move(array, placement.device)], out)
+            return out
+
+        result = placement.xp.empty(shape, placement.dtype)
+        kernel = self._kernel(f"_traced_{method}", 1, placement)
+        run, constants = kernel.prepare([array], shape, (Layout.of(result),))
+        run((array, *constants, result))
+        is_repeatable = key and placement.device != "gpu" and (array is x or type(x) is float)
+        if is_repeatable and key and math.prod(self.batch_shape) <= _SMALL_BATCH:
+            if len(self._launches) >= _MOST_LAUNCHES:
+                self._launches.clear()
+            self._launches[key] = run, constants, shape, placement.dtype
+        return as_result(result)
+
+
+def checked_out(owner: str, out: Array, shape: tuple[int, ...], placement: Placement) -> Placement:
+    """The placement of a result that is written to `out`, if it can be."""
+    if not (isinstance(out, np.ndarray) or on_gpu(out)):
+        raise TypeError(f"{owner}: out must be an array, not {type(out).__name__}")
+    asked = as_operand(out, f"{owner}: out").placement
+    placement = join(owner, {"the result": placement, "out": asked})
+    if out.dtype != placement.dtype:
+        raise TypeError(f"{owner}: out has dtype {out.dtype}, but the result {placement.dtype}")
+    if out.shape != shape:
+        raise ShapeError(f"{owner}: out has shape {out.shape}, but the result has shape {shape}")
+    if not on_gpu(out) and not out.flags.writeable:
+        raise ValueError(f"{owner}: out is read-only")
+    return placement
+
+
+@lru_cache(maxsize=512)
+def _formula(structure: Structure, method: str, data: int, parameters: int, dtype: DType) -> Block:
+    def run(*operands: Expr) -> Sequence[Expr]:
+        result = getattr(_twin(structure, iter(operands[data:]), dtype), method)(*operands[:data])
+        return result if isinstance(result, tuple) else (result,)
+
+    return compile_ready(run, data + parameters)
+
+
+def _twin(structure: Any, scalars: Iterator[Expr], dtype: DType) -> Any:
+    if structure is None:
+        return next(scalars)
+    cls, members = structure
+    if cls is tuple:
+        return tuple(_twin(member, scalars, dtype) for member in members)
+    given = {name: _twin(member, scalars, dtype) for name, member in members}
+    twin = object.__new__(cls)
+    twin._set(_given=given, _placement=Placement.requested(None, dtype), **given)
+    return twin

@@ -1,0 +1,89 @@
+"""Formulas compiled by CuPy and launched on its current device and stream."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from probops.backend.devices import FLOAT64, Array, cupy_module
+from probops.formula.graph import Block
+from probops.formula.rewrite import cost
+from probops.kernels.cuda_source import OPTIONS, THREADS, Access, map_source, sum_source
+from probops.kernels.layout import Layout, Sizes, coalesce, summed_shape
+
+# A formula this cheap waits on memory, so each thread keeps several loads in flight.
+_CHEAP, _UNROLL = 400, 4
+# Enough threads to fill a large GPU. It is fixed, so that a sum rounds alike on all of them.
+_SUMMING_THREADS = 1 << 18
+
+
+@lru_cache(maxsize=256)
+def prepare_map(
+    formula: Block, shape: Sizes, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]
+) -> Callable[[tuple[Array, ...]], None]:
+    layouts = inputs + outputs
+    operands = tuple(_access(layout, shape) for layout in layouts)
+    strides = _strides(layouts, operands, shape)
+    axes = _padded(coalesce(shape, strides), len(strides), 2) if strides else []
+    unroll = _UNROLL if cost(formula) <= _CHEAP else 1
+    kernel = _kernel(map_source, formula, operands, len(axes), unroll)
+    size = math.prod(shape)
+    grid, counts = (-(-size // (THREADS * unroll)),), _counts([size], axes)
+    return lambda arrays: kernel(grid, (THREADS,), arrays + counts)
+
+
+def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) -> list[Array]:
+    layouts = tuple(map(Layout.of, inputs))
+    operands = tuple(
+        Access(layout.dtype, "strided" if any(layout.strides_in(shape)) else "single")
+        for layout in layouts
+    )
+    strides = _strides(layouts, operands, shape)
+    kept = summed_shape(shape, axes)
+    summed = tuple(size // rest for size, rest in zip(shape, kept, strict=True))
+    inner, outer = (_padded(coalesce(part, strides), len(strides), 1) for part in (summed, kept))
+    rows, terms = math.prod(kept), math.prod(summed)
+    parts = max(1, min(terms // 4, _SUMMING_THREADS // rows))
+    by_row = max((axis for axis, size in enumerate(shape) if size > 1), default=0) not in axes
+
+    outputs = [
+        cupy_module().empty((parts, rows) if by_row else (rows, parts), FLOAT64)
+        for _ in formula.results
+    ]
+    operands += (Access(FLOAT64, "packed"),) * len(outputs)
+    kernel = _kernel(sum_source, formula, operands, len(inner), len(inner + outer))
+    counts = _counts([rows, terms, parts, by_row], inner + outer)
+    kernel((-(-rows * parts // THREADS),), (THREADS,), (*inputs, *outputs, *counts))
+    return [output.sum(axis=0 if by_row else 1).reshape(kept) for output in outputs]
+
+
+def _access(layout: Layout, shape: Sizes) -> Access:
+    steps = [stride for _, (stride,) in coalesce(shape, [layout.strides_in(shape)])]
+    if not any(steps):
+        return Access(layout.dtype, "single")
+    return Access(layout.dtype, "packed" if steps == [layout.dtype.itemsize] else "strided")
+
+
+def _strides(layouts: Sequence[Layout], operands: Sequence[Access], shape: Sizes) -> list[Sizes]:
+    pairs = zip(layouts, operands, strict=True)
+    return [layout.strides_in(shape) for layout, operand in pairs if operand.mode == "strided"]
+
+
+def _padded(axes: list[tuple[int, Sizes]], operands: int, least: int) -> list[tuple[int, Sizes]]:
+    """Ranks are rounded up to a power of two, so that a new shape seldom needs a new kernel."""
+    rank = max(least, 1 << max(len(axes) - 1, 0).bit_length())
+    return axes + [(1, (0,) * operands)] * (rank - len(axes))
+
+
+def _counts(leading: list[int], axes: list[tuple[int, Sizes]]) -> tuple[np.int64, ...]:
+    """The integer arguments. A raw kernel converts nothing, so each has its exact type."""
+    by_operand = zip(*(steps for _, steps in axes), strict=True)
+    strides = [step for steps in by_operand for step in steps]
+    return tuple(map(np.int64, [*leading, *(size for size, _ in axes), *strides]))
+
+
+@lru_cache(maxsize=512)
+def _kernel(write: Callable[..., str], *specification: Any) -> Any:
+    return cupy_module().RawKernel(write(*specification), "kernel", options=OPTIONS)

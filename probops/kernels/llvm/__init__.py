@@ -1,0 +1,1 @@
+"""The parts of the LLVM target: code generation, the JIT, and the loop that feeds kernels."""

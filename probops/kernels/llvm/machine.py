@@ -1,0 +1,105 @@
+"""Turning LLVM IR into callable machine code. llvmlite is imported at the first compilation."""
+
+import itertools
+import os
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+# LLVM's target machines are not thread-safe, and a fork must not copy one in mid-use.
+compile_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=compile_lock.acquire,
+        after_in_parent=compile_lock.release,
+        after_in_child=compile_lock.release,
+    )
+
+_library_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A processor to compile for, in LLVM's terms."""
+
+    triple: str
+    cpu: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def lanes(self) -> int:
+        """Two registers' worth of float64, so that one hides the latency of the other."""
+        return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
+
+    @property
+    def has_fma(self) -> bool:
+        return self.is_arm or self.has("fma")
+
+    @property
+    def has_floor(self) -> bool:
+        return self.is_arm or self.has("sse4.1")
+
+    def object_code(self, source: str) -> bytes:
+        llvm = _llvm()
+        with compile_lock:
+            target = _target_machine(self)
+            # A context of its own frees the module's constants along with it.
+            with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+                module.triple, module.data_layout = self.triple, str(target.target_data)
+                module.verify()
+                return target.emit_object(module)
+
+    def load(self, source: str, name: str) -> "Native":
+        with compile_lock:
+            builder = _llvm().JITLibraryBuilder().add_object_img(self.object_code(source))
+            builder = builder.add_current_process().export_symbol(name)
+            library = builder.link(_jit(), f"probops{next(_library_numbers)}")
+            return Native(library[name], library)
+
+
+@dataclass(frozen=True)
+class Native:
+    """A compiled function. Its code is unloaded when this object goes."""
+
+    address: int
+    library: Any
+
+
+@cache
+def current() -> Machine:
+    """The machine that kernels are compiled for."""
+    llvm = _llvm()
+    with compile_lock:
+        features = llvm.get_host_cpu_features().flatten()
+        return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+@cache
+def _llvm() -> Any:
+    with compile_lock:
+        from llvmlite import binding
+
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        return binding
+
+
+@cache
+def _target_machine(machine: Machine) -> Any:
+    target = _llvm().Target.from_triple(machine.triple)
+    return target.create_target_machine(
+        cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+@cache
+def _jit() -> Any:
+    return _llvm().create_lljit_compiler()

@@ -1,0 +1,91 @@
+; Moves a patch of rows between an array and a packed buffer of float64. Strides are in bytes.
+; runtime.py fills in the dtype and the direction: read, write, or add to the array.
+
+define void @move(ptr %memory, ptr %buffer, i64 %rows, i64 %columns,
+                  i64 %row.stride, i64 %stride) #0 {
+entry:
+  %whole = and i64 %columns, -8
+  br label %row
+
+row:
+  %r = phi i64 [0, %entry], [%r.next, %row.end]
+  %row.memory = phi ptr [%memory, %entry], [%memory.next, %row.end]
+  %row.buffer = phi ptr [%buffer, %entry], [%buffer.next, %row.end]
+  switch i64 %stride, label %rest [i64 $itemsize, label %packed.start
+                                   i64 0, label %$still]
+
+; Neighbours in memory: eight at a time.
+packed.start:
+  %packed.any = icmp ne i64 %whole, 0
+  br i1 %packed.any, label %packed, label %rest
+packed:
+  %p = phi i64 [0, %packed.start], [%p.next, %packed]
+  %packed.memory = getelementptr $element, ptr %row.memory, i64 %p
+  %packed.buffer = getelementptr double, ptr %row.buffer, i64 %p
+$move_eight
+  %p.next = add i64 %p, 8
+  %packed.more = icmp slt i64 %p.next, %whole
+  br i1 %packed.more, label %packed, label %whole.end
+
+; Reading a row that is one value. The last store may run over, into the next row or the spare room.
+spread:
+  %stored = load $element, ptr %row.memory, align 1
+  %value = $widen $element %stored to double
+  %first = insertelement <8 x double> poison, double %value, i64 0
+  %values = shufflevector <8 x double> %first, <8 x double> poison, <8 x i32> zeroinitializer
+  br label %spread.loop
+spread.loop:
+  %s = phi i64 [0, %spread], [%s.next, %spread.loop]
+  %spread.buffer = getelementptr double, ptr %row.buffer, i64 %s
+  store <8 x double> %values, ptr %spread.buffer, align 1
+  %s.next = add i64 %s, 8
+  %spread.more = icmp slt i64 %s.next, %columns
+  br i1 %spread.more, label %spread.loop, label %row.end
+
+; Adding a row to one value. There are eight accumulators on every processor, so sums agree.
+gather:
+  %gather.any = icmp ne i64 %whole, 0
+  br i1 %gather.any, label %gather.loop, label %rest
+gather.loop:
+  %g = phi i64 [0, %gather], [%g.next, %gather.loop]
+  %sums = phi <8 x double> [zeroinitializer, %gather], [%sums.next, %gather.loop]
+  %gather.buffer = getelementptr double, ptr %row.buffer, i64 %g
+  %terms = load <8 x double>, ptr %gather.buffer, align 1
+  %sums.next = fadd <8 x double> %sums, %terms
+  %g.next = add i64 %g, 8
+  %gather.more = icmp slt i64 %g.next, %whole
+  br i1 %gather.more, label %gather.loop, label %gather.end
+gather.end:
+  %sum = call double @llvm.vector.reduce.fadd.v8f64(double -0.0, <8 x double> %sums.next)
+  %before = load double, ptr %row.memory, align 1
+  %after = fadd double %before, %sum
+  store double %after, ptr %row.memory, align 1
+  br label %whole.end
+
+; Whatever is left of the row: one at a time.
+rest:
+  br label %single
+whole.end:
+  %has.rest = icmp slt i64 %whole, %columns
+  br i1 %has.rest, label %single, label %row.end
+single:
+  %c = phi i64 [0, %rest], [%whole, %whole.end], [%c.next, %single]
+  %offset = mul i64 %c, %stride
+  %single.memory = getelementptr i8, ptr %row.memory, i64 %offset
+  %single.buffer = getelementptr double, ptr %row.buffer, i64 %c
+$move_one
+  %c.next = add i64 %c, 1
+  %single.more = icmp slt i64 %c.next, %columns
+  br i1 %single.more, label %single, label %row.end
+
+row.end:
+  %r.next = add i64 %r, 1
+  %memory.next = getelementptr i8, ptr %row.memory, i64 %row.stride
+  %buffer.next = getelementptr double, ptr %row.buffer, i64 %columns
+  %rows.more = icmp slt i64 %r.next, %rows
+  br i1 %rows.more, label %row, label %done
+done:
+  ret void
+}
+
+declare double @llvm.vector.reduce.fadd.v8f64(double, <8 x double>)

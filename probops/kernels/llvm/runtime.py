@@ -1,0 +1,145 @@
+"""The native loop that feeds a kernel from arrays of any layout, and the plans that steer it.
+
+The loop is ``drive.ll``. It cuts a range of elements into tiles that fit the first-level cache.
+Packed float64 is used where it lies; any other operand passes through a buffer, by one of the
+movers that ``mover.ll`` is the template for.
+"""
+
+import ctypes
+import math
+from collections.abc import Callable
+from functools import cache, lru_cache
+from importlib.resources import files
+from string import Template
+
+import numpy as np
+
+from probops.backend.devices import FLOAT64, Array, DType
+from probops.formula.graph import Block
+from probops.kernels.layout import Layout, Sizes, coalesce
+from probops.kernels.llvm.codegen import ATTRIBUTES, kernel_source
+from probops.kernels.llvm.machine import Machine, Native
+
+# Tiles are multiples of the widest vector, and each buffer has that much room to spare.
+_WIDEST = 16
+# The most elements in the tiles of all operands together, and in one tile.
+_CACHE, _LONGEST_TILE = 4096, 512
+
+# The loop reads each array's address from the tuple of arrays itself, which saves a microsecond
+# an operand. NumPy's ABI puts that address right after the object's header.
+_OFFSETS = {"tuple_items": tuple.__basicsize__, "array_data": object.__basicsize__}
+_Drive = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
+
+
+class Plan:
+    """A kernel over operands of given layouts. `accumulate` adds to the outputs."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        formula: Block,
+        shape: Sizes,
+        inputs: tuple[Layout, ...],
+        outputs: tuple[Layout, ...],
+        accumulate: bool,
+    ) -> None:
+        self.size = math.prod(shape)
+        self._kernel = _kernel(machine, formula)
+        self._drive = _drive(machine)[0]
+        roles = ["read"] * len(inputs) + ["add" if accumulate else "write"] * len(outputs)
+        records = [
+            _record(machine, shape, layout, role)
+            for layout, role in zip(inputs + outputs, roles, strict=True)
+        ]
+        periods = [record[2] for record in records[: len(inputs)] if record[2] < self.size]
+        self._tile = _tile(self.size, len(records), periods)
+
+        header = [self._kernel.address, len(inputs), len(records), self._tile]
+        starts = np.cumsum([len(header) + len(records), *map(len, records[:-1])])
+        self._table = np.concatenate([header, starts, *records], dtype=np.int64)
+        # A slot and a phase for each operand, room to align, then the buffers.
+        self._scratch = len(records) * (2 + self._tile + _WIDEST) + 8
+
+    def whole_tiles(self, length: int) -> int:
+        return max(1, length // self._tile) * self._tile
+
+    def run(self, arrays: tuple[Array, ...]) -> None:
+        self._drive((self._table, np.empty(self._scratch)), arrays, 0, self.size)
+
+    def run_range(self, arrays: tuple[Array, ...], start: int, stop: int) -> None:
+        self._drive((self._table, np.empty(self._scratch)), arrays, start, stop)
+
+
+def _record(machine: Machine, shape: Sizes, layout: Layout, role: str) -> list[int]:
+    """One operand's entry in the table; ``drive.ll`` describes it."""
+    axes = [(size, stride) for size, (stride,) in coalesce(shape, [layout.strides_in(shape)])]
+    in_place = layout.dtype == FLOAT64 and role != "add" and [stride for _, stride in axes] == [8]
+    period = math.prod(size for size, _ in (axes[:-1] if axes and not axes[-1][1] else axes))
+    axes += [(1, 0)] * (2 - len(axes))
+    mover = _mover(machine, role, layout.dtype).address
+    return [mover, in_place, period, len(axes), *(entry for axis in axes for entry in axis)]
+
+
+def _tile(size: int, operands: int, periods: list[int]) -> int:
+    """If every tile starts a short period afresh, that operand's buffer is filled only once."""
+    longest = max(_WIDEST, min(_CACHE // operands, _LONGEST_TILE, size + _WIDEST - 1))
+    unit = _WIDEST
+    for period in sorted(periods):
+        if math.lcm(unit, period) <= longest:
+            unit = math.lcm(unit, period)
+    return longest // unit * unit
+
+
+@lru_cache(maxsize=512)
+def _kernel(machine: Machine, formula: Block) -> Native:
+    return machine.load(kernel_source(formula, machine), "kernel")
+
+
+def _source(name: str, **fields: object) -> str:
+    return Template(files(__package__).joinpath(name).read_text()).substitute(fields) + ATTRIBUTES
+
+
+def drive_source() -> str:
+    return _source("drive.ll", widest=_WIDEST, **_OFFSETS)
+
+
+@cache
+def _drive(machine: Machine) -> tuple[Callable[..., None], Native]:
+    native = machine.load(drive_source(), "drive")
+    return _Drive(native.address), native
+
+
+def mover_source(role: str, dtype: DType) -> str:
+    """The template, with the role's way to move eight elements and to move one."""
+    element = {"f4": "float", "f8": "double"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
+    widen = {"f": "fpext", "i": "sitofp"}.get(dtype.kind, "uitofp")
+    narrow = "fptrunc" if dtype.kind == "f" else "fptosi"
+    if dtype == FLOAT64:
+        widen = narrow = "bitcast"
+
+    def move(tag: str, stored: str, real: str) -> str:
+        memory, buffer = f"ptr %{tag}.memory, align 1", f"ptr %{tag}.buffer, align 1"
+        old, new = f"%{tag}.old", f"%{tag}.new"
+        if role == "read":
+            lines = f"{old} = load {stored}, {memory}", f"{new} = {widen} {stored} {old} to {real}"
+            return "\n".join([*lines, f"store {real} {new}, {buffer}"])
+        if role == "write":
+            change = f"{new} = {narrow} {real} {old} to {stored}"
+        else:
+            change = f"%{tag}.sum = load {real}, {memory}\n{new} = fadd {real} %{tag}.sum, {old}"
+        return "\n".join([f"{old} = load {real}, {buffer}", change, f"store {stored} {new}, {memory}"])
+
+    return _source(
+        "mover.ll",
+        element=element,
+        itemsize=dtype.itemsize,
+        widen=widen,
+        move_eight=move("packed", f"<8 x {element}>", "<8 x double>"),
+        move_one=move("single", element, "double"),
+        still={"read": "spread", "add": "gather", "write": "rest"}[role],
+    )
+
+
+@cache
+def _mover(machine: Machine, role: str, dtype: DType) -> Native:
+    return machine.load(mover_source(role, dtype), "move")

@@ -1,0 +1,102 @@
+"""Formulas compiled to vector code for this CPU, and run on threads.
+
+A compiled kernel sees only packed tiles of float64. `probops.kernels.llvm.runtime` feeds it from
+arrays of any layout and dtype, so neither ever causes a kernel to be compiled again.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+
+import numpy as np
+
+from probops.backend.devices import Array
+from probops.backend.settings import settings
+from probops.formula.graph import Block
+from probops.formula.rewrite import cost
+from probops.kernels.layout import Layout, Sizes, summed_shape
+from probops.kernels.llvm import machine
+from probops.kernels.llvm.runtime import Plan
+from probops.kernels.threads import run_tasks
+
+# Work is counted in additions. Waking a thread takes about as long as this many.
+_WORK_PER_THREAD = 1 << 21
+_MEMORY_COST = 24
+# The most elements between two chances to see an interrupt.
+_LONGEST_STEP = 1 << 18
+# A sum is cut into slabs by its shape alone, so that threads never change its rounding.
+_MOST_SLABS = 64
+_SMALLEST_SLAB = 1 << 15
+
+_plan = lru_cache(maxsize=256)(Plan)
+
+
+def prepare_map(
+    formula: Block, shape: Sizes, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]
+) -> Callable[[tuple[Array, ...]], None]:
+    plan = _plan(machine.current(), formula, shape, inputs, outputs, False)
+    size = math.prod(shape)
+    most_threads = _most_threads(formula, size)
+    if most_threads == 1:
+        return plan.run
+
+    def run(arrays: tuple[Array, ...]) -> None:
+        threads = min(settings.threads, most_threads)
+        length = plan.whole_tiles(min(size // (4 * threads), _LONGEST_STEP))
+        run_tasks([[step] for step in _steps(plan, arrays, length)], threads)
+
+    return run
+
+
+def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) -> list[Array]:
+    kept = summed_shape(shape, axes)
+    axis, slabs = _slabs(shape, axes)
+    copies = slabs if axis in axes else 1
+    sums = np.zeros((len(formula.results), copies, *kept))
+
+    def task(slab: int) -> Iterator[Callable[[], None]]:
+        arrays = (*inputs, *(part[slab % copies, ...] for part in sums))
+        own = shape
+        if slabs > 1:
+            start, stop = (shape[axis] * end // slabs for end in (slab, slab + 1))
+            own = (*shape[:axis], stop - start, *shape[axis + 1 :])
+            arrays = tuple(_cut(array, axis - len(shape), start, stop) for array in arrays)
+        layouts = tuple(map(Layout.of, arrays))
+        plan = _plan(machine.current(), formula, own, layouts[: len(inputs)], layouts[len(inputs) :], True)
+        return _steps(plan, arrays, plan.whole_tiles(_LONGEST_STEP))
+
+    threads = min(settings.threads, _most_threads(formula, math.prod(shape)))
+    run_tasks(list(map(task, range(slabs))), threads)
+    with np.errstate(all="ignore"):
+        return list(sums.sum(axis=1) if copies > 1 else sums[:, 0])
+
+
+def _most_threads(formula: Block, size: int) -> int:
+    return max(1, size * (cost(formula) + _MEMORY_COST) // _WORK_PER_THREAD)
+
+
+def _steps(plan: Plan, arrays: tuple[Array, ...], length: int) -> Iterator[Callable[[], None]]:
+    for start in range(0, plan.size, length):
+        yield partial(plan.run_range, arrays, start, min(start + length, plan.size))
+
+
+def _slabs(shape: Sizes, axes: Sizes) -> tuple[int, int]:
+    """The axis to cut, as far out as may be, and the number of slabs.
+
+    Slabs along a summed axis each need their own copy of the sums, so those must be small.
+    """
+    size = math.prod(shape)
+    slabs = min(_MOST_SLABS, size // _SMALLEST_SLAB)
+    if slabs < 2:
+        return -1, 1
+    copies_are_small = math.prod(summed_shape(shape, axes)) * slabs <= size // _MOST_SLABS
+    allowed = [axis for axis in range(len(shape)) if copies_are_small or axis not in axes]
+    axis = max(allowed, key=lambda axis: min(shape[axis], slabs))
+    return axis, min(shape[axis], slabs)
+
+
+def _cut(array: Array, axis: int, start: int, stop: int) -> Array:
+    """A slab along a negative axis, of an array that may be broadcast along it."""
+    if array.ndim < -axis or array.shape[axis] == 1:
+        return array
+    return array[(..., slice(start, stop), *(slice(None),) * (-axis - 1))]

@@ -1,0 +1,1 @@
+"""Special functions and random variates, written as formulas so that they serve every target."""

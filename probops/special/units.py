@@ -1,0 +1,52 @@
+"""Changing a positive variable's units, without the rounding or underflow of the obvious way."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from probops.formula.control import cond
+from probops.formula.graph import Expr, Value, as_expr
+from probops.formula.operations import exp, log, where
+from probops.special.deviance import Mean, product_excess
+
+
+class Wide(NamedTuple):
+    """``value * exp(exponent)``, which may be out of range until its units are applied."""
+
+    value: Expr
+    exponent: Expr
+
+    @classmethod
+    def of(cls, value: Value, exponent: Value = 0) -> Wide:
+        return cls(as_expr(value), as_expr(exponent))
+
+
+class Units(NamedTuple):
+    """A rate or a scale. Each is used as given, since a reciprocal would be rounded."""
+
+    size: Expr
+    is_rate: bool
+
+    def log_rate(self) -> Expr:
+        return log(self.size) if self.is_rate else -log(self.size)
+
+    def standardise(self, x: Expr, count: Expr) -> Mean:
+        """``x * rate``, to be compared with `count`."""
+        if self.is_rate:
+            value, excess = x * self.size, product_excess(x, self.size, count)
+        else:
+            value = x / self.size
+            rounding = product_excess(value, self.size, x) / self.size
+            excess = (value - count) - where(abs(rounding) < value, rounding, 0)
+        return Mean(value, excess, lambda: log(x) + self.log_rate())
+
+    def restore(self, standard: Expr) -> Expr:
+        return standard / self.size if self.is_rate else standard * self.size
+
+    def restore_wide(self, standard: Wide) -> Expr:
+        value, exponent = standard
+        return cond(
+            exponent == 0,
+            lambda: self.restore(value),
+            lambda: value * exp(exponent - self.log_rate()),
+        )
