@@ -14,7 +14,9 @@ import mpmath as mp
 
 mp.mp.dps = 60
 PACKAGE = Path(__file__).parent.parent / "probops"
-HEADER = '"""{}\n\nWritten by tools/coefficients.py. Polynomials list their constant term first.\n"""\n'
+HEADER = (
+    '"""{}\n\nWritten by tools/coefficients.py. Polynomials list their constant term first.\n"""\n'
+)
 POINTS = 160
 ROUNDS = 14
 EXPANSION_TERMS = 28

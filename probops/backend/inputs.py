@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, on_gpu
+from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, move, on_gpu
 from probops.shapes import ShapeError
 
 ArrayLike: TypeAlias = Any
@@ -122,3 +122,22 @@ def _from_pandas(value: Any, name: str) -> Operand:
     if precision == "float32" and all(dtype.kind == "f" for dtype in dtypes):
         array = cast(array, FLOAT32)
     return Operand(array, Placement(precision, "cpu"))
+
+
+def read_indices(owner: str, indices: ArrayLike, size: int) -> Array:
+    """Distinct positions along an axis of that size, from a vector of integers or a mask."""
+    array = np.asarray(move(indices, "cpu"))
+    if array.size and array.dtype.kind not in "iub":
+        raise TypeError(f"{owner}: indices must be integers or a mask, not {array.dtype}")
+    if array.ndim != 1 or (array.dtype == bool and len(array) != size):
+        raise ShapeError(
+            f"{owner}: indices of shape {array.shape} do not fit vectors of size {size}"
+        )
+    if array.dtype == bool:
+        return np.flatnonzero(array)
+    if (is_outside := (array < -size) | (array >= size)).any():
+        raise IndexError(f"{owner}: indices holds {array[is_outside][0]}, outside a size of {size}")
+    positions = array.astype(np.intp) % max(size, 1)
+    if (repeated := np.flatnonzero(np.bincount(positions) > 1)).size:
+        raise ValueError(f"{owner}: indices holds {repeated[0]} more than once")
+    return positions

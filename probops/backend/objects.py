@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from operator import methodcaller
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
@@ -26,6 +27,7 @@ from probops.backend.selection import Selection
 from probops.shapes import Shape, ShapeError
 
 T = TypeVar("T")
+P = TypeVar("P", bound="Parametrized")
 
 MAX_NESTING = 32
 
@@ -56,10 +58,15 @@ class Parametrized:
     _counts: ClassVar[frozenset[str]] = frozenset()
     """Array arguments that float32 must not round."""
 
+    _may_be_scalar: ClassVar[frozenset[str]] = frozenset()
+    """Array arguments whose event axes may be left out."""
+
     _given: dict[str, Any]
     _placement: Placement
     _pinned = Placement()
     """What `to` asked for, where no argument implies it."""
+    _inherited: Mapping[str, Placement] = {}
+    """For arrays that the library passes on, the placement of the value that they came from."""
     _validate: bool
     _depth: int
     _batch_shape: Shape
@@ -88,11 +95,12 @@ class Parametrized:
         self._set(**{name: self._place(name, value) for name, value in given.items()})
 
     def _read(self, name: str, value: Any, copy: bool) -> Any:
-        if name not in self._ranks or isinstance(value, Parametrized):
-            return value
+        if name not in self._ranks or (self._ranks[name] == 2 and isinstance(value, Parametrized)):
+            return value  # Where a matrix is asked for, an operator may stand.
         label = f"{type(self).__name__}: {name}"
         array, placement = as_operand(value, label)
-        if array.ndim < self._ranks[name]:
+        placement = self._inherited.get(name, placement)
+        if array.ndim < self._ranks[name] and name not in self._may_be_scalar:
             raise ShapeError(
                 f"{label} needs at least {self._ranks[name]} axes, but has shape {array.shape}"
             )
@@ -143,6 +151,14 @@ class Parametrized:
                 arrays.update({f"{path}.{key}": array for key, array in part._arrays().items()})
         return arrays
 
+    def _batches(self) -> dict[str, Any]:
+        """The batch shape of each array and part."""
+        shapes: dict[str, Any] = {path: part.batch_shape for path, part in _parts(self._given)}
+        for name, value in self._given.items():
+            if isinstance(value, Operand):
+                shapes[name] = value.array.shape[: value.array.ndim - self._ranks[name]]
+        return shapes
+
     def replace(self, mapping: Mapping[str, ArrayLike]) -> Self:
         """A new object with other values for some keys of `parameters`.
 
@@ -186,7 +202,10 @@ class Parametrized:
             if precision and target.precision:
                 exact = name in self._counts and target.precision == "float32"
                 array = _as_counts(array) if exact else cast(array, target.dtype)
-            return move(array, target.device) if device else Operand(array, value.placement)
+                precision = None if array.dtype.kind == "i" else target.precision
+            if device and target.device:
+                array, device = move(array, target.device), target.device
+            return Operand(array, Placement(precision, device))
 
         changes = {name: convert(name, value) for name, value in self._given.items()}
         return self._rebuild(changes, target, validate)
@@ -227,25 +246,35 @@ class Parametrized:
             raise TypeError(f"cannot iterate over a {type(self).__name__} that has no batch")
         return (self[position] for position in range(self.batch_shape[0]))
 
-    def _arguments(self, changes: Mapping[str, Any]) -> dict[str, Any]:
-        """Keyword arguments for the constructor."""
-        merged = {**self._given, **changes}
-        arguments = {k: v.plain() if isinstance(v, Operand) else v for k, v in merged.items()}
-        return arguments if self._validate else {**arguments, "validate": False}
+    def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Keyword arguments for the constructor, from what it gave to this class's."""
+        return dict(given)
 
     def _rebuild(
         self, changes: Mapping[str, Any], target: Placement | None = None, validate: bool = True
     ) -> Self:
         precision, device = target or Placement()
-        arguments = self._arguments(changes)
-        if not validate and self._arrays():
-            arguments["validate"] = False
-        rebuilt = object.__new__(type(self))
         pinned = Placement(precision or self._pinned.precision, device or self._pinned.device)
-        rebuilt._set(_pinned=pinned)
-        type(self).__init__(rebuilt, **arguments)
-        rebuilt._set(_validate=self._validate)
-        return rebuilt
+        arguments = self._arguments({**self._given, **changes})
+        return self._assemble(type(self), arguments, pinned, validate and self._validate)
+
+    def _derive(self, cls: type[P], **arguments: Any) -> P:
+        """An object made from this one's arrays, which need no check and no copy."""
+        for name, value in arguments.items():
+            if isinstance(value, np.ndarray | np.generic) or on_gpu(value):
+                arguments[name] = Operand(value[...], self._placement)
+        return self._assemble(cls, arguments, self._placement, validate=False)
+
+    def _assemble(
+        self, cls: type[P], arguments: Mapping[str, Any], pinned: Placement, validate: bool
+    ) -> P:
+        operands = {name: v for name, v in arguments.items() if isinstance(v, Operand)}
+        built = object.__new__(cls)
+        built._set(_pinned=pinned, _inherited={k: v.placement for k, v in operands.items()})
+        arrays = {name: operand.array for name, operand in operands.items()}
+        cls.__init__(built, **{**arguments, **arrays}, **_flag(cls, validate))
+        built._set(_validate=self._validate)
+        return built
 
     def __reduce__(self) -> tuple[Any, ...]:
         build = self._recipe()
@@ -253,9 +282,17 @@ class Parametrized:
             return build, ()
         return methodcaller("to", self._pinned.device, self._pinned.precision), (_Built(build),)
 
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def _recipe(self) -> Callable[[], Any]:
         """A call that builds this object from public names alone."""
-        return partial(type(self), **self._arguments({}))
+        arguments = self._arguments(self._given)
+        plain = {k: v.plain() if isinstance(v, Operand) else v for k, v in arguments.items()}
+        return partial(type(self), **plain, **_flag(type(self), self._validate))
 
     def _shapes(self) -> dict[str, Any]:
         """The shapes that `repr` shows."""
@@ -276,12 +313,23 @@ class _Built:
         return self.build, ()
 
 
+def _flag(cls: type, validate: bool) -> dict[str, bool]:
+    return {} if validate or not _takes_validate(cls) else {"validate": False}
+
+
+@lru_cache(maxsize=256)
+def _takes_validate(cls: type) -> bool:
+    return "validate" in inspect.signature(cls).parameters
+
+
 def _parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Parametrized]]:
     for name, value in arguments.items():
         if isinstance(value, Parametrized):
             yield name, value
         elif type(value) is tuple:
-            yield from ((f"{name}.{i}", v) for i, v in enumerate(value) if isinstance(v, Parametrized))
+            yield from (
+                (f"{name}.{i}", v) for i, v in enumerate(value) if isinstance(v, Parametrized)
+            )
 
 
 def _map_parts(value: Any, function: Callable[[Parametrized], Any]) -> Any:

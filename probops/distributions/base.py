@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from probops.formula.domains import Domain
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel
-from probops.kernels.compiled import Compiled, checked_out
+from probops.kernels.compiled import Compiled, leading_axes
 from probops.shapes import Shape, ShapeError, ShapeLike, broadcast_named, known_shape
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -115,18 +115,29 @@ class Distribution(Compiled):
 
         Examples
         --------
-        >>> po.Uniform(0, [1, 2]).log_likelihood([[0.5], [0.7], [9]], weights=[[1], [2], [0]], axis=0)
+        >>> x, weights = [[0.5], [0.7], [9]], [[1], [2], [0]]
+        >>> po.Uniform(0, [1, 2]).log_likelihood(x, weights=weights, axis=0)
         array([ 0.        , -2.07944154])
         """
+        return self._likelihood(x, weights, axis, self._total)
+
+    def _likelihood(
+        self, x: ArrayLike, weights: ArrayLike | None, axis: Any, total: Callable[..., Array]
+    ) -> Array:
         owner = f"{type(self).__name__}.log_likelihood"
         given = {"x": x} if weights is None else {"x": x, "weights": weights}
         placement, data = self._meet("log_likelihood", **given)
-        shapes = {"x": self._sample_axes(owner, data[0]), "batch_shape": tuple(self.batch_shape)}
+        shapes = {"x": leading_axes(owner, "x", data[0], tuple(self.event_shape))}
+        shapes["batch_shape"] = tuple(self.batch_shape)
         shape = _terms_shape(owner, shapes, axis)
         if weights is not None:
             shape = _terms_shape(owner, {"log_prob(x)": shape, "weights": data[1].shape}, axis)
-        axes = tuple(range(len(shape))) if axis is None else normalize_axis_tuple(axis, len(shape), "axis")
-        return as_result(cast(self._total(data, shape, axes, placement), placement.dtype))
+        axes = (
+            tuple(range(len(shape)))
+            if axis is None
+            else normalize_axis_tuple(axis, len(shape), "axis")
+        )
+        return as_result(cast(total(data, shape, axes, placement), placement.dtype))
 
     def sample(self, shape: ShapeLike = (), rng: Seed = None) -> Array:
         """Independent draws, of shape ``shape + batch_shape + event_shape``.
@@ -147,27 +158,39 @@ class Distribution(Compiled):
         sizes = known_shape(shape, f"{type(self).__name__}.sample: shape") + tuple(self.batch_shape)
         words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
         key = [move(words[half, ...], self._placement.device) for half in range(2)]
-        return as_result(self._draw(sizes, key))
+        with np.errstate(all="ignore"):
+            return as_result(self._draw(sizes, key))
 
     def mean(self) -> Array:
         """The mean of each member: ``inf`` where it diverges, NaN where it is undefined."""
-        return as_result(self._statistic("mean"))
+        return self._summary("mean")
 
     def variance(self) -> Array:
         """The variance of each member, or of each entry of a vector."""
-        return as_result(self._statistic("variance"))
+        return self._summary("variance")
 
     def stddev(self) -> Array:
         """The square root of `variance`."""
-        return as_result(self._statistic("stddev"))
+        return self._summary("stddev")
 
     def mode(self) -> Array:
         """Where the density is largest: NaN if it is flat, the larger of two tied counts."""
-        return as_result(self._statistic("mode"))
+        return self._summary("mode")
 
     def entropy(self) -> Array:
         """The entropy of each member, in nats."""
-        return as_result(self._statistic("entropy"))
+        return self._summary("entropy")
+
+    def _summary(self, name: str) -> Array:
+        with np.errstate(all="ignore"):
+            return as_result(self._statistic(name))
+
+    def _full(self, array: Array, event: Shape | Sizes = ()) -> Array:
+        """A new array of this distribution's dtype, over its whole batch."""
+        xp = self._placement.xp
+        return xp.broadcast_to(xp.asarray(array), (*self.batch_shape, *event)).astype(
+            self.dtype, order="C"
+        )
 
     def _log_density(self, x: Array) -> Array:
         """Over the broadcast of `x` and the batch; `x` has this object's dtype and device."""
@@ -180,51 +203,44 @@ class Distribution(Compiled):
     def _statistic(self, name: str) -> Array:
         raise self._missing(name)
 
+    def _is_discrete(self) -> bool:
+        return False
+
     def _missing(self, method: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {method}")
 
     def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
-        owner = f"{type(self).__name__}.{method}"
         if method not in ("log_prob", "prob"):
-            raise NotImplementedError(f"{owner} needs scalar events, not {self.event_shape}")
-        placement, (array,) = self._meet(method, x=x)
-        shapes = {"x": self._sample_axes(owner, array), "batch_shape": self.batch_shape}
-        shape = tuple(broadcast_named(owner, shapes))
-        if out is not None:
-            placement = checked_out(owner, out, shape, placement)
-        with np.errstate(all="ignore"):
-            result = self._placed_log_density(array, placement)
-            result = placement.xp.exp(result) if method == "prob" else result
-        if out is None:
-            return as_result(placement.xp.asarray(result))
-        out[...] = result
-        return out
-
-    def _placed_log_density(self, x: Array, placement: Placement) -> Array:
-        with np.errstate(all="ignore"):
-            x = move(x, placement.device)
-            return cast(self._at(placement)._log_density(x), placement.dtype)
-
-    def _total(self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement) -> Array:
-        terms = placement.xp.asarray(self._placed_log_density(data[0], placement))
-        weights = data[1] if len(data) > 1 else placement.xp.ones(())
-        return Kernel(_WEIGHTED, (), placement.device).total([terms, weights], shape, axes)[0]
-
-    def _sample_axes(self, owner: str, x: Array) -> Sizes:
-        """The shape of `x` without its event axes, which must be all there."""
-        rank = x.ndim - len(self.event_shape)
-        if rank < 0 or x.shape[rank:] != self.event_shape:
-            raise ShapeError(
-                f"{owner}: x has shape {x.shape}, which does not end in the event_shape "
-                f"{self.event_shape}"
+            raise NotImplementedError(
+                f"{type(self).__name__}.{method} needs scalar events, not {self.event_shape}"
             )
-        return x.shape[:rank]
+
+        def compute(own: Distribution, array: Array) -> Array:
+            log_density = own._log_density(array)
+            return own._placement.xp.exp(log_density) if method == "prob" else log_density
+
+        return self._map_events(method, name, x, out, tuple(self.event_shape), (), compute)
+
+    def _total(
+        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
+    ) -> Array:
+        """The sum over `axes` of the log densities of ``data[0]``, weighted by any ``data[1]``."""
+        with np.errstate(all="ignore"):
+            terms = self._at(placement)._log_density(cast(data[0], placement.dtype))
+        return weighted_total(terms, data[1:], shape, axes, placement)
 
     def _shapes(self) -> dict[str, Any]:
         return {"batch_shape": self.batch_shape, "event_shape": self.event_shape}
 
 
 _WEIGHTED = compile_ready(lambda term, weight: [scaled(weight, term)], 2)
+
+
+def weighted_total(
+    terms: Array, weights: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
+) -> Array:
+    data = [placement.xp.asarray(terms), *(weights or [placement.xp.ones(())])]
+    return Kernel(_WEIGHTED, (), placement.device).total(data, shape, axes)[0]
 
 
 def _terms_shape(owner: str, shapes: dict[str, Sizes], axis: object) -> Sizes:

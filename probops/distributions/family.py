@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import math
-from collections.abc import Mapping
-from functools import partial, reduce
-from operator import and_
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from probops.backend.devices import FLOAT32, as_result
@@ -15,7 +14,7 @@ from probops.backend.inputs import ArrayLike
 from probops.backend.objects import cached
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond, while_loop
-from probops.formula.domains import Domain
+from probops.formula.domains import Domain, all_hold
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import (
     clip,
@@ -44,6 +43,8 @@ class Family(ScalarDistribution):
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     _support: ClassVar[Domain] = Domain()
+    _derived: ClassVar[Callable[..., dict[str, Any]]] = staticmethod(lambda: {})
+    """More terms for the formulas, from the parameters that were passed."""
 
     def __init_subclass__(cls) -> None:
         cls._ranks = dict.fromkeys(cls.domains, 0)
@@ -55,8 +56,7 @@ class Family(ScalarDistribution):
     def __init__(self, *, validate: bool = True, **parameters: ArrayLike) -> None:
         super().__init__(validate=validate, **parameters)
         owner, arrays = type(self).__name__, self._arrays()
-        shapes = {name: array.shape for name, array in arrays.items()}
-        self._set(_batch_shape=broadcast_named(owner, shapes))
+        self._set(_batch_shape=broadcast_named(owner, self._batches()))
         if validate:
             for name in arrays:
                 self.domains[name]._check(owner, name, arrays)
@@ -75,11 +75,6 @@ class Family(ScalarDistribution):
                 return lambda: self._terms[name.removeprefix("_traced_")]
             return as_result(self._constant(f"_traced_{name}", self._placement)[0])
 
-    @staticmethod
-    def _derived() -> dict[str, Any]:
-        """More terms for the formulas, from the parameters that were passed."""
-        return {}
-
     @cached
     def _terms(self) -> dict[str, Any]:
         return {**self._given, **self._formula("_derived", self._given)()}
@@ -96,8 +91,7 @@ class Family(ScalarDistribution):
         return self._support._traced_ends(self._given)
 
     def _is_valid(self) -> Expr:
-        tests = (self.domains[k]._traced_holds(v, self._given) for k, v in self._given.items())
-        return reduce(and_, tests, as_expr(True))
+        return all_hold(self.domains, self._given)
 
     def _contains(self, x: Expr) -> Expr:
         return self._support._traced_holds(x, self._given)
@@ -107,9 +101,10 @@ class Family(ScalarDistribution):
         value = where(self._contains(x), self._formula("_log_prob")(x), -math.inf)
         return where(self._is_valid() & ~isnan(x), value, math.nan)
 
-    def _tails(self, x: Expr) -> Tail:
+    def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
         low, high = self._ends()
-        x = floor(x) if self._is_discrete() else x
+        if self._is_discrete():
+            x = where((floor(x) == x) & before, x - 1, floor(x))
         is_known = self._is_valid() & ~isnan(x)
         return cond(
             is_known & (x >= low) & (x < high) & (x > -math.inf),
@@ -133,9 +128,6 @@ class Continuous(Family):
     tail ``p <= 1/2``, ``_sample(stream)``, ``_mean``, ``_variance``, ``_mode``, ``_entropy``, and
     ``_stddev`` where the variance could overflow.
     """
-
-    def _is_discrete(self) -> bool:
-        return False
 
     def _contains(self, x: Expr) -> Expr:
         ends = [end for end in (self._support.low, self._support.high) if isinstance(end, str)]
@@ -181,7 +173,9 @@ class Discrete(Family):
         mode, deviation = self._moment("mode"), self._moment("stddev")
         low, high = self._ends()
         stride = maximum(floor(deviation / 3), 1)
-        first, last = (clip(mode + side * floor(10 * deviation + 25), low, high) for side in (-1, 1))
+        first, last = (
+            clip(mode + side * floor(10 * deviation + 25), low, high) for side in (-1, 1)
+        )
 
         def add(k: Expr, total: Expr) -> tuple[Expr, Expr]:
             log_mass = self._formula("_log_prob")(k)

@@ -15,10 +15,10 @@ from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import (
     clip,
     exp,
+    floor,
     isnan,
-
-    strictly_inside,
     scaled,
+    strictly_inside,
     where,
 )
 from probops.kernels.compiled import Compiled
@@ -28,9 +28,6 @@ from probops.special.tail import Tail
 
 class ScalarDistribution(Distribution):
     """The hooks and the ``_traced`` methods run on twins, whose parameters are traced scalars."""
-
-    def _is_discrete(self) -> bool:
-        raise NotImplementedError
 
     def _draws_counts(self) -> bool:
         return self._is_discrete()
@@ -42,9 +39,13 @@ class ScalarDistribution(Distribution):
     def _traced_log_prob(self, x: Expr) -> Expr:
         raise NotImplementedError
 
-    def _tails(self, x: Expr) -> Tail:
-        """At any `x`, NaN included."""
+    def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
+        """At any `x`, NaN included. With `before`, mass at `x` itself goes to the upper tail."""
         raise NotImplementedError
+
+    def _nearest_atom(self, x: Expr) -> Expr:
+        """The nearest point that a discrete distribution could have mass at."""
+        return floor(x + 0.5)
 
     def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
         """The smallest point with ``cdf >= p``, or with ``sf <= p`` if `upper`; ``0 < p < 1``.
@@ -68,7 +69,9 @@ class ScalarDistribution(Distribution):
 
     _map = Compiled._map
 
-    def _total(self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement) -> Array:
+    def _total(
+        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
+    ) -> Array:
         method = "_traced_log_prob" if len(data) == 1 else "_traced_weighted_log_prob"
         return self._kernel(method, len(data), placement).total(data, shape, axes)[0]
 

@@ -66,7 +66,7 @@ def while_loop(
             raise TypeError("the body of while_loop must return one like value for each variable")
         return as_expr(cond(*updated), BOOL), *updated
 
-    args = as_expr(cond(*start), BOOL), *start
+    args = (as_expr(cond(*start), BOOL), *start)
     block = trace(iterate, kinds, nested=True, is_loop=True)
     return _items(record("loop", BOOL, args, maximum_iterations, (block,)), kinds)
 

@@ -80,7 +80,9 @@ class Domain:
         is_fixed = not isinstance(self.low, str) and not isinstance(self.high, str)
         if array.size and is_fixed and self.includes_zero and not self.integer:
             # The extremes decide, and need no array of truth values. NaN spreads to both.
-            extremes = {float(array)} if array.ndim == 0 else {float(array.min()), float(array.max())}
+            extremes = (
+                {float(array)} if array.ndim == 0 else {float(array.min()), float(array.max())}
+            )
             if all(self._holds(value, low, high, None) for value in extremes):
                 return
         with np.errstate(all="ignore"):
@@ -91,17 +93,29 @@ class Domain:
 
         def entry(key: str) -> str:
             shape = parameters[key].shape
-            own = tuple(i if n > 1 else 0 for i, n in zip(index[::-1], shape[::-1], strict=False))[::-1]
+            own = tuple(i if n > 1 else 0 for i, n in zip(index[::-1], shape[::-1], strict=False))[
+                ::-1
+            ]
             return f"{key}{list(own) if own else ''} is {parameters[key][own]}"
 
         involved = [name, *(end for end in (self.low, self.high) if isinstance(end, str))]
-        raise ValueError(f"{owner}: {name} must be {self}, but {' and '.join(map(entry, involved))}")
+        raise ValueError(
+            f"{owner}: {name} must be {self}, but {' and '.join(map(entry, involved))}"
+        )
 
     def __str__(self) -> str:
         opening, closing = "[" if self.includes_low else "(", "]" if self.includes_high else ")"
         interval = f"in {opening}{self.low}, {self.high}{closing}"
         interval = f"a whole number {interval}" if self.integer else interval
         return interval if self.includes_zero else f"{interval} and not 0"
+
+
+def all_hold(domains: Mapping[str, Domain], parameters: Mapping[str, Expr]) -> Expr:
+    """Whether each traced parameter that has a domain lies in it."""
+    holds = as_expr(True)
+    for name in filter(parameters.__contains__, domains):
+        holds &= domains[name]._traced_holds(parameters[name], parameters)
+    return holds
 
 
 real = Domain()

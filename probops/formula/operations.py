@@ -138,5 +138,5 @@ def from_bits(bits: Value) -> Expr:
 
 
 def strictly_inside(x: Expr, low: Value, high: Value, dtype: DType) -> Expr:
-    """`x`, moved to the nearest value of that dtype between the ends if it would not round to one."""
+    """`x`, or the nearest value of that dtype between the ends if it would not round to one."""
     return clip(x, next_above(low, dtype), next_below(high, dtype))

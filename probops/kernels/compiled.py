@@ -8,13 +8,13 @@ Objects of the same structure share their formulas, whatever their values and sh
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from probops.backend.devices import Array, DType, Placement, as_result, join, move, on_gpu
+from probops.backend.devices import Array, DType, Placement, as_result, cast, join, move, on_gpu
 from probops.backend.inputs import ArrayLike, Operand, as_operand
 from probops.backend.objects import Parametrized, cached
 from probops.backend.settings import settings
@@ -24,7 +24,8 @@ from probops.kernels.launch import Kernel
 from probops.kernels.layout import Layout
 from probops.shapes import ShapeError, broadcast_named
 
-Structure: TypeAlias = "tuple[type[Compiled], tuple[tuple[str, Any], ...]]"
+Structure: TypeAlias = Any
+"""A class and its arguments' names, each with ``None`` for an array or a part's own structure."""
 
 # An object remembers this many prepared launches, if their hoisted terms are this small.
 _MOST_LAUNCHES, _SMALL_BATCH = 32, 4096
@@ -40,12 +41,14 @@ class Compiled(Parametrized):
                 return value._structure
             return None if isinstance(value, Operand) else (tuple, tuple(map(describe, value)))
 
-        return type(self), tuple((name, describe(value)) for name, value in self._traced_arguments())
+        return type(self), tuple(
+            (name, describe(value)) for name, value in self._traced_arguments()
+        )
 
     def _traced_arguments(self) -> Iterator[tuple[str, Any]]:
         """Arrays and parts, in the order of `_arrays`; plain settings do not reach a formula."""
         for name, value in self._given.items():
-            if isinstance(value, Operand | Compiled) or type(value) is tuple:
+            if isinstance(value, Operand | Compiled) or _is_list_of_parts(value):
                 yield name, value
 
     def _kernel(self, method: str, data: int, placement: Placement) -> Kernel:
@@ -72,12 +75,12 @@ class Compiled(Parametrized):
         key = None
         if out is None and (type(x) is np.ndarray or type(x) is float):
             # A call like an earlier one skips all reading, checking and planning.
-            is_array = type(x) is np.ndarray
-            key = (method, settings.jit, x.shape, x.strides, x.dtype) if is_array else (method, settings.jit)
+            array = np.asarray(x)
+            key = method, settings.jit, type(x), array.shape, array.strides, array.dtype
             if ready := self._launches.get(key):
                 run, constants, shape, dtype = ready
                 result = np.empty(shape, dtype)
-                run((x if is_array else np.array(x), *constants, result))
+                run((array, *constants, result))
                 return result if shape else result[()]
 
         owner = f"{type(self).__name__}.{method}"
@@ -85,7 +88,9 @@ class Compiled(Parametrized):
         shape = tuple(broadcast_named(owner, {name: array.shape, "batch_shape": self.batch_shape}))
         if out is not None:
             placement = checked_out(owner, out, shape, placement)
-            self._kernel(f"_traced_{method}", 1, placement).map_into([move(array, placement.device)], out)
+            self._kernel(f"_traced_{method}", 1, placement).map_into(
+                [move(array, placement.device)], out
+            )
             return out
 
         result = placement.xp.empty(shape, placement.dtype)
@@ -98,6 +103,43 @@ class Compiled(Parametrized):
                 self._launches.clear()
             self._launches[key] = run, constants, shape, placement.dtype
         return as_result(result)
+
+    def _map_events(
+        self,
+        method: str,
+        name: str,
+        x: ArrayLike,
+        out: Array | None,
+        event: tuple[int, ...],
+        result_event: tuple[int, ...],
+        compute: Callable[[Self, Array], Array],
+    ) -> Array:
+        """A public method that takes whole events, from array code on the object as placed."""
+        owner = f"{type(self).__name__}.{method}"
+        placement, (array,) = self._meet(method, **{name: x})
+        shapes = {name: leading_axes(owner, name, array, event), "batch_shape": self.batch_shape}
+        shape = (*broadcast_named(owner, shapes), *result_event)
+        if out is not None:
+            placement = checked_out(owner, out, shape, placement)
+        with np.errstate(all="ignore"):
+            result = compute(
+                self._at(placement), cast(move(array, placement.device), placement.dtype)
+            )
+            target = placement.xp.empty(shape, placement.dtype) if out is None else out
+            target[...] = result
+        return as_result(target) if out is None else out
+
+
+def leading_axes(owner: str, name: str, x: Array, event: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of `x` without its event axes, which must be all there."""
+    rank = x.ndim - len(event)
+    if rank < 0 or x.shape[rank:] != event:
+        raise ShapeError(f"{owner}: {name} has shape {x.shape}, which does not end in {event}")
+    return x.shape[:rank]
+
+
+def _is_list_of_parts(value: Any) -> bool:
+    return type(value) is tuple and all(isinstance(member, Compiled) for member in value)
 
 
 def checked_out(owner: str, out: Array, shape: tuple[int, ...], placement: Placement) -> Placement:

@@ -65,7 +65,9 @@ const long long i = (blockIdx.x * {unroll}LL + u) * {THREADS} + threadIdx.x;
 if (i >= size) break;
 {_indices("i", range(rank))}"""
     loads = [f"x[u][{j}] = {_element(j, operands[j], rank)};" for j in range(inputs)]
-    stores = [f"{_element(j, operands[j], rank)} = y[{j - inputs}];" for j in range(inputs, len(operands))]
+    stores = [
+        f"{_element(j, operands[j], rank)} = y[{j - inputs}];" for j in range(inputs, len(operands))
+    ]
     lines = [
         f"double x[{unroll}][{max(inputs, 1)}], y[{len(formula.results)}];",
         *(each, *loads, "}"),
@@ -109,7 +111,9 @@ def _module(
     params = ", ".join(pointers + [f"long long {name}" for name in counts])
     writer = _Writer()
     writer.define("__forceinline__ void scalar", "unsigned long long position, ", formula)
-    return "\n".join([*writer.definitions, f'extern "C" __global__ void kernel({params}) {{', *lines, "}"])
+    return "\n".join(
+        [*writer.definitions, f'extern "C" __global__ void kernel({params}) {{', *lines, "}"]
+    )
 
 
 def _c_type(dtype: DType) -> str:
@@ -152,8 +156,15 @@ class _Writer:
         lines: list[str] = []
         args = [_unboxed(f"x[{j}]", param) for j, param in enumerate(block.params)]
         results = self.block(block, args, lines)
-        lines += [f"y[{j}] = {_boxed(n, r)};" for j, (n, r) in enumerate(zip(results, block.results, strict=True))]
-        self.definitions += [f"static __device__ {head}({extra}const double* x, double* y) {{", *lines, "}"]
+        lines += [
+            f"y[{j}] = {_boxed(n, r)};"
+            for j, (n, r) in enumerate(zip(results, block.results, strict=True))
+        ]
+        self.definitions += [
+            f"static __device__ {head}({extra}const double* x, double* y) {{",
+            *lines,
+            "}",
+        ]
 
     def declare(self, like: Expr, value: str, lines: list[str]) -> str:
         name = f"v{next(self.numbers)}"
@@ -181,7 +192,9 @@ class _Writer:
                 self.items[step] = control(step, operands, lines)
         return [self.read(result) for result in block.results]
 
-    def assign(self, names: Sequence[str], block: Block, args: Sequence[str], lines: list[str]) -> None:
+    def assign(
+        self, names: Sequence[str], block: Block, args: Sequence[str], lines: list[str]
+    ) -> None:
         """Run a block into these variables, through copies, since a loop may swap its own."""
         pairs = zip(block.results, self.block(block, args, lines), strict=True)
         copies = [self.declare(result, value, lines) for result, value in pairs]
@@ -196,8 +209,13 @@ class _Writer:
         return names
 
     def loop(self, step: Expr, operands: Sequence[str], lines: list[str]) -> list[str]:
-        state = [self.declare(a, value, lines) for a, value in zip(step.args, operands, strict=True)]
-        lines += ["#pragma unroll 1", f"for (int turn = 0; {state[0]} && turn < {step.data}; ++turn) {{"]
+        state = [
+            self.declare(a, value, lines) for a, value in zip(step.args, operands, strict=True)
+        ]
+        lines += [
+            "#pragma unroll 1",
+            f"for (int turn = 0; {state[0]} && turn < {step.data}; ++turn) {{",
+        ]
         self.assign(state, step.blocks[0], state[1:], lines)
         lines.append("}")
         return state[1:]

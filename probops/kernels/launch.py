@@ -61,7 +61,9 @@ class Kernel(NamedTuple):
             return Launch(lambda arrays: None, ())
         formula, constants = self._hoisted(len(data), shape)
         inputs = tuple(map(Layout.of, (*data, *constants)))
-        return Launch(target_for(self.device).prepare_map(formula, shape, inputs, outputs), constants)
+        return Launch(
+            target_for(self.device).prepare_map(formula, shape, inputs, outputs), constants
+        )
 
     def map(self, data: Sequence[Array], shape: Sizes, dtype: DType) -> list[Array]:
         """Each result of the formula at every element of `shape`."""
@@ -129,11 +131,11 @@ def _is_same(a: Array, b: Array, address: Callable[[Array], int]) -> bool:
     return Layout.of(a) == Layout.of(b) and address(a) == address(b)
 
 
-_formula_of = lru_cache(maxsize=256)(compile_ready)
+formula_of = lru_cache(maxsize=256)(compile_ready)
 
 
 def evaluate(function: Callable[..., Any], *arrays: Array, dtype: DType = FLOAT64) -> list[Array]:
     """Map a module-level function, which returns a tuple of scalars, over broadcast arrays."""
     shape = broadcast_named(function.__name__, {str(i): a.shape for i, a in enumerate(arrays)})
     device: Device = "gpu" if on_gpu(arrays[0]) else "cpu"
-    return Kernel(_formula_of(function, len(arrays)), arrays, device).map((), tuple(shape), dtype)
+    return Kernel(formula_of(function, len(arrays)), arrays, device).map((), tuple(shape), dtype)

@@ -62,7 +62,9 @@ def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) ->
             own = (*shape[:axis], stop - start, *shape[axis + 1 :])
             arrays = tuple(_cut(array, axis - len(shape), start, stop) for array in arrays)
         layouts = tuple(map(Layout.of, arrays))
-        plan = _plan(machine.current(), formula, own, layouts[: len(inputs)], layouts[len(inputs) :], True)
+        plan = _plan(
+            machine.current(), formula, own, layouts[: len(inputs)], layouts[len(inputs) :], True
+        )
         return _steps(plan, arrays, plan.whole_tiles(_LONGEST_STEP))
 
     threads = min(settings.threads, _most_threads(formula, math.prod(shape)))

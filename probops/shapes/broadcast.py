@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from probops.shapes.shape import Shape, ShapeError, ShapeLike, Size
 
@@ -26,7 +27,7 @@ def broadcast_static_shape(*shapes: ShapeLike) -> Shape:
     return broadcast_named("broadcast_static_shape", named)
 
 
-def broadcast_named(owner: str, shapes: Mapping[str, Shape | tuple[int, ...]]) -> Shape:
+def broadcast_named(owner: str, shapes: Mapping[str, Any]) -> Shape:
     """Broadcast on behalf of `owner`; an error names each operand."""
     result = _broadcast(tuple(shapes.values()))
     if isinstance(result, Shape):

@@ -45,15 +45,19 @@ def binomial_tail(k: Expr, n: Expr, chance: Chance) -> Tail:
     def exact() -> Tail:
         p, q = chance.p, chance.q
         # With p a multiple of 2^-bits, every tail is a multiple of 2^(-bits n).
-        bits = where(2 * p == 1, 1, where(floor(4 * p) == 4 * p, 2, where(floor(8 * p) == 8 * p, 3, 4)))
+        bits = where(
+            2 * p == 1, 1, where(floor(4 * p) == 4 * p, 2, where(floor(8 * p) == 8 * p, 3, 4))
+        )
         grid = floor(2.0 ** clip(bits * n, 0, 52) + 0.5)
         multiple = tail.factor * exp(tail.log_scale) * grid
         is_known = (bits * n <= 52) & (multiple < 2.0**_TRUSTED_BITS)
-        snapped = cond(is_known, lambda: Tail.of(tail.upper, floor(multiple + 0.5) / grid), lambda: tail)
+        snapped = cond(
+            is_known, lambda: Tail.of(tail.upper, floor(multiple + 0.5) / grid), lambda: tail
+        )
         is_even = (n == 1) | ((p == 0.5) & (2 * k + 1 == n))
         return cond(is_even, lambda: Tail.of(p < q, minimum(p, q)), lambda: snapped)
 
     sixteenths = 16 * chance.p
-    is_short = (floor(sixteenths) == sixteenths)
+    is_short = floor(sixteenths) == sixteenths
     is_short &= (chance.anchor == 0) | (chance.offset == 0)
     return cond((is_short | (n == 1)) & (minimum(chance.p, chance.q) > 1e-300), exact, lambda: tail)

@@ -81,7 +81,11 @@ def gamma_series(a: Expr, x: Expr) -> Expr:
             denominator = denominator * fma(n + k, unit, 1)
             numerator = fma(numerator, y, denominator)
         lead = term * y / (denominator * fma(n, unit, 1))
-        return n + _TERMS_PER_DIVISION, lead * y ** (_TERMS_PER_DIVISION - 1), fma(lead, numerator, total)
+        return (
+            n + _TERMS_PER_DIVISION,
+            lead * y ** (_TERMS_PER_DIVISION - 1),
+            fma(lead, numerator, total),
+        )
 
     _, last, total = while_loop(
         lambda n, term, total: ~negligible(term, total),
@@ -109,7 +113,13 @@ def continued_fraction(first: Expr, terms: Callable[[Expr, int], tuple[Expr, Exp
         inverse = 1 / b
         change = e * inverse
         old_b = old_b * inverse
-        return n + _TERMS_PER_DIVISION, value + change, change, old_e * inverse - change * old_b, old_b
+        return (
+            n + _TERMS_PER_DIVISION,
+            value + change,
+            change,
+            old_e * inverse - change * old_b,
+            old_b,
+        )
 
     start = 1 / first
     _, value, change, _, _ = while_loop(

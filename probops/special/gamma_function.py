@@ -33,8 +33,16 @@ def stirling_error(a: Value) -> Expr:
 def digamma_error(a: Expr) -> Expr:
     """``log(a) - 1 / (2 a) - digamma(a)``, for ``a > 0``."""
     shifted = where(a < 1, a + 1, a)
-    error = cond(a < _FLAT, lambda: rational(shifted, tables.DIGAMMA_ERROR), lambda: 1 / (12 * a) / a)
+    error = cond(
+        a < _FLAT, lambda: rational(shifted, tables.DIGAMMA_ERROR), lambda: 1 / (12 * a) / a
+    )
     return error + cond(a < 1, lambda: 0.5 / a + 0.5 / shifted - (log1p(a) - log(a)), lambda: 0)
+
+
+def digamma_rise(a: Expr, step: Value) -> Expr:
+    """``digamma(a + step) - digamma(a)``."""
+    end = a + step
+    return log1p(step / a) + step / end / (2 * a) + (digamma_error(a) - digamma_error(end))
 
 
 def log_gamma_1p(a: Value) -> Expr:

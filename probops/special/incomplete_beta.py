@@ -16,7 +16,13 @@ from probops.special.expansions import (
     small_shape_tail,
     uniform_tail,
 )
-from probops.special.gamma_function import LOG_2PI, log_gamma_1p, log_gamma_slope, stirling_error, stirling_error_from_one
+from probops.special.gamma_function import (
+    LOG_2PI,
+    log_gamma_1p,
+    log_gamma_slope,
+    stirling_error,
+    stirling_error_from_one,
+)
 from probops.special.incomplete_gamma import POWER_LAW, gamma_bounds
 from probops.special.inversion import Point, log_tails, solve_tail
 from probops.special.normal import normal_quantile
@@ -106,7 +112,7 @@ def _fraction(a: Expr, b: Expr, x: Expr, y: Expr, shortfall: Expr) -> Expr:
 
 
 def beta_quantile(shape_a: Value, shape_b: Value, p: Expr, upper: Expr) -> Wide:
-    """The odds ``x / (1 - x)`` of the point whose lower or `upper` tail is `p`, for ``0 <= p <= 1/2``."""
+    """The odds ``x / (1 - x)`` of the point whose lower or `upper` tail is ``p <= 1/2``."""
     a, b = as_expr(shape_a), as_expr(shape_b)
     log_lower, log_upper = log_tails(p, upper)
     least, most = _log_power_law(a, b, log_lower), -_log_power_law(b, a, log_upper)

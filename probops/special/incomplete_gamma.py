@@ -55,7 +55,8 @@ def _outer(a: Expr, x: Expr, excess: Expr, log_density: Expr) -> Tail:
         """DLMF 8.9.2 in its even form, with each term divided by the first."""
         unit = 1 / (excess + 1)
         fraction = continued_fraction(
-            as_expr(1.0), lambda n, k: (((n + k) * unit) * ((a - (n + k)) * unit), fma(n + k, 2 * unit, 1))
+            as_expr(1.0),
+            lambda n, k: (((n + k) * unit) * ((a - (n + k)) * unit), fma(n + k, 2 * unit, 1)),
         )
         return unit * fraction
 

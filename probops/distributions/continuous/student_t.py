@@ -7,7 +7,7 @@ from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, exp, log, log1p, minimum, positive, real, sqrt, where
 from probops.formula.domains import extended_positive
 from probops.formula.operations import copysign
-from probops.special.gamma_function import LOG_2PI, digamma_error, log_half_step
+from probops.special.gamma_function import LOG_2PI, digamma_rise, log_half_step
 from probops.special.incomplete_beta import Share, beta_point, beta_quantile
 from probops.special.logistic import softplus
 from probops.special.normal import normal_quantile, normal_tail
@@ -17,7 +17,7 @@ from probops.special.units import Wide
 from probops.special.variates import standard_gamma, standard_normal
 
 # With this many degrees of freedom, no quantile and no draw can be told from the normal's.
-_NORMAL_DF = 1e24
+NORMAL_DF = 1e24
 
 
 class StudentT(Continuous):
@@ -59,7 +59,9 @@ class StudentT(Continuous):
             power = (df + 1) / 2 * softplus(_log_ratio(x, df, loc, scale))
             return where(df == math.inf, 0.5 * z * z, power)
 
-        decay = cond((ratio < 1e300) & (df < math.inf), lambda: (df + 1) / 2 * log1p(ratio), extreme)
+        decay = cond(
+            (ratio < 1e300) & (df < math.inf), lambda: (df + 1) / 2 * log1p(ratio), extreme
+        )
         return (log_half_step(df / 2) - LOG_2PI / 2 - log(scale)) - decay
 
     @staticmethod
@@ -89,14 +91,14 @@ class StudentT(Continuous):
     def _quantile(p: Expr, upper: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
         def by_beta() -> Expr:
             odds = beta_quantile(df / 2, 0.5, minimum(2 * p, 1 - 2 * p), p > 0.25)
-            return _over_root(where(upper, 1, -1), scale, df, odds)
+            return over_root(where(upper, 1, -1), scale, df, odds)
 
-        return loc + cond(df > _NORMAL_DF, lambda: scale * normal_quantile(p, upper), by_beta)
+        return loc + cond(df > NORMAL_DF, lambda: scale * normal_quantile(p, upper), by_beta)
 
     @staticmethod
     def _sample(stream: Stream, df: Expr, loc: Expr, scale: Expr) -> Expr:
-        a = minimum(df, _NORMAL_DF) / 2
-        return loc + _over_root(standard_normal(stream), scale, a, standard_gamma(stream, a))
+        a = minimum(df, NORMAL_DF) / 2
+        return loc + over_root(standard_normal(stream), scale, a, standard_gamma(stream, a))
 
     @staticmethod
     def _mean(df: Expr, loc: Expr) -> Expr:
@@ -116,19 +118,19 @@ class StudentT(Continuous):
 
     @staticmethod
     def _entropy(df: Expr, scale: Expr) -> Expr:
-        a = minimum(df, _NORMAL_DF) / 2
-        # digamma(a + 1/2) - digamma(a)
-        rise = log1p(0.5 / a) + 0.25 / (a * (a + 0.5)) + (digamma_error(a) - digamma_error(a + 0.5))
-        return (a + 0.5) * rise - log_half_step(a) + LOG_2PI / 2 + log(scale)
+        a = minimum(df, NORMAL_DF) / 2
+        return (a + 0.5) * digamma_rise(a, 0.5) - log_half_step(a) + LOG_2PI / 2 + log(scale)
 
 
 def _log_ratio(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
     """``log(z^2 / df)``, for where that or ``z`` or even ``x - loc`` is out of range."""
-    log_distance = where(abs(x - loc) < math.inf, log(abs(x - loc)), log(abs(x / 2 - loc / 2)) + math.log(2))
+    log_distance = where(
+        abs(x - loc) < math.inf, log(abs(x - loc)), log(abs(x / 2 - loc / 2)) + math.log(2)
+    )
     return 2 * (log_distance - log(scale)) - log(df)
 
 
-def _over_root(z: Expr, scale: Expr, top: Expr, bottom: Wide) -> Expr:
+def over_root(z: Expr, scale: Expr, top: Expr, bottom: Wide) -> Expr:
     """``z * scale * sqrt(top / bottom)``."""
     root = z * sqrt(top / bottom.value)
     return cond(

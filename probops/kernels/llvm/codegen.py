@@ -40,7 +40,13 @@ _INSTRUCTIONS = {
     "bits_shr": "lshr",
 }
 # fmuladd fuses where the processor can, and never calls a library where it cannot.
-_INTRINSICS = {"abs": "fabs", "copysign": "copysign", "floor": "floor", "sqrt": "sqrt", "fma": "fmuladd"}
+_INTRINSICS = {
+    "abs": "fabs",
+    "copysign": "copysign",
+    "floor": "floor",
+    "sqrt": "sqrt",
+    "fma": "fmuladd",
+}
 
 
 def kernel_source(formula: Block, machine: Machine) -> str:
@@ -99,8 +105,12 @@ class _Function:
         head = len(self.lines)
         places = [self.emit(f"getelementptr double, ptr {slot}, i64 %i") for slot in slots]
         self.addresses = dict(zip(formula.params, places, strict=False))
-        first = self.emit(f"insertelement {bits} poison, i64 {self.emit('add i64 %start, %i')}, i64 0")
-        spread = self.emit(f"shufflevector {bits} {first}, {bits} poison, <{lanes} x i32> zeroinitializer")
+        first = self.emit(
+            f"insertelement {bits} poison, i64 {self.emit('add i64 %start, %i')}, i64 0"
+        )
+        spread = self.emit(
+            f"shufflevector {bits} {first}, {bits} poison, <{lanes} x i32> zeroinitializer"
+        )
         offsets = ", ".join(f"i64 {lane}" for lane in range(lanes))
         self.values[POSITION] = self.emit(f"add {bits} {spread}, <{offsets}>")
 
@@ -182,7 +192,9 @@ class _Function:
             case "not":
                 return self.primitive("xor", [*args, _constant(True, BOOL)])
             case "to_bits" | "from_bits":
-                return self.emit(f"bitcast {source} {args[0]} to {self.types[PRIMITIVES[op].result]}")
+                return self.emit(
+                    f"bitcast {source} {args[0]} to {self.types[PRIMITIVES[op].result]}"
+                )
             case "round32":
                 single = f"<{self.module.lanes} x float>"
                 narrow = self.emit(f"fptrunc {real} {args[0]} to {single}")
@@ -204,7 +216,9 @@ class _Function:
 
     def select(self, kind: Kind, test: str, if_true: str, if_false: str) -> str:
         vector = self.types[kind]
-        return self.emit(f"select {self.types[BOOL]} {test}, {vector} {if_true}, {vector} {if_false}")
+        return self.emit(
+            f"select {self.types[BOOL]} {test}, {vector} {if_true}, {vector} {if_false}"
+        )
 
     def any(self, mask: str) -> str:
         word = f"i{self.module.lanes}"
@@ -265,7 +279,9 @@ class _Function:
         record = self.record_type(step.data)
         args = ", ".join([f"{self.types[BOOL]} {mask}", *self.typed(step.args, operands)])
         result = self.emit(f"call fastcc {record} {self.module.subroutine(step.data)}({args})")
-        return [self.emit(f"extractvalue {record} {result}, {i}") for i in range(len(step.data.results))]
+        return [
+            self.emit(f"extractvalue {record} {result}, {i}") for i in range(len(step.data.results))
+        ]
 
 
 def _constant(value: float, kind: Kind) -> str:

@@ -127,7 +127,9 @@ def mover_source(role: str, dtype: DType) -> str:
             change = f"{new} = {narrow} {real} {old} to {stored}"
         else:
             change = f"%{tag}.sum = load {real}, {memory}\n{new} = fadd {real} %{tag}.sum, {old}"
-        return "\n".join([f"{old} = load {real}, {buffer}", change, f"store {stored} {new}, {memory}"])
+        return "\n".join(
+            [f"{old} = load {real}, {buffer}", change, f"store {stored} {new}, {memory}"]
+        )
 
     return _source(
         "mover.ll",

@@ -1,0 +1,23 @@
+"""Invertible maps with the logarithms of their Jacobians."""
+
+from probops.backend.objects import publish
+from probops.bijectors.affine import Scale, ScaleMatvec, Shift
+from probops.bijectors.base import Bijector
+from probops.bijectors.composite import Chain, Invert
+from probops.bijectors.nonlinear import Exp, Log, Power, Sigmoid, Softplus, Tanh
+
+__all__ = [
+    "Bijector",
+    "Chain",
+    "Exp",
+    "Invert",
+    "Log",
+    "Power",
+    "Scale",
+    "ScaleMatvec",
+    "Shift",
+    "Sigmoid",
+    "Softplus",
+    "Tanh",
+]
+publish(globals())

@@ -1,0 +1,114 @@
+"""Bijectors with a constant Jacobian."""
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.objects import cached
+from probops.bijectors.base import Bijector
+from probops.formula import Expr, log, real
+from probops.formula.domains import nonzero
+from probops.formula.graph import as_expr
+from probops.linalg.base import LinearOperator
+from probops.linalg.dense import as_operator, check_matrix, read_matrix
+
+
+class Affine(Bijector):
+    def _is_affine(self) -> bool:
+        return True
+
+    def _forward_ldj(self, x: Expr) -> Expr:
+        return log(abs(self._slope()))
+
+    def _is_decreasing(self) -> Expr:
+        return self._slope() < 0
+
+
+class Shift(Affine):
+    """``x + shift``.
+
+    Examples
+    --------
+    >>> bijectors.Shift([1, 2]).forward(10)
+    array([11., 12.])
+    """
+
+    domains = {"shift": real}
+    shift: Array
+
+    def __init__(self, shift: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(shift=shift, validate=validate)
+
+    def _forward(self, x: Expr) -> Expr:
+        return x + self.shift
+
+    def _inverse(self, y: Expr) -> Expr:
+        return y - self.shift
+
+    def _slope(self) -> Expr:
+        return as_expr(1.0)
+
+
+class Scale(Affine):
+    """``scale * x``, for a `scale` of either sign but not 0.
+
+    Examples
+    --------
+    >>> bijectors.Scale([2, -4]).inverse(8)
+    array([ 4., -2.])
+    """
+
+    domains = {"scale": nonzero}
+    scale: Array
+
+    def __init__(self, scale: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(scale=scale, validate=validate)
+
+    def _forward(self, x: Expr) -> Expr:
+        return x * self.scale
+
+    def _inverse(self, y: Expr) -> Expr:
+        return y / self.scale
+
+    def _slope(self) -> Expr:
+        return self.scale
+
+
+class ScaleMatvec(Affine):
+    """``operator @ x`` for vectors along the last axis.
+
+    Parameters
+    ----------
+    operator
+        A square operator or matrix. If it is singular, the inverse and the Jacobians raise.
+    validate
+        ``False`` neither checks nor copies a matrix, and a singular one gives NaN.
+
+    Examples
+    --------
+    >>> bijectors.ScaleMatvec([[1, 0], [2, 4]]).forward([1, 1])
+    array([1., 6.])
+    """
+
+    _ranks = {"operator": 2}
+    operator: LinearOperator | Array
+
+    def __init__(self, operator: LinearOperator | ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(operator=read_matrix(operator, validate), validate=validate)
+        check_matrix(self, "operator", square=True)
+        self._set(_event_size=self._operator._rows)
+
+    @cached
+    def _operator(self) -> LinearOperator:
+        return as_operator(self, self.operator)
+
+    def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
+        if not is_inverse and not is_jacobian:
+            return self._operator.matvec(x)
+        precise = self._operator._precise
+        if not is_jacobian:
+            return precise._solved(
+                "ScaleMatvec", x.astype(precise.dtype, copy=False), self._validate, False
+            )
+        if self._validate:
+            precise._require_regular("ScaleMatvec")
+        sign, size = precise._logdet
+        return precise._xp.where(sign == 0, precise._xp.nan, -size if is_inverse else size)

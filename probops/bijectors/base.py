@@ -1,0 +1,166 @@
+"""The interface of every bijector."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.formula.domains import Domain, all_hold
+from probops.formula.graph import Expr, Value, as_expr
+from probops.formula.operations import strictly_inside, where
+from probops.kernels.compiled import Compiled
+from probops.shapes import Shape, ShapeError, broadcast_named
+
+
+class Bijector(Compiled):
+    """A batch of invertible maps. Outside its domain a map gives NaN.
+
+    An elementwise bijector defines the hooks `_forward`, `_inverse`, `_forward_ldj` and
+    `_inverse_ldj`, which run on a twin whose parameters are traced scalars. One of vectors sets
+    `_event_size` and defines `_on_vectors`.
+    """
+
+    domains: ClassVar[Mapping[str, Domain]] = {}
+    _event_size: int | None = None
+
+    def __init_subclass__(cls) -> None:
+        cls._ranks = {**cls._ranks, **dict.fromkeys(cls.domains, 0)}
+
+    def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
+        super().__init__(validate=validate, **arguments)
+        self._set(_batch_shape=self._find_batch())
+        for name, domain in self.domains.items() if validate else ():
+            domain._check(type(self).__name__, name, self._arrays())
+
+    def _find_batch(self) -> Shape:
+        return broadcast_named(type(self).__name__, self._batches())
+
+    @property
+    def event_ndims(self) -> int:
+        """0 for a map of each element, 1 for a map of vectors along the last axis."""
+        return int(self._event_size is not None)
+
+    def forward(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """The image of `x`."""
+        return self._dispatch("forward", "x", x, out)
+
+    def inverse(self, y: ArrayLike, *, out: Array | None = None) -> Array:
+        """The point whose image is `y`."""
+        return self._dispatch("inverse", "y", y, out)
+
+    def forward_log_det_jacobian(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """``log |det J|`` of `forward` at `x`, one for each event."""
+        return self._dispatch("forward_log_det_jacobian", "x", x, out)
+
+    def inverse_log_det_jacobian(self, y: ArrayLike, *, out: Array | None = None) -> Array:
+        """``log |det J|`` of `inverse` at `y`, one for each event."""
+        return self._dispatch("inverse_log_det_jacobian", "y", y, out)
+
+    def _dispatch(self, method: str, name: str, value: ArrayLike, out: Array | None) -> Array:
+        if self._event_size is None:
+            return self._map(method, name, value, out)
+        event = (self._event_size,)
+        is_jacobian = method.endswith("jacobian")
+
+        def compute(own: Bijector, x: Array) -> Array:
+            return own._on_vectors(x, method.startswith("inverse"), is_jacobian)
+
+        return self._map_events(
+            method, name, value, out, event, () if is_jacobian else event, compute
+        )
+
+    def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
+        raise NotImplementedError
+
+    def _forward_inside(self, x: Array) -> Array:
+        """`forward`, where a result that rounds onto an end of the range moves inside it."""
+        return (
+            self._map("forward_inside", "x", x, None)
+            if self._event_size is None
+            else self.forward(x)
+        )
+
+    def _batch_over(self, event: Shape, owner: str) -> Shape:
+        """The batch that is left when this bijector acts on events of that shape.
+
+        Parameters line up with the last axes of the data, so those of an elementwise bijector
+        run along the event first.
+        """
+        own = self.batch_shape + Shape(() if self._event_size is None else [self._event_size])
+        shared = own[max(len(own) - len(event), 0) :]
+        pairs = zip(reversed(shared), reversed(event), strict=False)
+        if any(a not in (1, b) for a, b in pairs) or (self.event_ndims and own[-1:] != event[-1:]):
+            raise ShapeError(
+                f"{owner}: {type(self).__name__} acts on shape {own}, which does not fit events "
+                f"of shape {event}"
+            )
+        return own[: len(own) - len(shared)]
+
+    def _is_affine(self) -> bool:
+        return False
+
+    def _shapes(self) -> dict[str, Any]:
+        return {"batch_shape": self.batch_shape, "event_ndims": self.event_ndims}
+
+    # The hooks of an elementwise bijector.
+
+    def _forward(self, x: Expr) -> Expr:
+        raise NotImplementedError
+
+    def _inverse(self, y: Expr) -> Expr:
+        raise NotImplementedError
+
+    def _forward_ldj(self, x: Expr) -> Expr:
+        raise NotImplementedError
+
+    def _inverse_ldj(self, y: Expr) -> Expr:
+        return 0 - self._forward_ldj(self._inverse(y))
+
+    def _is_decreasing(self) -> Expr:
+        return as_expr(False)
+
+    def _is_valid(self) -> Expr:
+        valid = all_hold(self.domains, self._given)
+        for part in self._members():
+            valid &= part._is_valid()
+        return valid
+
+    def _members(self) -> Sequence[Bijector]:
+        return ()
+
+    def _slope(self) -> Expr:
+        """Of an affine map."""
+        raise NotImplementedError
+
+    def _image(self, low: Value, high: Value) -> tuple[Expr, Expr]:
+        """The ends of an interval's image: NaN if the interval leaves the domain."""
+        a, b, swap = (
+            self._forward(as_expr(low)),
+            self._forward(as_expr(high)),
+            self._is_decreasing(),
+        )
+        return where(swap, b, a), where(swap, a, b)
+
+    def _traced_forward(self, x: Expr) -> Expr:
+        return where(self._is_valid(), self._forward(x), math.nan)
+
+    def _traced_inverse(self, y: Expr) -> Expr:
+        return where(self._is_valid(), self._inverse(y), math.nan)
+
+    def _traced_forward_log_det_jacobian(self, x: Expr) -> Expr:
+        return where(self._is_valid(), self._forward_ldj(x), math.nan)
+
+    def _traced_inverse_log_det_jacobian(self, y: Expr) -> Expr:
+        return where(self._is_valid(), self._inverse_ldj(y), math.nan)
+
+    def _traced_forward_inside(self, x: Expr) -> Expr:
+        return strictly_inside(self._forward(x), *self._image(-math.inf, math.inf), self.dtype)
+
+
+def require_bijector(value: Any, name: str) -> Bijector:
+    if not isinstance(value, Bijector):
+        raise TypeError(f"{name} must be a bijector, not {value!r}")
+    return value

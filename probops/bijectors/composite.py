@@ -1,0 +1,158 @@
+"""Bijectors made from others. If their parts are elementwise, they are one formula."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import reduce
+from operator import mul, xor
+from typing import Any
+
+from probops.backend.devices import Array
+from probops.backend.objects import cached
+from probops.backend.selection import Selection
+from probops.bijectors.base import Bijector, require_bijector
+from probops.formula.graph import Expr, as_expr
+from probops.shapes import Shape, broadcast_named
+
+
+class Chain(Bijector):
+    """The composition of bijectors: ``Chain([f, g])`` is ``f`` after ``g``.
+
+    Beside a bijector of vectors, the last axis of an elementwise one's parameters runs along the
+    vector.
+
+    Examples
+    --------
+    >>> bijectors.Chain([bijectors.Shift(1), bijectors.Scale(10)]).forward(2)
+    np.float64(21.0)
+    """
+
+    bijectors: tuple[Bijector, ...]
+
+    def __init__(self, bijectors: Sequence[Bijector], *, validate: bool = True) -> None:
+        if not isinstance(bijectors, list | tuple):
+            raise TypeError(f"Chain: bijectors must be a list, not {type(bijectors).__name__}")
+        members = tuple(
+            require_bijector(b, f"Chain: bijectors[{i}]") for i, b in enumerate(bijectors)
+        )
+        self._set(_event_size=next((b._event_size for b in members if b.event_ndims), None))
+        super().__init__(bijectors=members, validate=validate)
+
+    def _find_batch(self) -> Shape:
+        event = Shape([self._event_size] * self.event_ndims)
+        batches = {
+            f"the batch of bijectors[{i}]": member._batch_over(event, f"Chain: bijectors[{i}]")
+            for i, member in enumerate(self.bijectors)
+        }
+        return broadcast_named("Chain", batches)
+
+    def _selected(self, name: str, selection: Selection) -> Any:
+        depths = (self.event_ndims - member.event_ndims for member in self.bijectors)
+        return tuple(
+            b._select(selection.deeper(d)) for b, d in zip(self._given[name], depths, strict=True)
+        )
+
+    def _members(self) -> Sequence[Bijector]:
+        return self.bijectors
+
+    def _is_affine(self) -> bool:
+        return all(member._is_affine() for member in self.bijectors)
+
+    @cached
+    def _stages(self) -> list[Bijector]:
+        """The members in the order that they act, each run of elementwise ones as one."""
+        stages: list[Bijector] = []
+        for ndims, run in itertools.groupby(self.bijectors, lambda member: member.event_ndims):
+            members = tuple(run)
+            stages += members if ndims else [self._derive(Chain, bijectors=members)]
+        return stages[::-1]
+
+    def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
+        direction, total = "inverse" if is_inverse else "forward", 0
+        stages = self._stages[::-1] if is_inverse else self._stages
+        for stage in stages:
+            if is_jacobian:
+                terms = getattr(stage, f"{direction}_log_det_jacobian")(x)
+                total = total + (terms if stage.event_ndims else terms.sum(axis=-1))
+            if not is_jacobian or stage is not stages[-1]:
+                x = getattr(stage, direction)(x)
+        return total if is_jacobian else x
+
+    def _forward_inside(self, x: Array) -> Array:
+        if not self.event_ndims:
+            return super()._forward_inside(x)
+        for stage in self._stages:
+            x = stage._forward_inside(x)
+        return x
+
+    def _forward(self, x: Expr) -> Expr:
+        for member in reversed(self.bijectors):
+            x = member._forward(x)
+        return x
+
+    def _inverse(self, y: Expr) -> Expr:
+        for member in self.bijectors:
+            y = member._inverse(y)
+        return y
+
+    def _forward_ldj(self, x: Expr) -> Expr:
+        total = as_expr(0.0)
+        for member in reversed(self.bijectors):
+            total, x = total + member._forward_ldj(x), member._forward(x)
+        return total
+
+    def _inverse_ldj(self, y: Expr) -> Expr:
+        total = as_expr(0.0)
+        for member in self.bijectors:
+            total, y = total + member._inverse_ldj(y), member._inverse(y)
+        return total
+
+    def _is_decreasing(self) -> Expr:
+        return reduce(xor, (member._is_decreasing() for member in self.bijectors), as_expr(False))
+
+    def _slope(self) -> Expr:
+        return reduce(mul, (member._slope() for member in self.bijectors), as_expr(1.0))
+
+
+class Invert(Bijector):
+    """A bijector with its two directions exchanged.
+
+    Examples
+    --------
+    >>> bijectors.Invert(bijectors.Sigmoid()).forward(0.5)
+    np.float64(0.0)
+    """
+
+    bijector: Bijector
+
+    def __init__(self, bijector: Bijector, *, validate: bool = True) -> None:
+        super().__init__(bijector=require_bijector(bijector, "Invert: bijector"), validate=validate)
+        self._set(_event_size=bijector._event_size)
+
+    def _members(self) -> Sequence[Bijector]:
+        return (self.bijector,)
+
+    def _is_affine(self) -> bool:
+        return self.bijector._is_affine()
+
+    def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
+        return self.bijector._on_vectors(x, not is_inverse, is_jacobian)
+
+    def _forward(self, x: Expr) -> Expr:
+        return self.bijector._inverse(x)
+
+    def _inverse(self, y: Expr) -> Expr:
+        return self.bijector._forward(y)
+
+    def _forward_ldj(self, x: Expr) -> Expr:
+        return self.bijector._inverse_ldj(x)
+
+    def _inverse_ldj(self, y: Expr) -> Expr:
+        return self.bijector._forward_ldj(y)
+
+    def _is_decreasing(self) -> Expr:
+        return self.bijector._is_decreasing()
+
+    def _slope(self) -> Expr:
+        return 1 / self.bijector._slope()

@@ -1,0 +1,183 @@
+"""The distribution of a bijector's image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from probops.backend.devices import Array, Placement, as_result, first_index
+from probops.backend.inputs import ArrayLike
+from probops.backend.objects import cached
+from probops.backend.selection import Selection
+from probops.bijectors.base import Bijector, require_bijector
+from probops.distributions.base import Distribution, Sizes
+from probops.distributions.composite.scalar_image import ScalarImage
+from probops.distributions.composite.vector_image import VectorImage
+from probops.formula.domains import Domain
+from probops.linalg.base import LinearOperator
+from probops.shapes import Shape, ShapeError, ShapeLike, broadcast_named, known_shape
+
+_OWNER = "TransformedDistribution"
+
+
+class TransformedDistribution(ScalarImage):
+    """The distribution of ``bijector.forward(X)``, where ``X`` follows `distribution`.
+
+    The batch is the broadcast of the base's and the bijector's, and draws are independent across
+    it. An elementwise bijector's parameters line up with the last axes of a draw, so they run along
+    the event before they add to the batch. Moments and entropy exist for affine bijectors.
+
+    Parameters
+    ----------
+    distribution
+        The base, whose support must lie in the bijector's domain. A bijector of vectors takes
+        the last batch axis of a scalar base for its event.
+    bijector
+        A decreasing one swaps the tails.
+    batch_shape, event_shape
+        Make independent copies of a base that has no batch, or scalar events.
+    validate
+        ``False`` skips the check of the support.
+
+    Examples
+    --------
+    >>> log_normal = po.TransformedDistribution(po.Normal(0, 1), bijectors.Exp(), event_shape=[2])
+    >>> log_normal.log_prob([[1, 1], [1, -1]])
+    array([-1.83787707,        -inf])
+    """
+
+    _batch_override: Sizes | None
+    _event_override: Sizes | None
+    _borrows_axis: bool
+    """Whether the event axis is taken from the base's batch."""
+
+    def __init__(
+        self,
+        distribution: Distribution,
+        bijector: Bijector,
+        *,
+        batch_shape: ShapeLike = None,
+        event_shape: ShapeLike = None,
+        validate: bool = True,
+    ) -> None:
+        if not isinstance(distribution, Distribution):
+            raise TypeError(f"{_OWNER}: distribution must be a distribution, not {distribution!r}")
+        require_bijector(bijector, f"{_OWNER}: bijector")
+        copies = _override("batch_shape", batch_shape, distribution.batch_shape)
+        entries = _override("event_shape", event_shape, distribution.event_shape)
+        given = {"batch_shape": copies, "event_shape": entries}
+        overrides = {name: shape for name, shape in given.items() if shape}
+        super().__init__(
+            distribution=distribution, bijector=bijector, **overrides, validate=validate
+        )
+
+        batch, event = (
+            Shape(copies or distribution.batch_shape),
+            Shape(entries or distribution.event_shape),
+        )
+        borrows_axis = bijector.event_ndims > len(event)
+        if borrows_axis:
+            if not batch:
+                raise ShapeError(
+                    f"{_OWNER}: the bijector maps vectors, but the distribution has no axis to "
+                    f"make them of; pass event_shape=[{bijector._event_size}]"
+                )
+            batch, event = batch[:-1], batch[-1:]
+        batches = {
+            "the batch of distribution": batch,
+            "the batch of bijector": bijector._batch_over(event, f"{_OWNER}: bijector"),
+        }
+        self._set(_batch_shape=broadcast_named(_OWNER, batches), _event_shape=event)
+        self._set(_batch_override=copies, _event_override=entries, _borrows_axis=borrows_axis)
+        if event and not self._vectors.is_elementwise and self._is_discrete():
+            raise ValueError(f"{_OWNER}: a discrete distribution takes only elementwise bijectors")
+        if validate and not bijector._is_affine():
+            self._check_domain()
+
+    @cached
+    def _vectors(self) -> VectorImage:
+        """What stands in for the kernels, where events are not scalars."""
+        base = self.distribution
+        if self._event_override and base.batch_shape:
+            base = base[(..., *(None for _ in self._event_override))]
+        return VectorImage(self, base, self.bijector)
+
+    def _check_domain(self) -> None:
+        if self.event_shape:
+            is_outside = self._vectors.leaves_domain()
+        else:
+            is_outside = self._constant("_traced_leaves_domain", self._placement)[0] > 0
+        if (index := first_index(is_outside)) is not None:
+            place = f" at index {index}" if index else ""
+            raise ValueError(
+                f"{_OWNER}: the support of distribution, {self.distribution.support}, reaches "
+                f"outside the domain of bijector, {type(self.bijector).__name__}{place}"
+            )
+
+    @property
+    def support(self) -> Domain:  # type: ignore[override]
+        """The smallest interval that holds every draw, or every entry of one."""
+        if self.event_shape:
+            return self._vectors.support()
+        low, high, is_decreasing = self._constant("_traced_support", self._placement)
+        base = self.distribution.support
+        ends = [(base.includes_low, base.includes_high)] if not is_decreasing.all() else []
+        ends += [(base.includes_high, base.includes_low)] if is_decreasing.any() else []
+        return Domain(
+            as_result(low), as_result(high), all(e[0] for e in ends), all(e[1] for e in ends)
+        )
+
+    def covariance(self) -> LinearOperator:
+        """The covariance of vector events under an affine bijector, as an operator."""
+        if len(self.event_shape) != 1:
+            raise NotImplementedError(
+                f"{_OWNER}.covariance needs vector events, not {self.event_shape}"
+            )
+        return self._vectors.covariance()
+
+    def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
+        parent = Distribution if self.event_shape else ScalarImage
+        return parent._map(self, method, name, x, out)
+
+    def _log_density(self, x: Array) -> Array:
+        return self._vectors.log_density(x)
+
+    def _total(
+        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
+    ) -> Array:
+        parent = Distribution if self.event_shape else ScalarImage
+        return parent._total(self, data, shape, axes, placement)
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        return self._vectors.draw(shape, key) if self.event_shape else super()._draw(shape, key)
+
+    def _statistic(self, name: str) -> Array:
+        if not self.bijector._is_affine() and not (name == "entropy" and self._is_discrete()):
+            raise NotImplementedError(
+                f"{_OWNER} has a {name} only under an affine bijector, not "
+                f"{type(self.bijector).__name__}; estimate it from sample()"
+            )
+        return self._vectors.statistic(name) if self.event_shape else super()._statistic(name)
+
+    def _selected(self, name: str, selection: Selection) -> Any:
+        if name == "bijector":
+            return super()._selected(
+                name, selection.deeper(len(self.event_shape) - self.bijector.event_ndims)
+            )
+        own = selection.deeper(self._borrows_axis)
+        if name == "batch_shape":
+            return own.take_shape(self._given[name])
+        return (
+            self._given[name]
+            if self._batch_override or name == "event_shape"
+            else super()._selected(name, own)
+        )
+
+
+def _override(name: str, value: ShapeLike, own: Shape) -> Sizes | None:
+    shape = None if value is None else known_shape(value, f"{_OWNER}: {name}")
+    if shape and own and own != shape:
+        raise ShapeError(
+            f"{_OWNER}: {name}={shape} can only copy a distribution whose {name} is (), not {own}"
+        )
+    return None if own else shape or None

@@ -1,0 +1,146 @@
+"""The array code of a transformed distribution whose events are not scalars."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from operator import matmul
+from typing import Any
+
+from probops.backend.devices import Array
+from probops.backend.objects import cached
+from probops.bijectors.affine import ScaleMatvec
+from probops.bijectors.base import Bijector
+from probops.bijectors.composite import Chain, Invert
+from probops.distributions.base import Distribution, Sizes
+from probops.formula.domains import Domain
+from probops.linalg import Diag, LinearOperator
+from probops.shapes import broadcast_static_shape
+
+
+class VectorImage:
+    """`base` has the owner's events, or is scalar with a batch that broadcasts over them."""
+
+    def __init__(self, owner: Distribution, base: Distribution, bijector: Bijector) -> None:
+        self.owner, self.base, self.bijector = owner, base, bijector
+        self.xp, self.event = owner._placement.xp, tuple(owner.event_shape)
+        self.is_elementwise = not bijector.event_ndims
+
+    @cached
+    def entries(self) -> Distribution | None:
+        """The scalar distribution of the entries, if they are independent: one kernel serves."""
+        base: Any = self.base
+        if not self.is_elementwise:
+            return None
+        if base.event_shape:
+            base = base._vectors.entries if type(base) is type(self.owner) else None
+        return base and self.owner._derive(
+            type(self.owner), distribution=base, bijector=self.bijector
+        )
+
+    def _sum(self, terms: Array, rank: int) -> Array:
+        """Over the first `rank` event axes, which are the last axes of `terms`."""
+        spread = self.xp.broadcast_to(
+            terms, tuple(broadcast_static_shape(terms.shape, self.event[:rank]))
+        )
+        return spread.sum(axis=tuple(range(-rank, 0)), dtype=float) if rank else terms
+
+    def _joint(self, distribution: Distribution, x: Array) -> Array:
+        if distribution.event_shape:
+            return distribution._log_density(x)
+        shape = tuple(broadcast_static_shape(x.shape, distribution.batch_shape))
+        axes = tuple(range(len(shape) - len(self.event), len(shape)))
+        return distribution._total([x], shape, axes, self.owner._placement)
+
+    def _log_jacobian(self, terms: Array) -> Array:
+        return self._sum(self.xp.asarray(terms), len(self.event) - self.bijector.event_ndims)
+
+    def log_density(self, y: Array) -> Array:
+        if self.entries is not None:
+            return self._joint(self.entries, y)
+        xp, axes = self.xp, tuple(range(-len(self.event), 0))
+        x = self.bijector.inverse(y)
+        value = self._joint(self.base, x) + self._log_jacobian(
+            self.bijector.inverse_log_det_jacobian(y)
+        )
+        if self.bijector._is_affine():
+            return value
+        is_outside = ~xp.isfinite(x).all(axis=axes) & ~xp.isnan(y).any(axis=axes)
+        return xp.where(is_outside, -math.inf, value)
+
+    def draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        if self.entries is not None:
+            return self.entries._draw(shape + self.event, key)
+        x = self.base._draw(shape if self.base.event_shape else shape + self.event, key)
+        return self.bijector._forward_inside(x)
+
+    def _base_statistic(self, name: str) -> Array:
+        value = self.base._statistic(name)
+        return self.xp.broadcast_to(value, tuple(broadcast_static_shape(value.shape, self.event)))
+
+    def statistic(self, name: str) -> Array:
+        owner, rank = self.owner, len(self.event)
+        if name == "entropy":
+            source = self.entries or self.base
+            value = self._sum(
+                self.xp.asarray(source._statistic(name)), 0 if source.event_shape else rank
+            )
+            if self.entries is None:
+                origin = self.xp.zeros(self.event, owner.dtype)
+                value = value + self._log_jacobian(self.bijector.forward_log_det_jacobian(origin))
+            return owner._full(value)
+        if self.entries is not None:
+            return owner._full(self.entries._statistic(name), self.event)
+        if name in ("mean", "mode"):
+            return owner._full(self.bijector.forward(self._base_statistic(name)), self.event)
+        variance = self.covariance().diagonal()
+        return owner._full(self.xp.sqrt(variance) if name == "stddev" else variance, self.event)
+
+    def covariance(self) -> LinearOperator:
+        if not self.bijector._is_affine() or len(self.event) > 1:
+            raise NotImplementedError(
+                "a covariance is known only for vectors under an affine bijector"
+            )
+        if self.entries is not None:
+            return self.owner._derive(Diag, diag=self.statistic("variance"))
+        if self.base.event_shape:
+            root = self.base.covariance().root()  # type: ignore[attr-defined]
+        else:
+            root = self.owner._derive(Diag, diag=self._base_statistic("stddev"))
+        root = self._matrix(self.bijector) @ root
+        return (root @ root.T)._spread(self.owner.batch_shape)
+
+    def _matrix(self, bijector: Bijector) -> LinearOperator:
+        """The linear part of an affine bijector."""
+        if isinstance(bijector, ScaleMatvec):
+            return bijector._operator
+        if isinstance(bijector, Invert):
+            return self._matrix(bijector.bijector).inverse()
+        if isinstance(bijector, Chain) and bijector.event_ndims:
+            return reduce(matmul, map(self._matrix, reversed(bijector._stages)))
+        slope = bijector._constant("_slope", self.owner._placement)[0]
+        shape = tuple(broadcast_static_shape(slope.shape, self.event))
+        return self.owner._derive(Diag, diag=self.xp.broadcast_to(slope, shape))
+
+    def _ends(self) -> tuple[Array, Array]:
+        """The image of the base's ends: NaN if they leave a domain before any matrix acts."""
+        xp, support = self.xp, self.base.support
+        whole_line = xp.asarray(-math.inf), xp.asarray(math.inf)
+        low, high = xp.asarray(support.low), xp.asarray(support.high)
+        is_tight = True
+        for stage in self.bijector._stages if isinstance(self.bijector, Chain) else [self.bijector]:
+            if stage.event_ndims:
+                (low, high), is_tight = whole_line, False
+                continue
+            a, b = stage.forward(low), stage.forward(high)
+            low, high = xp.asarray(xp.minimum(a, b)), xp.asarray(xp.maximum(a, b))
+            if xp.isnan(low).any():
+                return (low, high) if is_tight else whole_line
+        return low, high
+
+    def leaves_domain(self) -> Array:
+        return self.xp.asarray(self.xp.isnan(self._ends()[0]))
+
+    def support(self) -> Domain:
+        return Domain(*self._ends()) if self.entries is None else self.entries.support

@@ -1,0 +1,333 @@
+"""What the multivariate normal and t share: a centre, a matrix, and a density of the distance."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from probops.backend.blocks import by_blocks
+from probops.backend.devices import FLOAT64, Array, Placement, cast, move
+from probops.backend.inputs import ArrayLike, read_indices
+from probops.backend.objects import cached
+from probops.distributions.base import Distribution, Sizes, weighted_total
+from probops.distributions.continuous.normal import Normal
+from probops.formula.domains import Domain, real
+from probops.kernels.compiled import leading_axes
+from probops.linalg import Composition, LinearOperator
+from probops.linalg.base import TooLarge, quiet
+from probops.linalg.dense import as_operator, check_matrix, read_matrix
+from probops.linalg.grades import DEFINITE, SEMIDEFINITE
+from probops.linalg.partition import Blocks, Regression, blocks_of
+from probops.shapes import Shape, ShapeError, broadcast_named
+
+Missing = Literal["propagate", "marginalize"]
+
+
+class Elliptical(Distribution):
+    """A subclass defines the hooks that follow the public methods."""
+
+    domains: ClassVar[dict[str, Domain]] = {"loc": real}
+    support = real
+    _may_be_scalar = frozenset({"loc"})
+    loc: Array
+    _form: str
+    """The name under which the matrix was passed."""
+
+    def __init__(self, matrix: dict[str, Any], validate: bool, **arrays: ArrayLike) -> None:
+        owner, ((form, value),) = type(self).__name__, matrix.items()
+        super().__init__(**arrays, **{form: read_matrix(value, validate)}, validate=validate)
+        check_matrix(self, form, square=form != "scale")
+        shape = vars(self)[form].shape
+        if self.loc.shape[-1:] not in ((), (1,), (shape[-2],)):
+            raise ShapeError(f"{owner}: loc {self.loc.shape} does not fit {form} {shape}")
+        batches = {f"the batch of {name}": batch for name, batch in self._batches().items()}
+        self._set(
+            _form=form,
+            _event_shape=Shape([shape[-2]]),
+            _batch_shape=broadcast_named(owner, batches),
+        )
+        if validate:
+            for name, domain in self.domains.items():
+                domain._check(owner, name, vars(self))
+            # If the matrix is too large to check, the methods that need it will say so.
+            with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
+                if form != "scale":
+                    self._require(DEFINITE if form == "precision" else SEMIDEFINITE)
+
+    def covariance(self) -> LinearOperator:
+        """The covariance of each member, as an operator with the structure that was given."""
+        return self._matrix._spread(self.batch_shape)
+
+    def log_prob(
+        self, x: ArrayLike, *, out: Array | None = None, missing: Missing = "propagate"
+    ) -> Array:
+        """The log density of vectors along the last axis.
+
+        With ``missing="marginalize"``, each vector's NaN entries are integrated out; otherwise
+        they make its result NaN. A singular matrix has no density, and raises.
+        """
+        compute = partial(type(self)._log_density, marginalize=_marginalizes(missing))
+        return self._map_events("log_prob", "x", x, out, tuple(self.event_shape), (), compute)
+
+    def log_likelihood(
+        self,
+        x: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        axis: int | Sequence[int] | None = None,
+        missing: Missing = "propagate",
+    ) -> Array:
+        """The weighted sum of `log_prob`; see `Distribution.log_likelihood`."""
+        marginalize = _marginalizes(missing)
+
+        @quiet
+        def total(data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement) -> Array:
+            terms = self._at(placement)._log_density(data[0], marginalize)
+            return weighted_total(terms, data[1:], shape, axes, placement)
+
+        return self._likelihood(x, weights, axis, total)
+
+    @quiet
+    def marginal(self, indices: ArrayLike) -> Self:
+        """The distribution of the entries at these indices, in their order, or under this mask.
+
+        Examples
+        --------
+        >>> po.MultivariateNormal([1, 2, 3], linalg.Diag([4, 5, 6])).marginal([2, 0]).variance()
+        array([6., 4.])
+        """
+        chosen = move(
+            read_indices(f"{type(self).__name__}.marginal", indices, self._size), self.device
+        )
+        return self._like(self._centre[..., chosen], self._blocks.submatrix(chosen), 0, None)
+
+    @quiet
+    def condition(self, indices: ArrayLike, values: ArrayLike) -> Self:
+        """The distribution of the other entries, in order, given the values at these indices.
+
+        The leading axes of `values` join the batch.
+
+        Examples
+        --------
+        >>> po.MultivariateNormal(0, [[1, 0.5], [0.5, 1]]).condition([0], [[2], [4]]).mean()
+        array([[1.],
+               [2.]])
+        """
+        owner = f"{type(self).__name__}.condition"
+        observed = read_indices(owner, indices, self._size)
+        placement, (given,) = self._meet("condition", values=values)
+        shapes = {
+            "values": leading_axes(owner, "values", given, observed.shape),
+            "batch_shape": self.batch_shape,
+        }
+        broadcast_named(owner, shapes)
+        own = self if placement == self._placement else self._moved(placement, validate=False)
+        wanted = np.delete(np.arange(self._size), observed)
+        observed, wanted = move(observed, own.device), move(wanted, own.device)
+        regression = own._blocks.split(observed, wanted)
+        if self._validate:
+            real._check(owner, "values", {"values": given})
+            regression.observed._require_grade(
+                DEFINITE, f"{owner}: the observed block of {self._form}"
+            )
+        deviations = cast(given, FLOAT64) - own._centre[..., observed]
+        centre = own._centre[..., wanted] + regression.shift(deviations)
+        return own._like(
+            centre,
+            regression.remainder(),
+            len(observed),
+            lambda: regression.observed.inv_quad(deviations),
+        )
+
+    @quiet
+    def impute(self, x: ArrayLike) -> tuple[Array, Array]:
+        """The mean and standard deviation of every entry, given those that are not NaN.
+
+        Examples
+        --------
+        >>> po.MultivariateNormal(0, [[1, 0.6], [0.6, 1]]).impute([5, np.nan])
+        (array([5., 3.]), array([0. , 0.8]))
+        """
+        owner = f"{type(self).__name__}.impute"
+        placement, (array,) = self._meet("impute", x=x)
+        shapes = {
+            "x": leading_axes(owner, "x", array, (self._size,)),
+            "batch_shape": self.batch_shape,
+        }
+        broadcast_named(owner, shapes)
+        own = self._at(placement)
+        own._require(DEFINITE)
+        both = by_blocks(own._imputed, array, own.batch_shape, own._blocks.entries_per_mask)
+        return both[..., 0].astype(placement.dtype), both[..., 1].astype(placement.dtype)
+
+    # The hooks.
+
+    def _radial(self, distance: Array, size: Array) -> Array:
+        """The log density but for the determinant, from the squared distance of so many entries."""
+        raise NotImplementedError
+
+    def _radial_entropy(self) -> Array:
+        raise NotImplementedError
+
+    def _stretch(self, shape: Sizes, key: Sequence[Array]) -> Array | None:
+        """What multiplies a normal draw."""
+        return None
+
+    def _conditional(self, distance: Array, size: Array) -> tuple[Array | float, Array | float]:
+        """What multiplies the normal's conditional mean and variance, given so many entries."""
+        return 1.0, 1.0
+
+    def _like(
+        self,
+        loc: Array,
+        matrix: LinearOperator,
+        observed: int,
+        distance: Callable[[], Array] | None,
+    ) -> Self:
+        """The member of this family after so many entries were seen at that squared distance."""
+        raise NotImplementedError
+
+    # What they build on.
+
+    @property
+    def _size(self) -> int:
+        return self.event_shape[0]
+
+    @property
+    def _centre(self) -> Array:
+        return self._placement.xp.broadcast_to(self.loc, (*self.loc.shape[:-1], self._size))
+
+    @cached
+    def _operator(self) -> LinearOperator:
+        return as_operator(self, vars(self)[self._form])
+
+    @cached
+    def _matrix(self) -> LinearOperator:
+        """The normal's covariance, whichever form it was given in."""
+        op = self._operator
+        if self._form == "scale":
+            return op._derive(Composition, operators=(op, op.T))
+        return op._inverse() if self._form == "precision" else op
+
+    @cached
+    def _blocks(self) -> Blocks:
+        return blocks_of(self._matrix._precise)
+
+    def _require(self, grade: int) -> None:
+        if self._validate:
+            checked = self._operator if self._form == "precision" else self._matrix
+            subject = "scale @ scale.T" if self._form == "scale" else self._form
+            self._remember(
+                grade, lambda: checked._require_grade(grade, f"{type(self).__name__}: {subject}")
+            )
+
+    def _invalid(self, grade: int) -> Array | float:
+        """What to add to a result: NaN for members that ``validate=False`` let through."""
+        if self._validate:
+            self._require(grade)
+            return 0.0
+        xp = self._placement.xp
+        is_valid = xp.asarray(self._matrix._precise._grade(self._matrix._eps) >= grade)
+        return xp.where(is_valid & xp.isfinite(self._centre).all(axis=-1), 0.0, math.nan)
+
+    def _log_density(self, x: Array, marginalize: bool = False) -> Array:
+        invalid, xp, matrix = self._invalid(DEFINITE), self._placement.xp, self._matrix._precise
+        if marginalize and xp.isnan(x).any():
+            return (
+                by_blocks(
+                    self._marginal_density, x, self.batch_shape, self._blocks.entries_per_mask
+                )
+                + invalid
+            )
+        distance = xp.asarray(matrix._factor.distance(x, self._centre))
+        if not xp.isfinite(distance).all():
+            # Infinite entries subtract to NaN, but they are simply far away.
+            distance = xp.where(xp.isnan(distance) & ~xp.isnan(x).any(axis=-1), math.inf, distance)
+        return self._radial(distance, xp.asarray(self._size)) + (
+            invalid - matrix._logdet.logabsdet / 2
+        )
+
+    def _observe(self, x: Array) -> tuple[Regression, Array, Array]:
+        """The regression on each vector's own entries, their deviations, and which they are."""
+        xp = self._placement.xp
+        is_observed = ~xp.isnan(x)
+        return (
+            self._blocks.masked(is_observed),
+            xp.where(is_observed, cast(x, FLOAT64) - self._centre, 0),
+            is_observed,
+        )
+
+    def _marginal_density(self, x: Array) -> Array:
+        xp = self._placement.xp
+        regression, deviations, is_observed = self._observe(x)
+        distance = regression.observed._factor.inv_quad(deviations)
+        distance = xp.where(xp.isinf(x).any(axis=-1), math.inf, distance)
+        size = xp.asarray(is_observed.sum(axis=-1))
+        return self._radial(distance, size) - regression.observed._logdet.logabsdet / 2
+
+    def _imputed(self, x: Array) -> Array:
+        xp = self._placement.xp
+        regression, deviations, is_observed = self._observe(x)
+        distance = xp.asarray(regression.observed._factor.inv_quad(deviations))
+        factors = self._conditional(distance, xp.asarray(is_observed.sum(axis=-1)))
+        of_mean, of_variance = (xp.asarray(f + self._invalid(DEFINITE))[..., None] for f in factors)
+        mean = xp.where(is_observed, x, (self._centre + regression.shift(deviations)) * of_mean)
+        variance = xp.where(is_observed, 0, xp.maximum(regression.variances(), 0) * of_variance)
+        return xp.stack(xp.broadcast_arrays(mean, xp.sqrt(variance)), axis=-1)
+
+    @cached
+    def _root(self) -> LinearOperator:
+        matrix = self._matrix
+        return (
+            self._operator
+            if self._form == "scale"
+            else matrix._precise._root(matrix._eps)._at(self._placement)
+        )
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        xp = self._placement.xp
+        if self._form != "scale":
+            self._require(SEMIDEFINITE)
+        noise = _STANDARD._at(self._placement)._draw((*shape, self._root._columns), key)
+        draws = self._root._matvec(noise)
+        if (stretch := self._stretch(shape, key)) is not None:
+            largest = float(np.finfo(self.dtype).max)
+            return xp.clip(draws * stretch[..., None] + self.loc, -largest, largest).astype(
+                self.dtype
+            )
+        return draws + self.loc
+
+    def _statistic(self, name: str) -> Array:
+        xp = self._placement.xp
+        if name == "entropy":
+            # A semidefinite matrix has a determinant of 0, and so an entropy of -inf.
+            logdet = self._matrix._precise._logdet.logabsdet
+            return self._full(self._radial_entropy() + logdet / 2 + self._invalid(SEMIDEFINITE))
+        of_mean, of_variance = map(xp.asarray, self._conditional(xp.zeros(()), xp.zeros(())))
+        if name in ("mean", "mode"):
+            return self._full(
+                self._centre * (of_mean[..., None] if name == "mean" else 1), self.event_shape
+            )
+        variance = self._matrix._precise._diagonal() * of_variance[..., None]
+        if not self._validate:
+            variance = xp.where(variance < 0, math.nan, variance)
+        return self._full(
+            variance if name == "variance" else xp.sqrt(xp.maximum(variance, 0)), self.event_shape
+        )
+
+    def _narrowed(self, array: Array) -> Array:
+        return cast(self._placement.xp.asarray(array), self.dtype)
+
+
+_STANDARD = Normal(0, 1)
+
+
+def _marginalizes(missing: str) -> bool:
+    if missing not in ("propagate", "marginalize"):
+        raise ValueError(f"missing must be 'propagate' or 'marginalize', not {missing!r}")
+    return missing == "marginalize"

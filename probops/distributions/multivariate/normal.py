@@ -1,0 +1,70 @@
+"""The multivariate normal distribution."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Self
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.objects import exactly_one
+from probops.distributions.multivariate.elliptical import Elliptical
+from probops.linalg import LinearOperator
+from probops.special.gamma_function import LOG_2PI
+
+
+class MultivariateNormal(Elliptical):
+    """The density ``exp(-d @ inv(cov) @ d / 2) / sqrt(det(2 * pi * cov))`` at ``d = x - loc``.
+
+    Every method costs what the operator's structure allows: a diagonal plus a low-rank matrix is
+    never formed. SciPy: ``multivariate_normal(loc, cov)``. R: ``mvtnorm::dmvnorm(x, loc, cov)``.
+
+    Parameters
+    ----------
+    loc
+        The mean, of shape ``(..., n)``; a scalar serves for every entry.
+    cov, scale, precision
+        Exactly one, an operator or a matrix: the covariance, any ``scale`` with
+        ``cov = scale @ scale.T``, or the covariance's inverse. A singular covariance can be
+        sampled, but has no density.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> cov = linalg.LowRankUpdate(linalg.Diag(np.ones((10, 64))), np.ones((10, 64, 8)))
+    >>> po.MultivariateNormal(0, cov).log_prob(np.zeros((500, 1, 64))).shape
+    (500, 10)
+    """
+
+    _ranks = {"loc": 1, "cov": 2, "scale": 2, "precision": 2}
+    cov: LinearOperator | Array | None = None
+    scale: LinearOperator | Array | None = None
+    precision: LinearOperator | Array | None = None
+
+    def __init__(
+        self,
+        loc: ArrayLike,
+        cov: LinearOperator | ArrayLike | None = None,
+        *,
+        scale: LinearOperator | ArrayLike | None = None,
+        precision: LinearOperator | ArrayLike | None = None,
+        validate: bool = True,
+    ) -> None:
+        matrix = exactly_one("MultivariateNormal", cov=cov, scale=scale, precision=precision)
+        super().__init__(matrix, validate, loc=loc)
+
+    def _radial(self, distance: Array, size: Array) -> Array:
+        return -0.5 * (distance + size * LOG_2PI)
+
+    def _radial_entropy(self) -> float:
+        return self._size * (LOG_2PI + 1) / 2
+
+    def _like(
+        self,
+        loc: Array,
+        matrix: LinearOperator,
+        observed: int,
+        distance: Callable[[], Array] | None,
+    ) -> Self:
+        return self._derive(type(self), loc=self._narrowed(loc), cov=matrix._at(self._placement))

@@ -1,0 +1,139 @@
+"""The multivariate t distribution."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from probops.backend.devices import FLOAT64, Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.objects import exactly_one
+from probops.distributions.base import Sizes
+from probops.distributions.continuous.student_t import NORMAL_DF, over_root
+from probops.distributions.multivariate.elliptical import Elliptical
+from probops.formula import Expr, log1p, minimum, real, where
+from probops.formula.domains import extended_positive
+from probops.formula.graph import as_expr
+from probops.kernels import Kernel, evaluate
+from probops.kernels.launch import formula_of
+from probops.linalg import LinearOperator
+from probops.linalg.base import quiet
+from probops.special.gamma_function import LOG_2PI, digamma_rise, stirling_error
+from probops.special.philox import Stream
+from probops.special.variates import standard_gamma
+
+
+class MultivariateStudentT(Elliptical):
+    """The density in proportion to ``(1 + d @ inv(dispersion) @ d / df)**(-(df + n) / 2)``.
+
+    Here ``d = x - loc``. SciPy: ``multivariate_t(loc, dispersion, df)``.
+    R: ``mvtnorm::dmvt(x, loc, dispersion, df)``.
+
+    Parameters
+    ----------
+    df
+        The degrees of freedom, positive. Infinity gives the normal distribution.
+    loc
+        The centre, of shape ``(..., n)``; a scalar serves for every entry.
+    dispersion, scale
+        Exactly one, an operator or a matrix, with ``dispersion = scale @ scale.T``. The covariance
+        is ``df / (df - 2)`` times the dispersion.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.MultivariateStudentT(4, 0, linalg.Diag([1, 3])).variance()
+    array([2., 6.])
+    """
+
+    domains = {"df": extended_positive, "loc": real}
+    _ranks = {"df": 0, "loc": 1, "dispersion": 2, "scale": 2}
+    df: Array
+    dispersion: LinearOperator | Array | None = None
+    scale: LinearOperator | Array | None = None
+
+    def __init__(
+        self,
+        df: ArrayLike,
+        loc: ArrayLike,
+        dispersion: LinearOperator | ArrayLike | None = None,
+        *,
+        scale: LinearOperator | ArrayLike | None = None,
+        validate: bool = True,
+    ) -> None:
+        matrix = exactly_one("MultivariateStudentT", dispersion=dispersion, scale=scale)
+        super().__init__(matrix, validate, df=df, loc=loc)
+
+    @quiet
+    def covariance(self) -> LinearOperator:
+        """The covariance as an operator. Its entries are not finite where ``df <= 2``."""
+        zero = self._placement.xp.zeros(())
+        return self._matrix._scaled(self._narrowed(self._conditional(zero, zero)[1]))._spread(
+            self.batch_shape
+        )
+
+    def _radial(self, distance: Array, size: Array) -> Array:
+        return evaluate(_log_density, self.df, size, distance)[0]
+
+    def _radial_entropy(self) -> Array:
+        return evaluate(_entropy, self.df, self._placement.xp.asarray(self._size))[0]
+
+    def _stretch(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        kernel = Kernel(formula_of(_stretch, 3), (self.df,), self._placement.device)
+        return kernel.map(key, shape, FLOAT64)[0]
+
+    def _conditional(self, distance: Array, size: Array) -> tuple[Array, Array]:
+        of_mean, of_variance = evaluate(_moment_factors, self.df, size, distance)
+        return of_mean, of_variance
+
+    def _like(
+        self,
+        loc: Array,
+        matrix: LinearOperator,
+        observed: int,
+        distance: Callable[[], Array] | None,
+    ) -> Self:
+        df = self.df + observed
+        if distance is not None:
+            xp = self._placement.xp
+            matrix = matrix._scaled(
+                xp.where(df == math.inf, 1, (self.df + xp.asarray(distance())) / df)
+            )
+        return self._derive(
+            type(self), df=df, loc=self._narrowed(loc), dispersion=matrix._at(self._placement)
+        )
+
+
+def _log_normaliser(a: Expr, h: Expr) -> Expr:
+    """``log(gamma(a + h) / (gamma(a) (2 pi a)^h))``."""
+    return (
+        (a + h - 0.5) * log1p(h / a) - h + (stirling_error(a + h) - stirling_error(a)) - h * LOG_2PI
+    )
+
+
+def _log_density(df: Expr, size: Expr, distance: Expr) -> tuple[Expr]:
+    decay = where(df == math.inf, distance / 2, (df + size) / 2 * log1p(distance / df))
+    return (_log_normaliser(minimum(df, NORMAL_DF) / 2, size / 2) - decay,)
+
+
+def _entropy(df: Expr, size: Expr) -> tuple[Expr]:
+    a, h = minimum(df, NORMAL_DF) / 2, size / 2
+    return ((a + h) * digamma_rise(a, h) - _log_normaliser(a, h),)
+
+
+def _stretch(first_key: Expr, second_key: Expr, df: Expr) -> tuple[Expr]:
+    stream, a = Stream(first_key, second_key), minimum(df, NORMAL_DF) / 2
+    stream.uniforms()  # The first call's numbers went into the normal draws under this key.
+    stretch = over_root(as_expr(1.0), as_expr(1.0), a, standard_gamma(stream, a))
+    return (where(df > 0, minimum(stretch, sys.float_info.max), math.nan),)
+
+
+def _moment_factors(df: Expr, size: Expr, distance: Expr) -> tuple[Expr, Expr]:
+    total = df + size
+    finite = where(df == math.inf, 1, (df + distance) / (total - 2))
+    return where(total > 1, 1, math.nan), where(
+        total > 2, finite, where(total > 1, math.inf, math.nan)
+    )

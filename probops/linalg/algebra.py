@@ -1,0 +1,306 @@
+"""Sums, multiples and products of operators, simplified by two tables of rules.
+
+A rule takes two operators and returns one that is exactly equal, or ``None`` if it does not apply.
+Rules speak of kinds of operators, so there is no entry for each pair of classes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from probops.backend.devices import Array, join, move
+from probops.backend.inputs import ArrayLike, as_operand
+from probops.backend.matrices import concatenate
+from probops.backend.sparse import is_sparse
+from probops.kernels.compiled import checked_out
+from probops.linalg.base import LinearOperator, quiet
+from probops.linalg.block import BlockDiag
+from probops.linalg.circulant import Circulant
+from probops.linalg.composition import Composition
+from probops.linalg.compound import to_operator
+from probops.linalg.dense import Dense
+from probops.linalg.diagonal import Diag, Diagonal, Identity, ScaledIdentity
+from probops.linalg.kronecker import Kronecker
+from probops.linalg.low_rank import Updated
+from probops.linalg.sparse import Sparse
+from probops.linalg.sum import Sum
+from probops.linalg.toeplitz import Toeplitz
+from probops.linalg.triangular import Triangular
+from probops.shapes import ShapeError, broadcast_named
+
+Rule = Callable[[Any, Any], "LinearOperator | None"]
+
+
+@quiet
+def add(a: Any, b: Any, *, alpha: ArrayLike = 1, out: Array | None = None) -> Any:
+    """``a + alpha * b``, exactly, keeping what structure it can.
+
+    Parameters
+    ----------
+    a, b
+        Operators, arrays or sparse matrices, of the same rows and columns. Batches broadcast.
+    alpha
+        A scalar, or one for each member of a batch.
+    out
+        An array to hold the result. It may be `a` or `b`.
+
+    Returns
+    -------
+    An array if `a` or `b` is one or `out` is given, else an operator.
+
+    Examples
+    --------
+    >>> linalg.add(linalg.Diag([1, 2]), linalg.Identity(2), alpha=3).diagonal()
+    array([4., 5.])
+    """
+    are_arrays = [not isinstance(x, LinearOperator) and not is_sparse(x) for x in (a, b)]
+    a, b = (
+        to_operator(x, f"add: {name}", not is_array)
+        for x, name, is_array in zip((a, b), "ab", are_arrays, strict=True)
+    )
+    if (a._rows, a._columns) != (b._rows, b._columns):
+        raise ShapeError(f"add: a {a.shape} and b {b.shape} differ in their rows or columns")
+    if not (type(alpha) is int and alpha == 1):
+        b = scale(_aligned("add", a, b)[1], alpha, "alpha")
+    a, b = _aligned("add", a, b)
+    if out is None and not any(are_arrays):
+        return _sum(a, b)
+
+    shape = (*broadcast_named("add", {"a": a.batch_shape, "b": b.batch_shape}), a._rows, a._columns)
+    placement = a._placement if out is None else checked_out("add", out, shape, a._placement)
+    total = a._at(placement)._dense() + b._at(placement)._dense()
+    out = placement.xp.empty(shape, placement.dtype) if out is None else out
+    out[...] = total
+    return out
+
+
+@quiet
+def scale(
+    op: LinearOperator, multiplier: ArrayLike, name: str = "the multiplier"
+) -> LinearOperator:
+    if isinstance(multiplier, LinearOperator) or is_sparse(multiplier):
+        raise TypeError("* multiplies an operator by a scalar; the matrix product is @")
+    as_operand(multiplier, name)
+    op, scalar = _aligned(
+        "multiply", op, ScaledIdentity(op._rows, multiplier), ("the operator", name)
+    )
+    return op._scaled(scalar._values[..., 0])  # type: ignore[attr-defined]
+
+
+@quiet
+def compose(a: Any, b: Any) -> LinearOperator:
+    a, b = to_operator(a, "matmul: a"), to_operator(b, "matmul: b")
+    if a._columns != b._rows:
+        raise ShapeError(f"matmul: the columns of a {a.shape} are not the rows of b {b.shape}")
+    a, b = _aligned("matmul", a, b)
+    for rule in _PRODUCT_RULES:
+        if product := rule(a, b):
+            return product
+    return a._derive(Composition, operators=(*_members(a, Composition), *_members(b, Composition)))
+
+
+def _aligned(
+    owner: str, a: LinearOperator, b: LinearOperator, names: tuple[str, str] = ("a", "b")
+) -> tuple[LinearOperator, LinearOperator]:
+    """Both in the placement of their result, if their batches broadcast."""
+    broadcast_named(
+        owner, {f"the batch of {n}": op.batch_shape for n, op in zip(names, (a, b), strict=True)}
+    )
+    placement = join(owner, dict(zip(names, (a._placement, b._placement), strict=True)))
+    a, b = (op if op._placement == placement else op._moved(placement, False) for op in (a, b))
+    return a, b
+
+
+def _members(op: LinearOperator, kind: type) -> tuple[LinearOperator, ...]:
+    return op.operators if isinstance(op, kind) else (op,)  # type: ignore[attr-defined]
+
+
+def _sum(a: LinearOperator, b: LinearOperator) -> LinearOperator:
+    if merged := _gather_updates(a, b) or _gather_updates(b, a):
+        return merged
+    terms: list[LinearOperator] = []
+    for term in (*_members(a, Sum), *_members(b, Sum)):
+        for position, earlier in enumerate(terms):
+            if merged := _merged(earlier, term):
+                terms[position] = merged
+                break
+        else:
+            terms.append(term)
+    return terms[0] if len(terms) == 1 else a._derive(Sum, operators=tuple(terms))
+
+
+def _merged(a: LinearOperator, b: LinearOperator) -> LinearOperator | None:
+    return next(
+        filter(None, (rule(*pair) for rule in _SUM_RULES for pair in ((a, b), (b, a)))), None
+    )
+
+
+def _gather_updates(a: Any, b: Any) -> LinearOperator | None:
+    if not isinstance(a, Updated):
+        return None
+    if not isinstance(b, Updated):
+        return a._on(b if a._base is None else _sum(a._base, b))
+    base = _sum(a._base, b._base) if a._base and b._base else a._base or b._base
+    return a._from_update(base, a._own_update(a._eps).joined(b._own_update(b._eps)))
+
+
+def _add_diagonals(a: Any, b: Any) -> LinearOperator | None:
+    if isinstance(a, Diagonal) and isinstance(b, Diagonal):
+        return a._with_values(a._values + b._values)
+    return None
+
+
+def _level(op: Any) -> Array | None:
+    """The multiplier, with a last axis of 1, of an operator that is a multiple of the identity."""
+    if isinstance(op, Diagonal) and op._rows and (op._values == op._values[..., :1]).all():
+        return op._values[..., :1]
+    return None
+
+
+def _add_bands(a: Any, b: Any) -> LinearOperator | None:
+    """Toeplitz and circulant matrices, with each other or with noise."""
+    if not isinstance(a, Toeplitz | Circulant):
+        return None
+    if (level := _level(b)) is not None:
+        column = row = concatenate([level, a._xp.zeros(a._rows - 1, a.dtype)])
+    elif isinstance(b, Toeplitz | Circulant) and (type(a), type(b)) != (Circulant, Toeplitz):
+        column, row = b.column, b._row
+    else:
+        return None
+    if isinstance(a, Circulant):
+        return a._derive(Circulant, column=a.column + column)
+    is_symmetric = a.row is None and row is column
+    return a._derive(Toeplitz, column=a.column + column, row=None if is_symmetric else a._row + row)
+
+
+def _is_triangle(op: Any, lower: bool) -> bool:
+    return isinstance(op, Diagonal) or (isinstance(op, Triangular) and op.lower == lower)
+
+
+def _stored(a: Any, b: Any, matrix: Array) -> LinearOperator:
+    """A triangle if both are triangles of one side."""
+    for lower in (True, False):
+        if _is_triangle(a, lower) and _is_triangle(b, lower):
+            return a._derive(Triangular, matrix=matrix, lower=lower)
+    return a._derive(Dense, matrix=matrix)
+
+
+def _add_to_stored(a: Any, b: Any) -> LinearOperator | None:
+    if isinstance(a, Dense) and isinstance(b, Dense | Diagonal | Toeplitz | Circulant | Sparse):
+        return _stored(a, b, a._dense() + b._full(b._dense(), b._rows, b._columns))
+    return None
+
+
+def _host_sparse(op: Any) -> Any:
+    from scipy.sparse import diags_array
+
+    if isinstance(op, Diagonal) and not op.batch_shape:
+        return diags_array(move(op.diagonal(), "cpu"), shape=tuple(op.shape)).tocsr()
+    return op._on_host if isinstance(op, Sparse) else None
+
+
+def _add_sparse(a: Any, b: Any) -> LinearOperator | None:
+    other = _host_sparse(b) if isinstance(a, Sparse) else None
+    return None if other is None else a._like(a._on_host + other)
+
+
+def _blocks_of(op: Any, sizes: list[tuple[int, int]]) -> list[LinearOperator] | None:
+    if isinstance(op, BlockDiag):
+        return (
+            list(op.operators) if sizes == [(o._rows, o._columns) for o in op.operators] else None
+        )
+    if not isinstance(op, Diagonal) or any(rows != columns for rows, columns in sizes):
+        return None
+    blocks: list[LinearOperator] = []
+    start = 0
+    for size, _ in sizes:
+        blocks.append(op._derive(Diag, diag=op._diagonal()[..., start : start + size]))
+        start += size
+    return blocks
+
+
+def _add_blocks(a: Any, b: Any) -> LinearOperator | None:
+    if not isinstance(a, BlockDiag):
+        return None
+    blocks = _blocks_of(b, [(op._rows, op._columns) for op in a.operators])
+    return (blocks and a._derive(BlockDiag, operators=tuple(map(add, a.operators, blocks)))) or None
+
+
+_SUM_RULES: tuple[Rule, ...] = (
+    _gather_updates,
+    _add_diagonals,
+    _add_bands,
+    _add_to_stored,
+    _add_sparse,
+    _add_blocks,
+)
+
+
+def _by_scalar(a: Any, b: Any) -> LinearOperator | None:
+    for scalar, other in ((a, b), (b, a)):
+        if isinstance(scalar, Identity) and not scalar.batch_shape:
+            return other
+        if isinstance(scalar, Identity | ScaledIdentity):
+            return other._scaled(scalar._values[..., 0])
+    return None
+
+
+def _multiply_diagonals(a: Any, b: Any) -> LinearOperator | None:
+    if isinstance(a, Diagonal) and isinstance(b, Diagonal):
+        return a._with_values(a._values * b._values)
+    return None
+
+
+def _multiply_triangles(a: Any, b: Any) -> LinearOperator | None:
+    """Other stored products stay as their factors, which are better conditioned."""
+    if not any(_is_triangle(a, lower) and _is_triangle(b, lower) for lower in (True, False)):
+        return None
+    if isinstance(b, Diagonal):
+        return _stored(a, b, a._dense() * b._values[..., None, :])
+    return _stored(a, b, a @ b._dense())
+
+
+def _multiply_updates(a: Any, b: Any) -> LinearOperator | None:
+    """A product with a low-rank matrix is one, and a diagonal keeps an update an update."""
+    if isinstance(a, Updated) and a.T._equals(b):
+        return None
+    if isinstance(b, Updated) and (b._base is None or isinstance(a, Diagonal)):
+        factors = {"diag_update": b.diag_update, "core": b.core}
+        return b._like(b._base and a @ b._base, u=a @ b.u, v=b._right, **factors)
+    if isinstance(a, Updated) and (a._base is None or isinstance(b, Diagonal)):
+        return (b.T @ a.T).T
+    return None
+
+
+def _multiply_memberwise(a: Any, b: Any) -> LinearOperator | None:
+    if type(a) is not type(b) or not isinstance(a, Kronecker | BlockDiag):
+        return None
+    if [op._columns for op in a.operators] != [op._rows for op in b.operators]:
+        return None
+    return a._derive(type(a), operators=tuple(map(compose, a.operators, b.operators)))
+
+
+def _multiply_circulants(a: Any, b: Any) -> LinearOperator | None:
+    if isinstance(a, Circulant) and isinstance(b, Circulant):
+        return a._derive(Circulant, column=a._matvec(b.column))
+    return None
+
+
+def _multiply_sparse(a: Any, b: Any) -> LinearOperator | None:
+    sparse = a if isinstance(a, Sparse) else b
+    if not isinstance(sparse, Sparse) or not (isinstance(a, Diagonal) or isinstance(b, Diagonal)):
+        return None
+    left, right = _host_sparse(a), _host_sparse(b)
+    return None if left is None or right is None else sparse._like(left @ right)
+
+
+_PRODUCT_RULES: tuple[Rule, ...] = (
+    _by_scalar,
+    _multiply_diagonals,
+    _multiply_triangles,
+    _multiply_updates,
+    _multiply_memberwise,
+    _multiply_circulants,
+    _multiply_sparse,
+)

@@ -1,0 +1,476 @@
+"""The interface of every linear operator: shape checks, broadcasting and the dense fallback."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from probops.backend.devices import Array, Placement, as_result, cast, first_index, move
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import diagonal_of, dot, matvec, transposed
+from probops.backend.objects import Parametrized, cached
+from probops.backend.sparse import is_sparse
+from probops.formula.domains import real
+from probops.linalg.dense_factor import Factor, LogDet, Stored
+from probops.linalg.grades import ASYMMETRIC, DEFINITE, SEMIDEFINITE, member, require_grade
+from probops.shapes import Shape, ShapeError, broadcast_named
+
+if TYPE_CHECKING:
+    from probops.linalg.solvers import CG, Lanczos
+
+DENSE_LIMIT = 2**26
+"""The most entries, over the whole batch, of a matrix that is formed for want of a better rule."""
+
+# The most entries in a block of intermediate results.
+BLOCK = 2**21
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class TooLarge(ValueError):
+    """The dense fallback was refused."""
+
+
+def quiet(function: Function) -> Function:
+    """Overflow and NaN are results here, not warnings."""
+    return np.errstate(all="ignore")(function)
+
+
+class LinearOperator(Parametrized):
+    """A batch of real matrices, known by their structure instead of their entries.
+
+    A subclass passes its arguments to this constructor, calls `_set_shape` and defines `_matvec`.
+    Every other hook has a default that works from products, or densely up to `DENSE_LIMIT`.
+    Hooks take vectors along the last axis, of the operator's dtype, and may leave batch axes of
+    their results unbroadcast. Those that factorise are called on a float64 copy.
+    """
+
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
+
+    _rows: int
+    _columns: int
+
+    def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
+        super().__init__(validate=validate, **arguments)
+        for name in self._ranks if validate else ():
+            if name in arguments and not isinstance(arguments[name], Parametrized):
+                real._check(type(self).__name__, name, {name: self._checked_entries(name)})
+
+    def _checked_entries(self, name: str) -> Array:
+        return vars(self)[name]
+
+    def _set_shape(self, rows: int, columns: int, batches: Mapping[str, Any] | None = None) -> None:
+        """Declare the matrices' size. The batch is that of the arrays, the parts and `batches`."""
+        shapes = {f"the batch of {name}": shape for name, shape in self._batches().items()}
+        batch = broadcast_named(type(self).__name__, {**shapes, **(batches or {})})
+        self._set(_rows=rows, _columns=columns, _batch_shape=batch)
+
+    @property
+    def shape(self) -> Shape:
+        """``batch_shape + (rows, columns)``."""
+        return self._batch_shape + (self._rows, self._columns)  # noqa: RUF005
+
+    @property
+    @quiet
+    def is_symmetric(self) -> bool | None:
+        """Whether every member is symmetric, or ``None`` if the structure does not tell."""
+        return self._rows == self._columns and self._precise._symmetry(self._eps)
+
+    @property
+    @quiet
+    def is_positive_definite(self) -> bool | None:
+        """Whether every member is symmetric and positive definite, or ``None`` if not known."""
+        if self.is_symmetric is False:
+            return False
+        grades = self._precise._known_grade(self._eps)
+        return None if grades is None else bool((grades == DEFINITE).all())
+
+    @cached
+    def T(self) -> LinearOperator:
+        """The transpose."""
+        return self._transpose()
+
+    def matvec(self, v: ArrayLike) -> Array:
+        """The products with a batch of vectors along the last axis."""
+        return self._apply("matvec", "v", v, as_matrix=False)
+
+    def solvevec(self, v: ArrayLike, *, solver: CG | None = None) -> Array:
+        """The solutions for a batch of vectors along the last axis; exact without a `solver`."""
+        return self._apply("solvevec", "v", v, as_matrix=False, solver=solver)
+
+    def solve(self, b: ArrayLike, *, solver: CG | None = None) -> Array:
+        """The solution of ``self @ x == b``. As in NumPy, only a 1-D `b` is a vector.
+
+        Examples
+        --------
+        >>> linalg.Diag([[1, 2], [4, 8]]).solve([4, 4])
+        array([[4. , 2. ],
+               [1. , 0.5]])
+        """
+        return self._apply("solve", "b", b, as_matrix=True, solver=solver)
+
+    def inv_quad(self, v: ArrayLike, *, solver: CG | None = None) -> Array:
+        """``v @ inverse @ v`` for a batch of vectors along the last axis."""
+        return self._apply("inv_quad", "v", v, as_matrix=False, solver=solver)
+
+    @quiet
+    def slogdet(self) -> tuple[Array, Array]:
+        """The sign of the determinant and the logarithm of its size, as in NumPy."""
+        self._require_square("slogdet")
+        sign, size = self._precise._logdet
+        return LogDet(self._full(sign), self._full(size))
+
+    @quiet
+    def logdet(self, *, solver: Lanczos | None = None) -> Array:
+        """The log determinant: NaN where the determinant is negative, ``-inf`` where it is 0."""
+        self._require_square("logdet")
+        if solver is not None:
+            return _checked_solver(solver, "estimate", "logdet", "Lanczos").estimate(self).value
+        sign, size = self._precise._logdet
+        return self._full(self._xp.where(sign < 0, np.nan, size))
+
+    @quiet
+    def diagonal(self) -> Array:
+        """The main diagonal of each member."""
+        return self._full(self._diagonal(), min(self._rows, self._columns))
+
+    @quiet
+    def trace(self) -> Array:
+        """The sum of the main diagonal."""
+        return self._full(self._diagonal().sum(axis=-1, dtype=np.float64))
+
+    @quiet
+    def to_dense(self) -> Array:
+        """The entries, as a new array of shape `shape`."""
+        return self._full(self._dense(), self._rows, self._columns)
+
+    @quiet
+    def inverse(self) -> LinearOperator:
+        """The inverse, as an operator whose products are this one's solves."""
+        self._require_square("inverse")
+        if self._validate:
+            self._precise._require_regular(f"{type(self).__name__}.inverse")
+        return self._inverse()
+
+    def root(self) -> LinearOperator:
+        """An operator, perhaps rectangular, such that ``root @ root.T`` is this one."""
+        return self._half("root", SEMIDEFINITE, lambda op: op._root(self._eps))
+
+    def cholesky(self) -> LinearOperator:
+        """The lower triangular root."""
+        return self._half("cholesky", DEFINITE, lambda op: op._cholesky())
+
+    def as_scipy(self) -> Any:
+        """This operator, which must have no batch, for `scipy.sparse.linalg`."""
+        from scipy.sparse.linalg import LinearOperator as SciPyOperator
+
+        if self.batch_shape:
+            raise ShapeError(f"as_scipy takes one matrix, not shape {self.shape}; index the batch")
+
+        def on_host(op: LinearOperator) -> Callable[[Array], Array]:
+            return lambda x: move(op @ move(x, self.device), "cpu")
+
+        forward, backward = on_host(self), on_host(self.T)
+        return SciPyOperator(tuple(self.shape), forward, backward, forward, self.dtype, backward)
+
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, LinearOperator) or is_sparse(other):
+            return _sibling("algebra").compose(self, other)
+        return self._apply("matmul", "x", other, as_matrix=True)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        if is_sparse(other):
+            return _sibling("algebra").compose(other, self)
+        return self.T._apply("matmul", "x", other, as_matrix=False, from_left=True)
+
+    def __add__(self, other: Any) -> Any:
+        return _sibling("algebra").add(self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        return _sibling("algebra").add(other, self)
+
+    def __sub__(self, other: Any) -> Any:
+        return _sibling("algebra").add(self, other, alpha=-1)
+
+    def __rsub__(self, other: Any) -> Any:
+        return _sibling("algebra").add(other, self, alpha=-1)
+
+    def __mul__(self, multiplier: ArrayLike) -> LinearOperator:
+        return _sibling("algebra").scale(self, multiplier)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> LinearOperator:
+        return self * -1
+
+    # The hooks.
+
+    def _matvec(self, v: Array) -> Array:
+        """The products, as a new array."""
+        raise NotImplementedError(f"{type(self).__name__} defines no product, _matvec")
+
+    def _transpose(self) -> LinearOperator:
+        return self._derive(_sibling("views").Transpose, operator=self)
+
+    def _rmatvec(self, v: Array) -> Array:
+        """The products with the transpose, for an operator that has no `_transpose`."""
+        return matvec(transposed(self._fallback("a transpose")), v)
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        """The submatrix at two vectors of indices."""
+        blocks = [
+            self._full(image[..., rows], len(rows), lead=(len(image),))
+            for _, image in self._images(columns)
+        ]
+        return self._xp.moveaxis(self._xp.concatenate(blocks), 0, -1)
+
+    def _dense(self) -> Array:
+        return self._entries(self._xp.arange(self._rows), self._xp.arange(self._columns))
+
+    def _diagonal(self) -> Array:
+        xp, size = self._xp, min(self._rows, self._columns)
+        if size * self._rows > DENSE_LIMIT:
+            self._refuse("a diagonal")
+        blocks = [
+            diagonal_of(xp.moveaxis(image[..., indices], 0, -1)).copy()
+            for indices, image in self._images(xp.arange(size))
+        ]
+        return xp.concatenate(blocks, axis=-1)
+
+    def _factorise(self) -> Factor:
+        return self._stored.factor
+
+    def _inverse(self) -> LinearOperator:
+        return self._derive(_sibling("views").Inverse, operator=self)
+
+    def _inverse_diagonal(self) -> Array | None:
+        return None
+
+    def _symmetry(self, eps: float) -> bool | None:
+        """Of a square operator whose entries were rounded to `eps`."""
+        return None
+
+    def _known_grade(self, eps: float) -> Array | None:
+        """Each member's grade, if that can be had without forming the matrix."""
+        return None
+
+    def _root(self, eps: float) -> LinearOperator:
+        """NaN in a member that has none."""
+        root, signs = self._stored.signed_root(eps)
+        is_asymmetric = ~self._stored.is_symmetric(eps)[..., None, None]
+        root = self._xp.where(is_asymmetric | (signs[..., None, :] < 0), np.nan, root)
+        return self._derive(_sibling("dense").Dense, matrix=root)
+
+    def _cholesky(self) -> LinearOperator:
+        return self._derive(_sibling("triangular").Triangular, matrix=self._stored.lower)
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self._derive(_sibling("views").Scaled, operator=self, multiplier=multiplier)
+
+    def _gram(self) -> LinearOperator | None:
+        """``self @ self.T`` in a form with better rules than the product's."""
+        return None
+
+    def _simplest(self) -> LinearOperator:
+        """The same matrix, as a diagonal or a low-rank update of one if it is that."""
+        return self
+
+    # What the hooks build on.
+
+    @property
+    def _xp(self) -> Any:
+        return self._placement.xp
+
+    @property
+    def _eps(self) -> float:
+        return float(np.finfo(self.dtype).eps)
+
+    @property
+    def _precise(self) -> LinearOperator:
+        return self._at(Placement("float64", self._placement.device))
+
+    @cached
+    def _factor(self) -> Factor:
+        return self._factorise()
+
+    @cached
+    def _logdet(self) -> LogDet:
+        return self._factor.logdet
+
+    @cached
+    def _stored(self) -> Stored:
+        return Stored(self._fallback("a factorisation"))
+
+    def _grade(self, eps: float) -> Array:
+        def compute() -> Array:
+            if self._rows != self._columns:
+                return self._xp.asarray(ASYMMETRIC)
+            known = self._known_grade(eps)
+            return self._stored.grade(eps) if known is None else known
+
+        return self._remember(("grade", eps), compute)
+
+    def _spread(self, batch: Shape) -> LinearOperator:
+        """The same matrices, over a batch that this one's broadcasts to."""
+        if batch == self.batch_shape:
+            return self
+        return self._scaled(self._xp.broadcast_to(self._xp.ones((), self.dtype), tuple(batch)))
+
+    def _equals(self, other: LinearOperator) -> bool:
+        """Whether the two are built alike from equal values."""
+        return type(other) is type(self) and _same(self._placed(), other._placed())
+
+    def _placed(self) -> tuple[Any, ...]:
+        return tuple((name, vars(self)[name]) for name in self._given)
+
+    def _fallback(self, purpose: str) -> Array:
+        if self.shape.size > DENSE_LIMIT:
+            self._refuse(purpose)
+        return self._dense()
+
+    def _refuse(self, purpose: str) -> None:
+        raise TooLarge(
+            f"{type(self).__name__} of shape {self.shape} has no structured rule for {purpose}, "
+            f"and is past the dense fallback's {DENSE_LIMIT:,} entries. Pass solver=linalg.CG() "
+            "to solve or solver=linalg.Lanczos() to logdet, or form linalg.Dense(op.to_dense())."
+        )
+
+    def _images(self, columns: Array) -> Any:
+        """Blocks of these columns' indices, each with those columns along a new first axis."""
+        xp, rank = self._xp, len(self.batch_shape)
+        step = max(1, BLOCK // max(1, self.batch_shape.size * max(self._rows, self._columns)))
+        for start in range(0, max(len(columns), 1), step):
+            indices = columns[start : start + step]
+            units = (indices[:, None] == xp.arange(self._columns)).astype(self.dtype)
+            yield indices, self._matvec(units.reshape(len(indices), *(1,) * rank, self._columns))
+
+    def _full(self, array: Array, *event: int, lead: tuple[int, ...] = ()) -> Array:
+        """A new array of this operator's dtype, over its whole batch."""
+        spread = self._xp.broadcast_to(self._xp.asarray(array), (*lead, *self.batch_shape, *event))
+        return as_result(spread.astype(self.dtype, order="C"))
+
+    def _require_square(self, method: str) -> None:
+        if self._rows != self._columns:
+            raise ShapeError(
+                f"{type(self).__name__}.{method} needs square matrices, not {self.shape}"
+            )
+
+    def _require_regular(self, owner: str) -> None:
+        def check() -> None:
+            singular = self._xp.broadcast_to(
+                self._xp.asarray(self._logdet.sign == 0), tuple(self.batch_shape)
+            )
+            if (index := first_index(singular)) is not None:
+                raise np.linalg.LinAlgError(f"{owner}: the matrix{member(index)} is singular")
+
+        self._remember("regular", check)
+
+    def _require_grade(self, least: int, subject: str) -> None:
+        grades = self._xp.asarray(self._precise._grade(self._eps))
+        require_grade(self._xp.broadcast_to(grades, tuple(self.batch_shape)), least, subject)
+
+    @quiet
+    def _half(
+        self, method: str, least: int, build: Callable[[LinearOperator], LinearOperator]
+    ) -> LinearOperator:
+        self._require_square(method)
+        if self._validate:
+            self._require_grade(least, f"{type(self).__name__}.{method}: the matrix")
+        return self._remember(method, lambda: build(self._precise)._at(self._placement))
+
+    @quiet
+    def _apply(
+        self,
+        method: str,
+        name: str,
+        value: ArrayLike,
+        as_matrix: bool,
+        solver: Any = None,
+        from_left: bool = False,
+    ) -> Array:
+        """A product, solve or quadratic form, with its operand read and its result completed."""
+        owner = f"{type(self).__name__}.{method}"
+        placement, (x,) = self._meet(method, **{name: value})
+        is_product = method.startswith("mat")
+        if not is_product:
+            self._require_square(method)
+        is_matrix = x.ndim > 1 and (as_matrix or from_left)
+        axis = -2 if is_matrix and not from_left else -1
+        if x.ndim == 0 or x.shape[axis] != self._columns:
+            seen = self.T if from_left else self
+            raise ShapeError(
+                f"{owner}: {name} of shape {x.shape} does not fit the operator of shape "
+                f"{seen.shape}: its axis {axis} must have size {self._columns}"
+            )
+        shapes = {
+            f"the batch of {name}": x.shape[: -1 - is_matrix],
+            "batch_shape": self.batch_shape,
+        }
+        batch = tuple(broadcast_named(owner, shapes))
+        if is_matrix:
+            # The vectors of a matrix go along a new first axis, ahead of every batch axis.
+            x = x.reshape((1,) * (len(batch) + 2 - x.ndim) + x.shape)
+            x = placement.xp.moveaxis(x, -3 - axis, 0)
+            batch = (len(x), *batch)
+
+        op = self._at(placement) if is_product else self._at(placement)._precise
+        x = cast(x, op.dtype)
+        if is_product:
+            result = op._matvec(x)
+        elif solver is not None:
+            result = _checked_solver(solver, "_solve", method, "CG")._solve(op, x)
+            result = dot(x, result) if method == "inv_quad" else result
+        else:
+            result = op._solved(owner, x, self._validate, method == "inv_quad")
+
+        shape = batch if method == "inv_quad" else (*batch, self._rows)
+        result = cast(placement.xp.asarray(result), placement.dtype)
+        if result.shape != shape:
+            result = placement.xp.broadcast_to(result, shape).copy()
+        return as_result(placement.xp.moveaxis(result, 0, -3 - axis) if is_matrix else result)
+
+    def _solved(self, owner: str, x: Array, validate: bool, quadratic: bool) -> Array:
+        result = self._factor.inv_quad(x) if quadratic else self._factor.solve(x)
+        if validate:
+            self._require_regular(owner)
+            return result
+        is_singular = self._xp.asarray(self._logdet.sign == 0)
+        return self._xp.where(is_singular if quadratic else is_singular[..., None], np.nan, result)
+
+    def _shapes(self) -> dict[str, Any]:
+        return {"shape": self.shape}
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, LinearOperator):
+        return a._equals(b)
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b
+
+
+def _checked_solver(solver: Any, hook: str, method: str, expected: str) -> Any:
+    if not hasattr(solver, hook):
+        raise TypeError(f"{method}: solver must be a linalg.{expected}, not {solver!r}")
+    return solver
+
+
+def _sibling(module: str) -> Any:
+    """A module that imports this one, and so cannot be imported at its top."""
+    return import_module(f"probops.linalg.{module}")
+
+
+def as_size(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < 0:
+        raise ValueError(f"{name} cannot be negative, but is {value}")
+    return int(value)

@@ -1,0 +1,117 @@
+"""Operators made of blocks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import add
+
+from probops.backend.devices import Array
+from probops.backend.matrices import concatenate
+from probops.linalg.base import LinearOperator
+from probops.linalg.compound import Compound
+from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.views import Rule
+
+
+def _pieces(v: Array, sizes: Iterable[int]) -> list[Array]:
+    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    return [v[..., start:stop] for start, stop in edges]
+
+
+class BlockDiag(Compound):
+    """The operators down the diagonal, and zeros elsewhere. The blocks need not be square.
+
+    Examples
+    --------
+    >>> linalg.BlockDiag([linalg.Identity(1), [[2, 3]]]).to_dense()
+    array([[1., 0., 0.],
+           [0., 2., 3.]])
+    """
+
+    def _size(self) -> tuple[int, int]:
+        return sum(op._rows for op in self.operators), sum(op._columns for op in self.operators)
+
+    def _blockwise(self, apply: Callable[[LinearOperator, Array], Array], v: Array) -> Array:
+        pieces = _pieces(v, (op._columns for op in self.operators))
+        return concatenate(list(map(apply, self.operators, pieces)))
+
+    def _matvec(self, v: Array) -> Array:
+        return self._blockwise(lambda op, piece: op._matvec(piece), v)
+
+    def _transpose(self) -> LinearOperator:
+        return self._each(lambda op: op.T)
+
+    def _diagonal(self) -> Array:
+        if not self._all_square:
+            return super()._diagonal()
+        return concatenate([op._diagonal() for op in self.operators])
+
+    def _factorise(self) -> Factor:
+        if not self._all_square:
+            return super()._factorise()
+        return Rule(
+            lambda: reduce(LogDet.times, (op._logdet for op in self.operators)),
+            lambda v: self._blockwise(lambda op, piece: op._factor.solve(piece), v),
+        )
+
+    def _inverse(self) -> LinearOperator:
+        return self._each(lambda op: op._inverse()) if self._all_square else super()._inverse()
+
+    def _symmetry(self, eps: float) -> bool | None:
+        if self._all_square and any(op._symmetry(eps) is False for op in self.operators):
+            return False
+        return self._all_symmetric(eps)
+
+    def _known_grade(self, eps: float) -> Array | None:
+        grades = self._member_grades(eps)
+        return None if grades is None else self._lowest(grades)
+
+    def _grade(self, eps: float) -> Array:
+        if not self._all_square:
+            return super()._grade(eps)
+        return self._lowest(op._grade(eps) for op in self.operators)
+
+    def _root(self, eps: float) -> LinearOperator:
+        return self._each(lambda op: op._root(eps)) if self._all_square else super()._root(eps)
+
+    def _cholesky(self) -> LinearOperator:
+        return self._each(lambda op: op._cholesky()) if self._all_square else super()._cholesky()
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self._each(lambda op: op._scaled(multiplier))
+
+    def _gram(self) -> LinearOperator:
+        return self._each(lambda op: op @ op.T)
+
+
+class BlockRow(Compound):
+    """The operators side by side. The root of a sum is the row of its terms' roots.
+
+    Examples
+    --------
+    >>> linalg.BlockRow([linalg.Identity(2), [[3], [4]]]).to_dense()
+    array([[1., 0., 3.],
+           [0., 1., 4.]])
+    """
+
+    def _size(self) -> tuple[int, int]:
+        if len({op._rows for op in self.operators}) > 1:
+            raise self._misfit("all must have as many rows")
+        return self.operators[0]._rows, sum(op._columns for op in self.operators)
+
+    def _matvec(self, v: Array) -> Array:
+        pieces = _pieces(v, (op._columns for op in self.operators))
+        return reduce(
+            add, (op._matvec(piece) for op, piece in zip(self.operators, pieces, strict=True))
+        )
+
+    def _rmatvec(self, v: Array) -> Array:
+        return concatenate([op.T._matvec(v) for op in self.operators])
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self._each(lambda op: op._scaled(multiplier))
+
+    def _gram(self) -> LinearOperator:
+        return reduce(add, (op._gram() or op @ op.T for op in self.operators))

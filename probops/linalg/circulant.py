@@ -1,0 +1,100 @@
+"""Circulant matrices, which the Fourier transform diagonalises."""
+
+from __future__ import annotations
+
+import math
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import largest
+from probops.backend.objects import cached
+from probops.linalg.base import LinearOperator
+from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.fourier import from_spectrum, spectrum_of
+from probops.linalg.grades import ASYMMETRIC, EPS, grade_of_spectrum
+from probops.linalg.views import Rule
+
+
+class Circulant(LinearOperator):
+    """The matrix whose first column is `column`, each further one being the last rolled down.
+
+    Examples
+    --------
+    >>> linalg.Circulant([1, 2, 3]).to_dense()
+    array([[1., 3., 2.],
+           [2., 1., 3.],
+           [3., 2., 1.]])
+    """
+
+    _ranks = {"column": 1}
+    column: Array
+
+    def __init__(self, column: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(column=column, validate=validate)
+        self._set_shape(self.column.shape[-1], self.column.shape[-1])
+
+    @cached
+    def _eigenvalues(self) -> Array:
+        """One of each conjugate pair."""
+        return spectrum_of(self.column, self._rows)
+
+    def _noise(self, eps: float) -> Array:
+        return 2 * eps * math.log2(self._rows + 2) * largest(self._eigenvalues)[..., None]
+
+    def _with_eigenvalues(self, values: Array) -> LinearOperator:
+        return self._derive(Circulant, column=from_spectrum(values, self._rows).astype(self.dtype))
+
+    @cached
+    def _row(self) -> Array:
+        return self.column[..., -self._xp.arange(self._rows)]
+
+    def _matvec(self, v: Array) -> Array:
+        product = from_spectrum(self._eigenvalues * spectrum_of(v, self._rows), self._rows)
+        return product.astype(self.dtype, copy=False)
+
+    def _transpose(self) -> LinearOperator:
+        return self._derive(Circulant, column=self._row)
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        return self.column[..., rows[:, None] - columns]
+
+    def _diagonal(self) -> Array:
+        return self._xp.broadcast_to(self.column[..., :1], self.column.shape)
+
+    def _factorise(self) -> Factor:
+        n, values = self._rows, self._eigenvalues
+
+        def logdet() -> LogDet:
+            # The first is real, and for even n the last; each of the others stands for a pair.
+            unpaired = values[..., :: max(n // 2, 1)] if n % 2 == 0 else values[..., :1]
+            pairs = LogDet.of_pivots(abs(values[..., 1 : (n + 1) // 2]))
+            is_singular = (abs(values) <= self._noise(EPS)).any(axis=-1)
+            return LogDet.of_pivots(unpaired.real).times(pairs, 2).zero_where(is_singular)
+
+        return Rule(logdet, lambda v: from_spectrum(spectrum_of(v, n) / values, n))
+
+    def _inverse(self) -> LinearOperator:
+        is_singular = self._xp.asarray(self._precise._logdet.sign == 0)[..., None]
+        return self._with_eigenvalues(self._xp.where(is_singular, math.nan, 1 / self._eigenvalues))
+
+    def _is_mirrored(self, eps: float) -> Array:
+        return largest(self.column - self._row) <= 64 * eps * largest(self.column)
+
+    def _symmetry(self, eps: float) -> bool:
+        return bool(self._is_mirrored(eps).all())
+
+    def _known_grade(self, eps: float) -> Array:
+        values = self._eigenvalues.real
+        grades = self._xp.maximum(*(grade_of_spectrum(values, self._noise(e)) for e in (EPS, eps)))
+        return self._xp.where(self._is_mirrored(eps), grades, ASYMMETRIC)
+
+    def _root(self, eps: float) -> LinearOperator:
+        values = self._eigenvalues.real
+        is_zero = (values >= -self._noise(eps)) & (values <= self._noise(EPS))
+        return self._with_eigenvalues(self._xp.sqrt(self._xp.where(is_zero, 0, values)))
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self._derive(Circulant, column=multiplier[..., None] * self.column)
+
+    def _gram(self) -> LinearOperator:
+        return self._with_eigenvalues(abs(self._eigenvalues) ** 2)

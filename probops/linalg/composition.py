@@ -1,0 +1,144 @@
+"""Products of operators."""
+
+from __future__ import annotations
+
+import itertools
+from functools import reduce
+
+from probops.backend.devices import Array
+from probops.backend.matrices import dot
+from probops.backend.objects import cached
+from probops.linalg.base import LinearOperator
+from probops.linalg.compound import Compound
+from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.diagonal import Diagonal
+from probops.linalg.grades import DEFINITE, SEMIDEFINITE
+from probops.linalg.views import Rule
+
+
+class Composition(Compound):
+    """The product of the operators, in the order written.
+
+    A product that mirrors itself, like ``a @ b @ a.T`` with ``b`` symmetric, is recognised as
+    symmetric, and gets its root from ``a``.
+
+    Examples
+    --------
+    >>> a = linalg.Triangular([[1, 0], [2, 3]])
+    >>> linalg.Composition([a, a.T]).is_positive_definite
+    True
+    """
+
+    def _size(self) -> tuple[int, int]:
+        if any(a._columns != b._rows for a, b in itertools.pairwise(self.operators)):
+            raise self._misfit("each must have as many columns as the next has rows")
+        return self.operators[0]._rows, self.operators[-1]._columns
+
+    def _product(self, operators: tuple[LinearOperator, ...]) -> LinearOperator:
+        return (
+            operators[0] if len(operators) == 1 else self._derive(Composition, operators=operators)
+        )
+
+    @cached
+    def _mirror(self) -> tuple[LinearOperator, LinearOperator | None] | None:
+        """``a`` and ``b``, if this is ``a @ b @ a.T``; or no ``b``, if it is ``a @ a.T``."""
+        members, depth = self.operators, 0
+        while 2 * depth + 1 < len(members) and members[depth].T._equals(members[-1 - depth]):
+            depth += 1
+        if not depth:
+            return None
+        middle = members[depth : len(members) - depth]
+        return self._product(members[:depth]), self._product(middle) if middle else None
+
+    def _matvec(self, v: Array) -> Array:
+        for op in reversed(self.operators):
+            v = op._matvec(v)
+        return v
+
+    def _transpose(self) -> LinearOperator:
+        return self._product(tuple(op.T for op in reversed(self.operators)))
+
+    def _diagonal(self) -> Array:
+        simplest = self._simplest()
+        if simplest is not self:
+            return simplest._diagonal()
+        first, last = self.operators[0], self.operators[-1]
+        size = min(self._rows, self._columns)
+        if len(self.operators) == 1:
+            return first._diagonal()
+        if isinstance(first, Diagonal):
+            return first._diagonal()[..., :size] * self._product(self.operators[1:])._diagonal()
+        if isinstance(last, Diagonal):
+            return last._diagonal()[..., :size] * self._product(self.operators[:-1])._diagonal()
+        return super()._diagonal()
+
+    def _factorise(self) -> Factor:
+        if not self._all_square:
+            simplest = self._simplest()
+            return super()._factorise() if simplest is self else simplest._factor
+        if self._mirror and self._mirror[1] is None:
+            return _Gram(self._mirror[0])
+
+        def solve(v: Array) -> Array:
+            for op in self.operators:
+                v = op._factor.solve(v)
+            return v
+
+        return Rule(lambda: reduce(LogDet.times, (op._logdet for op in self.operators)), solve)
+
+    def _symmetry(self, eps: float) -> bool | None:
+        if len(self.operators) == 1:
+            return self.operators[0]._symmetry(eps)
+        return (
+            self._mirror and (self._mirror[1] is None or self._mirror[1]._symmetry(eps))
+        ) or None
+
+    def _known_grade(self, eps: float) -> Array | None:
+        if len(self.operators) == 1:
+            return self.operators[0]._known_grade(eps)
+        if not self._mirror:
+            return None
+        outer, middle = self._mirror
+        grades = DEFINITE if middle is None else middle._known_grade(eps)
+        if grades is None or outer._rows != outer._columns:
+            simplest = self._simplest()
+            return None if simplest is self else simplest._known_grade(eps)
+        # A regular congruence keeps the grade; a singular one keeps only semidefiniteness.
+        is_singular = self._xp.asarray(outer._logdet.sign == 0)
+        if (is_singular & (grades < SEMIDEFINITE)).any():
+            return None
+        return self._xp.where(is_singular, SEMIDEFINITE, grades)
+
+    def _root(self, eps: float) -> LinearOperator:
+        if len(self.operators) == 1:
+            return self.operators[0]._root(eps)
+        if self._mirror:
+            outer, middle = self._mirror
+            if middle is None:
+                return outer
+            if (middle._grade(eps) >= SEMIDEFINITE).all():
+                return self._product((outer, middle._root(eps)))
+        return super()._root(eps)
+
+    def _simplest(self) -> LinearOperator:
+        if self._mirror and self._mirror[1] is None:
+            return self._remember("gram", self._mirror[0]._gram) or self
+        return self
+
+
+class _Gram(Factor):
+    """Of ``a @ a.T`` for square ``a``, without squaring the condition of ``a``."""
+
+    def __init__(self, a: LinearOperator) -> None:
+        self.a = a
+
+    @property
+    def logdet(self) -> LogDet:
+        return self.a._logdet.times(self.a._logdet)
+
+    def solve(self, vectors: Array) -> Array:
+        return self.a.T._factor.solve(self.a._factor.solve(vectors))
+
+    def inv_quad(self, vectors: Array) -> Array:
+        half = self.a._factor.solve(vectors)
+        return dot(half, half)

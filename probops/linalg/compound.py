@@ -1,0 +1,69 @@
+"""What operators made of a list of others have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any, Self
+
+from probops.backend.devices import Array
+from probops.backend.inputs import as_operand
+from probops.backend.sparse import is_sparse
+from probops.linalg.base import LinearOperator
+from probops.linalg.dense import Dense
+from probops.linalg.sparse import Sparse
+from probops.shapes import ShapeError
+
+
+def to_operator(value: Any, name: str, validate: bool = True) -> LinearOperator:
+    """An operator as it is; a sparse or dense matrix wrapped in one."""
+    if isinstance(value, LinearOperator):
+        return value
+    if is_sparse(value):
+        return Sparse(value, validate=validate)
+    shape = as_operand(value, name).array.shape
+    if len(shape) < 2:
+        raise ShapeError(f"{name} must be an operator or a matrix, but has shape {shape}")
+    return Dense(value, validate=validate)
+
+
+class Compound(LinearOperator):
+    operators: tuple[LinearOperator, ...]
+
+    def __init__(self, operators: Sequence[LinearOperator], *, validate: bool = True) -> None:
+        owner = type(self).__name__
+        if not isinstance(operators, list | tuple):
+            raise TypeError(f"{owner}: operators must be a list, not {type(operators).__name__}")
+        if not operators:
+            raise ValueError(f"{owner}: operators is empty")
+        members = (
+            to_operator(op, f"{owner}: operators[{i}]", validate) for i, op in enumerate(operators)
+        )
+        super().__init__(operators=tuple(members), validate=validate)
+        self._set_shape(*self._size())
+
+    def _size(self) -> tuple[int, int]:
+        """The rows and columns, if the members fit together."""
+        raise NotImplementedError
+
+    def _misfit(self, rule: str) -> ShapeError:
+        shapes = ", ".join(f"operators[{i}] {op.shape}" for i, op in enumerate(self.operators))
+        return ShapeError(f"{type(self).__name__}: {rule}, but got {shapes}")
+
+    def _each(self, change: Callable[[LinearOperator], LinearOperator]) -> Self:
+        return self._derive(type(self), operators=tuple(map(change, self.operators)))
+
+    @property
+    def _all_square(self) -> bool:
+        return all(op._rows == op._columns for op in self.operators)
+
+    def _all_symmetric(self, eps: float) -> bool | None:
+        """``True`` if every member is, else ``None``."""
+        return (self._all_square and all(op._symmetry(eps) for op in self.operators)) or None
+
+    def _member_grades(self, eps: float) -> list[Array] | None:
+        grades = [op._known_grade(eps) for op in self.operators] if self._all_square else [None]
+        return None if any(grade is None for grade in grades) else grades
+
+    def _lowest(self, grades: Iterable[Array]) -> Array:
+        return reduce(self._xp.minimum, grades)

@@ -1,0 +1,84 @@
+"""Stored matrices."""
+
+from __future__ import annotations
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import diagonal_of, matvec, transposed
+from probops.backend.objects import Parametrized
+from probops.backend.sparse import is_sparse
+from probops.formula.domains import real
+from probops.linalg.base import LinearOperator
+from probops.linalg.sparse import Sparse
+from probops.shapes import ShapeError
+
+
+class Dense(LinearOperator):
+    """The matrices along the last two axes of `matrix`.
+
+    Examples
+    --------
+    >>> linalg.Dense([[2, 1], [1, 2]]).is_positive_definite
+    True
+    """
+
+    _ranks = {"matrix": 2}
+    matrix: Array
+
+    def __init__(self, matrix: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(matrix=matrix, validate=validate)
+        self._set_shape(*self.matrix.shape[-2:])
+
+    def _dense(self) -> Array:
+        return self.matrix
+
+    def _fallback(self, purpose: str) -> Array:
+        return self._dense()  # It is stored already, so no limit applies.
+
+    def _matvec(self, v: Array) -> Array:
+        return matvec(self._dense(), v)
+
+    def _transpose(self) -> LinearOperator:
+        return self._derive(Dense, matrix=transposed(self.matrix))
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        return self._dense()[..., rows[:, None], columns]
+
+    def _diagonal(self) -> Array:
+        return diagonal_of(self.matrix)
+
+    def _symmetry(self, eps: float) -> bool:
+        return bool(self._stored.is_symmetric(eps).all())
+
+    def _known_grade(self, eps: float) -> Array:
+        return self._stored.grade(eps)
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self._derive(Dense, matrix=multiplier[..., None, None] * self.matrix)
+
+    def _gram(self) -> LinearOperator:
+        from probops.linalg.low_rank import LowRank
+
+        return self._derive(LowRank, u=self._dense())
+
+
+def as_operator(owner: Parametrized, value: LinearOperator | Array) -> LinearOperator:
+    """An argument of `owner` that is an operator already, or the array of a matrix."""
+    return value if isinstance(value, LinearOperator) else owner._derive(Dense, matrix=value)
+
+
+def read_matrix(value: LinearOperator | ArrayLike, validate: bool) -> LinearOperator | ArrayLike:
+    """An argument that is an operator or a matrix, with a sparse matrix made an operator."""
+    return Sparse(value, validate=validate) if is_sparse(value) else value
+
+
+def check_matrix(owner: Parametrized, name: str, square: bool) -> None:
+    """Check such an argument of a distribution or bijector."""
+    value, title = vars(owner)[name], type(owner).__name__
+    if not isinstance(value, LinearOperator):
+        if isinstance(value, Parametrized):
+            raise TypeError(f"{title}: {name} must be an operator or a matrix, not {value!r}")
+        if owner._validate:
+            real._check(title, name, {name: value})
+    if square and value.shape[-2] != value.shape[-1]:
+        raise ShapeError(f"{title}: {name} must be square, but has shape {value.shape}")

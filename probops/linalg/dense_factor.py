@@ -1,0 +1,189 @@
+"""Factorisations of stored matrices. Each first takes out the units of the rows."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from probops.backend.blocks import by_blocks
+from probops.backend.devices import FLOAT64, Array, cast, namespace
+from probops.backend.matrices import (
+    cholesky,
+    decompose,
+    determinant_sign,
+    diagonal_of,
+    dot,
+    largest,
+    matvec,
+    solve_triangular,
+    transposed,
+)
+from probops.backend.objects import cached
+from probops.linalg.grades import (
+    ASYMMETRIC,
+    DEFINITE,
+    EPS,
+    SEMIDEFINITE,
+    grade_of_spectrum,
+    spectral_noise,
+)
+
+
+class LogDet(NamedTuple):
+    sign: Array
+    """0 where the matrix is singular."""
+    logabsdet: Array
+
+    @classmethod
+    def of_pivots(cls, pivots: Array) -> "LogDet":
+        xp = namespace(pivots)
+        return cls(xp.sign(pivots).prod(axis=-1), xp.log(abs(pivots)).sum(axis=-1))
+
+    def times(self, other: "LogDet", power: int = 1) -> "LogDet":
+        if power == 0:
+            return self
+        return LogDet(self.sign * other.sign**power, self.logabsdet + power * other.logabsdet)
+
+    def zero_where(self, is_singular: Array) -> "LogDet":
+        xp = namespace(self.logabsdet)
+        return LogDet(
+            xp.where(is_singular, 0.0, self.sign), xp.where(is_singular, -xp.inf, self.logabsdet)
+        )
+
+
+class Factor(Protocol):
+    """What is computed once to solve with a square operator. It works in float64."""
+
+    @property
+    def logdet(self) -> LogDet: ...
+
+    def solve(self, vectors: Array) -> Array: ...
+
+    def inv_quad(self, vectors: Array) -> Array:
+        return dot(vectors, self.solve(vectors))
+
+    def distance(self, x: Array, centre: Array) -> Array:
+        """``inv_quad(x - centre)`` for `x` of any dtype, with no temporary of the size of `x`."""
+        batch = np.broadcast_shapes(np.shape(self.logdet.logabsdet), centre.shape[:-1])
+        centre = cast(centre, FLOAT64)
+        return by_blocks(lambda block: self.inv_quad(block - centre), x, batch, x.shape[-1])
+
+
+class Cholesky(Factor):
+    def __init__(self, lower: Array) -> None:
+        self.lower = lower
+
+    @property
+    def logdet(self) -> LogDet:
+        half = LogDet.of_pivots(diagonal_of(self.lower))
+        return half.times(half)
+
+    def solve(self, vectors: Array) -> Array:
+        half = solve_triangular(self.lower, vectors, lower=True)
+        return solve_triangular(transposed(self.lower), half, lower=False)
+
+    def inv_quad(self, vectors: Array) -> Array:
+        half = solve_triangular(self.lower, vectors, lower=True)
+        return dot(half, half)
+
+
+class QR(Factor):
+    """For any square matrices. Unlike LU, both devices have it in batches."""
+
+    def __init__(self, matrices: Array) -> None:
+        xp = namespace(matrices)
+        columns = _power_of_two(largest(matrices, -2))
+        self.rows = _power_of_two(largest(matrices / columns[..., None, :]))
+        self.scaled = matrices / self.rows[..., None]
+        self.q, self.r = decompose("qr", self.scaled)
+        noise = (matrices.shape[-1] + 2) * EPS * largest(self.r, -2)
+        self.is_singular = xp.asarray((abs(diagonal_of(self.r)) <= noise).any(axis=-1))
+
+    @cached
+    def logdet(self) -> LogDet:
+        size = LogDet.of_pivots(diagonal_of(self.r)).times(LogDet.of_pivots(self.rows)).logabsdet
+        return LogDet(determinant_sign(self.scaled), size).zero_where(self.is_singular)
+
+    def solve(self, vectors: Array) -> Array:
+        return solve_triangular(
+            self.r, matvec(transposed(self.q), vectors / self.rows), lower=False
+        )
+
+
+class Stored:
+    """What there is to know about a batch of stored square matrices, each part on demand."""
+
+    def __init__(self, matrices: Array) -> None:
+        self.matrices = matrices
+        self.xp = namespace(matrices)
+
+    @cached
+    def units(self) -> Array:
+        root = self.xp.sqrt(abs(diagonal_of(self.matrices)))
+        return self.xp.where(
+            root > 0, root, self.xp.where(largest(root) > 0, largest(root), 1)[..., None]
+        )
+
+    @cached
+    def asymmetry(self) -> Array:
+        """The largest difference of mirrored entries, over their size or that of the diagonal."""
+        size = self.xp.maximum(self.units[..., None] * self.units[..., None, :], abs(self.matrices))
+        return largest((self.matrices - transposed(self.matrices)) / size, (-2, -1))
+
+    @cached
+    def symmetric_part(self) -> Array:
+        return self.matrices / 2 + transposed(self.matrices) / 2
+
+    @cached
+    def lower(self) -> Array:
+        return cholesky(self.symmetric_part)
+
+    @cached
+    def has_pivots(self) -> Array:
+        """Whether every pivot of the Cholesky factorisation stands out from its rounding."""
+        shares = (diagonal_of(self.lower) / self.units) ** 2
+        return (shares > 4 * self.matrices.shape[-1] * EPS).all(axis=-1)
+
+    @cached
+    def spectrum(self) -> tuple[Array, ...]:
+        """Of the symmetric part, scaled to a unit diagonal."""
+        return decompose(
+            "eigh", self.symmetric_part / self.units[..., None] / self.units[..., None, :]
+        )
+
+    @cached
+    def factor(self) -> Factor:
+        if (self.asymmetry <= 4 * EPS).all() and self.has_pivots.all():
+            return Cholesky(self.lower)
+        return QR(self.matrices)
+
+    def is_symmetric(self, eps: float) -> Array:
+        """Up to half the digits, since an inverse or a long product loses many."""
+        return self.asymmetry <= eps**0.5
+
+    def grade(self, eps: float) -> Array:
+        grades = DEFINITE
+        if not self.has_pivots.all():
+            values = self.spectrum[0]
+            rest = self.xp.minimum(
+                grade_of_spectrum(values, spectral_noise(values, eps)), SEMIDEFINITE
+            )
+            grades = self.xp.where(self.has_pivots, DEFINITE, rest)
+        return self.xp.where(self.is_symmetric(eps), grades, ASYMMETRIC)
+
+    def signed_root(self, eps: float) -> tuple[Array, Array]:
+        """``w`` and ``signs`` such that the symmetric part is ``w @ diag(signs) @ w.T``."""
+        if self.has_pivots.all():
+            return self.lower, self.xp.ones(self.matrices.shape[-1])
+        values, vectors = self.spectrum
+        values = self.xp.where(abs(values) <= spectral_noise(values, EPS), 0, values)
+        is_negative = values < -spectral_noise(values, eps)
+        lengths = self.xp.sqrt(self.xp.where(is_negative, -values, self.xp.maximum(values, 0)))
+        return self.units[..., None] * vectors * lengths[..., None, :], self.xp.where(
+            is_negative, -1.0, 1.0
+        )
+
+
+def _power_of_two(sizes: Array) -> Array:
+    """Scales that round nothing."""
+    xp = namespace(sizes)
+    return xp.exp2(xp.floor(xp.log2(xp.where(sizes > 0, sizes, 1))))

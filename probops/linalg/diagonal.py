@@ -1,0 +1,146 @@
+"""Diagonal matrices: the identity, its multiples, and any other."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.selection import Selection
+from probops.linalg.base import LinearOperator, as_size
+from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.grades import grade_of_spectrum
+from probops.shapes import ShapeLike, known_shape
+
+
+class Diagonal(LinearOperator):
+    """The rules that they share."""
+
+    @property
+    def _values(self) -> Array:
+        """The diagonal, whose last axis may have size 1 where the entries are equal."""
+        raise NotImplementedError
+
+    def _with_values(self, values: Array) -> LinearOperator:
+        if values.shape[-1] == self._rows:
+            return self._derive(Diag, diag=values)
+        return self._derive(ScaledIdentity, n=self._rows, multiplier=values[..., 0])
+
+    def _matvec(self, v: Array) -> Array:
+        return self._values * v
+
+    def _transpose(self) -> LinearOperator:
+        return self
+
+    def _diagonal(self) -> Array:
+        return self._xp.broadcast_to(self._values, (*self._values.shape[:-1], self._rows))
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        return self._xp.where(rows[:, None] == columns, self._diagonal()[..., rows, None], 0)
+
+    def _factorise(self) -> Factor:
+        return _Division(self._values, self._rows)
+
+    def _inverse(self) -> LinearOperator:
+        return self._with_values(1 / self._xp.where(self._values == 0, self._xp.nan, self._values))
+
+    def _symmetry(self, eps: float) -> bool:
+        return True
+
+    def _known_grade(self, eps: float) -> Array:
+        return grade_of_spectrum(self._values[..., : self._rows])
+
+    def _root(self, eps: float) -> LinearOperator:
+        return self._cholesky()
+
+    def _cholesky(self) -> LinearOperator:
+        return self._with_values(self._xp.sqrt(self._values))
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self._with_values(multiplier[..., None] * self._values)
+
+    def _gram(self) -> LinearOperator:
+        return self._with_values(self._values**2)
+
+
+class _Division(Factor):
+    def __init__(self, values: Array, n: int) -> None:
+        self.values, self.repeats = values, 1 if values.shape[-1] == n else n
+
+    @property
+    def logdet(self) -> LogDet:
+        one = LogDet.of_pivots(self.values[..., :0])
+        return one.times(LogDet.of_pivots(self.values), self.repeats)
+
+    def solve(self, vectors: Array) -> Array:
+        return vectors / self.values
+
+
+class Identity(Diagonal):
+    """The n-by-n identity, for each member of a batch.
+
+    Examples
+    --------
+    >>> linalg.Identity(3, batch_shape=[2])
+    Identity(shape=(2, 3, 3), dtype=float64, device=cpu)
+    """
+
+    def __init__(self, n: int, batch_shape: ShapeLike = ()) -> None:
+        n, batch = as_size(n, "Identity: n"), known_shape(batch_shape, "Identity: batch_shape")
+        super().__init__(n=n, batch_shape=batch)
+        self._set_shape(n, n, {"batch_shape": batch})
+
+    @property
+    def _values(self) -> Array:
+        return self._xp.broadcast_to(self._xp.ones(1, self.dtype), (*self.batch_shape, 1))
+
+    def _inverse(self) -> LinearOperator:
+        return self
+
+    _cholesky = _gram = _inverse
+
+    def _select(self, selection: Selection) -> Self:
+        return self._rebuild({"batch_shape": selection.take_shape(tuple(self.batch_shape))})
+
+
+class ScaledIdentity(Diagonal):
+    """`multiplier` times the n-by-n identity. The multiplier's shape is the batch.
+
+    Examples
+    --------
+    >>> linalg.ScaledIdentity(3, [1, 2]).trace()
+    array([3., 6.])
+    """
+
+    _ranks = {"multiplier": 0}
+    multiplier: Array
+
+    def __init__(self, n: int, multiplier: ArrayLike, *, validate: bool = True) -> None:
+        n = as_size(n, "ScaledIdentity: n")
+        super().__init__(n=n, multiplier=multiplier, validate=validate)
+        self._set_shape(n, n)
+
+    @property
+    def _values(self) -> Array:
+        return self.multiplier[..., None]
+
+
+class Diag(Diagonal):
+    """The matrices whose diagonals lie along the last axis of `diag`.
+
+    Examples
+    --------
+    >>> linalg.Diag([1, 2]) @ [3, 4]
+    array([3., 8.])
+    """
+
+    _ranks = {"diag": 1}
+    diag: Array
+
+    def __init__(self, diag: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(diag=diag, validate=validate)
+        self._set_shape(self.diag.shape[-1], self.diag.shape[-1])
+
+    @property
+    def _values(self) -> Array:
+        return self.diag

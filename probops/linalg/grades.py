@@ -1,0 +1,38 @@
+"""How definite each member of a batch of matrices is. A larger grade implies the smaller ones."""
+
+import numpy as np
+
+from probops.backend.devices import Array, first_index, namespace
+from probops.backend.matrices import largest
+
+ASYMMETRIC, INDEFINITE, SEMIDEFINITE, DEFINITE = range(4)
+
+EPS = float(np.finfo(np.float64).eps)
+
+_FAULTS = {
+    ASYMMETRIC: "is not symmetric",
+    INDEFINITE: "is not positive definite",
+    SEMIDEFINITE: "is singular, so not positive definite",
+}
+
+
+def grade_of_spectrum(eigenvalues: Array, noise: Array | float = 0.0) -> Array:
+    """Of symmetric matrices whose eigenvalues are known to within `noise`."""
+    is_definite = (eigenvalues > noise).all(axis=-1)
+    is_semidefinite = (eigenvalues >= -noise).all(axis=-1)
+    return namespace(eigenvalues).where(is_definite, DEFINITE, INDEFINITE + is_semidefinite)
+
+
+def spectral_noise(eigenvalues: Array, eps: float) -> Array:
+    """How far rounding can move the eigenvalues, if the entries have a relative error `eps`."""
+    return 4 * eps * eigenvalues.shape[-1] ** 0.5 * largest(eigenvalues)[..., None]
+
+
+def require_grade(grades: Array, least: int, subject: str) -> None:
+    index = first_index(grades < least)
+    if index is not None:
+        raise np.linalg.LinAlgError(f"{subject}{member(index)} {_FAULTS[int(grades[index])]}")
+
+
+def member(index: tuple[int, ...]) -> str:
+    return f" at batch index {index}" if index else ""

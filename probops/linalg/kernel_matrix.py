@@ -1,0 +1,142 @@
+"""The matrix of a function of the distances between points, computed a block at a time."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import concatenate, matvec
+from probops.formula.graph import Block, Expr, Value
+from probops.formula.rewrite import compile_ready
+from probops.kernels import Kernel
+from probops.linalg.base import BLOCK, LinearOperator
+from probops.shapes import ShapeError
+
+# One kernel takes this many coordinates; more are added up in further passes.
+_COORDINATES = 8
+
+
+class KernelMatrix(LinearOperator):
+    """``function(squared_distance, **parameters)`` between rows of points. It is never stored.
+
+    Parameters
+    ----------
+    function
+        A formula: written with arithmetic and the functions of `probops.formula`. To be pickled,
+        it must be defined at the top level of a module.
+    points
+        Of shape ``(..., m, dimensions)``.
+    other
+        The points of the columns, of shape ``(..., n, dimensions)``; by default `points`.
+    validate
+        ``False`` neither checks nor copies the arrays.
+    **parameters
+        Passed to `function`. Each is a scalar for every member, so its shape is a batch shape.
+
+    Examples
+    --------
+    >>> def cauchy(squared_distance, length):
+    ...     return 1 / (1 + squared_distance / length**2)
+    >>> linalg.KernelMatrix(cauchy, [[0], [2]], length=1).to_dense()
+    array([[1. , 0.2],
+           [0.2, 1. ]])
+    """
+
+    points: Array
+    other: Array | None = None
+    _function: Callable[..., Value]
+    _names: tuple[str, ...]
+
+    def __init__(
+        self,
+        function: Callable[..., Value],
+        points: ArrayLike,
+        other: ArrayLike | None = None,
+        *,
+        validate: bool = True,
+        **parameters: ArrayLike,
+    ) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"KernelMatrix: function must be callable, not {type(function).__name__}"
+            )
+        try:
+            inspect.signature(function).bind(0, **parameters)
+        except TypeError as error:
+            raise TypeError(
+                f"KernelMatrix: function does not fit its parameters: {error}"
+            ) from None
+        if taken := [name for name in parameters if hasattr(type(self), name) or name[0] == "_"]:
+            raise ValueError(f"KernelMatrix: a parameter cannot be called {taken[0]!r}")
+        ranks = {"points": 2, "other": 2, **dict.fromkeys(parameters, 0)}
+        self._set(_ranks=ranks, _function=function, _names=tuple(parameters))
+        arrays = {"points": points, **({} if other is None else {"other": other}), **parameters}
+        super().__init__(function=function, **arrays, validate=validate)
+        if self._other.shape[-1] != self.points.shape[-1]:
+            raise ShapeError(
+                f"KernelMatrix: points {self.points.shape} and other {self._other.shape} differ "
+                "in their last axis, the dimensions"
+            )
+        self._set_shape(self.points.shape[-2], self._other.shape[-2])
+
+    @property
+    def _other(self) -> Array:
+        return self.points if self.other is None else self.other
+
+    def _between(self, a: Array, b: Array, shape: tuple[int, int]) -> Array:
+        """The function at points that broadcast to ``batch_shape + shape + (dimensions,)``."""
+        full, total = (*self.batch_shape, *shape), self._xp.zeros(())
+        pairs = [points[..., axis] for axis in range(a.shape[-1]) for points in (a, b)]
+        while len(pairs) > 2 * _COORDINATES:
+            kernel = Kernel(_formula(_itself, (), _COORDINATES), (), self.device)
+            (total,) = kernel.map([total, *pairs[: 2 * _COORDINATES]], full, total.dtype)
+            del pairs[: 2 * _COORDINATES]
+        parameters = tuple(vars(self)[name][..., None, None] for name in self._names)
+        kernel = Kernel(
+            _formula(self._function, self._names, len(pairs) // 2), parameters, self.device
+        )
+        return kernel.map([total, *pairs], full, self.dtype)[0]
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        a, b = self.points[..., rows, :], self._other[..., columns, :]
+        return self._between(a[..., :, None, :], b[..., None, :, :], (len(rows), len(columns)))
+
+    def _matvec(self, v: Array) -> Array:
+        step = max(1, BLOCK // max(1, self.batch_shape.size * self._columns))
+        rows, columns = self._xp.arange(self._rows), self._xp.arange(self._columns)
+        starts = range(0, max(self._rows, 1), step)
+        return concatenate([matvec(self._entries(rows[i : i + step], columns), v) for i in starts])
+
+    def _transpose(self) -> LinearOperator:
+        if self.other is None:
+            return self
+        return self._rebuild(
+            {"points": self._given["other"], "other": self._given["points"]}, validate=False
+        )
+
+    def _diagonal(self) -> Array:
+        size = min(self._rows, self._columns)
+        a, b = (points[..., None, :size, :] for points in (self.points, self._other))
+        return self._between(a, b, (1, size))[..., 0, :]
+
+    def _symmetry(self, eps: float) -> bool | None:
+        return self.other is None or None
+
+
+def _itself(squared_distance: Expr) -> Expr:
+    return squared_distance
+
+
+@lru_cache(maxsize=128)
+def _formula(function: Callable[..., Value], names: tuple[str, ...], coordinates: int) -> Block:
+    """Of the squared distance so far, pairs of coordinates, and the parameters."""
+
+    def entry(total: Expr, *operands: Expr) -> list[Value]:
+        for axis in range(coordinates):
+            total += (operands[2 * axis] - operands[2 * axis + 1]) ** 2
+        return [function(total, **dict(zip(names, operands[2 * coordinates :], strict=True)))]
+
+    return compile_ready(entry, 1 + 2 * coordinates + len(names))

@@ -1,0 +1,132 @@
+"""Kronecker products."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from probops.backend.devices import Array
+from probops.backend.matrices import decompose, largest
+from probops.linalg.base import LinearOperator
+from probops.linalg.compound import Compound
+from probops.linalg.dense import Dense
+from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.grades import EPS, SEMIDEFINITE, grade_of_spectrum
+from probops.linalg.views import Rule
+
+
+class Kronecker(Compound):
+    """The Kronecker product of the operators, in the order of `numpy.kron`.
+
+    Examples
+    --------
+    >>> linalg.Kronecker([linalg.Diag([1, 2]), linalg.Diag([3, 4])]).diagonal()
+    array([3., 4., 6., 8.])
+    """
+
+    def _size(self) -> tuple[int, int]:
+        members = self.operators
+        return math.prod(op._rows for op in members), math.prod(op._columns for op in members)
+
+    def _factorwise(self, apply: Callable[[LinearOperator, Array], Array], v: Array) -> Array:
+        """See each vector as a grid, and apply every factor along its own axis of that grid."""
+        xp, count = self._xp, len(self.operators)
+        batch = (1,) * (len(self.batch_shape) + 1 - v.ndim) + v.shape[:-1]
+        grid = v.reshape(batch + tuple(op._columns for op in self.operators))
+        # The grid's axes wait ahead of the batch, where every factor treats them as samples.
+        grid = xp.moveaxis(grid, tuple(range(-count, 0)), tuple(range(count)))
+        for axis, op in enumerate(self.operators):
+            grid = xp.moveaxis(apply(op, xp.moveaxis(grid, axis, -1)), -1, axis)
+        grid = xp.moveaxis(grid, tuple(range(count)), tuple(range(-count, 0)))
+        return grid.reshape((*grid.shape[:-count], self._rows))
+
+    def _matvec(self, v: Array) -> Array:
+        return self._factorwise(lambda op, grid: op._matvec(grid), v)
+
+    def _transpose(self) -> LinearOperator:
+        return self._each(lambda op: op.T)
+
+    def _diagonal(self) -> Array:
+        if not self._all_square:
+            return super()._diagonal()
+        return _outer([op._diagonal() for op in self.operators])
+
+    def _factorise(self) -> Factor:
+        if not self._all_square or not self._rows:
+            return super()._factorise()
+
+        def logdet() -> LogDet:
+            total = LogDet(1.0, 0.0)
+            for op in self.operators:
+                total = total.times(op._logdet, self._rows // op._rows)
+            return total
+
+        return Rule(logdet, lambda v: self._factorwise(lambda op, grid: op._factor.solve(grid), v))
+
+    def _inverse(self) -> LinearOperator:
+        return self._each(lambda op: op._inverse()) if self._all_square else super()._inverse()
+
+    def _symmetry(self, eps: float) -> bool | None:
+        return self._all_symmetric(eps)
+
+    def _known_grade(self, eps: float) -> Array | None:
+        grades = self._member_grades(eps)
+        lowest = None if grades is None else self._lowest(grades)
+        if lowest is not None and (lowest >= SEMIDEFINITE).all():
+            return lowest
+        # Two negative factors make a positive product, so only the eigenvalues can tell.
+        return grade_of_spectrum(*self._spectrum()[1:]) if self._all_symmetric(eps) else None
+
+    def _has_factor_roots(self, eps: float) -> bool:
+        return self._all_square and all(
+            (op._grade(eps) >= SEMIDEFINITE).all() for op in self.operators
+        )
+
+    def _root(self, eps: float) -> LinearOperator:
+        return (
+            self._each(lambda op: op._root(eps))
+            if self._has_factor_roots(eps)
+            else super()._root(eps)
+        )
+
+    def _cholesky(self) -> LinearOperator:
+        return (
+            self._each(lambda op: op._cholesky())
+            if self._has_factor_roots(self._eps)
+            else super()._cholesky()
+        )
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        first, *rest = self.operators
+        return self._derive(Kronecker, operators=(first._scaled(multiplier), *rest))
+
+    def _gram(self) -> LinearOperator:
+        return self._each(lambda op: op @ op.T)
+
+    def _is_exactly_symmetric(self) -> bool:
+        """To rounding, so that eigenvalues found from one triangle are the matrix's own."""
+        return self._all_square and all(
+            (op._stored.asymmetry <= 64 * EPS).all() for op in self.operators
+        )
+
+    def _spectrum(self) -> tuple[LinearOperator, Array, Array]:
+        """The eigenvectors and eigenvalues of a product of symmetric factors, and their noise."""
+
+        def compute() -> tuple[LinearOperator, Array, Array]:
+            parts = [decompose("eigh", op._stored.symmetric_part) for op in self.operators]
+            vectors = tuple(self._derive(Dense, matrix=part[1]) for part in parts)
+            values = _outer([part[0] for part in parts])
+            noise = (
+                4 * EPS * sum(op._rows for op in self.operators) ** 0.5 * largest(values)[..., None]
+            )
+            return self._derive(Kronecker, operators=vectors), values, noise
+
+        return self._remember("spectrum", compute)
+
+
+def _outer(vectors: list[Array]) -> Array:
+    total = vectors[0]
+    for vector in vectors[1:]:
+        grid = total[..., :, None] * vector[..., None, :]
+        total = grid.reshape((*grid.shape[:-2], grid.shape[-2] * grid.shape[-1]))
+    return total

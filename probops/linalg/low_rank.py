@@ -1,0 +1,333 @@
+"""Low-rank matrices, and low-rank updates of other operators."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import concatenate, dot, matvec, transposed
+from probops.backend.objects import cached
+from probops.linalg.base import LinearOperator
+from probops.linalg.block import BlockRow
+from probops.linalg.dense import Dense, as_operator, read_matrix
+from probops.linalg.dense_factor import Factor, Stored
+from probops.linalg.diagonal import Diag, Diagonal, Identity
+from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE
+from probops.linalg.reduction import Reduction
+from probops.linalg.update import Update
+from probops.linalg.woodbury import Woodbury, updated_factor
+from probops.shapes import ShapeError
+
+
+class Updated(LinearOperator):
+    """``base + u @ C @ v.T``, where there may be no base."""
+
+    _ranks = {"base": 2, "u": 2, "diag_update": 1, "v": 2, "core": 2}
+    u: Array
+    diag_update: Array | None = None
+    v: Array | None = None
+    core: Array | None = None
+
+    def __init__(self, validate: bool, **arguments: Any) -> None:
+        owner = type(self).__name__
+        given = {k: v for k, v in arguments.items() if v is not None or k in ("base", "u")}
+        if "diag_update" in given and "core" in given:
+            raise ValueError(f"{owner} takes diag_update or core, not both")
+        super().__init__(validate=validate, **given)
+
+        rows, k = self.u.shape[-2:]
+        columns = self._right.shape[-2]
+        ends = {"base": (rows, columns), "diag_update": (k,), "v": (columns, k), "core": (k, k)}
+        for name, end in ends.items():
+            shape = tuple(vars(self)[name].shape) if name in given else end
+            if shape[-len(end) :] != end:
+                others = f"u {self.u.shape}" + (
+                    f" and v {self._right.shape}" if name == "base" and "v" in given else ""
+                )
+                raise ShapeError(
+                    f"{owner}: {name} has shape {shape}, but with {others} it must end in {end}"
+                )
+        self._set_shape(rows, columns)
+
+    @cached
+    def _base(self) -> LinearOperator | None:
+        return as_operator(self, vars(self)["base"]) if "base" in self._given else None
+
+    @property
+    def _right(self) -> Array:
+        return self.u if self.v is None else self.v
+
+    def _weighted(self, u: Array) -> Array:
+        """``u @ C``."""
+        if self.core is not None:
+            return u @ self.core
+        return u if self.diag_update is None else u * self.diag_update[..., None, :]
+
+    def _like(self, base: LinearOperator | None, **factors: Array | None) -> LinearOperator:
+        if base is None:
+            return self._derive(LowRank, **factors)
+        return self._derive(LowRankUpdate, base=base, **factors)
+
+    def _on(self, base: LinearOperator | None) -> LinearOperator:
+        """The same update of another base."""
+        return self._like(base, u=self.u, diag_update=self.diag_update, v=self.v, core=self.core)
+
+    def _from_update(self, base: LinearOperator | None, update: Update) -> LinearOperator:
+        return self._like(base, u=update.left, diag_update=update.signs, v=update.right)
+
+    def _own_update(self, eps: float = EPS) -> Update:
+        def compute() -> Update:
+            if self.v is not None and not (
+                self.v.shape == self.u.shape and (self.v == self.u).all()
+            ):
+                return Update(self._weighted(self.u), None, self.v)
+            if self.diag_update is not None:
+                lengths = self._xp.sqrt(abs(self.diag_update))[..., None, :]
+                return Update.signed(
+                    self.u * lengths, self._xp.where(self.diag_update < 0, -1.0, 1.0)
+                )
+            if self.core is None:
+                return Update(self.u, None, None)
+            core = Stored(self.core.astype(np.float64))
+            if not (core.asymmetry <= 64 * eps).all():
+                return Update(self._weighted(self.u), None, self.u)
+            root, signs = core.signed_root(eps)
+            return Update.signed(self.u @ root.astype(self.dtype), signs)
+
+        return self._remember(("update", eps if self.core is not None else 0), compute)
+
+    def _split(self, eps: float = EPS) -> tuple[LinearOperator | None, Update]:
+        """The innermost base, and all the updates of it as one."""
+        base = self._base and self._base._simplest()
+        if not isinstance(base, Updated):
+            return base, self._own_update(eps)
+        innermost, earlier = base._split(eps)
+        return innermost, earlier.joined(self._own_update(eps))
+
+    def _over_diagonal(self, eps: float = EPS) -> tuple[Array, Update] | None:
+        """The diagonal and the update, if the base is a diagonal or missing."""
+        base, update = self._split(eps)
+        if base is None:
+            return self._xp.zeros(self._rows, self.dtype), update
+        return (base._diagonal(), update) if isinstance(base, Diagonal) else None
+
+    def _reduction(self, eps: float = EPS) -> Reduction:
+        parts = self._over_diagonal(eps)
+        assert parts is not None
+        return self._remember(("reduction", eps), lambda: Reduction(*parts))
+
+    def _matvec(self, v: Array) -> Array:
+        inner = matvec(transposed(self._right), v)
+        if self.core is not None:
+            inner = matvec(self.core, inner)
+        product = matvec(self.u, inner if self.diag_update is None else inner * self.diag_update)
+        return product if self._base is None else product + self._base._matvec(v)
+
+    def _transpose(self) -> LinearOperator:
+        return self._like(
+            self._base and self._base.T,
+            u=self._right,
+            diag_update=self.diag_update,
+            v=None if self.v is None else self.u,
+            core=None if self.core is None else transposed(self.core),
+        )
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        product = self._weighted(self.u[..., rows, :]) @ transposed(self._right[..., columns, :])
+        return product if self._base is None else product + self._base._entries(rows, columns)
+
+    def _diagonal(self) -> Array:
+        size = min(self._rows, self._columns)
+        product = dot(self._weighted(self.u[..., :size, :]), self._right[..., :size, :])
+        return product if self._base is None else product + self._base._diagonal()
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        base = self._base and self._base._scaled(multiplier)
+        if self.core is not None:
+            return self._like(
+                base, u=self.u, v=self.v, core=multiplier[..., None, None] * self.core
+            )
+        weights = (
+            self._xp.ones(self.u.shape[-1], self.dtype)
+            if self.diag_update is None
+            else self.diag_update
+        )
+        return self._like(base, u=self.u, v=self.v, diag_update=multiplier[..., None] * weights)
+
+    def _factorise(self) -> Factor:
+        if parts := self._over_diagonal():
+            return Woodbury.attempt(*parts, self._reduction) or self._reduction()
+        base, update = self._split()
+        assert base is not None
+        structured = None if type(base) is Dense else updated_factor(base, update, self._matvec)
+        return structured or super()._factorise()
+
+    def _fallback(self, purpose: str) -> Array:
+        return (
+            self._dense()
+            if isinstance(self._base, Dense) and self._base.shape == self.shape
+            else super()._fallback(purpose)
+        )
+
+    def _inverse_diagonal(self) -> Array | None:
+        inverse = self._explicit_inverse()
+        return inverse and inverse._diagonal()
+
+    def _explicit_inverse(self) -> LinearOperator | None:
+        if self._over_diagonal() is None:
+            return None
+        diagonal, u, core = self._precise._reduction().inverse()  # type: ignore[attr-defined]
+        return self._like(self._derive(Diag, diag=diagonal), u=u, core=core)
+
+    def _symmetry(self, eps: float) -> bool | None:
+        base, update = self._split(eps)
+        symmetry = True if base is None else base._symmetry(eps)
+        if update.right is None:
+            return symmetry
+        if not symmetry:
+            return None
+        return bool(update.is_symmetric(eps).all())
+
+    def _symmetric_split(self, eps: float) -> tuple[LinearOperator, Update] | None:
+        base, update = self._split(eps)
+        if update.right is not None:
+            if not update.is_symmetric(eps).all():
+                return None
+            update = update.symmetrised()
+        return base or self._derive(Diag, diag=self._xp.zeros(self._rows)), update
+
+    def _known_grade(self, eps: float) -> Array | None:
+        xp, parts = self._xp, self._symmetric_split(eps)
+        if parts is None:
+            base, update = self._split(eps)
+            if base is not None and not base._symmetry(eps):
+                return None
+            return xp.where(update.is_symmetric(eps), DEFINITE, ASYMMETRIC)
+        base, update = parts
+        grades = base._known_grade(eps)
+        if grades is not None and update.signs is None and (grades == DEFINITE).all():
+            return grades
+        if isinstance(base, Diagonal):
+            return self._symmetric_reduction(base, update, eps).grade(eps)
+        if grades is not None and (grades == DEFINITE).all():
+            return _whitened(base, update, eps)._known_grade(eps)
+        return self._stored.grade(eps) if isinstance(base, Dense) else None
+
+    def _symmetric_reduction(self, base: LinearOperator, update: Update, eps: float) -> Reduction:
+        if self._split(eps)[1].right is None:
+            return self._reduction(eps)
+        return Reduction(base._diagonal(), update)
+
+    def _root(self, eps: float) -> LinearOperator:
+        parts = self._symmetric_split(eps)
+        grades = parts and parts[0]._known_grade(eps)
+        if parts is None or grades is None:
+            return super()._root(eps)
+        base, update = parts
+        if update.signs is None and (grades >= SEMIDEFINITE).all():
+            factor = self._derive(Dense, matrix=update.left)
+            return (
+                factor
+                if self._base is None
+                else self._derive(BlockRow, operators=(base._root(eps), factor))
+            )
+        if isinstance(base, Diagonal):
+            diagonal, u, v, rest = self._symmetric_reduction(base, update, eps).root(eps)
+            square = self._like(self._derive(Diag, diag=diagonal), u=u, v=v)
+            return self._derive(BlockRow, operators=(square, self._derive(Dense, matrix=rest)))
+        if (grades == DEFINITE).all():
+            return base._root(eps) @ _whitened(base, update, eps)._root(eps)
+        return super()._root(eps)
+
+    def _gram(self) -> LinearOperator | None:
+        # (B + L R') (B + L R')' is B B' + [B R, L] [[0, I], [I, R' R]] [B R, L]'.
+        xp, left, right = self._xp, self._weighted(self.u), self._right
+        inner = transposed(right) @ right
+        if self._base is None:
+            return self._like(None, u=left, core=inner)
+        base = self._base._gram()
+        if base is None:
+            return None
+        identity = xp.eye(left.shape[-1], dtype=self.dtype)
+        upper, lower = concatenate([0 * identity, identity], 2), concatenate([identity, inner], 2)
+        core = concatenate([transposed(upper), transposed(lower)], 2)
+        return self._like(base, u=concatenate([self._base @ right, left], 2), core=core)
+
+
+def _whitened(base: LinearOperator, update: Update, eps: float) -> LinearOperator:
+    """``I + T S T'`` such that, with ``R`` the base's root, ``R (I + T S T') R'`` is the whole."""
+    root = base._root(eps)
+    factor = root.T @ (base._inverse() @ update.left)
+    return base._derive(
+        LowRankUpdate, base=Identity(root._columns), u=factor, diag_update=update.signs
+    )
+
+
+class LowRank(Updated):
+    """``u @ C @ v.T``; the arguments are those of `LowRankUpdate`.
+
+    Examples
+    --------
+    >>> linalg.LowRank([[1], [2]], diag_update=[3]).to_dense()
+    array([[ 3.,  6.],
+           [ 6., 12.]])
+    """
+
+    def __init__(
+        self,
+        u: ArrayLike,
+        diag_update: ArrayLike | None = None,
+        v: ArrayLike | None = None,
+        *,
+        core: ArrayLike | None = None,
+        validate: bool = True,
+    ) -> None:
+        super().__init__(validate, u=u, diag_update=diag_update, v=v, core=core)
+
+
+class LowRankUpdate(Updated):
+    """``base + u @ C @ v.T``.
+
+    Over a diagonal base, solves, determinants and roots take ``O(n k^2)`` time, and are as accurate
+    as the whole matrix allows, even where the base alone is singular.
+
+    Parameters
+    ----------
+    base
+        An operator or a matrix, of shape ``(..., m, n)``.
+    u
+        Of shape ``(..., m, k)``; ``k`` may be 0 or exceed ``m``.
+    diag_update
+        The diagonal of ``C``, of shape ``(..., k)`` and of any signs. By default ``C`` is the
+        identity.
+    v
+        Of shape ``(..., n, k)``; by default `u`.
+    core
+        The whole of ``C``, of shape ``(..., k, k)``, in place of `diag_update`.
+    validate
+        ``False`` neither checks nor copies the arrays, and a singular solve gives NaN.
+
+    Examples
+    --------
+    >>> op = linalg.LowRankUpdate(linalg.Diag([0, 1]), [[1], [1]])
+    >>> op.solve([1, 3]).round(12)
+    array([-1.,  2.])
+    """
+
+    base: LinearOperator | Array
+
+    def __init__(
+        self,
+        base: LinearOperator | ArrayLike,
+        u: ArrayLike,
+        diag_update: ArrayLike | None = None,
+        v: ArrayLike | None = None,
+        *,
+        core: ArrayLike | None = None,
+        validate: bool = True,
+    ) -> None:
+        base = read_matrix(base, validate)
+        super().__init__(validate, base=base, u=u, diag_update=diag_update, v=v, core=core)

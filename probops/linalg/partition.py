@@ -1,0 +1,207 @@
+"""Blocks of a covariance matrix: what marginals, conditionals and missing data need of it.
+
+A diagonal plus a low-rank matrix keeps that form. Any other operator has the blocks that are asked
+for formed densely, up to the limit of the dense fallback.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from probops.backend.devices import Array
+from probops.backend.matrices import decompose, diagonal_of, dot, matvec, transposed
+from probops.backend.objects import cached
+from probops.linalg.base import DENSE_LIMIT, LinearOperator
+from probops.linalg.dense import Dense
+from probops.linalg.dense_factor import Stored
+from probops.linalg.diagonal import Diag, Diagonal
+from probops.linalg.low_rank import LowRankUpdate, Updated
+from probops.linalg.update import Update
+
+
+class Regression(Protocol):
+    """Of the wanted entries of a Gaussian vector on the observed ones."""
+
+    @property
+    def observed(self) -> LinearOperator:
+        """The covariance of the observed entries."""
+
+    def shift(self, deviations: Array) -> Array:
+        """The change of the wanted entries' mean, from the observed ones' deviations."""
+
+    def variances(self) -> Array:
+        """The diagonal of `remainder`."""
+
+    def remainder(self) -> LinearOperator:
+        """The covariance that the wanted entries keep."""
+
+
+class Blocks(Protocol):
+    def submatrix(self, indices: Array) -> LinearOperator: ...
+
+    def split(self, observed: Array, wanted: Array) -> Regression:
+        """By two vectors of indices."""
+
+    def masked(self, is_observed: Array) -> Regression:
+        """By a batch of masks. A gap is observed as an independent unit normal; all are wanted."""
+
+    @property
+    def entries_per_mask(self) -> int: ...
+
+
+def blocks_of(op: LinearOperator) -> Blocks:
+    """Of a symmetric float64 operator."""
+    return _low_rank_form(op) or _DenseBlocks(op)
+
+
+def trace_of_quotient(top: LinearOperator, bottom: LinearOperator) -> Array:
+    """``trace(inverse(bottom) @ top)`` for symmetric float64 operators."""
+    inverse = bottom._inverse()
+    for simple, other in ((top, inverse), (inverse, top)):
+        if form := _low_rank_form(simple):
+            left, right = form.update.sides()
+            return dot(form.d, other._diagonal()) + (left * (other @ right)).sum(axis=(-2, -1))
+    return (inverse @ top).trace()
+
+
+def _low_rank_form(op: LinearOperator) -> _LowRankBlocks | None:
+    simplest = op._simplest()
+    if isinstance(simplest, Diagonal):
+        return _LowRankBlocks(
+            op, simplest._diagonal(), Update(op._xp.zeros((op._rows, 0)), None, None)
+        )
+    parts = simplest._over_diagonal() if isinstance(simplest, Updated) else None
+    if parts is None:
+        return None
+    d, update = parts
+    return _LowRankBlocks(op, d, update if update.right is None else update.symmetrised())
+
+
+class _LowRankBlocks(NamedTuple):
+    owner: LinearOperator
+    d: Array
+    update: Update
+
+    @property
+    def entries_per_mask(self) -> int:
+        return self.d.shape[-1] * (self.update.rank + 1)
+
+    def operator(self, core: Array | None = None) -> LinearOperator:
+        base = self.owner._derive(Diag, diag=self.d)
+        if not self.update.rank:
+            return base
+        signs = self.update.signs if core is None else None
+        return self.owner._derive(
+            LowRankUpdate, base=base, u=self.update.left, diag_update=signs, core=core
+        )
+
+    def _with(self, d: Array, left: Array) -> _LowRankBlocks:
+        return _LowRankBlocks(self.owner, d, self.update._replace(left=left))
+
+    def _at(self, indices: Array) -> _LowRankBlocks:
+        return self._with(self.d[..., indices], self.update.left[..., indices, :])
+
+    def submatrix(self, indices: Array) -> LinearOperator:
+        return self._at(indices).operator()
+
+    def split(self, observed: Array, wanted: Array) -> Regression:
+        return _LowRankRegression(self._at(observed), self._at(wanted))
+
+    def masked(self, is_observed: Array) -> Regression:
+        d = self.owner._xp.where(is_observed, self.d, 1.0)
+        return _LowRankRegression(self._with(d, self.update.left * is_observed[..., None]), self)
+
+
+class _LowRankRegression(Regression):
+    """Through the k factors, which are all that the two sets of entries share."""
+
+    def __init__(self, given: _LowRankBlocks, wanted: _LowRankBlocks) -> None:
+        self.given, self.wanted = given, wanted
+        self._observed = given.operator()
+
+    @property
+    def observed(self) -> LinearOperator:
+        return self._observed
+
+    @cached
+    def gain(self) -> Array:
+        """From the deviations to the factors' means, transposed."""
+        return self.observed.solve(self.given.update.sides()[0])
+
+    @cached
+    def core(self) -> Array:
+        """The factors' covariance, in Joseph's form: a sum, where the usual one cancels."""
+        update, gain = self.given.update, self.gain
+        kept = self.observed._xp.eye(update.rank) - transposed(gain) @ update.left
+        core = (kept * update.all_signs()[..., None, :]) @ transposed(kept)
+        core = core + transposed(gain * self.given.d[..., None]) @ gain
+        return core / 2 + transposed(core) / 2
+
+    def shift(self, deviations: Array) -> Array:
+        return matvec(self.wanted.update.left, matvec(transposed(self.gain), deviations))
+
+    def variances(self) -> Array:
+        return self.remainder()._diagonal()
+
+    def remainder(self) -> LinearOperator:
+        return self.wanted.operator(self.core)
+
+
+class _DenseBlocks(NamedTuple):
+    op: LinearOperator
+
+    @property
+    def entries_per_mask(self) -> int:
+        return self.op._rows**2
+
+    def _block(self, rows: Array, columns: Array) -> Array:
+        if (
+            type(self.op) is not Dense
+            and self.op.batch_shape.size * len(rows) * len(columns) > DENSE_LIMIT
+        ):
+            self.op._refuse(f"a block of {len(rows)} by {len(columns)}")
+        return self.op._entries(rows, columns)
+
+    def submatrix(self, indices: Array) -> LinearOperator:
+        return self.op._derive(Dense, matrix=self._block(indices, indices))
+
+    def split(self, observed: Array, wanted: Array) -> Regression:
+        own = self._block(wanted, wanted)
+        return _DenseRegression(self.submatrix(observed), self._block(observed, wanted), own)
+
+    def masked(self, is_observed: Array) -> Regression:
+        xp, matrix = self.op._xp, self.op._stored.matrices
+        cross = matrix * is_observed[..., None]
+        both = is_observed[..., None] & is_observed[..., None, :]
+        observed = self.op._derive(Dense, matrix=xp.where(both, matrix, xp.eye(self.op._rows)))
+        return _DenseRegression(observed, cross, matrix)
+
+
+class _DenseRegression(Regression):
+    def __init__(self, observed: LinearOperator, cross: Array, own: Array) -> None:
+        self._observed, self.cross, self.own = observed, cross, own
+
+    @property
+    def observed(self) -> LinearOperator:
+        return self._observed
+
+    @cached
+    def gain(self) -> Array:
+        return transposed(self.observed.solve(self.cross))
+
+    def shift(self, deviations: Array) -> Array:
+        return matvec(self.gain, deviations)
+
+    def variances(self) -> Array:
+        return diagonal_of(self.own) - dot(self.gain, transposed(self.cross))
+
+    def remainder(self) -> LinearOperator:
+        stored = Stored(self.own - self.gain @ self.cross)
+        matrix = stored.symmetric_part
+        if not stored.has_pivots.all():
+            # The whole is semidefinite, so a negative eigenvalue is the subtraction's rounding.
+            units = Stored(self.own).units[..., None]
+            values, vectors = decompose("eigh", matrix / units / transposed(units))
+            root = units * vectors * stored.xp.sqrt(stored.xp.maximum(values, 0))[..., None, :]
+            matrix = root @ transposed(root)
+        return self.observed._derive(Dense, matrix=matrix)

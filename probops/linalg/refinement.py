@@ -1,0 +1,49 @@
+"""Iterative refinement of a fast solver that is not stable for every matrix."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from probops.backend.devices import Array, namespace
+from probops.backend.matrices import largest
+from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.views import Rule
+
+_MOST_STEPS = 8
+_SETTLED = 1e-14
+
+Map = Callable[[Array], Array]
+
+
+def refined(solve: Map, product: Map, logdet: LogDet, n: int, first_error: float) -> Factor | None:
+    """The solver with as many corrections as a test problem needs, or ``None`` if it fails that.
+
+    `first_error` bounds the relative residual before any correction.
+    """
+    xp = namespace(logdet.logabsdet)
+    target = product(xp.asarray(np.random.default_rng(0).standard_normal(n)))
+
+    def error(solution: Array) -> float:
+        worst = largest(
+            xp.asarray(largest(target - product(solution)) / largest(target)).reshape(-1)
+        )
+        return float(worst) if n else 0.0
+
+    def corrected(vectors: Array, solution: Array) -> Array:
+        return solution + solve(vectors - product(solution))
+
+    solution, steps = solve(target), 1
+    if not error(solution) <= first_error:
+        return None
+    while not error(solution := corrected(target, solution)) <= _SETTLED:
+        steps += 1
+        if steps > _MOST_STEPS:
+            return None
+
+    def solve_well(vectors: Array) -> Array:
+        solution = solve(vectors)
+        for _ in range(steps):
+            solution = corrected(vectors, solution)
+        return solution
+
+    return Rule(lambda: logdet, solve_well)

@@ -1,0 +1,128 @@
+"""Toeplitz matrices: products by Fourier transform, solves by Levinson's recursion."""
+
+from __future__ import annotations
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import concatenate, largest
+from probops.backend.objects import cached
+from probops.linalg.base import LinearOperator
+from probops.linalg.circulant import Circulant
+from probops.linalg.dense_factor import Factor
+from probops.linalg.fourier import fast_size, from_spectrum, spectrum_of
+from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE, SEMIDEFINITE
+from probops.linalg.levinson import Levinson
+from probops.linalg.refinement import refined
+
+
+class Toeplitz(LinearOperator):
+    """The matrix that is constant along its diagonals, with this first column and first row.
+
+    Without `row` it is symmetric. As in SciPy, the first entry of `row` is not read.
+
+    Examples
+    --------
+    >>> linalg.Toeplitz([1, 2], [1, 3, 4]).to_dense()
+    array([[1., 3., 4.],
+           [2., 1., 3.]])
+    """
+
+    _ranks = {"column": 1, "row": 1}
+    column: Array
+    row: Array | None = None
+
+    def __init__(
+        self, column: ArrayLike, row: ArrayLike | None = None, *, validate: bool = True
+    ) -> None:
+        super().__init__(column=column, **({} if row is None else {"row": row}), validate=validate)
+        self._set_shape(self.column.shape[-1], self._row.shape[-1])
+
+    @cached
+    def _row(self) -> Array:
+        if self.row is None:
+            return self.column
+        return (
+            concatenate([self.column[..., :1], self.row[..., 1:]])
+            if self.column.shape[-1] and self.row.shape[-1]
+            else self.row
+        )
+
+    @cached
+    def _embedding(self) -> tuple[Array, int]:
+        """The eigenvalues and size of a circulant matrix with this one in its corner."""
+        size = fast_size(self._rows + self._columns)
+        tail = self._row[..., :0:-1]
+        gap = self._xp.zeros(size - self._rows - tail.shape[-1], self.dtype)
+        return spectrum_of(concatenate([self.column, gap, tail]), size), size
+
+    def _matvec(self, v: Array) -> Array:
+        values, size = self._embedding
+        return from_spectrum(values * spectrum_of(v, size), size)[..., : self._rows].astype(
+            self.dtype
+        )
+
+    def _transpose(self) -> LinearOperator:
+        return (
+            self if self.row is None else self._derive(Toeplitz, column=self._row, row=self.column)
+        )
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        return concatenate([self.column, self._row[..., :0:-1]])[..., rows[:, None] - columns]
+
+    def _diagonal(self) -> Array:
+        size = min(self._rows, self._columns)
+        return self._xp.broadcast_to(
+            self.column[..., : min(size, 1)], (*self.column.shape[:-1], size)
+        )
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        row = None if self.row is None else multiplier[..., None] * self.row
+        return self._derive(Toeplitz, column=multiplier[..., None] * self.column, row=row)
+
+    @cached
+    def _recursion(self) -> Levinson:
+        return Levinson(self.column, self._row)
+
+    def _factorise(self) -> Factor:
+        if self._rows == 0 or not self._recursion.is_stable.all():
+            return super()._factorise()
+        recursion = self._recursion
+        factor = refined(
+            recursion.solve, self._matvec, recursion.logdet, self._rows, first_error=1e-2
+        )
+        return factor or super()._factorise()
+
+    def _is_mirrored(self, eps: float) -> Array:
+        return largest(self.column - self._row) <= 64 * eps * largest(self.column)
+
+    def _symmetry(self, eps: float) -> bool:
+        return self.row is None or bool(self._is_mirrored(eps).all())
+
+    @cached
+    def _circulant(self) -> LinearOperator:
+        """The smallest symmetric circulant matrix with this one in its corner."""
+        return self._derive(Circulant, column=concatenate([self.column, self.column[..., -2:0:-1]]))
+
+    def _known_grade(self, eps: float) -> Array | None:
+        xp = self._xp
+        grades = self._circulant._grade(eps)  # A corner is at least as definite as the whole.
+        if not (grades == DEFINITE).all():
+            shares = self._recursion.pivots / abs(self.column[..., :1])
+            is_sound = shares > 4 * self._rows * EPS
+            # The first pivot that is not clearly positive decides, if it is clearly negative.
+            is_first = xp.cumsum(~is_sound, axis=-1) - ~is_sound == 0
+            is_indefinite = (is_first & (shares < -1e-3)).any(axis=-1)
+            is_definite = is_sound.all(axis=-1)
+            if not (
+                is_definite | is_indefinite | (grades >= SEMIDEFINITE) | ~self._is_mirrored(eps)
+            ).all():
+                return None
+            grades = xp.where(is_definite, DEFINITE, xp.where(is_indefinite, INDEFINITE, grades))
+        return xp.where(self._is_mirrored(eps), grades, ASYMMETRIC)
+
+    def _root(self, eps: float) -> LinearOperator:
+        if not (self._circulant._grade(eps) >= SEMIDEFINITE).all():
+            return super()._root(eps)
+        # The first rows of the circulant's root (Davies and Harte, 1987).
+        column = self._circulant._root(eps).column  # type: ignore[attr-defined]
+        return self._derive(Toeplitz, column=column[..., : self._rows], row=column)

@@ -1,0 +1,65 @@
+"""Triangular matrices."""
+
+from __future__ import annotations
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import diagonal_of, solve_triangular, transposed
+from probops.backend.objects import cached
+from probops.linalg.base import LinearOperator
+from probops.linalg.dense import Dense
+from probops.linalg.dense_factor import Factor, LogDet
+from probops.shapes import ShapeError
+
+
+class Triangular(Dense):
+    """The lower or upper triangles of square matrices; the other entries are not read.
+
+    Examples
+    --------
+    >>> linalg.Triangular([[1, 9], [2, 4]]).solve([1, 6])
+    array([1., 1.])
+    """
+
+    lower: bool
+
+    def __init__(self, matrix: ArrayLike, lower: bool = True, *, validate: bool = True) -> None:
+        if lower not in (True, False):
+            raise TypeError(f"Triangular: lower must be True or False, not {lower!r}")
+        LinearOperator.__init__(self, matrix=matrix, lower=bool(lower), validate=validate)
+        if self.matrix.shape[-2] != self.matrix.shape[-1]:
+            raise ShapeError(f"Triangular: matrix must be square, not of shape {self.matrix.shape}")
+        self._set_shape(*self.matrix.shape[-2:])
+
+    @cached
+    def _triangle(self) -> Array:
+        return self._xp.tril(self.matrix) if self.lower else self._xp.triu(self.matrix)
+
+    def _checked_entries(self, name: str) -> Array:
+        return self._triangle
+
+    def _dense(self) -> Array:
+        return self._triangle
+
+    def _transpose(self) -> LinearOperator:
+        return self._derive(Triangular, matrix=transposed(self.matrix), lower=not self.lower)
+
+    def _factorise(self) -> Factor:
+        return _Substitution(self._triangle, self.lower)
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self._derive(
+            Triangular, matrix=multiplier[..., None, None] * self._triangle, lower=self.lower
+        )
+
+
+class _Substitution(Factor):
+    def __init__(self, triangle: Array, lower: bool) -> None:
+        self.triangle, self.lower = triangle, lower
+
+    @property
+    def logdet(self) -> LogDet:
+        return LogDet.of_pivots(diagonal_of(self.triangle))
+
+    def solve(self, vectors: Array) -> Array:
+        return solve_triangular(self.triangle, vectors, self.lower)

@@ -1,0 +1,159 @@
+"""The transpose, the inverse and a multiple of an operator that has no closed form for them.
+
+These classes are not public, so each pickles as the public operation that makes it.
+"""
+
+from __future__ import annotations
+
+import operator as operators
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from probops.backend.devices import Array
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import transposed
+from probops.linalg.base import LinearOperator
+from probops.linalg.dense_factor import Factor, LogDet
+
+
+class Rule(Factor):
+    """A factorisation made of other operators' factorisations."""
+
+    def __init__(self, logdet: Callable[[], LogDet], solve: Callable[[Array], Array]) -> None:
+        self._logdet, self._solve = logdet, solve
+
+    @property
+    def logdet(self) -> LogDet:
+        return self._logdet()
+
+    def solve(self, vectors: Array) -> Array:
+        return self._solve(vectors)
+
+
+class View(LinearOperator):
+    operator: LinearOperator
+
+    def _symmetry(self, eps: float) -> bool | None:
+        return self.operator._symmetry(eps)
+
+    def _known_grade(self, eps: float) -> Array | None:
+        return self.operator._known_grade(eps)
+
+
+class Transpose(View):
+    def __init__(self, operator: LinearOperator) -> None:
+        super().__init__(operator=operator)
+        self._set_shape(operator._columns, operator._rows)
+
+    def _recipe(self) -> Callable[[], Any]:
+        return partial(operators.attrgetter("T"), self._given["operator"])
+
+    def _matvec(self, v: Array) -> Array:
+        return self.operator._rmatvec(v)
+
+    def _transpose(self) -> LinearOperator:
+        return self.operator
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        return transposed(self.operator._entries(columns, rows))
+
+    def _diagonal(self) -> Array:
+        return self.operator._diagonal()
+
+
+class Inverse(View):
+    def __init__(self, operator: LinearOperator) -> None:
+        super().__init__(operator=operator)
+        self._set_shape(operator._rows, operator._columns)
+
+    def _recipe(self) -> Callable[[], Any]:
+        return partial(operators.methodcaller("inverse"), self._given["operator"])
+
+    def _matvec(self, v: Array) -> Array:
+        precise = self.operator._precise
+        solution = precise._solved("inverse", v.astype(precise.dtype, copy=False), False, False)
+        return solution.astype(self.dtype, copy=False)
+
+    def _transpose(self) -> LinearOperator:
+        return (
+            self if self.operator.is_symmetric else self._derive(Inverse, operator=self.operator.T)
+        )
+
+    def _diagonal(self) -> Array:
+        known = self.operator._precise._inverse_diagonal()
+        return super()._diagonal() if known is None else known.astype(self.dtype)
+
+    def _factorise(self) -> Factor:
+        def logdet() -> LogDet:
+            sign, size = self.operator._logdet
+            return LogDet(sign, self._xp.where(sign == 0, self._xp.nan, -size))
+
+        return Rule(logdet, self.operator._matvec)
+
+    def _inverse(self) -> LinearOperator:
+        return self.operator
+
+    def _inverse_diagonal(self) -> Array:
+        return self.operator._diagonal()
+
+    def _root(self, eps: float) -> LinearOperator:
+        # If A is R R', its inverse is (A^-1 R) (A^-1 R)', and R^-T will do where R is square.
+        root = self.operator._root(eps)
+        return root.T._inverse() if root._rows == root._columns else self @ root
+
+    def _simplest(self) -> LinearOperator:
+        explicit = getattr(self.operator._simplest(), "_explicit_inverse", None)
+        return (explicit and explicit()) or self
+
+
+class Scaled(View):
+    _ranks = {"multiplier": 0}
+    multiplier: Array
+
+    def __init__(
+        self, operator: LinearOperator, multiplier: ArrayLike, *, validate: bool = True
+    ) -> None:
+        super().__init__(operator=operator, multiplier=multiplier, validate=validate)
+        self._set_shape(operator._rows, operator._columns)
+
+    def _recipe(self) -> Callable[[], Any]:
+        return partial(operators.mul, self._given["operator"], self._given["multiplier"].plain())
+
+    def _matvec(self, v: Array) -> Array:
+        return self.multiplier[..., None] * self.operator._matvec(v)
+
+    def _transpose(self) -> LinearOperator:
+        return self.operator.T._scaled(self.multiplier)
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        return self.multiplier[..., None, None] * self.operator._entries(rows, columns)
+
+    def _diagonal(self) -> Array:
+        return self.multiplier[..., None] * self.operator._diagonal()
+
+    def _factorise(self) -> Factor:
+        pivots = self.multiplier[..., None]
+        return Rule(
+            lambda: self.operator._logdet.times(LogDet.of_pivots(pivots), self._rows),
+            lambda v: self.operator._factor.solve(v) / pivots,
+        )
+
+    def _symmetry(self, eps: float) -> bool | None:
+        symmetry = self.operator._symmetry(eps)
+        return symmetry if symmetry or (self.multiplier != 0).all() else None
+
+    def _known_grade(self, eps: float) -> Array | None:
+        return self.operator._known_grade(eps) if (self.multiplier > 0).all() else None
+
+    def _root(self, eps: float) -> LinearOperator:
+        if not (self.multiplier > 0).all():
+            return super()._root(eps)
+        return self.operator._root(eps)._scaled(self._xp.sqrt(self.multiplier))
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self.operator._scaled(self._xp.asarray(multiplier * self.multiplier))
+
+    def _simplest(self) -> LinearOperator:
+        inner = self.operator._simplest()
+        return self if inner is self.operator else inner._scaled(self.multiplier)
