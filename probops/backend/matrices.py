@@ -8,6 +8,8 @@ import numpy as np
 
 from probops.backend.devices import Array, namespace, on_gpu
 
+_SMALL_MATRIX, _MANY_MATRICES = 8, 256
+
 
 def transposed(matrices: Array) -> Array:
     return matrices.swapaxes(-1, -2)
@@ -73,7 +75,9 @@ def solve_triangular(matrices: Array, vectors: Array, lower: bool) -> Array:
 
             return transposed(solve_triangular(matrices, transposed(rows).copy(), lower=lower))
         result = np.empty(rows.shape, matrices.dtype)
-        if math.prod(batch) > 4 * n:  # Fewer steps by unknown than by member.
+        # Going unknown by unknown takes fewer steps than member by member, and for a small
+        # problem is over before BLAS has woken its threads.
+        if math.prod(batch) > 4 * n or (n <= 32 and 1024 < rows.size <= 2**16):
             for i in range(n) if lower else reversed(range(n)):
                 known = slice(0, i) if lower else slice(i + 1, n)
                 rest = rows[..., i] - dot(result[..., known], matrices[..., None, i, known])
@@ -97,12 +101,24 @@ def cholesky(matrices: Array) -> Array:
         return matrices.copy()
     if on_gpu(matrices):
         return namespace(matrices).linalg.cholesky(matrices)
+    if matrices.shape[-1] <= _SMALL_MATRIX and math.prod(matrices.shape[:-2]) >= _MANY_MATRICES:
+        return _cholesky_by_entry(matrices)
     try:
         return np.linalg.cholesky(matrices)
     except np.linalg.LinAlgError:
         if matrices.ndim == 2:
             return np.full_like(matrices, np.nan)
         return np.stack([cholesky(member) for member in matrices])
+
+
+def _cholesky_by_entry(matrices: Array) -> Array:
+    """Each step works on one entry of every member, where LAPACK would pay a call for each."""
+    entries = np.moveaxis(matrices, (-2, -1), (0, 1))
+    lower = np.zeros(entries.shape, matrices.dtype)
+    for j in range(len(lower)):
+        column = entries[j:, j] - (lower[j:, :j] * lower[j, :j]).sum(axis=1)
+        lower[j:, j] = column / np.sqrt(np.where(column[0] > 0, column[0], np.nan))
+    return np.moveaxis(lower, (0, 1), (-2, -1))
 
 
 def decompose(name: str, matrices: Array) -> tuple[Array, ...]:

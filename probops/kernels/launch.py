@@ -134,8 +134,19 @@ def _is_same(a: Array, b: Array, address: Callable[[Array], int]) -> bool:
 formula_of = lru_cache(maxsize=256)(compile_ready)
 
 
-def evaluate(function: Callable[..., Any], *arrays: Array, dtype: DType = FLOAT64) -> list[Array]:
-    """Map a module-level function, which returns a tuple of scalars, over broadcast arrays."""
+def _bound(function: Callable[..., Any], arrays: tuple[Array, ...]) -> tuple[Kernel, Sizes]:
     shape = broadcast_named(function.__name__, {str(i): a.shape for i, a in enumerate(arrays)})
     device: Device = "gpu" if on_gpu(arrays[0]) else "cpu"
-    return Kernel(formula_of(function, len(arrays)), arrays, device).map((), tuple(shape), dtype)
+    return Kernel(formula_of(function, len(arrays)), arrays, device), tuple(shape)
+
+
+def evaluate(function: Callable[..., Any], *arrays: Array, dtype: DType = FLOAT64) -> list[Array]:
+    """Map a module-level function, which returns a tuple of scalars, over broadcast arrays."""
+    kernel, shape = _bound(function, arrays)
+    return kernel.map((), shape, dtype)
+
+
+def row_sums(function: Callable[..., Any], *arrays: Array) -> Array:
+    """Such a function's one result, summed along the last axis."""
+    kernel, shape = _bound(function, arrays)
+    return kernel.total((), shape, (len(shape) - 1,))[0]

@@ -25,8 +25,9 @@ _MEMORY_COST = 24
 # The most elements between two chances to see an interrupt.
 _LONGEST_STEP = 1 << 18
 # A sum is cut into slabs by its shape alone, so that threads never change its rounding.
+# Their number and their length both grow with the root of the size, since each has a fixed cost.
 _MOST_SLABS = 64
-_SMALLEST_SLAB = 1 << 15
+_SLAB_UNIT = 1 << 16
 
 _plan = lru_cache(maxsize=256)(Plan)
 
@@ -54,6 +55,8 @@ def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) ->
     copies = slabs if axis in axes else 1
     sums = np.zeros((len(formula.results), copies, *kept))
 
+    plans: dict[Sizes, Plan] = {}
+
     def task(slab: int) -> Iterator[Callable[[], None]]:
         arrays = (*inputs, *(part[slab % copies, ...] for part in sums))
         own = shape
@@ -61,11 +64,11 @@ def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) ->
             start, stop = (shape[axis] * end // slabs for end in (slab, slab + 1))
             own = (*shape[:axis], stop - start, *shape[axis + 1 :])
             arrays = tuple(_cut(array, axis - len(shape), start, stop) for array in arrays)
-        layouts = tuple(map(Layout.of, arrays))
-        plan = _plan(
-            machine.current(), formula, own, layouts[: len(inputs)], layouts[len(inputs) :], True
-        )
-        return _steps(plan, arrays, plan.whole_tiles(_LONGEST_STEP))
+        if own not in plans:
+            layouts = tuple(map(Layout.of, arrays))
+            read, added = layouts[: len(inputs)], layouts[len(inputs) :]
+            plans[own] = _plan(machine.current(), formula, own, read, added, True)
+        return _steps(plans[own], arrays, plans[own].whole_tiles(_LONGEST_STEP))
 
     threads = min(settings.threads, _most_threads(formula, math.prod(shape)))
     run_tasks(list(map(task, range(slabs))), threads)
@@ -88,7 +91,7 @@ def _slabs(shape: Sizes, axes: Sizes) -> tuple[int, int]:
     Slabs along a summed axis each need their own copy of the sums, so those must be small.
     """
     size = math.prod(shape)
-    slabs = min(_MOST_SLABS, size // _SMALLEST_SLAB)
+    slabs = min(_MOST_SLABS, 2 * math.isqrt(size // _SLAB_UNIT))
     if slabs < 2:
         return -1, 1
     copies_are_small = math.prod(summed_shape(shape, axes)) * slabs <= size // _MOST_SLABS

@@ -53,6 +53,9 @@ class LogDet(NamedTuple):
 class Factor(Protocol):
     """What is computed once to solve with a square operator. It works in float64."""
 
+    is_definite = False
+    """Whether getting this far has shown every member to be symmetric positive definite."""
+
     @property
     def logdet(self) -> LogDet: ...
 
@@ -69,13 +72,15 @@ class Factor(Protocol):
 
 
 class Cholesky(Factor):
+    is_definite = True
+
     def __init__(self, lower: Array) -> None:
         self.lower = lower
 
     @property
     def logdet(self) -> LogDet:
-        half = LogDet.of_pivots(diagonal_of(self.lower))
-        return half.times(half)
+        xp = namespace(self.lower)
+        return LogDet(xp.ones(()), 2 * xp.log(abs(diagonal_of(self.lower))).sum(axis=-1))
 
     def solve(self, vectors: Array) -> Array:
         half = solve_triangular(self.lower, vectors, lower=True)

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
-from probops.backend.devices import Array, namespace, on_gpu
+import numpy as np
+
+from probops.backend.blocks import by_blocks
+from probops.backend.devices import FLOAT64, Array, cast, namespace
 from probops.backend.matrices import (
+    by_rows,
     cholesky,
     diagonal_of,
     dot,
@@ -13,6 +18,9 @@ from probops.backend.matrices import (
     transposed,
 )
 from probops.backend.objects import cached
+from probops.formula import Expr, log
+from probops.kernels.launch import row_sums
+from probops.kernels.products import weighted_product
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import QR, Cholesky, Factor, LogDet
 from probops.linalg.refinement import refined
@@ -20,59 +28,87 @@ from probops.linalg.update import Update
 
 # The identity subtracts. It may cancel this much before the orthogonal reduction takes over.
 _MOST_CANCELLATION = 1e3
-# Scaled rows are formed in blocks of this many entries, which stay in the cache.
-_BLOCK = 2**15
+# With this many vectors for each member, a pass over them costs more than one over the factor.
+_MANY_VECTORS = 8
 
 
 class Woodbury(Factor):
     """For ``diag(d) + w @ w.T`` with ``d > 0``, through ``I + w.T @ diag(1 / d) @ w``."""
 
-    def __init__(self, d: Array, w: Array, lower: Array, careful: Callable[[], Factor]) -> None:
-        self.d, self.w, self.small, self.careful = d, w, Cholesky(lower), careful
+    is_definite = True
+
+    def __init__(self, d: Array, w: Array, careful: Callable[[], Factor]) -> None:
+        self.xp, self.d, self.w, self.careful = namespace(d), d, w, careful
+        capacitance = weighted_product(w, d, w)
+        capacitance += self.xp.eye(w.shape[-1])
+        self.small = Cholesky(cholesky(capacitance))
+        pivots = diagonal_of(self.small.lower) ** 2
+        self.is_sound = bool((pivots * _MOST_CANCELLATION > diagonal_of(capacitance)).all())
 
     @classmethod
     def attempt(cls, d: Array, update: Update, careful: Callable[[], Factor]) -> Woodbury | None:
         if update.signs is not None or update.right is not None or not (d > 0).all():
             return None
-        capacitance = _capacitance(d, update.left)
-        lower = cholesky(capacitance)
-        is_sound = diagonal_of(lower) ** 2 * _MOST_CANCELLATION > diagonal_of(capacitance)
-        return cls(d, update.left, lower, careful) if is_sound.all() else None
+        factor = cls(d, update.left, careful)
+        return factor if factor.is_sound else None
 
-    @property
+    @cached
     def logdet(self) -> LogDet:
-        return LogDet(1.0, namespace(self.d).log(self.d).sum(axis=-1)).times(self.small.logdet)
+        return LogDet(1.0, row_sums(_log, self.d)).times(self.small.logdet)
 
     @cached
     def can_solve(self) -> bool:
         """An entry of a solution cancels by as much as its row's update outweighs its diagonal."""
         return bool((dot(self.w, self.w) <= _MOST_CANCELLATION * self.d).all())
 
+    def _project(self, vectors: Array) -> Array:
+        """``w.T @ diag(1 / d) @ vector``."""
+        batch = self.small.lower.shape[:-2]
+        return by_rows(
+            lambda rows: weighted_product(transposed(rows), self.d, self.w), batch, vectors
+        )
+
     def solve(self, vectors: Array) -> Array:
         if not self.can_solve:
             return self.careful().solve(vectors)
-        weights = self.small.solve(matvec(transposed(self.w), vectors / self.d))
-        return (vectors - matvec(self.w, weights)) / self.d
+        return (vectors - matvec(self.w, self.small.solve(self._project(vectors)))) / self.d
 
     def inv_quad(self, vectors: Array) -> Array:
-        scaled = vectors / self.d
-        whole = dot(vectors, scaled)
-        result = whole - self.small.inv_quad(matvec(transposed(self.w), scaled))
+        whole = row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)
+        result = whole - self.small.inv_quad(self._project(vectors))
         is_lost = whole > _MOST_CANCELLATION * result
-        if not is_lost.any():
-            return result
-        return namespace(vectors).where(is_lost, self.careful().inv_quad(vectors), result)
+        return (
+            self.xp.where(is_lost, self.careful().inv_quad(vectors), result)
+            if is_lost.any()
+            else result
+        )
+
+    def distance(self, x: Array, centre: Array) -> Array:
+        """For many vectors it never forms the differences, but projects `x` and `centre` apart."""
+        shape = np.broadcast_shapes(x.shape, centre.shape, self.d.shape)
+        if math.prod(shape) < _MANY_VECTORS * max(centre.size, self.d.size):
+            return super().distance(x, centre)
+        centre = cast(centre, FLOAT64)
+        whole = row_sums(_weighted_square, x, centre, self.d)
+        # Only another dtype needs a copy of the vectors, and so needs blocks.
+        cost = self.w.shape[-1] if x.dtype == FLOAT64 else shape[-1]
+        batch = self.small.lower.shape[:-2]
+        projected = by_blocks(lambda block: self._project(cast(block, FLOAT64)), x, batch, cost)
+        result = whole - self.small.inv_quad(projected - self._project(centre))
+        # Subtracting the projections cancels by as much as the centre outweighs the differences.
+        reach = self.xp.sqrt(whole * dot(centre / self.d, centre))
+        is_lost = whole + reach > _MOST_CANCELLATION * result
+        return (
+            self.xp.where(is_lost, super().distance(x, centre), result) if is_lost.any() else result
+        )
 
 
-def _capacitance(d: Array, w: Array) -> Array:
-    xp, (n, k) = namespace(w), w.shape[-2:]
-    weights = 1 / xp.sqrt(d)
-    step = max(n, 1) if on_gpu(w) else max(_BLOCK // max(k, 1), 256)
-    total = xp.eye(k)
-    for start in range(0, max(n, 1), step):
-        rows = w[..., start : start + step, :] * weights[..., start : start + step, None]
-        total = total + transposed(rows) @ rows
-    return total
+def _weighted_square(x: Expr, centre: Expr, d: Expr) -> tuple[Expr]:
+    return ((x - centre) * (1 / d) * (x - centre),)
+
+
+def _log(d: Expr) -> tuple[Expr]:
+    return (log(d),)
 
 
 def updated_factor(

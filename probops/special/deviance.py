@@ -30,13 +30,13 @@ def deviance(count: Value, mean: Mean, *, relative: bool = False, jacobian: bool
     there. With `jacobian` it adds ``log(mean / count)``, before anything is rounded.
     """
     k = as_expr(count)
-    ratio = mean.value / k
+    ratio = mean.value * (1 / k)
     log_ratio = log(ratio)
     power = k - 1 if jacobian else k
 
     def near() -> Expr:
         # With s = d / (2 + d), log(1 + d) is 2 atanh(s), and d - 2 s is s d.
-        d = mean.excess / k
+        d = mean.excess * (1 / k)
         s = d / (2 + d)
         value = k * s * (d - s * s * polynomial(s * s, tables.ATANH))
         return value + log_ratio if jacobian else value

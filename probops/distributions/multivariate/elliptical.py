@@ -231,9 +231,10 @@ class Elliptical(Distribution):
         if self._validate:
             self._require(grade)
             return 0.0
-        xp = self._placement.xp
-        is_valid = xp.asarray(self._matrix._precise._grade(self._matrix._eps) >= grade)
-        return xp.where(is_valid & xp.isfinite(self._centre).all(axis=-1), 0.0, math.nan)
+        xp, matrix = self._placement.xp, self._matrix._precise
+        if matrix._factor.is_definite:
+            return 0.0
+        return xp.where(xp.asarray(matrix._grade(self._matrix._eps) >= grade), 0.0, math.nan)
 
     def _log_density(self, x: Array, marginalize: bool = False) -> Array:
         invalid, xp, matrix = self._invalid(DEFINITE), self._placement.xp, self._matrix._precise
@@ -244,13 +245,15 @@ class Elliptical(Distribution):
                 )
                 + invalid
             )
+        logdet = matrix._logdet.logabsdet
         distance = xp.asarray(matrix._factor.distance(x, self._centre))
-        if not xp.isfinite(distance).all():
+        if xp.isnan(distance).any():
             # Infinite entries subtract to NaN, but they are simply far away.
-            distance = xp.where(xp.isnan(distance) & ~xp.isnan(x).any(axis=-1), math.inf, distance)
-        return self._radial(distance, xp.asarray(self._size)) + (
-            invalid - matrix._logdet.logabsdet / 2
-        )
+            is_known = ~xp.isnan(x).any(axis=-1) & xp.isfinite(self._centre).all(axis=-1)
+            distance = xp.where(
+                xp.isnan(distance) & is_known & xp.isfinite(logdet), math.inf, distance
+            )
+        return self._radial(distance, xp.asarray(self._size)) + (invalid - logdet / 2)
 
     def _observe(self, x: Array) -> tuple[Regression, Array, Array]:
         """The regression on each vector's own entries, their deviations, and which they are."""

@@ -1,0 +1,1 @@
+"""Benchmarks of probops beside its peers: ``python -m benchmarks``."""

@@ -1,0 +1,75 @@
+"""Weighted products of tall and thin matrices, the bulk of the work with a low-rank update."""
+
+import ctypes
+import itertools
+import math
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+
+from probops.backend.devices import Array, on_gpu
+from probops.backend.matrices import transposed
+from probops.backend.settings import settings
+from probops.kernels.llvm import machine
+from probops.kernels.llvm.gram import ARGUMENTS, HEIGHT, gram_source
+from probops.kernels.threads import run_tasks
+
+# Below this many entries a native call gains nothing, and past this width BLAS is as fast.
+_LEAST_ENTRIES, _WIDEST = 1 << 15, 64
+# A task's entries of b. Tasks depend on the shape alone, so threads never change the rounding.
+_TASK = 1 << 18
+
+_Gram = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * len(ARGUMENTS))
+
+
+def weighted_product(a: Array, d: Array, b: Array) -> Array:
+    """``a.T @ diag(1 / d) @ b`` in float64, over broadcast batches."""
+    batch = np.broadcast_shapes(a.shape[:-2], d.shape[:-1], b.shape[:-2])
+    (n, p), k = a.shape[-2:], b.shape[-1]
+    members = math.prod(batch)
+    is_native = settings.jit and not on_gpu(b) and members * n * max(p, k) >= _LEAST_ENTRIES
+    operands = (a, 2), (d, 1), (b, 2)
+    is_flat = all(math.prod(x.shape[:-rank]) in (1, members) for x, rank in operands)
+    if not (is_native and is_flat and p > 0 and k <= _WIDEST):
+        return transposed(a / d[..., None]) @ b if p <= k else transposed(a) @ (b / d[..., None])
+
+    is_symmetric = a is b
+    b = np.ascontiguousarray(b, np.float64).reshape(-1, n, k)
+    a = b if is_symmetric else np.require(a, np.float64, "A").reshape(-1, n, p)
+    d = np.require(d, np.float64, "A").reshape(-1, n)
+    a, d, b = (np.broadcast_to(x, (members, *x.shape[1:])) for x in (a, d, b))
+    strides = [stride // 8 for stride in (*a.strides, *d.strides, *b.strides[:2])]
+
+    # A task takes some rows of one member, or some columns of a, or some whole members.
+    rows = min(n, max(_TASK // k, 1)) if p <= _WIDEST else n
+    columns = p if p <= _WIDEST else max(_TASK // (n * HEIGHT), 1) * HEIGHT
+    group = max(_TASK // (rows * max(p, k)), 1) if p <= _WIDEST else 1
+    parts = np.zeros((-(-n // rows), members, p, k))
+    gram = _compiled(machine.current())[0]
+    # Each operand's address, and its bytes from one task's member, part and column to the next.
+    steps = [
+        (a.ctypes.data, a.strides[0], rows * a.strides[1], a.strides[2]),
+        (d.ctypes.data, d.strides[0], rows * d.strides[1], 0),
+        (b.ctypes.data, b.strides[0], rows * b.strides[1], 0),
+        (parts.ctypes.data, parts.strides[1], parts.strides[0], parts.strides[2]),
+    ]
+
+    def task(member: int, part: int, column: int) -> list[Callable[[], None]]:
+        addresses = [base + member * i + part * j + column * c for base, i, j, c in steps]
+        counts = min(group, members - member), min(rows, n - part * rows), min(columns, p - column)
+        return [partial(gram, *addresses, *counts, k, is_symmetric, *strides)]
+
+    starts = range(0, members, group), range(len(parts)), range(0, p, columns)
+    tasks = list(itertools.starmap(task, itertools.product(*starts)))
+    run_tasks(tasks, settings.threads)
+    total = parts.sum(axis=0) if len(parts) > 1 else parts[0]
+    if is_symmetric and k > HEIGHT:
+        total = np.where(np.tri(k, dtype=bool), total, transposed(total))
+    return total.reshape((*batch, p, k))
+
+
+@cache
+def _compiled(target: machine.Machine) -> tuple[Callable[..., None], machine.Native]:
+    native = target.load(gram_source(target), "gram")
+    return _Gram(native.address), native
