@@ -33,6 +33,8 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
     """Read the argument called `name`. A clean array is not copied."""
     if type(value) is float:
         return Operand(np.array(value), Placement())
+    if type(value) is Operand:
+        return value
     if on_gpu(value):
         return Operand(_native(value, name), Placement(_precision(value.dtype), "gpu"))
     if value is None:

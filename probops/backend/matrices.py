@@ -58,6 +58,13 @@ def by_rows(apply: Callable[[Array], Array], batch: tuple[int, ...], vectors: Ar
     return result.transpose(*map(int, np.argsort(own + shared)), rank)
 
 
+def by_columns(apply: Callable[[Array], Array], batch: tuple[int, ...], matrices: Array) -> Array:
+    """Apply a batch of maps of vectors to the columns of matrices."""
+    xp = namespace(matrices)
+    padded = matrices.reshape((1,) * (len(batch) + 2 - matrices.ndim) + matrices.shape)
+    return xp.moveaxis(apply(xp.moveaxis(padded, -1, 0)), 0, -1)
+
+
 def matvec(matrices: Array, vectors: Array) -> Array:
     return by_rows(lambda rows: rows @ transposed(matrices), matrices.shape[:-2], vectors)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from probops.backend.devices import (
+    FLOAT32,
     FLOAT64,
     Array,
     Device,
@@ -108,8 +109,9 @@ class Parametrized:
 
     def _place(self, name: str, value: Any) -> Any:
         if isinstance(value, Operand):
-            dtype = FLOAT64 if name in self._counts else self.dtype
-            return _frozen(move(cast(value.array, dtype), self._placement.device))
+            is_exact = name in self._counts and self.dtype == FLOAT32
+            array = _as_counts(value.array) if is_exact else cast(value.array, self.dtype)
+            return _frozen(move(array, self._placement.device))
         return _map_parts(value, lambda part: part._at(self._placement))
 
     def _set(self, **attributes: Any) -> None:
@@ -348,6 +350,8 @@ def _compact_copy(array: Array) -> Array:
 
 def _as_counts(array: Array) -> Array:
     """Integers keep their value beside float32; what is not whole stays as it is."""
+    if array.dtype != FLOAT64:
+        return array
     with np.errstate(all="ignore"):
         whole = array.astype(np.int64)
     return whole if (whole == array).all() else array

@@ -66,9 +66,9 @@ def while_loop(
             raise TypeError("the body of while_loop must return one like value for each variable")
         return as_expr(cond(*updated), BOOL), *updated
 
-    args = (as_expr(cond(*start), BOOL), *start)
+    going = as_expr(cond(*start), BOOL)
     block = trace(iterate, kinds, nested=True, is_loop=True)
-    return _items(record("loop", BOOL, args, maximum_iterations, (block,)), kinds)
+    return _items(record("loop", BOOL, (going, *start), maximum_iterations, (block,)), kinds)
 
 
 def subroutine(function: Function) -> Function:

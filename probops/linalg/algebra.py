@@ -13,6 +13,7 @@ from probops.backend.devices import Array, join, move
 from probops.backend.inputs import ArrayLike, as_operand
 from probops.backend.matrices import concatenate
 from probops.backend.sparse import is_sparse
+from probops.formula.domains import real
 from probops.kernels.compiled import checked_out
 from probops.linalg.base import LinearOperator, quiet
 from probops.linalg.block import BlockDiag
@@ -81,7 +82,7 @@ def scale(
 ) -> LinearOperator:
     if isinstance(multiplier, LinearOperator) or is_sparse(multiplier):
         raise TypeError("* multiplies an operator by a scalar; the matrix product is @")
-    as_operand(multiplier, name)
+    real._check("multiply", name, {name: as_operand(multiplier, name).array})
     op, scalar = _aligned(
         "multiply", op, ScaledIdentity(op._rows, multiplier), ("the operator", name)
     )

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from probops.backend.devices import Array, Placement, as_result, cast, first_index, move
-from probops.backend.inputs import ArrayLike
+from probops.backend.inputs import ArrayLike, Operand, as_operand
 from probops.backend.matrices import diagonal_of, dot, matvec, transposed
 from probops.backend.objects import Parametrized, cached
 from probops.backend.sparse import is_sparse
-from probops.formula.domains import real
+from probops.formula.domains import nonzero, real
 from probops.linalg.dense_factor import Factor, LogDet, Stored
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, SEMIDEFINITE, member, require_grade
 from probops.shapes import Shape, ShapeError, broadcast_named
@@ -203,6 +203,12 @@ class LinearOperator(Parametrized):
         return _sibling("algebra").scale(self, multiplier)
 
     __rmul__ = __mul__
+
+    @quiet
+    def __truediv__(self, divisor: ArrayLike) -> LinearOperator:
+        array, placement = as_operand(divisor, "the divisor")
+        nonzero._check("divide", "the divisor", {"the divisor": array})
+        return self * Operand(placement.xp.asarray(1 / array), placement)
 
     def __neg__(self) -> LinearOperator:
         return self * -1

@@ -45,15 +45,14 @@ class LogDet(NamedTuple):
 
     def zero_where(self, is_singular: Array) -> "LogDet":
         xp = namespace(self.logabsdet)
-        return LogDet(
-            xp.where(is_singular, 0.0, self.sign), xp.where(is_singular, -xp.inf, self.logabsdet)
-        )
+        is_zero = is_singular & ~xp.isnan(self.logabsdet)
+        return LogDet(xp.where(is_zero, 0.0, self.sign), xp.where(is_zero, -xp.inf, self.logabsdet))
 
 
 class Factor(Protocol):
     """What is computed once to solve with a square operator. It works in float64."""
 
-    is_definite = False
+    is_definite: bool = False
     """Whether getting this far has shown every member to be symmetric positive definite."""
 
     @property

@@ -6,7 +6,7 @@ for formed densely, up to the limit of the dense fallback.
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from probops.backend.devices import Array
 from probops.backend.matrices import decompose, diagonal_of, dot, matvec, transposed
@@ -126,7 +126,11 @@ class _LowRankRegression(Regression):
     @cached
     def gain(self) -> Array:
         """From the deviations to the factors' means, transposed."""
-        return self.observed.solve(self.given.update.sides()[0])
+        update = self.given.update
+        if not update.rank:
+            return update.left
+        factor: Any = self.observed._factor
+        return factor.solve_factor() * update.all_signs()[..., None, :]
 
     @cached
     def core(self) -> Array:

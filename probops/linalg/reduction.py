@@ -18,6 +18,7 @@ import numpy as np
 
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import (
+    by_columns,
     concatenate,
     decompose,
     determinant_sign,
@@ -38,7 +39,7 @@ class Reduction(Factor):
         xp = self.xp = namespace(d)
         k, n = update.rank, d.shape[-1]
         factors = update.left if update.right is None else concatenate(list(update.balanced()), 2)
-        batch = np.broadcast_shapes(d.shape[:-1], factors.shape[:-2])
+        batch = np.broadcast_shapes(d.shape[:-1], factors.shape[:-2], update.all_signs().shape[:-1])
         d = xp.broadcast_to(d, (*batch, n))
         weight = dot(factors, factors)
 
@@ -72,6 +73,7 @@ class Reduction(Factor):
             concatenate([own, self.ghost_signs]),
             transposed(concatenate(coordinates, 2)),
         )
+        self.factor_rows = rows
         self.small: _Squares | _Spectral
         if update.right is None and update.signs is None and not (d < 0).any():
             self.small = _Squares(diagonal, rows, self.has_zero)
@@ -103,6 +105,11 @@ class Reduction(Factor):
         inside, rest, _ = self._project(vectors)
         return (matvec(self.basis, self.small.solve(inside)) + self.signs * rest) / self.scales
 
+    def solve_factor(self) -> Array:
+        """The solution for a symmetric update's own factor, which lies wholly in ``Q``."""
+        inside = by_columns(self.small.solve, self.levels.shape[:-1], self.factor_rows)
+        return (self.basis @ inside) / self.scales[..., None]
+
     def inv_quad(self, vectors: Array) -> Array:
         inside, rest, ghost = self._project(vectors)
         outside = dot(self.signs * rest, rest) + dot(self.ghost_signs * ghost, ghost)
@@ -115,9 +122,10 @@ class Reduction(Factor):
 
     def inverse(self) -> tuple[Array, Array, Array]:
         """The inverse's diagonal base, factor and core."""
-        size = self.levels.shape[-1]
-        units = self.xp.eye(size).reshape(size, *(1,) * (self.levels.ndim - 1), size)
-        core = self.xp.moveaxis(self.small.solve(units), 0, -1) - diagonal_matrix(self.levels)
+        units = self.xp.eye(self.levels.shape[-1])
+        core = by_columns(self.small.solve, self.levels.shape[:-1], units) - diagonal_matrix(
+            self.levels
+        )
         if self.small.is_symmetric:
             core = core / 2 + transposed(core) / 2
         return self.signs / self.scales**2, self.basis / self.scales[..., None], core
@@ -191,7 +199,8 @@ class _Spectral(Factor):
         xp = self.xp = namespace(d)
         left, right = update.sides()
         size = abs(d) + xp.sqrt(dot(left, left) * dot(right, right))
-        self.scales = xp.sqrt(xp.where(size == 0, 1, size))
+        # Where the diagonal is 0, a row much shorter than 1 is only the rounding of the QR.
+        self.scales = xp.sqrt(xp.where(d == 0, xp.maximum(size, 1), size))
         matrix = diagonal_matrix(d) + left @ transposed(right)
         matrix = matrix / self.scales[..., None] / self.scales[..., None, :]
         self.is_symmetric = update.right is None

@@ -35,17 +35,16 @@ class Toeplitz(LinearOperator):
         self, column: ArrayLike, row: ArrayLike | None = None, *, validate: bool = True
     ) -> None:
         super().__init__(column=column, **({} if row is None else {"row": row}), validate=validate)
-        self._set_shape(self.column.shape[-1], self._row.shape[-1])
+        top = self.column if self.row is None else self.row
+        self._set_shape(self.column.shape[-1], top.shape[-1])
 
     @cached
     def _row(self) -> Array:
         if self.row is None:
             return self.column
-        return (
-            concatenate([self.column[..., :1], self.row[..., 1:]])
-            if self.column.shape[-1] and self.row.shape[-1]
-            else self.row
-        )
+        if 0 in (self._rows, self._columns):
+            return self.row
+        return concatenate([self.column[..., :1], self.row[..., 1:]])
 
     @cached
     def _embedding(self) -> tuple[Array, int]:

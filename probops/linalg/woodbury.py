@@ -10,6 +10,7 @@ import numpy as np
 from probops.backend.blocks import by_blocks
 from probops.backend.devices import FLOAT64, Array, cast, namespace
 from probops.backend.matrices import (
+    by_columns,
     by_rows,
     cholesky,
     diagonal_of,
@@ -73,6 +74,12 @@ class Woodbury(Factor):
             return self.careful().solve(vectors)
         return (vectors - matvec(self.w, self.small.solve(self._project(vectors)))) / self.d
 
+    def solve_factor(self) -> Array:
+        """The solution for the update's own factor, which needs no subtraction."""
+        units = self.xp.eye(self.w.shape[-1])
+        inverse = by_columns(self.small.solve, self.small.lower.shape[:-2], units)
+        return (self.w / self.d[..., None]) @ inverse
+
     def inv_quad(self, vectors: Array) -> Array:
         whole = row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)
         result = whole - self.small.inv_quad(self._project(vectors))
@@ -118,9 +125,7 @@ def updated_factor(
     if (base._xp.asarray(base._logdet.sign) == 0).any():
         return None
     left, right = update.sides()
-    rank = max(left.ndim - 2, len(base.batch_shape))
-    columns = base._xp.moveaxis(left.reshape((1,) * (rank + 2 - left.ndim) + left.shape), -1, 0)
-    solved = base._xp.moveaxis(base._factor.solve(columns), 0, -1)
+    solved = by_columns(base._factor.solve, tuple(base.batch_shape), left)
     small = QR(base._xp.eye(update.rank) + transposed(right) @ solved)
 
     def solve(vectors: Array) -> Array:

@@ -106,8 +106,11 @@ def continued_fraction(first: Expr, terms: Callable[[Expr, int], tuple[Expr, Exp
 
     def extend(n: Expr, value: Expr, change: Expr, old_e: Expr, old_b: Expr) -> tuple[Expr, ...]:
         e, b = as_expr(0.0), as_expr(1.0)
-        for k in range(1, _TERMS_PER_DIVISION + 1):
+        for k in range(_TERMS_PER_DIVISION):
             top, bottom = terms(n, k)
+            if k == 0:
+                # Starting from 0, not from 1 / first, keeps a small first term from cancelling.
+                top, bottom = where(n == 0, 1, top), where(n == 0, first, bottom)
             old_e, e = e, fma(bottom, e, top * old_e)
             old_b, b = b, fma(bottom, b, top * old_b)
         inverse = 1 / b
@@ -121,11 +124,10 @@ def continued_fraction(first: Expr, terms: Callable[[Expr, int], tuple[Expr, Exp
             old_b,
         )
 
-    start = 1 / first
     _, value, change, _, _ = while_loop(
         lambda n, value, change, *_: ~negligible(change, value),
         extend,
-        (0, start, start, -start * start, start),
+        (0, 0, 1, 1, 0),
         maximum_iterations=_MOST_TERMS // _TERMS_PER_DIVISION,
     )
     return where(negligible(change, value), value, math.nan)

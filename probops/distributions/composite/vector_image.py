@@ -34,7 +34,7 @@ class VectorImage:
         if not self.is_elementwise:
             return None
         if base.event_shape:
-            base = base._vectors.entries if type(base) is type(self.owner) else None
+            base = base._vectors.entries if hasattr(base, "_vectors") else None
         return base and self.owner._derive(
             type(self.owner), distribution=base, bijector=self.bijector
         )

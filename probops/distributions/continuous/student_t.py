@@ -6,7 +6,7 @@ from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, exp, log, log1p, minimum, positive, real, sqrt, where
 from probops.formula.domains import extended_positive
-from probops.formula.operations import copysign
+from probops.formula.operations import clip, copysign, maximum
 from probops.special.gamma_function import LOG_2PI, digamma_rise, log_half_step
 from probops.special.incomplete_beta import Share, beta_point, beta_quantile
 from probops.special.logistic import softplus
@@ -17,7 +17,8 @@ from probops.special.units import Wide
 from probops.special.variates import standard_gamma, standard_normal
 
 # With this many degrees of freedom, no quantile and no draw can be told from the normal's.
-NORMAL_DF = 1e24
+_NORMAL_DF = 1e24
+_TINY = 5e-324
 
 
 class StudentT(Continuous):
@@ -62,7 +63,7 @@ class StudentT(Continuous):
         decay = cond(
             (ratio < 1e300) & (df < math.inf), lambda: (df + 1) / 2 * log1p(ratio), extreme
         )
-        return (log_half_step(df / 2) - LOG_2PI / 2 - log(scale)) - decay
+        return (log_half_step(half(df)) - LOG_2PI / 2 - log(scale)) - decay
 
     @staticmethod
     def _tail(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tail:
@@ -80,7 +81,7 @@ class StudentT(Continuous):
                 lambda: -softplus(_log_ratio(x, df, loc, scale)),
                 lambda: -softplus(-_log_ratio(x, df, loc, scale)),
             )
-            both = beta_point(df / 2, 0.5, point).tail
+            both = beta_point(maximum(df / 2, _TINY), 0.5, point).tail
             factor = where(both.upper, both.probability(False), both.factor)
             return Tail(z > 0, where(both.upper, 0, both.log_scale), factor / 2)
 
@@ -90,14 +91,14 @@ class StudentT(Continuous):
     @staticmethod
     def _quantile(p: Expr, upper: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
         def by_beta() -> Expr:
-            odds = beta_quantile(df / 2, 0.5, minimum(2 * p, 1 - 2 * p), p > 0.25)
+            odds = beta_quantile(half(df), 0.5, minimum(2 * p, 1 - 2 * p), p > 0.25)
             return over_root(where(upper, 1, -1), scale, df, odds)
 
-        return loc + cond(df > NORMAL_DF, lambda: scale * normal_quantile(p, upper), by_beta)
+        return loc + cond(df > _NORMAL_DF, lambda: scale * normal_quantile(p, upper), by_beta)
 
     @staticmethod
     def _sample(stream: Stream, df: Expr, loc: Expr, scale: Expr) -> Expr:
-        a = minimum(df, NORMAL_DF) / 2
+        a = half(df)
         return loc + over_root(standard_normal(stream), scale, a, standard_gamma(stream, a))
 
     @staticmethod
@@ -118,8 +119,13 @@ class StudentT(Continuous):
 
     @staticmethod
     def _entropy(df: Expr, scale: Expr) -> Expr:
-        a = minimum(df, NORMAL_DF) / 2
+        a = half(df)
         return (a + 0.5) * digamma_rise(a, 0.5) - log_half_step(a) + LOG_2PI / 2 + log(scale)
+
+
+def half(df: Expr) -> Expr:
+    """``df / 2``, kept off 0, and finite where it no longer matters."""
+    return clip(df / 2, _TINY, _NORMAL_DF / 2)
 
 
 def _log_ratio(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
@@ -132,12 +138,12 @@ def _log_ratio(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
 
 def over_root(z: Expr, scale: Expr, top: Expr, bottom: Wide) -> Expr:
     """``z * scale * sqrt(top / bottom)``."""
-    root = z * sqrt(top / bottom.value)
-    return cond(
-        bottom.exponent == 0,
-        lambda: scale * root,
-        lambda: copysign(exp(log(abs(root)) + log(scale) - bottom.exponent / 2), root),
-    )
+
+    def in_logs() -> Expr:
+        log_root = (log(top) - log(bottom.value) - bottom.exponent) / 2
+        return copysign(exp(log(abs(z)) + log(scale) + log_root), z)
+
+    return cond(bottom.exponent == 0, lambda: scale * (z * sqrt(top / bottom.value)), in_logs)
 
 
 def _standard_variance(df: Expr) -> Expr:

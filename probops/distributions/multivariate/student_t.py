@@ -11,7 +11,7 @@ from probops.backend.devices import FLOAT64, Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.objects import exactly_one
 from probops.distributions.base import Sizes
-from probops.distributions.continuous.student_t import NORMAL_DF, over_root
+from probops.distributions.continuous.student_t import half, over_root
 from probops.distributions.multivariate.elliptical import Elliptical
 from probops.formula import Expr, log1p, minimum, real, where
 from probops.formula.domains import extended_positive
@@ -116,16 +116,16 @@ def _log_normaliser(a: Expr, h: Expr) -> Expr:
 
 def _log_density(df: Expr, size: Expr, distance: Expr) -> tuple[Expr]:
     decay = where(df == math.inf, distance / 2, (df + size) / 2 * log1p(distance / df))
-    return (_log_normaliser(minimum(df, NORMAL_DF) / 2, size / 2) - decay,)
+    return (_log_normaliser(half(df), size / 2) - decay,)
 
 
 def _entropy(df: Expr, size: Expr) -> tuple[Expr]:
-    a, h = minimum(df, NORMAL_DF) / 2, size / 2
+    a, h = half(df), size / 2
     return ((a + h) * digamma_rise(a, h) - _log_normaliser(a, h),)
 
 
 def _stretch(first_key: Expr, second_key: Expr, df: Expr) -> tuple[Expr]:
-    stream, a = Stream(first_key, second_key), minimum(df, NORMAL_DF) / 2
+    stream, a = Stream(first_key, second_key), half(df)
     stream.uniforms()  # The first call's numbers went into the normal draws under this key.
     stretch = over_root(as_expr(1.0), as_expr(1.0), a, standard_gamma(stream, a))
     return (where(df > 0, minimum(stretch, sys.float_info.max), math.nan),)

@@ -1,0 +1,237 @@
+import itertools
+import math
+from fractions import Fraction
+
+import mpmath as mp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import probops as po
+from tests.catalog import FAMILIES, Values
+from tests.reference import exact
+from tests.support import assert_close, assert_same, get, put
+
+INF, NAN = np.inf, np.nan
+SCIPY = {
+    "Normal": stats.norm,
+    "Gamma": lambda concentration, rate: stats.gamma(concentration, scale=1 / rate),
+    "Gamma, by scale": lambda concentration, scale: stats.gamma(concentration, scale=scale),
+    "StudentT": stats.t,
+    "Uniform": lambda low, high: stats.uniform(low, high - low),
+    "Binomial": lambda total_count, probs: stats.binom(total_count.astype(int), probs),
+    "Binomial, by logits": lambda total_count, logits: stats.binom(
+        total_count.astype(int), special.expit(logits)
+    ),
+}
+POSITIVE = [5e-324, 1e-310, 1e-300, 1e-9, 0.5, 1, 30, 1e15, 1e300, 1.7e308]
+REAL = [0, -5e-324, 1, -1e300, 1.7e308]
+COUNTS = [0, 1, 30, 1e15, 2**53 - 1]
+# Each family's constructor, and extreme values that are valid for each argument.
+EXTREMES = {
+    "Normal": (po.Normal, [REAL, POSITIVE]),
+    "Gamma": (po.Gamma, [POSITIVE, POSITIVE]),
+    "Gamma, by scale": (lambda a, s, **k: po.Gamma(a, scale=s, **k), [POSITIVE, POSITIVE]),
+    "StudentT": (po.StudentT, [[*POSITIVE, INF], REAL, POSITIVE[::3]]),
+    "Uniform": (po.Uniform, [[-1.7e308, -1, 0], POSITIVE]),
+    "Binomial": (po.Binomial, [COUNTS, [0, *POSITIVE[:6], 1 - 1e-16]]),
+    "Binomial, by logits": (
+        lambda n, x, **k: po.Binomial(n, logits=x, **k),
+        [COUNTS, [*REAL, -800, INF, -INF]],
+    ),
+}
+POINTS = np.array([-INF, *(-x for x in POSITIVE[::-1]), 0, *POSITIVE, INF])
+LEVELS = np.array([0, 5e-324, 1e-300, 1e-17, 0.01, 0.5, 0.9, 1 - 1e-16, 1])
+every_family = pytest.mark.parametrize("name", FAMILIES)
+
+
+def grid(axes):
+    return [put(column) for column in np.array(list(itertools.product(*axes)), float).T]
+
+
+@every_family
+def test_ordinary_values_are_scipys(name):
+    ours = FAMILIES[name](Values((50,), (50,)))
+    theirs = SCIPY[name](**{key: get(value) for key, value in ours.parameters.items()})
+    p = np.linspace(0.001, 0.999, 20)[:, None]
+    x = theirs.ppf(p)
+    density = "logpmf" if name.startswith("Binomial") else "logpdf"
+    for own, other in {"log_prob": density, "cdf": "cdf", "sf": "sf", "log_cdf": "logcdf"}.items():
+        assert_close(getattr(ours, own)(put(x)), getattr(theirs, other)(x), 1e-10)
+    assert_close(ours.quantile(put(p)), x, 1e-10)
+    assert_close(ours.isf(put(p)), theirs.isf(p), 1e-10)
+    for own, other in {
+        "mean": "mean",
+        "variance": "var",
+        "stddev": "std",
+        "entropy": "entropy",
+    }.items():
+        assert_close(getattr(ours, own)(), getattr(theirs, other)(), 1e-10)
+    if name != "Uniform":
+        assert (get(ours.log_prob(ours.mode())) >= get(ours.log_prob(put(x)))).all()
+
+
+@every_family
+def test_valid_extremes_give_ordered_numbers(name, target):
+    build, axes = EXTREMES[name]
+    dist, x, p = build(*grid(axes)), put(POINTS[:, None]), put(LEVELS[:, None])
+    cdf, sf, log_cdf, log_sf = (
+        get(method(x)) for method in (dist.cdf, dist.sf, dist.log_cdf, dist.log_sf)
+    )
+    assert ((cdf >= 0) & (cdf <= 1) & (log_cdf <= 0) & (log_sf <= 0)).all()
+    assert_close(cdf + sf, np.ones_like(cdf), 2e-16)
+    assert_close(np.exp(log_cdf), cdf, 1e-12, 1e-320)
+    assert (cdf[1:] >= cdf[:-1] * (1 - 1e-13) - 1e-320).all()
+    assert (cdf[0] == 0).all() & (cdf[-1] == 1).all()
+    quantile, isf = get(dist.quantile(p)), get(dist.isf(p))
+    assert ((quantile[1:] >= quantile[:-1]) & (isf[1:] <= isf[:-1])).all()
+    draws = dist.sample(20, rng=0)
+    assert get(dist.support.contains(draws)).all()
+    assert not np.isnan(get(dist.log_prob(x))).any()
+    assert not np.isnan(get(dist.entropy())).any()
+
+
+@every_family
+def test_invalid_parameters_give_nan_without_validation(name, target):
+    build, axes = EXTREMES[name]
+    columns = grid([[NAN, -INF, -1, 0, 5e-324, 0.5, 1e300, INF]] * len(axes))
+    dist, is_valid = build(*columns, validate=False), []
+    for values in zip(*map(get, columns), strict=True):
+        try:
+            is_valid.append(bool(build(*values)))
+        except ValueError:
+            is_valid.append(False)
+    x = put([[NAN], [-INF], [0], [0.3], [1], [1e300]])
+    results = [
+        method(x) for method in (dist.log_prob, dist.cdf, dist.log_sf, dist.quantile, dist.isf)
+    ]
+    assert all(np.isnan(get(result)[0]).all() for result in results)
+    for result in [*results, dist.mean(), dist.stddev(), dist.entropy()]:
+        assert np.isnan(get(result)[..., ~np.array(is_valid)]).all()
+    draws = get(dist.sample(rng=0))
+    assert_same(draws >= 0 if draws.dtype == np.int64 else ~np.isnan(draws), is_valid)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (
+            lambda: po.Normal(0, put([[1, 2], [-3, 0]])),
+            r"Normal: scale must be in \(0, inf\), but scale\[1, 0\] is -3",
+        ),
+        (lambda: po.Normal(INF, 1), "loc is inf"),
+        (lambda: po.StudentT(put([1, NAN])), r"df must be in \(0, inf\], but df\[1\] is nan"),
+        (
+            lambda: po.Uniform(put([0, 2]), put([[3], [2]])),
+            r"high\[1, 0\] is 2.0 and low\[1\] is 2",
+        ),
+        (lambda: po.Binomial(2.5, 0.5), "total_count must be a whole number"),
+        (lambda: po.Binomial(2**53 + 1, 0.5), "9007199254740991"),
+        (lambda: po.Binomial(2, 1.5), r"probs must be in \[0, 1\]"),
+        (lambda: po.Binomial(2), "exactly one of probs, logits, but got none"),
+        (lambda: po.Gamma(1, 1, scale=1), "got rate and scale"),
+    ],
+)
+def test_errors_name_the_argument(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+def test_ends_and_divergences():
+    t = po.StudentT(put([0.5, 1, 1.5, 2, INF]), 3, 2)
+    assert_same(t.mean(), [NAN, NAN, 3, 3, 3])
+    assert_same(t.stddev(), [NAN, NAN, INF, INF, 2])
+    for method, argument in (("log_prob", 9), ("log_sf", 1e5), ("quantile", 1e-200)):
+        assert_close(getattr(t[-1], method)(argument), getattr(po.Normal(3, 2), method)(argument))
+    assert_same(po.Gamma(put(2.0), 1).quantile([-0.1, 0, 1, 1.1]), [NAN, 0, INF, NAN])
+    assert_same(po.Binomial(put(5), 0.3).isf([0, 1]), [5, 0])
+    assert_same(po.Binomial(put(5), 0.3).prob([-1, 0.5, 6, INF]), [0, 0, 0, 0])
+    assert_close(po.Uniform(put(-1e308), 1e308).cdf(5e307), 0.75)
+    assert_close(po.Uniform(put(0.0), 1e300).log_cdf(1e-300), -600 * math.log(10))
+    assert_close(po.Gamma(put(2.0), 1e-200).log_cdf(1e-200), -800 * math.log(10) - math.log(2))
+    assert_close(
+        po.StudentT(put(1.0), 0, 1e-200).log_sf(1e200), -400 * math.log(10) - math.log(math.pi)
+    )
+
+
+@pytest.mark.parametrize(
+    ("family", "parameters", "x"),
+    [
+        ("Gamma", {"concentration": 1e15, "rate": 3}, 1e15 / 3 + 2e7),
+        ("Gamma", {"concentration": 1, "rate": 2}, 1e-300),
+        ("Binomial", {"total_count": 10**15, "probs": 0.3}, 3e14 + 3e7),
+        ("Binomial", {"total_count": 10**15, "logits": 1e-7}, 5e14),
+    ],
+)
+def test_large_terms_cancel_exactly(family, parameters, x, target):
+    with mp.workdps(60):
+        expected = getattr(exact, family).log_prob(
+            mp.mpf(x), **{k: mp.mpf(v) for k, v in parameters.items()}
+        )
+    assert_close(getattr(po, family)(**parameters).log_prob(put(x)), float(expected), 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("n", "p"), [(0, 0.5), (9, 1), (10**9, 1e-12), (150, 0.5), (10**5, 0.999), (10**7, 0.2)]
+)
+def test_the_binomial_entropy_is_its_sum(n, p):
+    binomial = po.Binomial(n, put(p))
+    log_mass = get(binomial.log_prob(put(np.arange(-20_000, 20_000) + round(n * p))))
+    log_mass = log_mass[np.isfinite(log_mass)]
+    assert_close(binomial.entropy(), -math.fsum(np.exp(log_mass) * log_mass), 1e-13)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda s: po.Normal(0, s),
+        lambda s: po.Gamma(s, 1),
+        lambda s: po.StudentT(s),
+        lambda s: po.Uniform(0, s),
+    ],
+)
+def test_quantile_inverts_each_tail(build, target):
+    rng = np.random.default_rng(0)
+    dist = build(put(np.exp(rng.uniform(-14, 28, 20_000))))
+    p = np.exp(-np.exp(rng.uniform(-3, 6.5, 20_000)))
+    for invert, tail, sign in ((dist.quantile, dist.cdf, 1), (dist.isf, dist.sf, -1)):
+        x = get(invert(put(p)))
+        # The root lies within a few roundings of x, or beyond the range of the floats.
+        step = np.where(np.isfinite(x), 1e-14 * abs(x) + 1e-323, 0)
+        below, above = (
+            np.clip(x, -1.79e308, 1.79e308) - step,
+            np.clip(x, -1.79e308, 1.79e308) + step,
+        )
+        below, above = np.where(x == -INF, x, below), np.where(x == INF, x, above)
+        small, large = (get(tail(put(point))) for point in (below, above)[::sign])
+        assert ((small <= p * (1 + 1e-12)) & (large >= p * (1 - 1e-12))).all()
+    x = put(np.sort(get(dist.sample(8, rng=0)), axis=0))
+    assert (np.diff(get(dist.cdf(x)), axis=0) >= 0).all()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_counts_quantile_inverts_its_cdf_wherever_the_step_shows(dtype, target):
+    rng = np.random.default_rng(0)
+    n = np.exp(rng.uniform(0, 34 if dtype == "float64" else 16, 4000)).astype(int)
+    p = special.expit(rng.normal(0, 4, 4000)).astype(dtype)
+    k = np.clip(
+        np.round(n * p.astype(float) + rng.normal(0, 6, 4000) * np.sqrt(n * p * (1 - p) + 1)), 0, n
+    ).astype(int)
+    binomial = po.Binomial(put(n), put(p))
+    for tail, invert in ((binomial.cdf, binomial.quantile), (binomial.sf, binomial.isf)):
+        level, before = get(tail(put(k))), get(tail(put(k - 1)))
+        shows = (level != before) & (level > 0) & (level < 1)
+        assert shows.sum() > 1500
+        assert_same(get(invert(put(level)))[shows], k[shows])
+
+
+@pytest.mark.parametrize(
+    ("n", "p"), [(1, 0.3), (2, 0.5), (10, 0.5), (45, 0.5), (20, 0.25), (11, 0.9375)]
+)
+def test_ties_fall_on_the_right_side(n, p, target):
+    masses = (math.comb(n, k) * Fraction(p) ** k * (1 - Fraction(p)) ** (n - k) for k in range(n))
+    levels = np.array(list(itertools.accumulate(masses)), float)
+    binomial = po.Binomial(n, put(p))
+    assert_same(binomial.quantile(put(levels)), np.arange(n))
+    assert_same(binomial.quantile(put(np.nextafter(levels, 2))), np.arange(n) + 1)
+    assert_same(po.Binomial(put([101, 10**9 + 1]), 0.5).quantile(0.5), [50, 5 * 10**8])

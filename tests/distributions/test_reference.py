@@ -1,0 +1,42 @@
+"""High-precision values, and hard cases of the kinds that users report against other libraries."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import probops as po
+from tests.reference.table import read_groups
+from tests.support import assert_close, get, put
+
+CASES = json.loads((Path(__file__).parent.parent / "reference" / "cases.json").read_text())
+
+
+@pytest.mark.parametrize("group", list(read_groups()), ids=str)
+def test_the_reference_table(group, target):
+    family = getattr(po, group.family)(**{k: put(v) for k, v in group.parameters.items()})
+    values = get(getattr(family, group.method)(*map(put, group.arguments)))
+    assert values.dtype == group.dtype
+    is_count = group.tolerance == 0  # A count's quantile is the float32 nearest to it.
+    group = group._replace(
+        expected=np.where(is_count, group.expected.astype(group.dtype), group.expected)
+    )
+    assert group.passes(values).all(), (values - group.expected) / group.tolerance
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
+def test_hard_cases(case, target):
+    names = {
+        "po": po,
+        "linalg": po.linalg,
+        "bijectors": po.bijectors,
+        "np": np,
+        "put": put,
+        "get": get,
+    }
+    got = eval(case["expr"], names)
+    got = [get(part) for part in got] if isinstance(got, list) else get(got)
+    assert_close(
+        np.asarray(got, float), np.asarray(case["expect"], float), case["rtol"], case["atol"]
+    )

@@ -1,0 +1,21 @@
+"""Other processors to compile for."""
+
+import platform
+
+import pytest
+
+from probops.kernels.llvm import machine
+
+FEATURES = {"AVX2": ("haswell", "+sse4.1,+avx,+avx2,+fma"), "plain x86-64": ("x86-64", "+sse2")}
+HOST = machine.current
+
+
+@pytest.fixture(
+    params=["host", *(pytest.param(name, marks=pytest.mark.cpu_only) for name in FEATURES)]
+)
+def each_machine(request, monkeypatch):
+    if request.param != "host":
+        if platform.machine() not in ("x86_64", "AMD64") or not HOST().has("avx2"):
+            pytest.skip("this processor cannot run that code")
+        other = machine.Machine(HOST().triple, *FEATURES[request.param])
+        monkeypatch.setattr(machine, "current", lambda: other)

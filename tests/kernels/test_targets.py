@@ -1,0 +1,68 @@
+"""The compiled targets against the NumPy one. With --device, the compiled target is CUDA."""
+
+import numpy as np
+import pytest
+from llvmlite import binding
+
+import probops as po
+from probops.kernels.llvm import machine
+from probops.kernels.llvm.codegen import kernel_source
+from probops.kernels.llvm.gram import gram_source
+from probops.kernels.llvm.runtime import drive_source, mover_source
+from tests.catalog import FAMILIES, Values
+from tests.support import assert_close, get, put
+
+METHODS = ["log_prob", "log_cdf", "sf", "quantile"]
+every_family = pytest.mark.parametrize("factory", FAMILIES.values(), ids=FAMILIES)
+
+
+@every_family
+def test_the_targets_agree(factory, each_machine):
+    compiled = factory(Values((1001,), (1001,)))
+    plain, p = compiled.to("cpu"), np.linspace(0, 1, 1001)
+    x = get(compiled.sample(rng=1))
+    arguments = {method: p if method == "quantile" else x for method in METHODS}
+    results = {method: getattr(compiled, method)(put(arguments[method])) for method in METHODS}
+    entropy = compiled.entropy()
+    with po.config(jit=False):
+        assert_close(x, plain.sample(rng=1), atol=1e-14)
+        assert_close(entropy, plain.entropy(), atol=1e-14)
+        for method in METHODS:
+            assert_close(results[method], getattr(plain, method)(arguments[method]), atol=1e-14)
+
+
+@pytest.fixture(scope="module")
+def arm():
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    target = machine.Machine("aarch64-unknown-linux-gnu", "generic", "+neon")
+    try:
+        binding.Target.from_triple(target.triple)
+    except RuntimeError:
+        pytest.skip("this llvmlite has no AArch64 back end")
+    return target
+
+
+def assert_is_arm_code(code):
+    assert code[:4] == b"\x7fELF"
+    assert int.from_bytes(code[18:20], "little") == 183
+
+
+@pytest.mark.cpu_only
+@every_family
+def test_kernels_compile_for_aarch64(factory, arm):
+    family = factory(Values())
+    for method, data in {**dict.fromkeys(METHODS, 1), "sample": 2, "entropy": 0}.items():
+        formula = family._kernel(f"_traced_{method}", data, family._placement).formula
+        assert_is_arm_code(arm.object_code(kernel_source(formula, arm)))
+
+
+@pytest.mark.cpu_only
+def test_the_runtime_compiles_for_aarch64(arm):
+    movers = [("read", "f4"), ("read", "i8"), ("write", "i8"), ("add", "f8")]
+    for source in (
+        drive_source(),
+        gram_source(arm),
+        *(mover_source(r, np.dtype(d)) for r, d in movers),
+    ):
+        assert_is_arm_code(arm.object_code(source))

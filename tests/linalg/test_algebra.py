@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+
+import probops as po
+from probops import linalg
+from tests.catalog import OPERATORS, N, Values
+from tests.linalg.battery import dense
+from tests.support import assert_near, assert_same, put, put_sparse
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        ("Identity", "ScaledIdentity", "ScaledIdentity"),
+        ("Identity", "Diag", "Diag"),
+        ("Triangular", "Diag", "Triangular"),
+        ("Triangular, upper", "Triangular, upper", "Triangular"),
+        ("Triangular", "Triangular, upper", "Dense"),
+        ("LowRank, k above n", "Diag", "LowRankUpdate"),
+        ("LowRankUpdate, core", "LowRankUpdate, downdate", "LowRankUpdate"),
+        ("Toeplitz", "ScaledIdentity", "Toeplitz"),
+        ("Toeplitz, general", "Circulant", "Toeplitz"),
+        ("Circulant", "Identity", "Circulant"),
+        ("BlockDiag", "Diag", "BlockDiag"),
+    ],
+)
+def test_sums_keep_structure(first, second, kind):
+    a, b = OPERATORS[first](Values((2,))), OPERATORS[second](Values(seed=1))
+    for total in (a + b, b - 2 * a):
+        assert type(total).__name__ == kind
+        assert isinstance(getattr(total, "base", linalg.Diag([1])), linalg.Diag)
+
+
+def test_products_keep_structure():
+    diag, lower = OPERATORS["Diag"](Values()), OPERATORS["Triangular"](Values())
+    assert type(diag @ diag) is linalg.Diag
+    assert {type(op) for op in (diag @ lower, lower @ diag, lower @ lower)} == {linalg.Triangular}
+    assert type(diag @ OPERATORS["LowRankUpdate"](Values()) @ diag) is linalg.LowRankUpdate
+    assert type(OPERATORS["Sparse"](Values()) + diag) is linalg.Sparse
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_batch_of_multipliers(name):
+    op, multiplier = OPERATORS[name](Values((3,))), np.array([[-2.0], [0.5]])
+    assert_near((put(multiplier) * op).to_dense(), multiplier[..., None, None] * dense(op))
+    assert_near((np.float64(2) * op / 8).to_dense(), dense(op) / 4)
+
+
+def test_add_takes_operators_arrays_and_sparse_matrices():
+    op, matrix = OPERATORS["Diag"](Values((3,))), np.arange(16.0).reshape(N, N)
+    operands = [(op, dense(op)), (put(matrix), matrix), (put_sparse(matrix), matrix)]
+    alpha = np.array([[2.0], [-1.0]])
+    for a, first in operands:
+        for b, second in operands:
+            total = linalg.add(a, b, alpha=put(alpha))
+            is_array = type(put(0)) in (type(a), type(b))
+            assert is_array != isinstance(total, linalg.LinearOperator)
+            assert_near(
+                total if is_array else total.to_dense(), first + alpha[..., None, None] * second
+            )
+    assert_near(put(matrix) - op, matrix - dense(op))
+
+
+def test_add_writes_over_its_operand_only_when_asked():
+    matrix = put(np.ones((2, 2)))
+    assert_same(linalg.add(matrix, linalg.Identity(2)), [[2, 1], [1, 2]])
+    assert linalg.add(linalg.Identity(2), matrix, alpha=3, out=matrix) is matrix
+    with pytest.raises(po.ShapeError, match="out"):
+        linalg.add(matrix, linalg.Identity(2, [3]), out=matrix)
+    assert_same(matrix, [[4, 3], [3, 4]])
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda op: op + linalg.Identity(3), po.ShapeError, r"a \(2, 2, 2\) and b \(3, 3\)"),
+        (lambda op: op + linalg.Identity(2, [3]), po.ShapeError, "batch of b"),
+        (lambda op: op + 1, po.ShapeError, "b must be an operator or a matrix"),
+        (lambda op: op @ linalg.Identity(3), po.ShapeError, "columns"),
+        (lambda op: op * op, TypeError, "@"),
+        (lambda op: linalg.add(op, op, alpha="2"), TypeError, "alpha"),
+        (lambda op: linalg.add(op, op, alpha=np.nan), ValueError, "alpha"),
+    ],
+)
+def test_errors(call, error, message):
+    with pytest.raises(error, match=message):
+        call(linalg.Identity(2, [2]))

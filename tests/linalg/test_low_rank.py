@@ -1,0 +1,109 @@
+"""Low-rank updates whose parts are far worse conditioned than the whole, against mpmath."""
+
+import tracemalloc
+
+import mpmath as mp
+import numpy as np
+import pytest
+
+import probops as po
+from probops import linalg
+from tests.support import assert_close, assert_near, get, put
+
+EPS = np.finfo(float).eps
+
+
+def hard_parts(seed):
+    """A diagonal with zero, tiny and negative entries; factors that may be collinear or huge."""
+    rng = np.random.default_rng(seed)
+    n, k = rng.integers(2, 12), rng.integers(1, 5)
+    d, u = rng.uniform(0.5, 2, n), rng.normal(size=(n, k))
+    for i in rng.choice(n, rng.integers(min(k, n) + 1), replace=False):
+        d[i] *= rng.choice([0, 1e-300, 1e-15, 1e-8, -1e-12, -0.1])
+    d *= rng.choice([1, 1, 1, 1e-6])
+    if seed % 5 == 0:
+        d *= rng.choice([-1, 1], n)
+    if seed % 7 == 0:
+        u = np.column_stack([u, u[:, 0]]) * 100
+    c = [np.ones(u.shape[1]), rng.choice([1, -1, 1, 2, 0], u.shape[1])][seed % 2].astype(float)
+    return d, u, c, rng.normal(size=u.shape) if seed % 3 == 0 else None, rng.normal(size=n)
+
+
+@pytest.mark.parametrize("first", range(0, 400, 50))
+def test_accuracy_follows_the_whole_matrix(first):
+    checked = 0
+    for d, u, c, v, x in map(hard_parts, range(first, first + 50)):
+        with mp.workdps(60):
+            whole = mp.diag(d) + mp.matrix(u) * mp.diag(c) * mp.matrix(u if v is None else v).T
+            matrix = np.array(whole.tolist(), float)
+            if (condition := np.linalg.cond(matrix)) > 1e11:
+                continue
+            solution, determinant = (
+                np.array(list(mp.lu_solve(whole, mp.matrix(x))), float),
+                mp.det(whole),
+            )
+        op = linalg.LowRankUpdate(
+            linalg.Diag(put(d)), put(u), put(c), None if v is None else put(v)
+        )
+        allowed, checked = 2000 * EPS * condition, checked + 1
+        assert_near(op.solve(put(x)), solution, allowed)
+        assert_close(
+            op.inv_quad(put(x)), x @ solution, 0, allowed * abs(x).sum() * abs(solution).max()
+        )
+        assert_close(op.slogdet()[0], float(mp.sign(determinant)))
+        assert_close(op.slogdet()[1], float(mp.log(abs(determinant))), 0, allowed)
+        assert_near(op.inverse().diagonal(), np.linalg.inv(matrix).diagonal(), 10 * allowed)
+        assert (
+            op.is_positive_definite == (v is None and np.linalg.eigvalsh(matrix).min() > 0)
+            or not c.any()
+        )
+        if op.is_positive_definite:
+            assert_near(op.root().to_dense() @ op.root().T.to_dense(), matrix)
+    assert checked >= 25
+
+
+def test_a_singular_base_of_another_kind():
+    u = put([[1.0], [0.0], [2.0]])
+    for base in (linalg.Circulant(put([2.0, -1, -1])), linalg.Circulant(put([2 + 1e-13, -1, -1]))):
+        op = linalg.LowRankUpdate(base, u)
+        matrix = get(op.to_dense())
+        assert_near(op.solve([1, 2, 3]), np.linalg.solve(matrix, [1, 2, 3]))
+        assert_close(op.logdet(), np.linalg.slogdet(matrix)[1])
+
+
+def test_a_semidefinite_matrix_has_a_root():
+    for op in (
+        linalg.LowRankUpdate(linalg.Identity(3), put([[0.6], [0.8], [0]]), [-1]),
+        linalg.LowRank(put([[1.0, 1], [2, 2], [3, 3], [4, 4]]), [2, -1]),
+        linalg.LowRank(put([[1.0, 0], [2, 1], [3, 5]]), core=[[1, 1], [1, 1]]),
+    ):
+        assert op.is_positive_definite is False
+        assert_near(op.root().to_dense() @ op.root().T.to_dense(), op.to_dense())
+
+
+def test_the_distance_survives_a_far_centre():
+    rng = np.random.default_rng(0)
+    cov = linalg.LowRankUpdate(linalg.Diag(put(rng.uniform(1, 2, 9))), put(rng.normal(size=(9, 2))))
+    x = put(rng.integers(-9, 9, (40, 9)) / 4)
+    assert_close(
+        po.MultivariateNormal(2.0**40, cov).log_prob(x + 2.0**40),
+        po.MultivariateNormal(0, cov).log_prob(x),
+    )
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("path", ["Woodbury", "zero", "downdate", "precision", "scale"])
+def test_memory_stays_in_proportion_to_the_factor(path):
+    n, rng = 50_000, np.random.default_rng(0)
+    d, u = rng.uniform(1, 2, n), rng.normal(size=(n, 8))
+    d[0] *= path != "zero"
+    op = linalg.LowRankUpdate(linalg.Diag(d), u, [-1e-6] + [1] * 7 if path == "downdate" else None)
+    tracemalloc.start()
+    normal = po.MultivariateNormal(0, **{path if path in ("precision", "scale") else "cov": op})
+    x = normal.sample(2, rng=0)
+    typical = normal.log_prob(x) + normal.entropy()
+    assert normal.condition([0, 1], x[0, :2]).stddev().shape == (n - 2,)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert abs(typical).max() < 5 * (n / 2) ** 0.5
+    assert peak < 60 * u.nbytes
