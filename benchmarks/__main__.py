@@ -7,7 +7,7 @@ off on every side, and construction is included except in the group "call".
 import argparse
 import statistics
 
-from benchmarks import elementwise, low_rank, scaling, startup
+from benchmarks import accuracy, elementwise, low_rank, scaling, startup
 from benchmarks.timing import Bench, measure
 
 GROUPS = {
@@ -17,7 +17,7 @@ GROUPS = {
     "lowrank": low_rank.workloads,
     "call": elementwise.call,
 }
-REPORTS = {"scaling": scaling.report, "startup": startup.report}
+REPORTS = {"scaling": scaling.report, "startup": startup.report, "accuracy": accuracy.report}
 
 
 def main():

@@ -120,12 +120,14 @@ def cholesky(matrices: Array) -> Array:
 
 def _cholesky_by_entry(matrices: Array) -> Array:
     """Each step works on one entry of every member, where LAPACK would pay a call for each."""
-    entries = np.moveaxis(matrices, (-2, -1), (0, 1))
-    lower = np.zeros(entries.shape, matrices.dtype)
-    for j in range(len(lower)):
-        column = entries[j:, j] - (lower[j:, :j] * lower[j, :j]).sum(axis=1)
-        lower[j:, j] = column / np.sqrt(np.where(column[0] > 0, column[0], np.nan))
-    return np.moveaxis(lower, (0, 1), (-2, -1))
+    entries = np.moveaxis(matrices, (-2, -1), (0, 1)).copy()
+    for j in range(len(entries)):
+        column = entries[j:, j]
+        for i in range(j):
+            column -= entries[j:, i] * entries[j, i]
+        column /= np.sqrt(column[0])
+        entries[:j, j] = 0
+    return np.moveaxis(entries, (0, 1), (-2, -1))
 
 
 def decompose(name: str, matrices: Array) -> tuple[Array, ...]:

@@ -113,4 +113,5 @@ def _packed(model: Any, values: tuple[Expr, ...]) -> Any:
     """The values in the form of `model`: one value, a tuple or a named tuple."""
     if not isinstance(model, tuple | list):
         return values[0]
-    return type(model)(*values) if hasattr(model, "_fields") else values
+    named: Any = type(model)
+    return named(*values) if hasattr(named, "_fields") else values

@@ -146,7 +146,7 @@ def evaluate(function: Callable[..., Any], *arrays: Array, dtype: DType = FLOAT6
     return kernel.map((), shape, dtype)
 
 
-def row_sums(function: Callable[..., Any], *arrays: Array) -> Array:
-    """Such a function's one result, summed along the last axis."""
+def row_sums(function: Callable[..., Any], *arrays: Array) -> list[Array]:
+    """Such a function's results, each summed along the last axis."""
     kernel, shape = _bound(function, arrays)
-    return kernel.total((), shape, (len(shape) - 1,))[0]
+    return kernel.total((), shape, (len(shape) - 1,))

@@ -12,7 +12,7 @@ from probops.backend.devices import Array, on_gpu
 from probops.backend.matrices import transposed
 from probops.backend.settings import settings
 from probops.kernels.llvm import machine
-from probops.kernels.llvm.gram import ARGUMENTS, HEIGHT, gram_source
+from probops.kernels.llvm.gram import ARGUMENTS, gram_source, tile_shape
 from probops.kernels.threads import run_tasks
 
 # Below this many entries a native call gains nothing, and past this width BLAS is as fast.
@@ -41,12 +41,13 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
     a, d, b = (np.broadcast_to(x, (members, *x.shape[1:])) for x in (a, d, b))
     strides = [stride // 8 for stride in (*a.strides, *d.strides, *b.strides[:2])]
 
+    height, width = tile_shape(machine.current(), p, k, is_symmetric)
     # A task takes some rows of one member, or some columns of a, or some whole members.
     rows = min(n, max(_TASK // k, 1)) if p <= _WIDEST else n
-    columns = p if p <= _WIDEST else max(_TASK // (n * HEIGHT), 1) * HEIGHT
+    columns = p if p <= _WIDEST else max(_TASK // (n * height), 1) * height
     group = max(_TASK // (rows * max(p, k)), 1) if p <= _WIDEST else 1
     parts = np.zeros((-(-n // rows), members, p, k))
-    gram = _compiled(machine.current())[0]
+    gram = _compiled(machine.current(), height, width)[0]
     # Each operand's address, and its bytes from one task's member, part and column to the next.
     steps = [
         (a.ctypes.data, a.strides[0], rows * a.strides[1], a.strides[2]),
@@ -64,12 +65,14 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
     tasks = list(itertools.starmap(task, itertools.product(*starts)))
     run_tasks(tasks, settings.threads)
     total = parts.sum(axis=0) if len(parts) > 1 else parts[0]
-    if is_symmetric and k > HEIGHT:
+    if is_symmetric and k > width:
         total = np.where(np.tri(k, dtype=bool), total, transposed(total))
     return total.reshape((*batch, p, k))
 
 
 @cache
-def _compiled(target: machine.Machine) -> tuple[Callable[..., None], machine.Native]:
-    native = target.load(gram_source(target), "gram")
+def _compiled(
+    target: machine.Machine, height: int, width: int
+) -> tuple[Callable[..., None], machine.Native]:
+    native = target.load(gram_source(height, width), "gram")
     return _Gram(native.address), native

@@ -281,6 +281,10 @@ class LinearOperator(Parametrized):
         """``self @ self.T`` in a form with better rules than the product's."""
         return None
 
+    def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
+        """``inv_quad(x - centre)`` and `logdet` at once, if that shows every member definite."""
+        return None
+
     def _simplest(self) -> LinearOperator:
         """The same matrix, as a diagonal or a low-rank update of one if it is that."""
         return self

@@ -17,6 +17,7 @@ from probops.linalg.dense_factor import Factor, Stored
 from probops.linalg.diagonal import Diag, Diagonal, Identity
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE
 from probops.linalg.reduction import Reduction
+from probops.linalg.small_updates import score_each
 from probops.linalg.update import Update
 from probops.linalg.woodbury import Woodbury, updated_factor
 from probops.shapes import ShapeError
@@ -164,6 +165,12 @@ class Updated(LinearOperator):
         assert base is not None
         structured = None if type(base) is Dense else updated_factor(base, update, self._matvec)
         return structured or super()._factorise()
+
+    def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
+        parts = self._over_diagonal()
+        if parts is None or parts[1].signs is not None or parts[1].right is not None:
+            return None
+        return score_each(parts[0], parts[1].left, x, centre)
 
     def _fallback(self, purpose: str) -> Array:
         return (

@@ -28,7 +28,7 @@ from probops.linalg.refinement import refined
 from probops.linalg.update import Update
 
 # The identity subtracts. It may cancel this much before the orthogonal reduction takes over.
-_MOST_CANCELLATION = 1e3
+MOST_CANCELLATION = 1e3
 # With this many vectors for each member, a pass over them costs more than one over the factor.
 _MANY_VECTORS = 8
 
@@ -41,10 +41,11 @@ class Woodbury(Factor):
     def __init__(self, d: Array, w: Array, careful: Callable[[], Factor]) -> None:
         self.xp, self.d, self.w, self.careful = namespace(d), d, w, careful
         capacitance = weighted_product(w, d, w)
-        capacitance += self.xp.eye(w.shape[-1])
+        for i in range(w.shape[-1]):
+            capacitance[..., i, i] += 1
         self.small = Cholesky(cholesky(capacitance))
         pivots = diagonal_of(self.small.lower) ** 2
-        self.is_sound = bool((pivots * _MOST_CANCELLATION > diagonal_of(capacitance)).all())
+        self.is_sound = bool((diagonal_of(capacitance) < MOST_CANCELLATION * pivots).all())
 
     @classmethod
     def attempt(cls, d: Array, update: Update, careful: Callable[[], Factor]) -> Woodbury | None:
@@ -55,12 +56,12 @@ class Woodbury(Factor):
 
     @cached
     def logdet(self) -> LogDet:
-        return LogDet(1.0, row_sums(_log, self.d)).times(self.small.logdet)
+        return LogDet(1.0, row_sums(_log, self.d)[0]).times(self.small.logdet)
 
     @cached
     def can_solve(self) -> bool:
         """An entry of a solution cancels by as much as its row's update outweighs its diagonal."""
-        return bool((dot(self.w, self.w) <= _MOST_CANCELLATION * self.d).all())
+        return bool((dot(self.w, self.w) <= MOST_CANCELLATION * self.d).all())
 
     def _project(self, vectors: Array) -> Array:
         """``w.T @ diag(1 / d) @ vector``."""
@@ -81,9 +82,9 @@ class Woodbury(Factor):
         return (self.w / self.d[..., None]) @ inverse
 
     def inv_quad(self, vectors: Array) -> Array:
-        whole = row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)
+        whole = row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)[0]
         result = whole - self.small.inv_quad(self._project(vectors))
-        is_lost = whole > _MOST_CANCELLATION * result
+        is_lost = whole > MOST_CANCELLATION * result
         return (
             self.xp.where(is_lost, self.careful().inv_quad(vectors), result)
             if is_lost.any()
@@ -96,7 +97,7 @@ class Woodbury(Factor):
         if math.prod(shape) < _MANY_VECTORS * max(centre.size, self.d.size):
             return super().distance(x, centre)
         centre = cast(centre, FLOAT64)
-        whole = row_sums(_weighted_square, x, centre, self.d)
+        whole = row_sums(_weighted_square, x, centre, self.d)[0]
         # Only another dtype needs a copy of the vectors, and so needs blocks.
         cost = self.w.shape[-1] if x.dtype == FLOAT64 else shape[-1]
         batch = self.small.lower.shape[:-2]
@@ -104,7 +105,7 @@ class Woodbury(Factor):
         result = whole - self.small.inv_quad(projected - self._project(centre))
         # Subtracting the projections cancels by as much as the centre outweighs the differences.
         reach = self.xp.sqrt(whole * dot(centre / self.d, centre))
-        is_lost = whole + reach > _MOST_CANCELLATION * result
+        is_lost = whole + reach > MOST_CANCELLATION * result
         return (
             self.xp.where(is_lost, super().distance(x, centre), result) if is_lost.any() else result
         )

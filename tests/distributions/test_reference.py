@@ -18,10 +18,6 @@ def test_the_reference_table(group, target):
     family = getattr(po, group.family)(**{k: put(v) for k, v in group.parameters.items()})
     values = get(getattr(family, group.method)(*map(put, group.arguments)))
     assert values.dtype == group.dtype
-    is_count = group.tolerance == 0  # A count's quantile is the float32 nearest to it.
-    group = group._replace(
-        expected=np.where(is_count, group.expected.astype(group.dtype), group.expected)
-    )
     assert group.passes(values).all(), (values - group.expected) / group.tolerance
 
 

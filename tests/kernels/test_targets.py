@@ -7,7 +7,7 @@ from llvmlite import binding
 import probops as po
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.codegen import kernel_source
-from probops.kernels.llvm.gram import gram_source
+from probops.kernels.llvm.gram import gram_source, tile_shape
 from probops.kernels.llvm.runtime import drive_source, mover_source
 from tests.catalog import FAMILIES, Values
 from tests.support import assert_close, get, put
@@ -62,7 +62,7 @@ def test_the_runtime_compiles_for_aarch64(arm):
     movers = [("read", "f4"), ("read", "i8"), ("write", "i8"), ("add", "f8")]
     for source in (
         drive_source(),
-        gram_source(arm),
+        gram_source(*tile_shape(arm, 9, 9, False)),
         *(mover_source(r, np.dtype(d)) for r, d in movers),
     ):
         assert_is_arm_code(arm.object_code(source))

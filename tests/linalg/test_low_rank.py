@@ -81,6 +81,19 @@ def test_a_semidefinite_matrix_has_a_root():
         assert_near(op.root().to_dense() @ op.root().T.to_dense(), op.to_dense())
 
 
+@pytest.mark.parametrize("first", [1, 1e-14, 0])
+def test_many_small_members(first, target):
+    rng = np.random.default_rng(0)
+    d, u, x = rng.uniform(1, 2, (300, 9)), rng.normal(size=(300, 9, 3)), rng.normal(size=(300, 9))
+    d[7, 0] = first
+    cov = d[..., None] * np.eye(9) + u @ u.mT
+    distance = (x * np.linalg.solve(cov, x[..., None])[..., 0]).sum(-1)
+    expected = -(distance + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2
+    normal = po.MultivariateNormal(0, linalg.LowRankUpdate(linalg.Diag(put(d)), put(u)))
+    assert_close(normal.log_prob(put(x)), expected)
+    assert_close(normal.log_prob(put([x, x])), [expected] * 2)
+
+
 def test_the_distance_survives_a_far_centre():
     rng = np.random.default_rng(0)
     cov = linalg.LowRankUpdate(linalg.Diag(put(rng.uniform(1, 2, 9))), put(rng.normal(size=(9, 2))))

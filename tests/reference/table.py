@@ -25,7 +25,9 @@ class Group(NamedTuple):
     tolerance: np.ndarray
 
     def passes(self, values):
-        return np.abs(np.asarray(values, float) - self.expected) <= self.tolerance
+        # The quantile of a count has no tolerance, but can only be the float nearest to it.
+        expected = np.where(self.tolerance == 0, self.expected.astype(self.dtype), self.expected)
+        return np.abs(np.asarray(values, float) - expected) <= self.tolerance
 
     def __str__(self):
         return f"{self.family}-{list(self.parameters)[-1]}-{self.method}-{self.dtype}"

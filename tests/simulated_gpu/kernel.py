@@ -52,7 +52,7 @@ def nvrtc():
 def compile_for_gpu(source, options):
     library, program, size = nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
     library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
-    flags = [flag.encode() for flag in (*options, "--gpu-architecture=sm_90")]
+    flags = [flag.encode() for flag in (*options, "--gpu-architecture=compute_90")]
     status = library.nvrtcCompileProgram(
         program, len(flags), (ctypes.c_char_p * len(flags))(*flags)
     )

@@ -237,7 +237,10 @@ class Elliptical(Distribution):
         return xp.where(xp.asarray(matrix._grade(self._matrix._eps) >= grade), 0.0, math.nan)
 
     def _log_density(self, x: Array, marginalize: bool = False) -> Array:
-        invalid, xp, matrix = self._invalid(DEFINITE), self._placement.xp, self._matrix._precise
+        xp, matrix = self._placement.xp, self._matrix._precise
+        if quick := matrix._quick_score(x, self._centre):
+            return self._radial(quick[0], xp.asarray(self._size)) - quick[1] / 2
+        invalid = self._invalid(DEFINITE)
         if marginalize and xp.isnan(x).any():
             return (
                 by_blocks(

@@ -7,8 +7,6 @@ member of a batch. This loop does none of that.
 from probops.kernels.llvm.codegen import ATTRIBUTES
 from probops.kernels.llvm.machine import Machine
 
-# A tile of the result is this many vectors, which stay in registers while the rows stream by.
-HEIGHT = 8
 # Rows are taken this many at a time, so that every tile finds them in the cache.
 _CHUNK = 64
 
@@ -19,12 +17,20 @@ ARGUMENTS = (
 )
 
 
-def gram_source(machine: Machine) -> str:
+def tile_shape(machine: Machine, p: int, k: int, is_symmetric: bool) -> tuple[int, int]:
+    """The rows and columns of the result that stay in registers while the data streams by."""
+    native, registers = machine.lanes // 2, 24 if machine.has("avx512f") or machine.is_arm else 12
+    # A narrow tile wastes less of a symmetric result above the diagonal.
+    vectors = 1 if k <= native else 2 if is_symmetric or k <= 2 * native else 4
+    height = min(1 if p == 1 else 4 if p <= 4 else 8, registers // vectors)
+    return height, min(vectors * native, 4) if k <= 4 else vectors * native
+
+
+def gram_source(height: int, lanes: int) -> str:
     """``void gram(a, d, b, out, ARGUMENTS...)``, which adds to `out`. No count may be 0.
 
     With `lower`, tiles that lie wholly above the diagonal are skipped.
     """
-    lanes = machine.lanes // 2
     real, mask, ints = (f"<{lanes} x {element}>" for element in ("double", "i1", "i64"))
     load, store = (f"@llvm.masked.{op}.v{lanes}f64.p0" for op in ("load", "store"))
     fma = f"@llvm.fmuladd.v{lanes}f64"
@@ -37,7 +43,7 @@ def gram_source(machine: Machine) -> str:
 {name}.all = shufflevector {vector} {name}.one, {vector} poison, <{lanes} x i32> zeroinitializer"""
 
     def each(template: str) -> str:
-        return "\n".join(template.replace("#", str(h)) for h in range(HEIGHT))
+        return "\n".join(template.replace("#", str(h)) for h in range(height))
 
     def place(name: str, base: str, index: str, stride: str) -> str:
         return f"""{name}.offset = mul i64 {index}, {stride}
@@ -87,7 +93,7 @@ br label %band
 band:
 %i = phi i64 [0, %chunk], [%i.next, %band.end]
 {choose_columns}
-%i.full = add i64 %i, {HEIGHT}
+%i.full = add i64 %i, {height}
 %j.lower = call i64 @llvm.umin.i64(i64 %i.full, i64 %b.columns)
 %j.stop = select i1 %is.lower, i64 %j.lower, i64 %b.columns
 br label %tile
@@ -116,7 +122,7 @@ call void @llvm.prefetch.p0(ptr %ahead, i32 0, i32 2, i32 1)
 {advance("r", 1, "%c.stop", "row", "tile.end")}
 {add}
 {advance("j", lanes, "%j.stop", "tile", "band.end")}
-{advance("i", HEIGHT, "%a.columns", "band", "chunk.end")}
+{advance("i", height, "%a.columns", "band", "chunk.end")}
 {advance("c", _CHUNK, "%rows", "chunk", "member.end")}
 {advance("m", 1, "%members", "member", "done")}
 ret void

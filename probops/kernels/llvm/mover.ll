@@ -56,7 +56,10 @@ gather.loop:
   %gather.more = icmp slt i64 %g.next, %whole
   br i1 %gather.more, label %gather.loop, label %gather.end
 gather.end:
-  %sum = call double @llvm.vector.reduce.fadd.v8f64(double -0.0, <8 x double> %sums.next)
+  %low = shufflevector <8 x double> %sums.next, <8 x double> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>
+  %high = shufflevector <8 x double> %sums.next, <8 x double> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>
+  %halves = fadd <4 x double> %low, %high
+  %sum = call double @llvm.vector.reduce.fadd.v4f64(double -0.0, <4 x double> %halves)
   %before = load double, ptr %row.memory, align 1
   %after = fadd double %before, %sum
   store double %after, ptr %row.memory, align 1
@@ -88,4 +91,4 @@ done:
   ret void
 }
 
-declare double @llvm.vector.reduce.fadd.v8f64(double, <8 x double>)
+declare double @llvm.vector.reduce.fadd.v4f64(double, <4 x double>)

@@ -1,0 +1,72 @@
+"""The share of the test suite's reference table that each library gets within tolerance."""
+
+import warnings
+from collections import Counter
+
+import numpy as np
+import numpyro.distributions
+import scipy.special
+import scipy.stats
+import torch
+
+import probops as po
+from benchmarks.elementwise import FAMILIES
+from benchmarks.timing import on_host
+from tests.reference.table import read_groups
+
+SCIPY = {"log_prob": "logpdf", "log_cdf": "logcdf", "log_sf": "logsf", "quantile": "ppf"}
+
+
+def by_probops(bench, group):
+    family = getattr(po, group.family)(
+        **{k: bench.xp.asarray(v) for k, v in group.parameters.items()}
+    )
+    return getattr(family, group.method)(*map(bench.xp.asarray, group.arguments))
+
+
+def by_scipy(bench, group):
+    parameters = [
+        scipy.special.expit(v) if k == "logits" else v for k, v in group.parameters.items()
+    ]
+    frozen = next(f for f in FAMILIES if f.name == group.family).scipy(*parameters)
+    method = SCIPY.get(group.method, group.method)
+    method = "logpmf" if (group.family, method) == ("Binomial", "logpdf") else method
+    return getattr(frozen, method)(*group.arguments)
+
+
+def by_lookalike(library, convert):
+    """torch.distributions and NumPyro share our names, but for the quantile."""
+
+    def evaluate(bench, group):
+        parameters = {k: convert(v, group.dtype) for k, v in group.parameters.items()}
+        method = {"quantile": "icdf"}.get(group.method, group.method)
+        family = getattr(library.distributions, group.family)(**parameters)
+        return getattr(family, method)(*(convert(x, group.dtype) for x in group.arguments))
+
+    return evaluate
+
+
+LIBRARIES = {
+    "probops": by_probops,
+    "scipy.stats": by_scipy,
+    "torch": by_lookalike(torch, lambda array, dtype: torch.as_tensor(array.astype(dtype))),
+    "numpyro": by_lookalike(numpyro, lambda array, dtype: array.astype(dtype)),
+}
+
+
+def report(bench):
+    print(f"{'library':14}{'rows offered':>14}{'passed':>8}{'share':>8}")
+    for name, evaluate in LIBRARIES.items():
+        tally = Counter()
+        for group in read_groups():
+            if group.dtype != bench.dtype:
+                continue
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    values = on_host(evaluate(bench, group))
+            except (NotImplementedError, AttributeError, ImportError):
+                continue  # The library lacks this method.
+            tally.update(offered=len(values), passed=int(np.sum(group.passes(values))))
+        print(
+            f"{name:14}{tally['offered']:14}{tally['passed']:8}{tally['passed'] / tally['offered']:8.1%}"
+        )
