@@ -67,6 +67,5 @@ def report(bench):
             except (NotImplementedError, AttributeError, ImportError):
                 continue  # The library lacks this method.
             tally.update(offered=len(values), passed=int(np.sum(group.passes(values))))
-        print(
-            f"{name:14}{tally['offered']:14}{tally['passed']:8}{tally['passed'] / tally['offered']:8.1%}"
-        )
+        offered, passed = tally["offered"], tally["passed"]
+        print(f"{name:14}{offered:14}{passed:8}{passed / offered:8.1%}")

@@ -110,6 +110,8 @@ REGULAR_OPERATORS = {
     "Diag, negative": lambda v: linalg.Diag(v(-2, -1, N - 1)),
     "Dense, general": lambda v: linalg.Dense(v.dominant()),
     "Triangular": lambda v: linalg.Triangular(v.dominant()),
+    "Cholesky factor": lambda v: low_rank(v).cholesky(),
+    "Cholesky factor, transposed": lambda v: low_rank(v).cholesky().T,
     "Triangular, upper": lambda v: linalg.Triangular(v.dominant(), lower=False),
     "LowRankUpdate, general": lambda v: linalg.LowRankUpdate(
         diag(v), v(-0.3, 0.3, N, 2), v(-1, 1, 2), v(-1, 1, N, 2)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, as_result, first_index, namespace
+from probops.backend.devices import Array, as_result, first_index, move, namespace, on_gpu
 from probops.backend.inputs import ArrayLike, as_operand
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import floor
@@ -50,6 +50,8 @@ class Domain:
     def contains(self, x: ArrayLike) -> Array:
         """Whether each value belongs to the set."""
         array = as_operand(x, "x").array
+        if on_gpu(self.low) or on_gpu(self.high):
+            array = move(array, "gpu")
         return as_result(self._holds(array, self.low, self.high, namespace(array).floor))
 
     def _holds(self, x: Any, low: Any, high: Any, floor: Any) -> Any:

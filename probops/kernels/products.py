@@ -47,7 +47,8 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
     columns = p if p <= _WIDEST else max(_TASK // (n * height), 1) * height
     group = max(_TASK // (rows * max(p, k)), 1) if p <= _WIDEST else 1
     parts = np.zeros((-(-n // rows), members, p, k))
-    gram = _compiled(machine.current(), height, width)[0]
+    native = _compiled(machine.current(), height, width)
+    gram = _Gram(native.address)
     # Each operand's address, and its bytes from one task's member, part and column to the next.
     steps = [
         (a.ctypes.data, a.strides[0], rows * a.strides[1], a.strides[2]),
@@ -71,8 +72,5 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
 
 
 @cache
-def _compiled(
-    target: machine.Machine, height: int, width: int
-) -> tuple[Callable[..., None], machine.Native]:
-    native = target.load(gram_source(height, width), "gram")
-    return _Gram(native.address), native
+def _compiled(target: machine.Machine, height: int, width: int) -> machine.Native:
+    return target.load(gram_source(height, width), "gram")

@@ -16,6 +16,7 @@ from probops.linalg.dense import Dense, as_operator, read_matrix
 from probops.linalg.dense_factor import Factor, Stored
 from probops.linalg.diagonal import Diag, Diagonal, Identity
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE
+from probops.linalg.low_rank_cholesky import LowRankCholesky
 from probops.linalg.reduction import Reduction
 from probops.linalg.small_updates import score_each
 from probops.linalg.update import Update
@@ -248,6 +249,12 @@ class Updated(LinearOperator):
         if (grades == DEFINITE).all():
             return base._root(eps) @ _whitened(base, update, eps)._root(eps)
         return super()._root(eps)
+
+    def _cholesky(self) -> LinearOperator:
+        parts = self._symmetric_split(self._eps)
+        if parts is None or not isinstance(parts[0], Diagonal):
+            return super()._cholesky()
+        return self._derive(LowRankCholesky, operator=self, lower=True)
 
     def _gram(self) -> LinearOperator | None:
         # (B + L R') (B + L R')' is B B' + [B R, L] [[0, I], [I, R' R]] [B R, L]'.

@@ -1,4 +1,4 @@
-"""Toeplitz matrices: products by Fourier transform, solves by Levinson's recursion."""
+"""Toeplitz matrices: products by Fourier transform, solves by Levinson's recursion or pivoting."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, largest
 from probops.backend.objects import cached
 from probops.linalg.base import LinearOperator
+from probops.linalg.cauchy import PivotedToeplitz
 from probops.linalg.circulant import Circulant
 from probops.linalg.dense_factor import Factor
 from probops.linalg.fourier import fast_size, from_spectrum, spectrum_of
@@ -83,12 +84,14 @@ class Toeplitz(LinearOperator):
         return Levinson(self.column, self._row)
 
     def _factorise(self) -> Factor:
-        if self._rows == 0 or not self._recursion.is_stable.all():
+        def checked(method: Levinson | PivotedToeplitz) -> Factor | None:
+            return refined(method.solve, self._matvec, method.logdet, self._rows, first_error=1e-2)
+
+        if 0 in self.shape:
             return super()._factorise()
-        recursion = self._recursion
-        factor = refined(
-            recursion.solve, self._matvec, recursion.logdet, self._rows, first_error=1e-2
-        )
+        factor = checked(self._recursion) if self._recursion.is_stable.all() else None
+        if factor is None and (pivoted := PivotedToeplitz(self.column, self._row)).is_regular:
+            factor = checked(pivoted)
         return factor or super()._factorise()
 
     def _is_mirrored(self, eps: float) -> Array:

@@ -1,3 +1,4 @@
+import gc
 import math
 import multiprocessing
 import tracemalloc
@@ -12,8 +13,8 @@ from hypothesis import strategies as st
 import probops as po
 from probops.formula import log
 from probops.formula.rewrite import compile_ready
-from probops.kernels import Kernel
-from probops.kernels.llvm import machine
+from probops.kernels import Kernel, llvm_target
+from probops.kernels.llvm import machine, runtime
 from probops.kernels.products import weighted_product
 from tests import support
 from tests.support import assert_close, assert_near, assert_same, get, put
@@ -149,6 +150,16 @@ def test_a_forked_child_computes_and_compiles():
         process.start()
         process.join(120)
     assert process.exitcode == 0
+
+
+@pytest.mark.cpu_only
+def test_code_that_a_cache_drops_stays_loaded_while_it_is_in_use():
+    normal, x = po.Normal(0, 1), np.arange(9, dtype="i2")
+    expected = normal.log_prob(x)
+    for cache in (runtime._kernel, runtime._drive, runtime._mover, llvm_target._plan):
+        cache.cache_clear()
+    gc.collect()
+    assert_same(normal.log_prob(x), expected)
 
 
 @pytest.mark.cpu_only

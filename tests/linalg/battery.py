@@ -61,6 +61,8 @@ def dense(op):
             matrix = np.exp(-squares / dense(op.length)[..., None, None] ** 2)
         case "Transpose":
             matrix = dense(op.operator).mT
+        case "LowRankCholesky":
+            matrix = np.linalg.cholesky(dense(op.operator), upper=not op.lower)
         case "Inverse":
             matrix = np.linalg.inv(dense(op.operator))
         case "Scaled":

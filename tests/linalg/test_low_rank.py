@@ -94,6 +94,20 @@ def test_many_small_members(first, target):
     assert_close(normal.log_prob(put([x, x])), [expected] * 2)
 
 
+def test_the_cholesky_factor_keeps_the_structure():
+    rng = np.random.default_rng(0)
+    d, u = rng.uniform(1, 2, (2, 10_000)), rng.normal(size=(10_000, 3))
+    d[:, 70] = 0
+    signs, x = [1, 2, -1e-6], put(rng.normal(size=10_000))
+    op = linalg.LowRankUpdate(linalg.Diag(put(d)), put(u), signs)
+    lower = op.cholesky()
+    assert_near(lower.matvec(lower.T.matvec(x)), op.matvec(x))
+    assert_near(lower.T.solvevec(lower.solvevec(x)), op.solvevec(x), 1e-9)
+    assert_close(2 * lower.logdet(), op.logdet())
+    corner = linalg.LowRankUpdate(linalg.Diag(put(d[:, :150])), put(u[:150]), signs)
+    assert_near(corner.cholesky().to_dense(), np.linalg.cholesky(get(corner.to_dense())))
+
+
 def test_the_distance_survives_a_far_centre():
     rng = np.random.default_rng(0)
     cov = linalg.LowRankUpdate(linalg.Diag(put(rng.uniform(1, 2, 9))), put(rng.normal(size=(9, 2))))

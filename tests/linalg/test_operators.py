@@ -1,3 +1,4 @@
+import mpmath as mp
 import numpy as np
 import pytest
 import scipy.sparse.linalg
@@ -179,6 +180,30 @@ def test_toeplitz_with_singular_leading_blocks():
         battery = Battery(linalg.Toeplitz(put(column, float)))
         battery.solves()
         assert not battery.op.is_positive_definite
+
+
+@pytest.mark.parametrize("n", [2, 3, 64, 301])
+def test_general_toeplitz_needs_no_dense_matrix(n, monkeypatch):
+    column, row = np.random.default_rng(n).normal(size=(2, 3, n))
+    column[0, 0] = 0
+    op = linalg.Toeplitz(put(column), put(row))
+    battery = Battery(op, slack=1000)
+    monkeypatch.setattr(linalg.Toeplitz, "_fallback", None)
+    battery.solves()
+
+
+@pytest.mark.parametrize("noise", [1e-3, 1e-7, 1e-10])
+def test_an_ill_conditioned_process_through_toeplitz(noise, monkeypatch):
+    column = np.exp(-((np.arange(60) / 15) ** 2)) + noise * (np.arange(60) == 0)
+    op = linalg.Toeplitz(put(column))
+    matrix, x = dense(op), np.random.default_rng(0).normal(size=60)
+    with mp.workdps(40):
+        solution = np.array(list(mp.lu_solve(mp.matrix(matrix), mp.matrix(x))), float)
+        logdet = float(mp.log(mp.det(mp.matrix(matrix))))
+    monkeypatch.setattr(linalg.Toeplitz, "_fallback", None)
+    allowed = 10 * np.finfo(float).eps * np.linalg.cond(matrix)
+    assert_near(op.solve(put(x)), solution, allowed)
+    assert_close(op.logdet(), logdet, 0, allowed)
 
 
 def test_large_structured_operators_are_never_formed():

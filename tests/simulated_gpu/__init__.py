@@ -79,12 +79,13 @@ def module(name, **members):
 
 
 def install():
+    fft = {name: lifted(getattr(np.fft, name)) for name in ("fft", "ifft", "rfft", "irfft")}
     linalg = {name: lifted(getattr(np.linalg, name)) for name in ("eigh", "qr", "slogdet", "svd")}
     module(
         "cupy",
         **{name: lifted(getattr(np, name), name in NEED_AN_ARRAY) for name in FUNCTIONS},
         linalg=module("cupy.linalg", cholesky=lifted(cholesky), **linalg),
-        fft=module("cupy.fft", rfft=lifted(np.fft.rfft), irfft=lifted(np.fft.irfft)),
+        fft=module("cupy.fft", **fft),
         ndarray=ndarray,
         asarray=asarray,
         RawKernel=RawKernel,

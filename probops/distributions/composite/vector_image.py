@@ -104,11 +104,14 @@ class VectorImage:
             )
         if self.entries is not None:
             return self.owner._derive(Diag, diag=self.statistic("variance"))
-        if self.base.event_shape:
-            root = self.base.covariance().root()  # type: ignore[attr-defined]
+        base: Any = self.base
+        matrix = self._matrix(self.bijector)
+        if not base.event_shape:
+            root = matrix @ self.owner._derive(Diag, diag=self._base_statistic("stddev"))
+        elif self.is_elementwise:  # A diagonal keeps the covariance's own structure.
+            return (matrix @ base.covariance() @ matrix)._spread(self.owner.batch_shape)
         else:
-            root = self.owner._derive(Diag, diag=self._base_statistic("stddev"))
-        root = self._matrix(self.bijector) @ root
+            root = matrix @ base.covariance().root()
         return (root @ root.T)._spread(self.owner.batch_shape)
 
     def _matrix(self, bijector: Bijector) -> LinearOperator:

@@ -7,7 +7,6 @@ movers that ``mover.ll`` is the template for.
 
 import ctypes
 import math
-from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib.resources import files
 from string import Template
@@ -44,17 +43,20 @@ class Plan:
         accumulate: bool,
     ) -> None:
         self.size = math.prod(shape)
-        self._kernel = _kernel(machine, formula)
-        self._drive = _drive(machine)[0]
+        kernel, drive = _kernel(machine, formula), _drive(machine)
+        self._drive = _Drive(drive.address)
         roles = ["read"] * len(inputs) + ["add" if accumulate else "write"] * len(outputs)
+        operands = list(zip(inputs + outputs, roles, strict=True))
+        movers = [_mover(machine, role, layout.dtype) for layout, role in operands]
+        # A cache may drop any of these, as when two threads compile one at the same time.
+        self._in_use = kernel, drive, movers
         records = [
-            _record(machine, shape, layout, role)
-            for layout, role in zip(inputs + outputs, roles, strict=True)
+            _record(shape, *pair, mover) for pair, mover in zip(operands, movers, strict=True)
         ]
         periods = [record[2] for record in records[: len(inputs)] if record[2] < self.size]
         self._tile = _tile(self.size, len(records), periods)
 
-        header = [self._kernel.address, len(inputs), len(records), self._tile]
+        header = [kernel.address, len(inputs), len(records), self._tile]
         starts = np.cumsum([len(header) + len(records), *map(len, records[:-1])])
         self._table = np.concatenate([header, starts, *records], dtype=np.int64)
         # A slot and a phase for each operand, room to align, then the buffers.
@@ -70,14 +72,13 @@ class Plan:
         self._drive((self._table, np.empty(self._scratch)), arrays, start, stop)
 
 
-def _record(machine: Machine, shape: Sizes, layout: Layout, role: str) -> list[int]:
+def _record(shape: Sizes, layout: Layout, role: str, mover: Native) -> list[int]:
     """One operand's entry in the table; ``drive.ll`` describes it."""
     axes = [(size, stride) for size, (stride,) in coalesce(shape, [layout.strides_in(shape)])]
     in_place = layout.dtype == FLOAT64 and role != "add" and [stride for _, stride in axes] == [8]
     period = math.prod(size for size, _ in (axes[:-1] if axes and not axes[-1][1] else axes))
     axes += [(1, 0)] * (2 - len(axes))
-    mover = _mover(machine, role, layout.dtype).address
-    return [mover, in_place, period, len(axes), *(entry for axis in axes for entry in axis)]
+    return [mover.address, in_place, period, len(axes), *(entry for axis in axes for entry in axis)]
 
 
 def _tile(size: int, operands: int, periods: list[int]) -> int:
@@ -104,9 +105,8 @@ def drive_source() -> str:
 
 
 @cache
-def _drive(machine: Machine) -> tuple[Callable[..., None], Native]:
-    native = machine.load(drive_source(), "drive")
-    return _Drive(native.address), native
+def _drive(machine: Machine) -> Native:
+    return machine.load(drive_source(), "drive")
 
 
 def mover_source(role: str, dtype: DType) -> str:

@@ -1,0 +1,110 @@
+"""The Cholesky factor of a diagonal plus a low-rank matrix, in O(n k) memory.
+
+Below its diagonal the factor is ``w @ b.T``, with ``w`` the update's own factor (Gill, Golub,
+Murray and Saunders, 1974). The class is not public, so it pickles as the call that makes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter, methodcaller
+from typing import Any
+
+from probops.backend.devices import Array
+from probops.backend.matrices import (
+    by_columns,
+    cholesky,
+    concatenate,
+    diagonal_matrix,
+    diagonal_of,
+    matvec,
+    solve_triangular,
+    transposed,
+)
+from probops.backend.objects import cached
+from probops.linalg.base import LinearOperator
+from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.views import Rule
+
+# Rows are taken this many at a time, as one small dense problem.
+_ROWS = 64
+
+
+class LowRankCholesky(LinearOperator):
+    operator: Any
+    lower: bool
+
+    def __init__(self, operator: LinearOperator, lower: bool) -> None:
+        super().__init__(operator=operator, lower=lower)
+        self._set_shape(operator._rows, operator._rows)
+
+    def _recipe(self) -> Callable[[], Any]:
+        if self.lower:
+            return partial(methodcaller("cholesky"), self._given["operator"])
+        return partial(attrgetter("T"), self.T)
+
+    def _blocks(self) -> list[slice]:
+        return [slice(start, start + _ROWS) for start in range(0, max(self._rows, 1), _ROWS)]
+
+    @cached
+    def _parts(self) -> tuple[Array, Array, Array]:
+        """The diagonal, and the factors whose product is the strict triangle."""
+        diagonal, w, b = self.operator._precise._remember("cholesky parts", self._decompose)
+        return (diagonal, w, b) if self.lower else (diagonal, b, w)
+
+    def _decompose(self) -> tuple[Array, Array, Array]:
+        base, update = self.operator._precise._symmetric_split(self._eps)
+        d, w, core = base._diagonal(), update.left, diagonal_matrix(update.all_signs())
+        diagonals, factors = [], []
+        for rows in self._blocks():
+            cross = w[..., rows, :] @ core
+            block = cholesky(diagonal_matrix(d[..., rows]) + cross @ transposed(w[..., rows, :]))
+            b = by_columns(partial(solve_triangular, block, lower=True), block.shape[:-2], cross)
+            core = core - transposed(b) @ b
+            diagonals.append(diagonal_of(block).copy())
+            factors.append(transposed(b))
+        return concatenate(diagonals), w, transposed(concatenate(factors, 2))
+
+    def _matvec(self, v: Array) -> Array:
+        diagonal, left, right = self._parts
+        order = slice(None, None, 1 if self.lower else -1)
+        total = diagonal * v
+        for j in range(left.shape[-1]):
+            earlier = self._xp.cumsum((right[..., j] * v)[..., order], axis=-1)[..., :-1]
+            total[..., order][..., 1:] += left[..., order, j][..., 1:] * earlier
+        return total.astype(self.dtype, copy=False)
+
+    def _transpose(self) -> LinearOperator:
+        return self._derive(LowRankCholesky, operator=self.operator, lower=not self.lower)
+
+    def _diagonal(self) -> Array:
+        return self._parts[0].astype(self.dtype)
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        diagonal, left, right = self._parts
+        is_inside = rows[:, None] > columns if self.lower else rows[:, None] < columns
+        strict = self._xp.where(
+            is_inside, left[..., rows, :] @ transposed(right[..., columns, :]), 0
+        )
+        entries = self._xp.where(rows[:, None] == columns, diagonal[..., rows, None], strict)
+        return entries.astype(self.dtype, copy=False)
+
+    def _factorise(self) -> Factor:
+        diagonal, left, right = self._parts
+        step, index = 1 if self.lower else -1, self._xp.arange(self._rows)
+
+        def solve(v: Array) -> Array:
+            carried, pieces = self._xp.zeros(left.shape[-1]), []
+            for rows in self._blocks()[::step]:
+                rest = v[..., rows] - matvec(left[..., rows, :], carried)
+                pieces.append(
+                    solve_triangular(self._entries(index[rows], index[rows]), rest, self.lower)
+                )
+                carried = carried + matvec(transposed(right[..., rows, :]), pieces[-1])
+            return concatenate(pieces[::step])
+
+        return Rule(lambda: LogDet.of_pivots(diagonal), solve)
+
+    def _gram(self) -> LinearOperator | None:
+        return self.operator if self.lower else None

@@ -1,0 +1,47 @@
+"""Examples in docstrings, the README and docs/ run as they are written."""
+
+import doctest
+import importlib
+import inspect
+import pkgutil
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import probops as po
+
+pytestmark = pytest.mark.cpu_only
+
+ROOT = Path(__file__).parent.parent
+NAMES = {"np": np, "po": po, "linalg": po.linalg, "bijectors": po.bijectors}
+
+
+def examples():
+    # Public classes name their package as their module, which doctest's own search would skip.
+    for found in pkgutil.walk_packages(po.__path__, "probops."):
+        for obj in vars(importlib.import_module(found.name)).values():
+            if callable(obj) and getattr(obj, "__module__", "").startswith("probops"):
+                members = vars(obj).values() if inspect.isclass(obj) else ()
+                for each in (obj, *filter(inspect.isfunction, members)):
+                    if ">>>" in (each.__doc__ or ""):
+                        yield each.__qualname__, each.__doc__
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        if ">>>" in (text := page.read_text(encoding="utf-8")):
+            yield page.name, text.replace("```", "\n")
+
+
+EXAMPLES = dict(examples())
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name):
+    parsed = doctest.DocTestParser().get_doctest(EXAMPLES[name], dict(NAMES), name, None, 0)
+    assert doctest.DocTestRunner().run(parsed).failed == 0
+
+
+def test_the_quickstart_recognises_digits(capsys):
+    runpy.run_path(str(ROOT / "notebooks" / "quickstart.py"))
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if line.startswith("accuracy"))
+    assert float(line.removeprefix("accuracy:").rstrip("%")) > 97
