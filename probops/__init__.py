@@ -1,7 +1,7 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
 from probops import bijectors, formula, linalg
-from probops.backend.objects import publish
+from probops.backend.publishing import publish
 from probops.backend.settings import config
 from probops.distributions.base import Distribution
 from probops.distributions.composite.transformed import TransformedDistribution

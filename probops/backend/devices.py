@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +14,7 @@ Array: TypeAlias = Any
 
 Device: TypeAlias = Literal["cpu", "gpu"]
 DType: TypeAlias = np.dtype[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
@@ -107,3 +108,8 @@ def first_index(mask: Array) -> tuple[int, ...] | None:
     if not mask.any():
         return None
     return tuple(map(int, np.unravel_index(int(mask.argmax()), mask.shape)))
+
+
+def quiet(function: Function) -> Function:
+    """A decorator for array code in which overflow and NaN are results, not warnings."""
+    return np.errstate(all="ignore")(function)

@@ -143,3 +143,20 @@ def read_indices(owner: str, indices: ArrayLike, size: int) -> Array:
     if (repeated := np.flatnonzero(np.bincount(positions) > 1)).size:
         raise ValueError(f"{owner}: indices holds {repeated[0]} more than once")
     return positions
+
+
+def as_size(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < 0:
+        raise ValueError(f"{name} cannot be negative, but is {value}")
+    return int(value)
+
+
+def exactly_one(owner: str, **options: Any) -> dict[str, Any]:
+    """The one option that is not ``None``, by its name."""
+    chosen = {name: value for name, value in options.items() if value is not None}
+    if len(chosen) != 1:
+        got = " and ".join(chosen) or "none"
+        raise ValueError(f"{owner} takes exactly one of {', '.join(options)}, but got {got}")
+    return chosen

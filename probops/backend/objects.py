@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 from operator import methodcaller
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -31,19 +31,6 @@ T = TypeVar("T")
 P = TypeVar("P", bound="Parametrized")
 
 MAX_NESTING = 32
-
-
-class cached(Generic[T]):
-    """`functools.cached_property` without the lock that Python 3.11 could carry across a fork."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self.compute = compute
-        self.__doc__ = compute.__doc__
-
-    def __get__(self, instance: Any, owner: type | None = None) -> T:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        return vars(instance).setdefault(self.compute.__name__, self.compute(instance))
 
 
 class Parametrized:
@@ -278,6 +265,13 @@ class Parametrized:
         built._set(_validate=self._validate)
         return built
 
+    def _equals(self, other: Parametrized) -> bool:
+        """Whether the two are built alike from equal values."""
+        return type(other) is type(self) and _same(self._placed(), other._placed())
+
+    def _placed(self) -> tuple[Any, ...]:
+        return tuple((name, vars(self)[name]) for name in self._given)
+
     def __reduce__(self) -> tuple[Any, ...]:
         build = self._recipe()
         if self._pinned == Placement():
@@ -313,6 +307,18 @@ class _Built:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.build, ()
+
+
+def _same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if isinstance(a, Parametrized):
+        return a._equals(b)
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(_same, a, b))
+    return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b
 
 
 def _flag(cls: type, validate: bool) -> dict[str, bool]:
@@ -363,19 +369,3 @@ def _frozen(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def publish(namespace: dict[str, Any]) -> None:
-    """Make a package the home of what it exports, so that pickles name no inner module."""
-    for name in namespace["__all__"]:
-        if isinstance(namespace[name], type):
-            namespace[name].__module__ = namespace["__name__"]
-
-
-def exactly_one(owner: str, **options: Any) -> dict[str, Any]:
-    """The one option that is not ``None``, by its name."""
-    chosen = {name: value for name, value in options.items() if value is not None}
-    if len(chosen) != 1:
-        got = " and ".join(chosen) or "none"
-        raise ValueError(f"{owner} takes exactly one of {', '.join(options)}, but got {got}")
-    return chosen

@@ -1,6 +1,6 @@
 """Invertible maps with the logarithms of their Jacobians."""
 
-from probops.backend.objects import publish
+from probops.backend.publishing import publish
 from probops.bijectors.affine import Scale, ScaleMatvec, Shift
 from probops.bijectors.base import Bijector
 from probops.bijectors.composite import Chain, Invert

@@ -1,8 +1,8 @@
 """Bijectors with a constant Jacobian."""
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
-from probops.backend.objects import cached
 from probops.bijectors.base import Bijector
 from probops.formula import Expr, log, real
 from probops.formula.domains import nonzero

@@ -8,8 +8,8 @@ from functools import reduce
 from operator import mul, xor
 from typing import Any
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
-from probops.backend.objects import cached
 from probops.backend.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.formula.graph import Expr, as_expr

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from probops.backend.devices import Array, as_result, cast, join
+from probops.backend.devices import Array, as_result, cast, join, quiet
 from probops.distributions.base import Distribution
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.formula import Expr, log
 from probops.kernels import evaluate
-from probops.linalg.base import quiet
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import trace_of_quotient
 from probops.shapes import ShapeError, broadcast_named

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from probops.backend.caching import cached
 from probops.backend.devices import FLOAT32, as_result
 from probops.backend.inputs import ArrayLike
-from probops.backend.objects import cached
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond, while_loop
 from probops.formula.domains import Domain, all_hold

@@ -1,6 +1,6 @@
 """Scalar operations and domains, from which a family's formulas are written."""
 
-from probops.backend.objects import publish
+from probops.backend.publishing import publish
 from probops.formula.control import cond, while_loop
 from probops.formula.domains import Domain, count, nonnegative, positive, real, unit_interval
 from probops.formula.graph import Expr

@@ -14,9 +14,10 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array, DType, Placement, as_result, cast, join, move, on_gpu
 from probops.backend.inputs import ArrayLike, Operand, as_operand
-from probops.backend.objects import Parametrized, cached
+from probops.backend.objects import Parametrized
 from probops.backend.settings import settings
 from probops.formula.graph import Block, Expr
 from probops.formula.rewrite import compile_ready

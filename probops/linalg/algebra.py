@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from probops.backend.devices import Array, join, move
+from probops.backend.devices import Array, join, move, quiet
 from probops.backend.inputs import ArrayLike, as_operand
 from probops.backend.matrices import concatenate
 from probops.backend.sparse import is_sparse
 from probops.formula.domains import real
 from probops.kernels.compiled import checked_out
-from probops.linalg.base import LinearOperator, quiet
+from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockDiag
 from probops.linalg.circulant import Circulant
 from probops.linalg.composition import Composition

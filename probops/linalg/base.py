@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probops.backend.devices import Array, Placement, as_result, cast, first_index, move
+from probops.backend.caching import cached
+from probops.backend.devices import Array, Placement, as_result, first_index, move, quiet
 from probops.backend.inputs import ArrayLike, Operand, as_operand
-from probops.backend.matrices import diagonal_of, dot, matvec, transposed
-from probops.backend.objects import Parametrized, cached
+from probops.backend.matrices import diagonal_of, matvec, transposed
+from probops.backend.objects import Parametrized
 from probops.backend.sparse import is_sparse
 from probops.formula.domains import nonzero, real
 from probops.linalg.dense_factor import Factor, LogDet, Stored
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, SEMIDEFINITE, member, require_grade
+from probops.linalg.operands import apply, checked_solver
 from probops.shapes import Shape, ShapeError, broadcast_named
 
 if TYPE_CHECKING:
-    from probops.linalg.solvers import CG, Lanczos
+    from probops.linalg.conjugate_gradients import CG
+    from probops.linalg.lanczos import Lanczos
 
 DENSE_LIMIT = 2**26
 """The most entries, over the whole batch, of a matrix that is formed for want of a better rule."""
@@ -27,16 +30,9 @@ DENSE_LIMIT = 2**26
 # The most entries in a block of intermediate results.
 BLOCK = 2**21
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 
 class TooLarge(ValueError):
     """The dense fallback was refused."""
-
-
-def quiet(function: Function) -> Function:
-    """Overflow and NaN are results here, not warnings."""
-    return np.errstate(all="ignore")(function)
 
 
 class LinearOperator(Parametrized):
@@ -96,11 +92,11 @@ class LinearOperator(Parametrized):
 
     def matvec(self, v: ArrayLike) -> Array:
         """The products with a batch of vectors along the last axis."""
-        return self._apply("matvec", "v", v, as_matrix=False)
+        return apply(self, "matvec", "v", v, "vectors")
 
     def solvevec(self, v: ArrayLike, *, solver: CG | None = None) -> Array:
         """The solutions for a batch of vectors along the last axis; exact without a `solver`."""
-        return self._apply("solvevec", "v", v, as_matrix=False, solver=solver)
+        return apply(self, "solvevec", "v", v, "vectors", solver)
 
     def solve(self, b: ArrayLike, *, solver: CG | None = None) -> Array:
         """The solution of ``self @ x == b``. As in NumPy, only a 1-D `b` is a vector.
@@ -111,11 +107,11 @@ class LinearOperator(Parametrized):
         array([[4. , 2. ],
                [1. , 0.5]])
         """
-        return self._apply("solve", "b", b, as_matrix=True, solver=solver)
+        return apply(self, "solve", "b", b, "columns", solver)
 
     def inv_quad(self, v: ArrayLike, *, solver: CG | None = None) -> Array:
         """``v @ inverse @ v`` for a batch of vectors along the last axis."""
-        return self._apply("inv_quad", "v", v, as_matrix=False, solver=solver)
+        return apply(self, "inv_quad", "v", v, "vectors", solver)
 
     @quiet
     def slogdet(self) -> tuple[Array, Array]:
@@ -129,7 +125,7 @@ class LinearOperator(Parametrized):
         """The log determinant: NaN where the determinant is negative, ``-inf`` where it is 0."""
         self._require_square("logdet")
         if solver is not None:
-            return _checked_solver(solver, "estimate", "logdet", "Lanczos").estimate(self).value
+            return checked_solver(solver, "estimate", "logdet", "Lanczos").estimate(self).value
         sign, size = self._precise._logdet
         return self._full(self._xp.where(sign < 0, np.nan, size))
 
@@ -180,12 +176,12 @@ class LinearOperator(Parametrized):
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, LinearOperator) or is_sparse(other):
             return _sibling("algebra").compose(self, other)
-        return self._apply("matmul", "x", other, as_matrix=True)
+        return apply(self, "matmul", "x", other, "columns")
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_sparse(other):
             return _sibling("algebra").compose(other, self)
-        return self.T._apply("matmul", "x", other, as_matrix=False, from_left=True)
+        return apply(self, "matmul", "x", other, "rows")
 
     def __add__(self, other: Any) -> Any:
         return _sibling("algebra").add(self, other)
@@ -330,13 +326,6 @@ class LinearOperator(Parametrized):
             return self
         return self._scaled(self._xp.broadcast_to(self._xp.ones((), self.dtype), tuple(batch)))
 
-    def _equals(self, other: LinearOperator) -> bool:
-        """Whether the two are built alike from equal values."""
-        return type(other) is type(self) and _same(self._placed(), other._placed())
-
-    def _placed(self) -> tuple[Any, ...]:
-        return tuple((name, vars(self)[name]) for name in self._given)
-
     def _fallback(self, purpose: str) -> Array:
         if self.shape.size > DENSE_LIMIT:
             self._refuse(purpose)
@@ -392,57 +381,6 @@ class LinearOperator(Parametrized):
             self._require_grade(least, f"{type(self).__name__}.{method}: the matrix")
         return self._remember(method, lambda: build(self._precise)._at(self._placement))
 
-    @quiet
-    def _apply(
-        self,
-        method: str,
-        name: str,
-        value: ArrayLike,
-        as_matrix: bool,
-        solver: Any = None,
-        from_left: bool = False,
-    ) -> Array:
-        """A product, solve or quadratic form, with its operand read and its result completed."""
-        owner = f"{type(self).__name__}.{method}"
-        placement, (x,) = self._meet(method, **{name: value})
-        is_product = method.startswith("mat")
-        if not is_product:
-            self._require_square(method)
-        is_matrix = x.ndim > 1 and (as_matrix or from_left)
-        axis = -2 if is_matrix and not from_left else -1
-        if x.ndim == 0 or x.shape[axis] != self._columns:
-            seen = self.T if from_left else self
-            raise ShapeError(
-                f"{owner}: {name} of shape {x.shape} does not fit the operator of shape "
-                f"{seen.shape}: its axis {axis} must have size {self._columns}"
-            )
-        shapes = {
-            f"the batch of {name}": x.shape[: -1 - is_matrix],
-            "batch_shape": self.batch_shape,
-        }
-        batch = tuple(broadcast_named(owner, shapes))
-        if is_matrix:
-            # The vectors of a matrix go along a new first axis, ahead of every batch axis.
-            x = x.reshape((1,) * (len(batch) + 2 - x.ndim) + x.shape)
-            x = placement.xp.moveaxis(x, -3 - axis, 0)
-            batch = (len(x), *batch)
-
-        op = self._at(placement) if is_product else self._at(placement)._precise
-        x = cast(x, op.dtype)
-        if is_product:
-            result = op._matvec(x)
-        elif solver is not None:
-            result = _checked_solver(solver, "_solve", method, "CG")._solve(op, x)
-            result = dot(x, result) if method == "inv_quad" else result
-        else:
-            result = op._solved(owner, x, self._validate, method == "inv_quad")
-
-        shape = batch if method == "inv_quad" else (*batch, self._rows)
-        result = cast(placement.xp.asarray(result), placement.dtype)
-        if result.shape != shape:
-            result = placement.xp.broadcast_to(result, shape).copy()
-        return as_result(placement.xp.moveaxis(result, 0, -3 - axis) if is_matrix else result)
-
     def _solved(self, owner: str, x: Array, validate: bool, quadratic: bool) -> Array:
         result = self._factor.inv_quad(x) if quadratic else self._factor.solve(x)
         if validate:
@@ -455,32 +393,6 @@ class LinearOperator(Parametrized):
         return {"shape": self.shape}
 
 
-def _same(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if isinstance(a, LinearOperator):
-        return a._equals(b)
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b
-
-
-def _checked_solver(solver: Any, hook: str, method: str, expected: str) -> Any:
-    if not hasattr(solver, hook):
-        raise TypeError(f"{method}: solver must be a linalg.{expected}, not {solver!r}")
-    return solver
-
-
 def _sibling(module: str) -> Any:
     """A module that imports this one, and so cannot be imported at its top."""
     return import_module(f"probops.linalg.{module}")
-
-
-def as_size(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if value < 0:
-        raise ValueError(f"{name} cannot be negative, but is {value}")
-    return int(value)

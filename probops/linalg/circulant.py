@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import largest
-from probops.backend.objects import cached
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.fourier import from_spectrum, spectrum_of

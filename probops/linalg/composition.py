@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from functools import reduce
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import dot
-from probops.backend.objects import cached
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.dense_factor import Factor, LogDet

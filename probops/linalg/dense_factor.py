@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from probops.backend.blocks import by_blocks
+from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, namespace
 from probops.backend.matrices import (
     cholesky,
@@ -17,7 +18,6 @@ from probops.backend.matrices import (
     solve_triangular,
     transposed,
 )
-from probops.backend.objects import cached
 from probops.linalg.grades import (
     ASYMMETRIC,
     DEFINITE,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Self
 
 from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike
+from probops.backend.inputs import ArrayLike, as_size
 from probops.backend.selection import Selection
-from probops.linalg.base import LinearOperator, as_size
+from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.grades import grade_of_spectrum
 from probops.shapes import ShapeLike, known_shape

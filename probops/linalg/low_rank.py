@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, dot, matvec, transposed
-from probops.backend.objects import cached
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
 from probops.linalg.dense import Dense, as_operator, read_matrix

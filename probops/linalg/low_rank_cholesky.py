@@ -11,6 +11,7 @@ from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import (
     by_columns,
@@ -22,7 +23,6 @@ from probops.backend.matrices import (
     solve_triangular,
     transposed,
 )
-from probops.backend.objects import cached
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.views import Rule

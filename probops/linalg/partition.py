@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Protocol
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import decompose, diagonal_of, dot, matvec, transposed
-from probops.backend.objects import cached
 from probops.linalg.base import DENSE_LIMIT, LinearOperator
 from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Stored

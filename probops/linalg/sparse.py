@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array, move
 from probops.backend.inputs import Operand, as_operand
 from probops.backend.matrices import by_rows
-from probops.backend.objects import cached
 from probops.backend.selection import Selection
 from probops.backend.sparse import compressed_rows, is_sparse
 from probops.linalg.base import LinearOperator

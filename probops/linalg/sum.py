@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import reduce
 from operator import add
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
-from probops.backend.objects import cached
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
 from probops.linalg.compound import Compound

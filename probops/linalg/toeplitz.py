@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, largest
-from probops.backend.objects import cached
 from probops.linalg.base import LinearOperator
 from probops.linalg.cauchy import PivotedToeplitz
 from probops.linalg.circulant import Circulant

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import diagonal_of, solve_triangular, transposed
-from probops.backend.objects import cached
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Factor, LogDet

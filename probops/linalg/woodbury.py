@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from probops.backend.blocks import by_blocks
+from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, namespace
 from probops.backend.matrices import (
     by_columns,
@@ -18,7 +19,6 @@ from probops.backend.matrices import (
     matvec,
     transposed,
 )
-from probops.backend.objects import cached
 from probops.formula import Expr, log
 from probops.kernels.launch import row_sums
 from probops.kernels.products import weighted_product

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array, Placement, as_result, first_index
 from probops.backend.inputs import ArrayLike
-from probops.backend.objects import cached
 from probops.backend.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.distributions.base import Distribution, Sizes

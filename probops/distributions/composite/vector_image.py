@@ -8,8 +8,8 @@ from functools import reduce
 from operator import matmul
 from typing import Any
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
-from probops.backend.objects import cached
 from probops.bijectors.affine import ScaleMatvec
 from probops.bijectors.base import Bijector
 from probops.bijectors.composite import Chain, Invert

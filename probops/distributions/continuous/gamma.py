@@ -2,8 +2,7 @@
 
 import math
 
-from probops.backend.inputs import ArrayLike
-from probops.backend.objects import exactly_one
+from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt
 from probops.special.deviance import deviance

@@ -1,7 +1,6 @@
 """The binomial distribution."""
 
-from probops.backend.inputs import ArrayLike
-from probops.backend.objects import exactly_one
+from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, count, floor, minimum, sqrt, unit_interval
 from probops.formula.domains import extended_real

@@ -11,15 +11,15 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from probops.backend.blocks import by_blocks
-from probops.backend.devices import FLOAT64, Array, Placement, cast, move
+from probops.backend.caching import cached
+from probops.backend.devices import FLOAT64, Array, Placement, cast, move, quiet
 from probops.backend.inputs import ArrayLike, read_indices
-from probops.backend.objects import cached
 from probops.distributions.base import Distribution, Sizes, weighted_total
 from probops.distributions.continuous.normal import Normal
 from probops.formula.domains import Domain, real
 from probops.kernels.compiled import leading_axes
 from probops.linalg import Composition, LinearOperator
-from probops.linalg.base import TooLarge, quiet
+from probops.linalg.base import TooLarge
 from probops.linalg.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import Blocks, Regression, blocks_of

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Self
 
 from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike
-from probops.backend.objects import exactly_one
+from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.multivariate.elliptical import Elliptical
 from probops.linalg import LinearOperator
 from probops.special.gamma_function import LOG_2PI

@@ -7,9 +7,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from probops.backend.devices import FLOAT64, Array
-from probops.backend.inputs import ArrayLike
-from probops.backend.objects import exactly_one
+from probops.backend.devices import FLOAT64, Array, quiet
+from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.base import Sizes
 from probops.distributions.continuous.student_t import half, over_root
 from probops.distributions.multivariate.elliptical import Elliptical
@@ -19,7 +18,6 @@ from probops.formula.graph import as_expr
 from probops.kernels import Kernel, evaluate
 from probops.kernels.launch import formula_of
 from probops.linalg import LinearOperator
-from probops.linalg.base import quiet
 from probops.special.gamma_function import LOG_2PI, digamma_rise, stirling_error
 from probops.special.philox import Stream
 from probops.special.variates import standard_gamma

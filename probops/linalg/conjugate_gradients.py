@@ -1,0 +1,105 @@
+"""Iterative solves with a symmetric positive definite operator."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from probops.backend.devices import Array, first_index
+from probops.backend.inputs import as_size
+from probops.backend.matrices import dot, largest
+from probops.linalg.base import LinearOperator
+from probops.linalg.grades import member
+from probops.linalg.preconditioner import preconditioner_of, require_positive, require_symmetric
+
+
+@dataclass(frozen=True, kw_only=True)
+class CG:
+    """Conjugate gradients, preconditioned by `pivoted_cholesky`.
+
+    Every right-hand side stops on its own. If one does not converge, the solve raises
+    `numpy.linalg.LinAlgError` with its residual.
+
+    Parameters
+    ----------
+    rtol
+        The largest norm of the true residual, over that of the right-hand side.
+    maximum_iterations
+        By default ten times the size of the matrix, and at least 100.
+    preconditioner_rank
+        0 turns the preconditioner off.
+
+    Examples
+    --------
+    >>> linalg.Toeplitz([2, 1, 0]).solve([3, 4, 3], solver=linalg.CG()).round(8)
+    array([1., 1., 1.])
+    """
+
+    rtol: float = 1e-10
+    maximum_iterations: int | None = None
+    preconditioner_rank: int = 32
+
+    def __post_init__(self) -> None:
+        if not 0 < self.rtol < 1:
+            raise ValueError(f"CG: rtol must be in (0, 1), but is {self.rtol}")
+        as_size(self.preconditioner_rank, "CG: preconditioner_rank")
+        if self.maximum_iterations is not None:
+            as_size(self.maximum_iterations, "CG: maximum_iterations")
+
+    def _solve(self, op: LinearOperator, b: Array) -> Array:
+        require_symmetric(op, "CG")
+        xp = op._xp
+        precondition = preconditioner_of(op, self.preconditioner_rank)._factor.solve
+        b = xp.broadcast_to(
+            b, (*np.broadcast_shapes(b.shape[:-1], tuple(op.batch_shape)), op._rows)
+        )
+        size = largest(b)[..., None]
+        size = xp.where(size == 0, 1, size)
+        b = b / size  # So that no square overflows. What is not finite turns NaN and stays out.
+        goal = self.rtol**2 * dot(b, b)
+
+        budget = (
+            max(100, 10 * op._rows) if self.maximum_iterations is None else self.maximum_iterations
+        )
+        x, residual, used, worst = 0 * b, b, 0, math.inf
+        # The recurrence drifts from the true residual, so that is checked, and restarts it.
+        while (is_open := xp.asarray(dot(residual, residual) > goal)).any():
+            shares = xp.where(is_open, xp.sqrt(dot(residual, residual) / dot(b, b)), 0)
+            if used >= budget or float(shares.max()) > worst / 2:
+                index = first_index(shares == shares.max()) or ()
+                raise np.linalg.LinAlgError(
+                    f"CG did not converge{member(index)}: after {used} iterations the relative "
+                    f"residual is {float(shares.max()):.3g}, above rtol={self.rtol:g}"
+                )
+            worst = float(shares.max())
+            step, count = _descend(op, precondition, residual, goal / 4, budget - used)
+            x, used = x + step, used + count
+            residual = b - op._matvec(x)
+        if not xp.isfinite(residual[xp.isfinite(b)]).all() and xp.isfinite(b).all():
+            raise np.linalg.LinAlgError("CG did not converge: the residual is not finite")
+        return x * size
+
+
+def _descend(
+    op: LinearOperator, precondition: Any, r: Array, goal: Array, budget: int
+) -> tuple[Array, int]:
+    """The classical recurrence (Hestenes and Stiefel, 1952), and how many steps it took."""
+    xp = op._xp
+    x, direction = xp.zeros(r.shape), precondition(r)
+    energy = dot(r, direction)
+    for count in range(budget):
+        is_open = xp.asarray(dot(r, r) > goal)
+        if not is_open.any():
+            return x, count
+        image = op._matvec(direction)
+        curvature = dot(direction, image)
+        require_positive(~is_open | (curvature > 0), "CG", len(op.batch_shape))
+        length = xp.where(is_open, energy / curvature, 0)[..., None]
+        x, r = x + length * direction, r - length * image
+        z = precondition(r)
+        energy, previous = dot(r, z), energy
+        direction = z + xp.where(is_open, energy / previous, 0)[..., None] * direction
+    return x, budget
