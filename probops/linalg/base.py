@@ -268,6 +268,8 @@ class LinearOperator(Parametrized):
         return self._derive(_sibling("dense").Dense, matrix=root)
 
     def _cholesky(self) -> LinearOperator:
+        if (simplest := self._simplest()) is not self:
+            return simplest._cholesky()
         return self._derive(_sibling("triangular").Triangular, matrix=self._stored.lower)
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
@@ -333,9 +335,10 @@ class LinearOperator(Parametrized):
 
     def _refuse(self, purpose: str) -> None:
         raise TooLarge(
-            f"{type(self).__name__} of shape {self.shape} has no structured rule for {purpose}, "
-            f"and is past the dense fallback's {DENSE_LIMIT:,} entries. Pass solver=linalg.CG() "
-            "to solve or solver=linalg.Lanczos() to logdet, or form linalg.Dense(op.to_dense())."
+            f"an operator of shape {self.shape} has no structured rule for {purpose}, and is past "
+            f"the dense fallback's {DENSE_LIMIT:,} entries. To store it anyway, use "
+            "linalg.Dense(op.to_dense()). Without that, solves can take solver=linalg.CG() and "
+            "logdet solver=linalg.Lanczos()."
         )
 
     def _images(self, columns: Array) -> Any:

@@ -82,6 +82,9 @@ class BlockDiag(Compound):
     def _scaled(self, multiplier: Array) -> LinearOperator:
         return self._each(lambda op: op._scaled(multiplier))
 
+    def _simplest(self) -> LinearOperator:
+        return self._as_diagonal()
+
     def _gram(self) -> LinearOperator:
         return self._each(lambda op: op @ op.T)
 

@@ -11,6 +11,7 @@ from probops.backend.inputs import as_operand
 from probops.backend.sparse import is_sparse
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense import Dense
+from probops.linalg.diagonal import Diag, Diagonal
 from probops.linalg.sparse import Sparse
 from probops.shapes import ShapeError
 
@@ -64,6 +65,12 @@ class Compound(LinearOperator):
     def _member_grades(self, eps: float) -> list[Array] | None:
         grades = [op._known_grade(eps) for op in self.operators] if self._all_square else [None]
         return None if any(grade is None for grade in grades) else grades
+
+    def _as_diagonal(self) -> LinearOperator:
+        """For a class whose diagonal members make it diagonal."""
+        if all(isinstance(op._simplest(), Diagonal) for op in self.operators):
+            return self._remember("diagonal", lambda: self._derive(Diag, diag=self._diagonal()))
+        return self
 
     def _lowest(self, grades: Iterable[Array]) -> Array:
         return reduce(self._xp.minimum, grades)

@@ -100,6 +100,9 @@ class Kronecker(Compound):
         first, *rest = self.operators
         return self._derive(Kronecker, operators=(first._scaled(multiplier), *rest))
 
+    def _simplest(self) -> LinearOperator:
+        return self._as_diagonal()
+
     def _gram(self) -> LinearOperator:
         return self._each(lambda op: op @ op.T)
 

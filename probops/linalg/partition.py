@@ -17,6 +17,7 @@ from probops.linalg.dense_factor import Stored
 from probops.linalg.diagonal import Diag, Diagonal
 from probops.linalg.low_rank import LowRankUpdate, Updated
 from probops.linalg.update import Update
+from probops.shapes import broadcast_static_shape
 
 
 class Regression(Protocol):
@@ -89,7 +90,7 @@ class _LowRankBlocks(NamedTuple):
     def operator(self, core: Array | None = None) -> LinearOperator:
         base = self.owner._derive(Diag, diag=self.d)
         if not self.update.rank:
-            return base
+            return base._spread(broadcast_static_shape(base.batch_shape, self.owner.batch_shape))
         signs = self.update.signs if core is None else None
         return self.owner._derive(
             LowRankUpdate, base=base, u=self.update.left, diag_update=signs, core=core

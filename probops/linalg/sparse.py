@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probops.backend.caching import cached
-from probops.backend.devices import Array, move
+from probops.backend.devices import Array, first_index, move
 from probops.backend.inputs import Operand, as_operand
 from probops.backend.matrices import by_rows
 from probops.backend.selection import Selection
@@ -52,6 +52,10 @@ class Sparse(LinearOperator):
 
     def __init__(self, matrix: Any, *, validate: bool = True) -> None:
         values, pattern = matrix if isinstance(matrix, _Stored) else _read(matrix)
+        if validate and (index := first_index(~values.placement.xp.isfinite(values.array))):
+            row = int(np.searchsorted(pattern.starts, index[0], "right")) - 1
+            entry = f"matrix[{row}, {pattern.columns[index]}] is {values.array[index]}"
+            raise ValueError(f"Sparse: matrix must be finite, but {entry}")
         self._set(_inherited={"matrix": values.placement}, _pattern=pattern)
         super().__init__(matrix=values.array, validate=validate)
         self._set_shape(*pattern.shape)

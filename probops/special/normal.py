@@ -15,7 +15,7 @@ def mills(z: Expr) -> Expr:
 def normal_tail(z: Expr) -> Tail:
     # The exponential magnifies the rounding of z^2, up to 700 times; the factor takes it back.
     rounding = where(abs(z) < 40, product_error(z, z), 0)
-    return Tail(z > 0, -0.5 * (z * z), mills(abs(z)) * (1 - 0.5 * rounding))
+    return Tail(z > 0, -0.5 * z * z, mills(abs(z)) * (1 - 0.5 * rounding))
 
 
 def normal_quantile(p: Expr, upper: Value = False) -> Expr:

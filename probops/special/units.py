@@ -1,7 +1,8 @@
-"""Changing a positive variable's units, without the rounding or underflow of the obvious way."""
+"""Changing a variable's units, without the rounding or underflow of the obvious way."""
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from probops.formula.control import cond
@@ -50,3 +51,10 @@ class Units(NamedTuple):
             lambda: self.restore(value),
             lambda: value * exp(exponent - self.log_rate()),
         )
+
+
+def z_score(x: Expr, loc: Expr, scale: Expr) -> Expr:
+    """``(x - loc) / scale``, also where the difference alone overflows."""
+    return cond(
+        abs(x - loc) == math.inf, lambda: (x / 2 - loc / 2) / scale * 2, lambda: (x - loc) / scale
+    )

@@ -146,6 +146,8 @@ def test_ends_and_divergences():
     assert_same(po.Gamma(put(2.0), 1).quantile([-0.1, 0, 1, 1.1]), [NAN, 0, INF, NAN])
     assert_same(po.Binomial(put(5), 0.3).isf([0, 1]), [5, 0])
     assert_same(po.Binomial(put(5), 0.3).prob([-1, 0.5, 6, INF]), [0, 0, 0, 0])
+    assert_close(po.Normal(put(1e308), 1e308).cdf(-1e308), special.ndtr(-2))
+    assert_close(po.Normal(put(0.0), 1).log_sf(1.5e154), -1.125e308)
     assert_close(po.Uniform(put(-1e308), 1e308).cdf(5e307), 0.75)
     assert_close(po.Uniform(put(0.0), 1e300).log_cdf(1e-300), -600 * math.log(10))
     assert_close(po.Gamma(put(2.0), 1e-200).log_cdf(1e-200), -800 * math.log(10) - math.log(2))

@@ -252,3 +252,36 @@ def test_rounding_and_mixed_units_are_no_fault():
 def test_errors_name_the_argument(call, error, message):
     with pytest.raises(error, match=message):
         call(po.MultivariateNormal(0, linalg.Identity(2)))
+
+
+def test_a_marginal_keeps_a_batch_that_only_an_empty_factor_has():
+    cov = linalg.LowRankUpdate(linalg.Diag([1, 1]), put(np.ones((3, 2, 0))))
+    assert po.MultivariateNormal(0, cov).marginal([0]).batch_shape == (3,)
+
+
+def test_a_semidefinite_covariance_imputes_from_a_regular_block():
+    for cov in (put([[1, 2], [2, 4]]), linalg.LowRank(put([[1], [2]]))):
+        normal = po.MultivariateNormal(0, cov)
+        mean, stddev = normal.impute([1, np.nan])
+        assert_close(mean, [1, 2])
+        assert_close(stddev, [0, 0], atol=1e-14)
+        with pytest.raises(LinAlgError, match="singular"):
+            normal.impute([1, 2])
+
+
+def test_the_t_goes_on_where_the_squared_distance_overflows():
+    df, x = (
+        put([0.01, 3, np.inf]),
+        put([[[1e153]], [[1e200]], [[-1.7e308]], [[np.inf]], [[np.nan]]]),
+    )
+    assert_close(
+        po.MultivariateStudentT(df, 0, [[4]]).log_prob(x), po.StudentT(df, 0, 2).log_prob(x[..., 0])
+    )
+
+
+def test_what_is_diagonal_or_low_rank_in_disguise_is_never_formed():
+    diag, n = linalg.Diag(put(np.full(200, 2.0))), 40_000
+    for cov in (linalg.Kronecker([diag, diag]), linalg.BlockDiag([2 * diag] * 200)):
+        assert_same(po.MultivariateNormal(0, cov).condition([0], [1]).stddev(), np.full(n - 1, 2))
+    op = linalg.LowRankUpdate(linalg.Identity(10_000), put(np.ones((10_000, 1))))
+    assert_close(2 * op.inverse().cholesky().logdet(), -np.log(10_001), 1e-9)

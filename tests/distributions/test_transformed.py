@@ -203,3 +203,13 @@ def test_a_bent_vector():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_vector_outside_the_support_is_impossible_whatever_its_other_entries():
+    assert_same(
+        Transformed(po.Gamma(put(0.5), 1), Shift(0), event_shape=[2]).log_prob([0, -1]), -INF
+    )
+    mixed = Transformed(po.Normal(put(0), 1), ScaleMatvec([[1, 0], [0, 1]]), event_shape=[2])
+    assert_same(mixed.log_prob([[INF, 0], [np.nan, 0]]), [-INF, np.nan])
+    with pytest.raises(ValueError, match="outside the domain"):
+        Transformed(po.Normal(put([0, 0]), 1), Chain([Log(), mixed.bijector]))

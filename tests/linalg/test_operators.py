@@ -280,6 +280,11 @@ def test_as_scipy():
         (lambda: linalg.Sum([np.eye(2), np.eye(3)]), po.ShapeError, r"operators\[1\] \(3, 3\)"),
         (lambda: linalg.Composition([np.eye(2), np.eye(3)]), po.ShapeError, "columns"),
         (lambda: linalg.Kronecker([]), ValueError, "empty"),
+        (
+            lambda: linalg.Sparse(put_sparse([[1, 0], [0, 0], [0, np.nan]])),
+            ValueError,
+            r"\[2, 1\] is nan",
+        ),
         (lambda: linalg.Sparse(np.eye(2)), TypeError, "sparse matrix"),
         (
             lambda: linalg.KernelMatrix(squared_exponential, [[1]], width=1),

@@ -57,17 +57,20 @@ class VectorImage:
         return self._sum(self.xp.asarray(terms), len(self.event) - self.bijector.event_ndims)
 
     def log_density(self, y: Array) -> Array:
-        if self.entries is not None:
-            return self._joint(self.entries, y)
         xp, axes = self.xp, tuple(range(-len(self.event), 0))
-        x = self.bijector.inverse(y)
-        value = self._joint(self.base, x) + self._log_jacobian(
-            self.bijector.inverse_log_det_jacobian(y)
-        )
-        if self.bijector._is_affine():
+        is_outside = xp.asarray(False)
+        if self.entries is not None:
+            value = xp.asarray(self._joint(self.entries, y))
+        else:
+            x, stretch = self.bijector.inverse(y), self.bijector.inverse_log_det_jacobian(y)
+            value = xp.asarray(self._joint(self.base, x) + self._log_jacobian(stretch))
+            if not self.bijector._is_affine():
+                is_outside = ~xp.isfinite(x).all(axis=axes)
+        if self.owner._validate and self.base._validate and self.bijector._validate:
+            is_outside = is_outside | xp.isnan(value)  # Opposite infinities met.
+        if not is_outside.any():
             return value
-        is_outside = ~xp.isfinite(x).all(axis=axes) & ~xp.isnan(y).any(axis=axes)
-        return xp.where(is_outside, -math.inf, value)
+        return xp.where(is_outside & ~xp.isnan(y).any(axis=axes), -math.inf, value)
 
     def draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         if self.entries is not None:
@@ -127,14 +130,18 @@ class VectorImage:
         return self.owner._derive(Diag, diag=self.xp.broadcast_to(slope, shape))
 
     def _ends(self) -> tuple[Array, Array]:
-        """The image of the base's ends: NaN if they leave a domain before any matrix acts."""
+        """The image of the base's ends: NaN if they surely leave a domain.
+
+        A matrix makes any interval the whole line, which is exact only if it was that already.
+        """
         xp, support = self.xp, self.base.support
         whole_line = xp.asarray(-math.inf), xp.asarray(math.inf)
         low, high = xp.asarray(support.low), xp.asarray(support.high)
         is_tight = True
         for stage in self.bijector._stages if isinstance(self.bijector, Chain) else [self.bijector]:
             if stage.event_ndims:
-                (low, high), is_tight = whole_line, False
+                is_tight &= bool((low == -math.inf).all() & (high == math.inf).all())
+                low, high = whole_line
                 continue
             a, b = stage.forward(low), stage.forward(high)
             low, high = xp.asarray(xp.minimum(a, b)), xp.asarray(xp.maximum(a, b))

@@ -7,6 +7,7 @@ from probops.special.gamma_function import LOG_2PI
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
+from probops.special.units import z_score
 from probops.special.variates import standard_normal
 
 
@@ -38,12 +39,12 @@ class Normal(Continuous):
 
     @staticmethod
     def _log_prob(x: Expr, loc: Expr, scale: Expr) -> Expr:
-        z = (x - loc) / scale
+        z = z_score(x, loc, scale)
         return -0.5 * z * z - (log(scale) + LOG_2PI / 2)
 
     @staticmethod
     def _tail(x: Expr, loc: Expr, scale: Expr) -> Tail:
-        return normal_tail((x - loc) / scale)
+        return normal_tail(z_score(x, loc, scale))
 
     @staticmethod
     def _quantile(p: Expr, upper: Expr, loc: Expr, scale: Expr) -> Expr:

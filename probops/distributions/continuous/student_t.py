@@ -13,7 +13,7 @@ from probops.special.logistic import softplus
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
-from probops.special.units import Wide
+from probops.special.units import Wide, z_score
 from probops.special.variates import standard_gamma, standard_normal
 
 # With this many degrees of freedom, no quantile and no draw can be told from the normal's.
@@ -53,7 +53,7 @@ class StudentT(Continuous):
 
     @staticmethod
     def _log_prob(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
-        z = (x - loc) / scale
+        z = z_score(x, loc, scale)
         ratio = z * z / df
 
         def extreme() -> Expr:
@@ -67,7 +67,7 @@ class StudentT(Continuous):
 
     @staticmethod
     def _tail(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Tail:
-        z = (x - loc) / scale
+        z = z_score(x, loc, scale)
 
         def by_beta() -> Tail:
             # Both tails together are the lower tail of a beta at df / (df + z^2).

@@ -14,6 +14,7 @@ from probops.backend.blocks import by_blocks
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, Placement, cast, move, quiet
 from probops.backend.inputs import ArrayLike, read_indices
+from probops.backend.matrices import largest
 from probops.distributions.base import Distribution, Sizes, weighted_total
 from probops.distributions.continuous.normal import Normal
 from probops.formula.domains import Domain, real
@@ -161,7 +162,7 @@ class Elliptical(Distribution):
         }
         broadcast_named(owner, shapes)
         own = self._at(placement)
-        own._require(DEFINITE)
+        own._require(SEMIDEFINITE)
         both = by_blocks(own._imputed, array, own.batch_shape, own._blocks.entries_per_mask)
         return both[..., 0].astype(placement.dtype), both[..., 1].astype(placement.dtype)
 
@@ -170,6 +171,10 @@ class Elliptical(Distribution):
     def _radial(self, distance: Array, size: Array) -> Array:
         """The log density but for the determinant, from the squared distance of so many entries."""
         raise NotImplementedError
+
+    def _radial_from_log(self, log_distance: Array) -> Array:
+        xp = self._placement.xp
+        return self._radial(xp.exp(log_distance), xp.asarray(self._size))
 
     def _radial_entropy(self) -> Array:
         raise NotImplementedError
@@ -250,13 +255,21 @@ class Elliptical(Distribution):
             )
         logdet = matrix._logdet.logabsdet
         distance = xp.asarray(matrix._factor.distance(x, self._centre))
-        if xp.isnan(distance).any():
-            # Infinite entries subtract to NaN, but they are simply far away.
-            is_known = ~xp.isnan(x).any(axis=-1) & xp.isfinite(self._centre).all(axis=-1)
-            distance = xp.where(
-                xp.isnan(distance) & is_known & xp.isfinite(logdet), math.inf, distance
-            )
-        return self._radial(distance, xp.asarray(self._size)) + (invalid - logdet / 2)
+        value = self._radial(distance, xp.asarray(self._size))
+        if not xp.isfinite(value).all():
+            value = xp.where(xp.isfinite(value), value, self._far_radial(x))
+        return value + (invalid - logdet / 2)
+
+    def _far_radial(self, x: Array) -> Array:
+        """`_radial` where the squared distance overflows, from its logarithm."""
+        xp = self._placement.xp
+        halves = cast(x, FLOAT64) / 2 - self._centre / 2
+        size = xp.asarray(largest(halves))
+        unit = self._matrix._precise._factor.inv_quad(halves / size[..., None])
+        log_distance = xp.where(
+            xp.isinf(size), math.inf, xp.log(unit) + 2 * (xp.log(size) + math.log(2))
+        )
+        return self._radial_from_log(log_distance)
 
     def _observe(self, x: Array) -> tuple[Regression, Array, Array]:
         """The regression on each vector's own entries, their deviations, and which they are."""
@@ -281,7 +294,14 @@ class Elliptical(Distribution):
         regression, deviations, is_observed = self._observe(x)
         distance = xp.asarray(regression.observed._factor.inv_quad(deviations))
         factors = self._conditional(distance, xp.asarray(is_observed.sum(axis=-1)))
-        of_mean, of_variance = (xp.asarray(f + self._invalid(DEFINITE))[..., None] for f in factors)
+        is_singular = xp.asarray(regression.observed._logdet.sign == 0)
+        if self._validate and is_singular.any():
+            raise np.linalg.LinAlgError(
+                f"{type(self).__name__}.impute: {self._form} is singular on the entries that a "
+                "vector of x has"
+            )
+        invalid = xp.where(is_singular, math.nan, self._invalid(SEMIDEFINITE))
+        of_mean, of_variance = (xp.asarray(f + invalid)[..., None] for f in factors)
         mean = xp.where(is_observed, x, (self._centre + regression.shift(deviations)) * of_mean)
         variance = xp.where(is_observed, 0, xp.maximum(regression.variances(), 0) * of_variance)
         return xp.stack(xp.broadcast_arrays(mean, xp.sqrt(variance)), axis=-1)
@@ -302,10 +322,8 @@ class Elliptical(Distribution):
         noise = _STANDARD._at(self._placement)._draw((*shape, self._root._columns), key)
         draws = self._root._matvec(noise)
         if (stretch := self._stretch(shape, key)) is not None:
-            largest = float(np.finfo(self.dtype).max)
-            return xp.clip(draws * stretch[..., None] + self.loc, -largest, largest).astype(
-                self.dtype
-            )
+            limit = float(np.finfo(self.dtype).max)
+            return xp.clip(draws * stretch[..., None] + self.loc, -limit, limit).astype(self.dtype)
         return draws + self.loc
 
     def _statistic(self, name: str) -> Array:

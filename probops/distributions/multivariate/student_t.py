@@ -12,13 +12,14 @@ from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.base import Sizes
 from probops.distributions.continuous.student_t import half, over_root
 from probops.distributions.multivariate.elliptical import Elliptical
-from probops.formula import Expr, log1p, minimum, real, where
+from probops.formula import Expr, exp, log, log1p, minimum, real, where
 from probops.formula.domains import extended_positive
 from probops.formula.graph import as_expr
 from probops.kernels import Kernel, evaluate
 from probops.kernels.launch import formula_of
 from probops.linalg import LinearOperator
 from probops.special.gamma_function import LOG_2PI, digamma_rise, stirling_error
+from probops.special.logistic import softplus
 from probops.special.philox import Stream
 from probops.special.variates import standard_gamma
 
@@ -76,6 +77,10 @@ class MultivariateStudentT(Elliptical):
     def _radial(self, distance: Array, size: Array) -> Array:
         return evaluate(_log_density, self.df, size, distance)[0]
 
+    def _radial_from_log(self, log_distance: Array) -> Array:
+        size = self._placement.xp.asarray(self._size)
+        return evaluate(_far_log_density, self.df, size, log_distance)[0]
+
     def _radial_entropy(self) -> Array:
         return evaluate(_entropy, self.df, self._placement.xp.asarray(self._size))[0]
 
@@ -114,6 +119,12 @@ def _log_normaliser(a: Expr, h: Expr) -> Expr:
 
 def _log_density(df: Expr, size: Expr, distance: Expr) -> tuple[Expr]:
     decay = where(df == math.inf, distance / 2, (df + size) / 2 * log1p(distance / df))
+    return (_log_normaliser(half(df), size / 2) - decay,)
+
+
+def _far_log_density(df: Expr, size: Expr, log_distance: Expr) -> tuple[Expr]:
+    decay = (df + size) / 2 * softplus(log_distance - log(df))
+    decay = where(df == math.inf, exp(log_distance) / 2, decay)
     return (_log_normaliser(half(df), size / 2) - decay,)
 
 
