@@ -7,8 +7,9 @@ member of a batch. This loop does none of that.
 from probops.kernels.llvm.codegen import ATTRIBUTES
 from probops.kernels.llvm.machine import Machine
 
-# Rows are taken this many at a time, so that every tile finds them in the cache.
-_CHUNK = 64
+# Rows are taken this many at a time, so that every tile finds them in the cache, while the next
+# ones are fetched.
+_CHUNK = 128
 
 # Strides count elements. The rows of b and of the result are packed.
 ARGUMENTS = (
@@ -60,6 +61,11 @@ br i1 %{name}.more, label %{again}, label %{onward}
 %has# = icmp slt i64 %i#, %a.columns
 %clamped# = select i1 %has#, i64 %i#, i64 %i
 %column# = mul i64 %clamped#, %a.column""")
+    prefetch = "\n".join(
+        f"""%line{lane} = getelementptr double, ptr %ahead, i64 {lane}
+call void @llvm.prefetch.p0(ptr %line{lane}, i32 0, i32 2, i32 1)"""
+        for lane in range(0, lanes, 8)
+    )
     sums = each(f"%sum# = phi {real} [zeroinitializer, %tile], [%next#, %row]")
     multiply = each(f"""%a#.at = getelementptr double, ptr %a.r, i64 %column#
 %a# = load double, ptr %a#.at, align 1
@@ -116,7 +122,7 @@ row:
 {splat("%weight", "double")}
 %entries = call {real} {load}(ptr %b.r, i32 1, {mask} %mask, {real} zeroinitializer)
 %ahead = getelementptr double, ptr %b.r, i64 %chunk.size
-call void @llvm.prefetch.p0(ptr %ahead, i32 0, i32 2, i32 1)
+{prefetch}
 %weighted = fmul {real} %entries, %weight.all
 {multiply}
 {advance("r", 1, "%c.stop", "row", "tile.end")}
