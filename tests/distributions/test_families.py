@@ -58,8 +58,12 @@ def test_ordinary_values_are_scipys(name):
     density = "logpmf" if name.startswith("Binomial") else "logpdf"
     for own, other in {"log_prob": density, "cdf": "cdf", "sf": "sf", "log_cdf": "logcdf"}.items():
         assert_close(getattr(ours, own)(put(x)), getattr(theirs, other)(x), 1e-10)
-    assert_close(ours.quantile(put(p)), x, 1e-10)
-    assert_close(ours.isf(put(p)), theirs.isf(p), 1e-10)
+    if name.startswith("Binomial"):
+        assert_same(ours.quantile(put(p)), x)
+        assert_same(ours.isf(put(p)), theirs.isf(p))
+    else:  # Through the tails, since SciPy 1.13 has the t's quantile to only eight digits.
+        assert_close(ours.quantile(put(theirs.cdf(x))), x, 1e-10)
+        assert_close(ours.isf(put(theirs.sf(x))), x, 1e-10)
     for own, other in {
         "mean": "mean",
         "variance": "var",
