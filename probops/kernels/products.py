@@ -31,7 +31,7 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
     is_native = settings.jit and not on_gpu(b) and members * n * max(p, k) >= _LEAST_ENTRIES
     operands = (a, 2), (d, 1), (b, 2)
     is_flat = all(math.prod(x.shape[:-rank]) in (1, members) for x, rank in operands)
-    if not (is_native and is_flat and p > 0 and k <= _WIDEST):
+    if not (is_native and is_flat and p > 0 and 0 < k <= _WIDEST):
         return transposed(a / d[..., None]) @ b if p <= k else transposed(a) @ (b / d[..., None])
 
     is_symmetric = a is b

@@ -108,6 +108,13 @@ def test_the_cholesky_factor_keeps_the_structure():
     assert_near(corner.cholesky().to_dense(), np.linalg.cholesky(get(corner.to_dense())))
 
 
+def test_a_large_update_of_rank_zero():
+    n = 40_000
+    op = linalg.LowRankUpdate(linalg.Diag(put(np.full(n, 2.0))), put(np.zeros((n, 0))))
+    assert_close(op.solve(put(np.ones(n))), np.full(n, 0.5))
+    assert_close(op.inv_quad(put(np.ones((9, n)))), np.full(9, n / 2))
+
+
 def test_the_distance_survives_a_far_centre():
     rng = np.random.default_rng(0)
     cov = linalg.LowRankUpdate(linalg.Diag(put(rng.uniform(1, 2, 9))), put(rng.normal(size=(9, 2))))
