@@ -15,6 +15,11 @@ from probops.linalg.grades import ASYMMETRIC, EPS, grade_of_spectrum
 from probops.linalg.views import Rule
 
 
+def is_mirrored(column: Array, row: Array, eps: float) -> Array:
+    """Whether matrices that are constant along their diagonals are symmetric, to rounding."""
+    return largest(column - row) <= 64 * eps * largest(column)
+
+
 class Circulant(LinearOperator):
     """The matrix whose first column is `column`, each further one being the last rolled down.
 
@@ -78,7 +83,7 @@ class Circulant(LinearOperator):
         return self._with_eigenvalues(self._xp.where(is_singular, math.nan, 1 / self._eigenvalues))
 
     def _is_mirrored(self, eps: float) -> Array:
-        return largest(self.column - self._row) <= 64 * eps * largest(self.column)
+        return is_mirrored(self.column, self._row, eps)
 
     def _symmetry(self, eps: float) -> bool:
         return bool(self._is_mirrored(eps).all())

@@ -169,7 +169,7 @@ class Updated(LinearOperator):
 
     def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
         parts = self._over_diagonal()
-        if parts is None or parts[1].signs is not None or parts[1].right is not None:
+        if parts is None or not parts[1].is_semidefinite:
             return None
         return score_each(parts[0], parts[1].left, x, centre)
 

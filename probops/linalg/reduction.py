@@ -75,7 +75,7 @@ class Reduction(Factor):
         )
         self.factor_rows = rows
         self.small: _Squares | _Spectral
-        if update.right is None and update.signs is None and not (d < 0).any():
+        if update.is_semidefinite and not (d < 0).any():
             self.small = _Squares(diagonal, rows, self.has_zero)
         elif update.right is None:
             self.small = _Spectral(diagonal, Update(rows, update.signs, None))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import concatenate, largest
+from probops.backend.matrices import concatenate
 from probops.linalg.base import LinearOperator
 from probops.linalg.cauchy import PivotedToeplitz
-from probops.linalg.circulant import Circulant
+from probops.linalg.circulant import Circulant, is_mirrored
 from probops.linalg.dense_factor import Factor
 from probops.linalg.fourier import fast_size, from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE, SEMIDEFINITE
@@ -95,7 +95,7 @@ class Toeplitz(LinearOperator):
         return factor or super()._factorise()
 
     def _is_mirrored(self, eps: float) -> Array:
-        return largest(self.column - self._row) <= 64 * eps * largest(self.column)
+        return is_mirrored(self.column, self._row, eps)
 
     def _symmetry(self, eps: float) -> bool:
         return self.row is None or bool(self._is_mirrored(eps).all())

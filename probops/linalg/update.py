@@ -26,6 +26,10 @@ class Update(NamedTuple):
     def rank(self) -> int:
         return self.left.shape[-1]
 
+    @property
+    def is_semidefinite(self) -> bool:
+        return self.signs is None and self.right is None
+
     def all_signs(self) -> Array:
         return (
             namespace(self.left).ones(self.rank, self.left.dtype)

@@ -49,7 +49,7 @@ class Woodbury(Factor):
 
     @classmethod
     def attempt(cls, d: Array, update: Update, careful: Callable[[], Factor]) -> Woodbury | None:
-        if update.signs is not None or update.right is not None or not (d > 0).all():
+        if not update.is_semidefinite or not (d > 0).all():
             return None
         factor = cls(d, update.left, careful)
         return factor if factor.is_sound else None
