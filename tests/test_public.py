@@ -13,7 +13,8 @@ import pytest
 
 import probops as po
 from tests.backend.test_objects import fingerprint
-from tests.catalog import OBJECTS, Values
+from tests.catalog import OBJECTS
+from tests.catalog.values import Values
 from tests.support import assert_close
 
 pytestmark = pytest.mark.cpu_only

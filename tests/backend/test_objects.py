@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import probops as po
 from probops import bijectors, linalg
 from tests import support
-from tests.catalog import OBJECTS, Values
+from tests.catalog import OBJECTS
+from tests.catalog.values import Values
 from tests.support import assert_close, assert_near, assert_same, get, put
 
 every_object = pytest.mark.parametrize("factory", OBJECTS.values(), ids=OBJECTS)

@@ -4,7 +4,8 @@ import pytest
 
 import probops as po
 from probops import bijectors, linalg
-from tests.catalog import BIJECTORS, N, Values
+from tests.catalog.bijectors import BIJECTORS
+from tests.catalog.values import N, Values
 from tests.support import assert_close, assert_same, get, put
 
 every_bijector = pytest.mark.parametrize("factory", BIJECTORS.values(), ids=BIJECTORS)

@@ -8,7 +8,8 @@ import pytest
 from scipy import special, stats
 
 import probops as po
-from tests.catalog import FAMILIES, Values
+from tests.catalog.families import FAMILIES
+from tests.catalog.values import Values
 from tests.reference import exact
 from tests.support import assert_close, assert_same, get, put
 

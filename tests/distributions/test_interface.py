@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probops as po
-from tests.catalog import DISTRIBUTIONS, SCALAR_DISTRIBUTIONS, Values
+from tests.catalog.distributions import DISTRIBUTIONS, SCALAR_DISTRIBUTIONS
+from tests.catalog.values import Values
 from tests.support import assert_close, assert_same, get, put
 
 every_distribution = pytest.mark.parametrize("name", DISTRIBUTIONS)

@@ -5,7 +5,8 @@ from scipy import stats
 
 import probops as po
 from probops import linalg
-from tests.catalog import DEFINITE_OPERATORS, OPERATORS, N, Values
+from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS
+from tests.catalog.values import N, Values
 from tests.linalg.battery import dense
 from tests.support import assert_close, assert_near, assert_same, get, put
 

@@ -3,7 +3,8 @@ import pytest
 
 import probops as po
 from probops import linalg
-from tests.catalog import OPERATORS, N, Values
+from tests.catalog.operators import OPERATORS
+from tests.catalog.values import N, Values
 from tests.linalg.battery import dense
 from tests.support import assert_near, assert_same, put, put_sparse
 

@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 import probops as po
 from probops import linalg
-from tests.catalog import (
+from tests.catalog.operators import (
     DEFINITE_OPERATORS,
     OPERATORS,
     OTHER_OPERATORS,
-    Values,
     squared_exponential,
 )
+from tests.catalog.values import Values
 from tests.linalg.battery import Battery, dense
 from tests.support import assert_close, assert_near, assert_same, get, put, put_sparse
 

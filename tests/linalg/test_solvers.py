@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from probops import linalg
-from tests.catalog import DEFINITE_OPERATORS, Values, squared_exponential
+from tests.catalog.operators import DEFINITE_OPERATORS, squared_exponential
+from tests.catalog.values import Values
 from tests.linalg.battery import dense
 from tests.support import assert_close, assert_near, assert_same, get, put
 

@@ -1,45 +1,9 @@
-"""One example of each public class, as a function of the batch shapes of its parameters.
-
-A factory takes ``values(low, high, *event)``, which returns a new parameter. Listing a class here
-gives it every battery.
-"""
-
 import numpy as np
 
-import probops as po
-from probops import bijectors, linalg
+from probops import linalg
 from probops.formula import exp
+from tests.catalog.values import N
 from tests.support import get, put, put_sparse
-
-N = 4
-
-
-class Values:
-    """Random parameters with the given batch shapes in turn, and none after those."""
-
-    def __init__(self, *batches, dtype="float64", seed=0):
-        self.batches, self.used, self.dtype = iter(batches), [], dtype
-        self.rng = np.random.default_rng(seed)
-
-    def host(self, low, high, *event):
-        self.used.append(next(self.batches, ()))
-        return self.rng.uniform(low, high, self.used[-1] + event).astype(self.dtype)
-
-    def __call__(self, low, high, *event):
-        return put(self.host(low, high, *event))
-
-    def counts(self, low, high):
-        return put(self.host(low, high), int)
-
-    def definite(self, n=N):
-        root = self.host(-1, 1, n, n).astype(float)
-        return put(root @ root.mT + np.eye(n), self.dtype)
-
-    def dominant(self, n=N):
-        return put(self.host(-1, 1, n, n) + 4 * np.eye(n), self.dtype)
-
-    def peaked(self, n=N):
-        return put(self.host(-0.3, 0.3, n) + 3 * np.eye(n)[0], self.dtype)
 
 
 def squared_exponential(squared_distance, length):
@@ -147,72 +111,3 @@ OTHER_OPERATORS = {
     ),
 }
 OPERATORS = DEFINITE_OPERATORS | REGULAR_OPERATORS | OTHER_OPERATORS
-
-BIJECTORS = {
-    **{
-        name: lambda v, name=name: getattr(bijectors, name)()
-        for name in ["Exp", "Log", "Softplus", "Sigmoid", "Tanh"]
-    },
-    "Power": lambda v: bijectors.Power(v(-2, -0.5)),
-    "Shift": lambda v: bijectors.Shift(v(-1, 1)),
-    "Scale": lambda v: bijectors.Scale(v(-2, -1)),
-    "Chain": lambda v: bijectors.Chain(
-        [bijectors.Shift(v(-1, 1)), bijectors.Tanh(), bijectors.Scale(v(1, 2))]
-    ),
-    "Invert": lambda v: bijectors.Invert(
-        bijectors.Chain([bijectors.Sigmoid(), bijectors.Scale(v(1, 2))])
-    ),
-    "ScaleMatvec": lambda v: bijectors.ScaleMatvec(low_rank(v)),
-    "Invert, of vectors": lambda v: bijectors.Invert(bijectors.ScaleMatvec(v.dominant())),
-    "Chain, of vectors": lambda v: bijectors.Chain(
-        [
-            bijectors.Shift(v(-1, 1, N)),
-            bijectors.Exp(),
-            bijectors.ScaleMatvec(diag(v)),
-            bijectors.Scale(v(1, 2, 1)),
-        ]
-    ),
-}
-
-FAMILIES = {
-    "Normal": lambda v: po.Normal(v(-2, 2), v(0.5, 2)),
-    "Gamma": lambda v: po.Gamma(v(0.5, 30), v(0.5, 2)),
-    "Gamma, by scale": lambda v: po.Gamma(v(0.5, 30), scale=v(0.5, 2)),
-    "StudentT": lambda v: po.StudentT(v(4.5, 30), v(-2, 2), v(0.5, 2)),
-    "Uniform": lambda v: po.Uniform(v(-2, -1), v(1, 2)),
-    "Binomial": lambda v: po.Binomial(v.counts(10, 200), v(0.1, 0.9)),
-    "Binomial, by logits": lambda v: po.Binomial(v.counts(10, 200), logits=v(-2, 2)),
-}
-Transformed = po.TransformedDistribution
-SCALAR_DISTRIBUTIONS = FAMILIES | {
-    "Transformed": lambda v: Transformed(FAMILIES["Gamma"](v), bijectors.Scale(v(-2, -1))),
-    "Transformed, copied": lambda v: Transformed(
-        po.Normal(0, 1), bijectors.Shift(v(-1, 1)), batch_shape=v(0, 1).shape
-    ),
-}
-DISTRIBUTIONS = SCALAR_DISTRIBUTIONS | {
-    "MultivariateNormal": lambda v: po.MultivariateNormal(v(-1, 1, N), low_rank(v)),
-    "MultivariateNormal, by scale": lambda v: po.MultivariateNormal(
-        v(-1, 1, N), scale=v.dominant()
-    ),
-    "MultivariateNormal, by precision": lambda v: po.MultivariateNormal(0, precision=low_rank(v)),
-    "MultivariateStudentT": lambda v: po.MultivariateStudentT(v(5, 9), v(-1, 1, N), v.definite()),
-    "Transformed, event copies": lambda v: Transformed(
-        FAMILIES["Normal"](v), bijectors.Scale(v(1, 2, 1, 3)), event_shape=[2, 3]
-    ),
-    "Transformed, event from batch": lambda v: Transformed(
-        po.Normal(v(-1, 1, N), v(1, 2, 1)), bijectors.ScaleMatvec(diag(v))
-    ),
-    "Transformed, of vectors": lambda v: Transformed(
-        po.MultivariateNormal(v(-1, 1, N), diag(v)), bijectors.Shift(v(-1, 1, N))
-    ),
-}
-OBJECTS = {
-    f"{kind}: {name}": factory
-    for kind, group in {
-        "distribution": DISTRIBUTIONS,
-        "bijector": BIJECTORS,
-        "operator": OPERATORS,
-    }.items()
-    for name, factory in group.items()
-}
