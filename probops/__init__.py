@@ -13,7 +13,8 @@ from probops.distributions.discrete.binomial import Binomial
 from probops.distributions.divergence import kl_divergence, register_kl
 from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.student_t import MultivariateStudentT
-from probops.shapes import Shape, ShapeError, broadcast_static_shape
+from probops.formula.loops import while_loop
+from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
 
 __version__ = "0.1.0"
 
@@ -26,6 +27,7 @@ __all__ = [
     "Normal",
     "Shape",
     "ShapeError",
+    "Spec",
     "StudentT",
     "TransformedDistribution",
     "Uniform",
@@ -36,5 +38,6 @@ __all__ = [
     "kl_divergence",
     "linalg",
     "register_kl",
+    "while_loop",
 ]
 publish(globals())

@@ -35,6 +35,10 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
+    if item.config.getoption("--device") == "simulated" and item.get_closest_marker(
+        "not_simulated"
+    ):
+        pytest.skip("compiles too many kernels for the stand-in")
     if support.DEVICE != "cpu" and item.get_closest_marker("cpu_only"):
         pytest.skip("tests the CPU alone")
     if support.DEVICE == "cpu" and item.get_closest_marker("gpu_only"):

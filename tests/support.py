@@ -1,9 +1,17 @@
 """Arrays on the device under test, and comparisons that check shapes too."""
 
 import numpy as np
+import pytest
 import scipy.sparse
 
 DEVICE = "cpu"  # Set from --device.
+
+
+def few_on_the_stand_in(argument, names, keep):
+    """Parametrises by name. The GPU's stand-in compiles slowly, and runs only those in `keep`."""
+    slow = pytest.mark.not_simulated
+    cases = [pytest.param(name, marks=() if name in keep else slow) for name in names]
+    return pytest.mark.parametrize(argument, cases)
 
 
 def put(value, dtype=None):

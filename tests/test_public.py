@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import probops as po
+from probops import testing
 from tests.backend.test_objects import fingerprint
 from tests.catalog import OBJECTS
 from tests.catalog.values import Values
@@ -31,7 +32,7 @@ def describe(name, obj):
 
 
 def signatures():
-    for module in (po, po.linalg, po.bijectors, po.formula):
+    for module in (po, po.linalg, po.bijectors, po.formula, testing):
         for name in module.__all__:
             obj, path = getattr(module, name), f"{module.__name__}.{name}"
             yield describe(path, obj.__init__ if inspect.isclass(obj) else obj)

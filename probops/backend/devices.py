@@ -9,8 +9,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from probops.shapes import Spec
+
 Array: TypeAlias = Any
-"""A NumPy or CuPy array."""
+"""A NumPy or CuPy array; where a public method takes or returns one, also a `Spec`."""
 
 Device: TypeAlias = Literal["cpu", "gpu"]
 DType: TypeAlias = np.dtype[Any]
@@ -85,7 +87,7 @@ def namespace(array: Array) -> Any:
 
 def move(array: Array, device: Device | None) -> Array:
     """The array on that device; ``None`` leaves it where it is."""
-    if device == "gpu":
+    if device == "gpu" and not isinstance(array, Spec):
         return cupy_module().asarray(array)
     return array.get() if device == "cpu" and on_gpu(array) else array
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, move, on_gpu
-from probops.shapes import ShapeError
+from probops.shapes import Shape, ShapeError, Size, Spec
 
 ArrayLike: TypeAlias = Any
 """A number, a nested list, a NumPy or CuPy array, a pandas object, or anything NumPy converts."""
@@ -22,6 +22,8 @@ class Operand(NamedTuple):
 
     def plain(self) -> ArrayLike:
         """An ordinary value that `as_operand` reads as this operand again."""
+        if isinstance(self.array, Spec):
+            return self.array
         if self.placement.device is None and self.array.size:
             return self.array[()] if self.placement.precision else self.array.tolist()
         if self.placement.precision is None and self.array.size == 0:
@@ -35,6 +37,8 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
         return Operand(np.array(value), Placement())
     if type(value) is Operand:
         return value
+    if isinstance(value, Spec):
+        return Operand(_native(value, name), Placement(_precision(value.dtype), None))
     if on_gpu(value):
         return Operand(_native(value, name), Placement(_precision(value.dtype), "gpu"))
     if value is None:
@@ -126,21 +130,25 @@ def _from_pandas(value: Any, name: str) -> Operand:
     return Operand(array, Placement(precision, "cpu"))
 
 
-def read_indices(owner: str, indices: ArrayLike, size: int) -> Array:
+def read_indices(owner: str, indices: ArrayLike, size: Size) -> Array:
     """Distinct positions along an axis of that size, from a vector of integers or a mask."""
-    array = np.asarray(move(indices, "cpu"))
-    if array.size and array.dtype.kind not in "iub":
+    array: Array = indices if isinstance(indices, Spec) else np.asarray(move(indices, "cpu"))
+    if array.shape != (0,) and array.dtype.kind not in "iub":
         raise TypeError(f"{owner}: indices must be integers or a mask, not {array.dtype}")
-    if array.ndim != 1 or (array.dtype == bool and len(array) != size):
+    if not Shape([size if array.dtype == bool else None]).is_compatible_with(array.shape):
         raise ShapeError(
             f"{owner}: indices of shape {array.shape} do not fit vectors of size {size}"
         )
+    if isinstance(array, Spec):
+        return Spec([None if array.dtype == bool else array.shape[0]], np.intp)
     if array.dtype == bool:
         return np.flatnonzero(array)
+    size = size if isinstance(size, int) else np.iinfo(np.intp).max
     if (is_outside := (array < -size) | (array >= size)).any():
         raise IndexError(f"{owner}: indices holds {array[is_outside][0]}, outside a size of {size}")
     positions = array.astype(np.intp) % max(size, 1)
-    if (repeated := np.flatnonzero(np.bincount(positions) > 1)).size:
+    distinct, counts = np.unique(positions, return_counts=True)
+    if (repeated := distinct[counts > 1]).size:
         raise ValueError(f"{owner}: indices holds {repeated[0]} more than once")
     return positions
 

@@ -25,7 +25,7 @@ from probops.backend.devices import (
 )
 from probops.backend.inputs import ArrayLike, Operand, as_operand
 from probops.backend.selection import Selection
-from probops.shapes import Shape, ShapeError
+from probops.shapes import Shape, ShapeError, Spec, broadcast_named
 
 T = TypeVar("T")
 P = TypeVar("P", bound="Parametrized")
@@ -57,6 +57,8 @@ class Parametrized:
     """For arrays that the library passes on, the placement of the value that they came from."""
     _validate: bool
     _depth: int
+    _is_abstract = False
+    """Whether a `Spec` stands for any of its arrays. Its methods then give shapes alone."""
     _batch_shape: Shape
 
     def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
@@ -64,9 +66,11 @@ class Parametrized:
         given = {name: self._read(name, value, validate) for name, value in arguments.items()}
         asked = {name: v.placement for name, v in given.items() if isinstance(v, Operand)}
         depth = 1
+        is_abstract = self._is_abstract or any(isinstance(given[k].array, Spec) for k in asked)
         for path, part in _parts(given):
             asked[path] = part._placement
             depth = max(depth, part._depth + 1)
+            is_abstract |= part._is_abstract
         if depth > MAX_NESTING:
             raise ValueError(f"{owner}: objects cannot be nested more than {MAX_NESTING} deep")
 
@@ -79,7 +83,7 @@ class Parametrized:
             placement.precision or pinned.precision, placement.device or pinned.device
         )
         self._set(_given=given, _placement=placement, _pinned=pinned)
-        self._set(_validate=validate, _depth=depth, _memo={})
+        self._set(_validate=validate, _depth=depth, _is_abstract=is_abstract, _memo={})
         self._set(**{name: self._place(name, value) for name, value in given.items()})
 
     def _read(self, name: str, value: Any, copy: bool) -> Any:
@@ -88,11 +92,13 @@ class Parametrized:
         label = f"{type(self).__name__}: {name}"
         array, placement = as_operand(value, label)
         placement = self._inherited.get(name, placement)
-        if array.ndim < self._ranks[name] and name not in self._may_be_scalar:
+        rank = self._ranks[name] if array.ndim is None else array.ndim
+        if rank < self._ranks[name] and name not in self._may_be_scalar:
             raise ShapeError(
                 f"{label} needs at least {self._ranks[name]} axes, but has shape {array.shape}"
             )
-        return Operand(_frozen(_compact_copy(array) if copy else array), placement)
+        is_copied = copy and not isinstance(array, Spec)
+        return Operand(_frozen(_compact_copy(array) if is_copied else array), placement)
 
     def _place(self, name: str, value: Any) -> Any:
         if isinstance(value, Operand):
@@ -129,7 +135,30 @@ class Parametrized:
     def parameters(self) -> dict[str, Array]:
         """The arrays that were passed, read-only, by their dotted paths."""
         # CuPy has no read-only arrays.
-        return {key: a.copy() if on_gpu(a) else a.view() for key, a in self._arrays().items()}
+        return {key: a.copy() if on_gpu(a) else _frozen(a) for key, a in self._arrays().items()}
+
+    def count_params(self) -> int:
+        """The number of elements in `parameters`, as they were passed.
+
+        Raises
+        ------
+        ShapeError
+            If a size is named or unknown.
+
+        Examples
+        --------
+        >>> linalg.LowRankUpdate(linalg.Diag(po.Spec([1000])), po.Spec([1000, 8])).count_params()
+        9000
+        """
+        shapes = {key: Shape(array.shape) for key, array in self._arrays().items()}
+        for key, shape in shapes.items():
+            if not shape.is_fully_defined:
+                names = [size for size in shape if isinstance(size, str)] if shape.rank else []
+                cause = f"the size {names[0]!r} is free" if names else "a size is unknown"
+                raise ShapeError(
+                    f"{type(self).__name__}.count_params: {key} has shape {shape}, and {cause}"
+                )
+        return sum(shape.size for shape in shapes.values())
 
     def _arrays(self) -> dict[str, Array]:
         arrays = {}
@@ -145,8 +174,28 @@ class Parametrized:
         shapes: dict[str, Any] = {path: part.batch_shape for path, part in _parts(self._given)}
         for name, value in self._given.items():
             if isinstance(value, Operand):
-                shapes[name] = value.array.shape[: value.array.ndim - self._ranks[name]]
+                shapes[name] = value.array.shape[: -self._ranks[name] or None]
         return shapes
+
+    def _joint_batch(self, **others: Any) -> Shape:
+        """The broadcast of those batches and any others."""
+        batches = {**self._batches(), **others}
+        try:
+            return broadcast_named(type(self).__name__, batches)
+        except ShapeError:
+            events = {path: part._core_shape() for path, part in _parts(self._given)}
+        for name, value in self._given.items():
+            if isinstance(value, Operand) and self._ranks[name]:
+                events[name] = value.array.shape[-self._ranks[name] :]
+        return broadcast_named(type(self).__name__, batches, events)
+
+    def _core_shape(self) -> Shape:
+        """The axes that follow the batch: an event's, or a matrix's."""
+        return Shape(())
+
+    def _lacks_values(self, *arrays: Array) -> bool:
+        """Whether a method that takes these can give no more than its result's `Spec`."""
+        return self._is_abstract or any(isinstance(array, Spec) for array in arrays)
 
     def replace(self, mapping: Mapping[str, ArrayLike]) -> Self:
         """A new object with other values for some keys of `parameters`.
@@ -219,7 +268,7 @@ class Parametrized:
 
     def __getitem__(self, index: Any) -> Self:
         """Index the batch as NumPy would index an array of the batch's shape."""
-        return self._select(Selection.of(tuple(self.batch_shape), index))
+        return self._select(Selection.of(self.batch_shape, index))
 
     def _select(self, selection: Selection) -> Self:
         return self._rebuild({name: self._selected(name, selection) for name in self._given})
@@ -233,7 +282,7 @@ class Parametrized:
     def __iter__(self) -> Iterator[Self]:
         if not self.batch_shape:
             raise TypeError(f"cannot iterate over a {type(self).__name__} that has no batch")
-        return (self[position] for position in range(self.batch_shape[0]))
+        return (self[position] for position in range(self.batch_shape[:1].size))
 
     def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Keyword arguments for the constructor, from what it gave to this class's."""
@@ -250,7 +299,7 @@ class Parametrized:
     def _derive(self, cls: type[P], **arguments: Any) -> P:
         """An object made from this one's arrays, which need no check and no copy."""
         for name, value in arguments.items():
-            if isinstance(value, np.ndarray | np.generic) or on_gpu(value):
+            if isinstance(value, np.ndarray | np.generic | Spec) or on_gpu(value):
                 arguments[name] = Operand(value[...], self._placement)
         return self._assemble(cls, arguments, self._placement, validate=False)
 
@@ -318,6 +367,8 @@ def _same(a: Any, b: Any) -> bool:
         return False
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(_same, a, b))
+    if isinstance(a, Spec):
+        return False  # Two placeholders may stand for different values.
     return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b
 
 
@@ -356,7 +407,7 @@ def _compact_copy(array: Array) -> Array:
 
 def _as_counts(array: Array) -> Array:
     """Integers keep their value beside float32; what is not whole stays as it is."""
-    if array.dtype != FLOAT64:
+    if array.dtype != FLOAT64 or isinstance(array, Spec):
         return array
     with np.errstate(all="ignore"):
         whole = array.astype(np.int64)
@@ -364,7 +415,7 @@ def _as_counts(array: Array) -> Array:
 
 
 def _frozen(array: Array) -> Array:
-    if on_gpu(array):
+    if on_gpu(array) or isinstance(array, Spec):
         return array
     view = array.view()
     view.flags.writeable = False

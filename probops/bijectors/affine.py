@@ -9,6 +9,7 @@ from probops.formula.domains import nonzero
 from probops.formula.graph import as_expr
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense import as_operator, check_matrix, read_matrix
+from probops.shapes import Shape
 
 
 class Affine(Bijector):
@@ -93,8 +94,7 @@ class ScaleMatvec(Affine):
 
     def __init__(self, operator: LinearOperator | ArrayLike, *, validate: bool = True) -> None:
         super().__init__(operator=read_matrix(operator, validate), validate=validate)
-        check_matrix(self, "operator", square=True)
-        self._set(_event_size=self._operator._rows)
+        self._set(_event=Shape([check_matrix(self, "operator", square=True)]))
 
     @cached
     def _operator(self) -> LinearOperator:

@@ -12,7 +12,7 @@ from probops.formula.domains import Domain, all_hold
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import strictly_inside, where
 from probops.kernels.compiled import Compiled
-from probops.shapes import Shape, ShapeError, broadcast_named
+from probops.shapes import Axis, Shape, same_size
 
 
 class Bijector(Compiled):
@@ -20,11 +20,11 @@ class Bijector(Compiled):
 
     An elementwise bijector defines the hooks `_forward`, `_inverse`, `_forward_ldj` and
     `_inverse_ldj`, which run on a twin whose parameters are traced scalars. One of vectors sets
-    `_event_size` and defines `_on_vectors`.
+    `_event` and defines `_on_vectors`.
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
-    _event_size: int | None = None
+    _event = Shape(())
 
     def __init_subclass__(cls) -> None:
         cls._ranks = {**cls._ranks, **dict.fromkeys(cls.domains, 0)}
@@ -36,12 +36,12 @@ class Bijector(Compiled):
             domain._check(type(self).__name__, name, self._arrays())
 
     def _find_batch(self) -> Shape:
-        return broadcast_named(type(self).__name__, self._batches())
+        return self._joint_batch()
 
     @property
     def event_ndims(self) -> int:
         """0 for a map of each element, 1 for a map of vectors along the last axis."""
-        return int(self._event_size is not None)
+        return len(self._event)
 
     def forward(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """The image of `x`."""
@@ -60,28 +60,24 @@ class Bijector(Compiled):
         return self._dispatch("inverse_log_det_jacobian", "y", y, out)
 
     def _dispatch(self, method: str, name: str, value: ArrayLike, out: Array | None) -> Array:
-        if self._event_size is None:
+        if not self._event:
             return self._map(method, name, value, out)
-        event = (self._event_size,)
         is_jacobian = method.endswith("jacobian")
 
         def compute(own: Bijector, x: Array) -> Array:
             return own._on_vectors(x, method.startswith("inverse"), is_jacobian)
 
-        return self._map_events(
-            method, name, value, out, event, () if is_jacobian else event, compute
-        )
+        return self._map_events(method, name, value, out, not is_jacobian, compute)
 
     def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
         raise NotImplementedError
 
     def _forward_inside(self, x: Array) -> Array:
         """`forward`, where a result that rounds onto an end of the range moves inside it."""
-        return (
-            self._map("forward_inside", "x", x, None)
-            if self._event_size is None
-            else self.forward(x)
-        )
+        return self.forward(x) if self._event else self._map("forward_inside", "x", x, None)
+
+    def _core_shape(self) -> Shape:
+        return self._event
 
     def _batch_over(self, event: Shape, owner: str) -> Shape:
         """The batch that is left when this bijector acts on events of that shape.
@@ -89,15 +85,12 @@ class Bijector(Compiled):
         Parameters line up with the last axes of the data, so those of an elementwise bijector
         run along the event first.
         """
-        own = self.batch_shape + Shape(() if self._event_size is None else [self._event_size])
-        shared = own[max(len(own) - len(event), 0) :]
-        pairs = zip(reversed(shared), reversed(event), strict=False)
-        if any(a not in (1, b) for a, b in pairs) or (self.event_ndims and own[-1:] != event[-1:]):
-            raise ShapeError(
-                f"{owner}: {type(self).__name__} acts on shape {own}, which does not fit events "
-                f"of shape {event}"
-            )
-        return own[: len(own) - len(shared)]
+        own, name = self.batch_shape + self._event, type(self).__name__
+        rule = f"must be of one size, or {name} does not fit these events"
+        for axis in range(-min(len(event), own.rank or self.event_ndims), 0):
+            if own[axis] != 1 or axis >= -self.event_ndims:
+                same_size(owner, Axis(name, own, axis), Axis("event_shape", event, axis), rule=rule)
+        return own[: -len(event) or None]
 
     def _is_affine(self) -> bool:
         return False

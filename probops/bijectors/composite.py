@@ -13,7 +13,7 @@ from probops.backend.devices import Array
 from probops.backend.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.formula.graph import Expr, as_expr
-from probops.shapes import Shape, broadcast_named
+from probops.shapes import Axis, Shape, broadcast_named, same_size
 
 
 class Chain(Bijector):
@@ -36,16 +36,16 @@ class Chain(Bijector):
         members = tuple(
             require_bijector(b, f"Chain: bijectors[{i}]") for i, b in enumerate(bijectors)
         )
-        self._set(_event_size=next((b._event_size for b in members if b.event_ndims), None))
+        axes = [Axis(f"bijectors[{i}]", b._event, -1) for i, b in enumerate(members) if b._event]
+        self._set(_event=Shape([same_size("Chain", *axes)] if axes else ()))
         super().__init__(bijectors=members, validate=validate)
 
     def _find_batch(self) -> Shape:
-        event = Shape([self._event_size] * self.event_ndims)
         batches = {
-            f"the batch of bijectors[{i}]": member._batch_over(event, f"Chain: bijectors[{i}]")
+            f"bijectors[{i}]": member._batch_over(self._event, f"Chain: bijectors[{i}]")
             for i, member in enumerate(self.bijectors)
         }
-        return broadcast_named("Chain", batches)
+        return broadcast_named("Chain", batches, dict.fromkeys(batches, self._event))
 
     def _selected(self, name: str, selection: Selection) -> Any:
         depths = (self.event_ndims - member.event_ndims for member in self.bijectors)
@@ -128,7 +128,7 @@ class Invert(Bijector):
 
     def __init__(self, bijector: Bijector, *, validate: bool = True) -> None:
         super().__init__(bijector=require_bijector(bijector, "Invert: bijector"), validate=validate)
-        self._set(_event_size=bijector._event_size)
+        self._set(_event=bijector._event)
 
     def _members(self) -> Sequence[Bijector]:
         return (self.bijector,)

@@ -3,23 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from probops.backend.devices import Array, Placement, as_result, cast, move
+from probops.backend.devices import Array, DType, Placement, as_result, cast, move
 from probops.backend.inputs import ArrayLike
 from probops.formula.domains import Domain
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel
-from probops.kernels.compiled import Compiled, leading_axes
-from probops.shapes import Shape, ShapeError, ShapeLike, broadcast_named, known_shape
+from probops.kernels.compiled import Compiled
+from probops.shapes import Shape, ShapeLike, Spec, broadcast_named, read_shape, split_event
+from probops.shapes.clashes import Axis, clash
 
 Sizes: TypeAlias = tuple[int, ...]
 Seed: TypeAlias = Any
 """Whatever `numpy.random.default_rng` takes."""
+
+
+class Terms(NamedTuple):
+    """The terms of a weighted sum over data."""
+
+    data: list[Array]
+    """The data, then any weights."""
+    shape: Shape
+    axes: Sizes
+    is_total: bool
+    placement: Placement
+
+    def spec(self) -> Spec:
+        """Of the sum."""
+        return Spec(self.shape, self.placement.dtype).sum(None if self.is_total else self.axes)
 
 
 class Distribution(Compiled):
@@ -124,20 +140,24 @@ class Distribution(Compiled):
     def _likelihood(
         self, x: ArrayLike, weights: ArrayLike | None, axis: Any, total: Callable[..., Array]
     ) -> Array:
-        owner = f"{type(self).__name__}.log_likelihood"
+        terms = self._terms_of("log_likelihood", x, weights, axis)
+        if self._lacks_values(*terms.data):
+            return terms.spec()
+        shape, placement = tuple(terms.shape), terms.placement
+        return as_result(cast(total(terms.data, shape, terms.axes, placement), placement.dtype))
+
+    def _terms_of(self, method: str, x: ArrayLike, weights: ArrayLike | None, axis: Any) -> Terms:
+        """Read the arguments of a weighted sum over data."""
+        owner = f"{type(self).__name__}.{method}"
         given = {"x": x} if weights is None else {"x": x, "weights": weights}
-        placement, data = self._meet("log_likelihood", **given)
-        shapes = {"x": leading_axes(owner, "x", data[0], tuple(self.event_shape))}
-        shapes["batch_shape"] = tuple(self.batch_shape)
-        shape = _terms_shape(owner, shapes, axis)
+        placement, data = self._meet(method, **given)
+        leading, event = split_event(owner, "x", data[0].shape, self.event_shape)
+        shape = _terms_shape(owner, {"x": leading, "batch_shape": self.batch_shape}, event, axis)
         if weights is not None:
-            shape = _terms_shape(owner, {"log_prob(x)": shape, "weights": data[1].shape}, axis)
-        axes = (
-            tuple(range(len(shape)))
-            if axis is None
-            else normalize_axis_tuple(axis, len(shape), "axis")
-        )
-        return as_result(cast(total(data, shape, axes, placement), placement.dtype))
+            shape = _terms_shape(owner, {"log_prob(x)": shape, "weights": data[1].shape}, (), axis)
+        if axis is None or shape.rank is None:
+            return Terms(data, shape, tuple(range(shape.rank or 0)), axis is None, placement)
+        return Terms(data, shape, normalize_axis_tuple(axis, shape.rank, "axis"), False, placement)
 
     def sample(self, shape: ShapeLike = (), rng: Seed = None) -> Array:
         """Independent draws, of shape ``shape + batch_shape + event_shape``.
@@ -155,11 +175,14 @@ class Distribution(Compiled):
         >>> po.Normal([0, 10], 1).sample(3, rng=0).shape
         (3, 2)
         """
-        sizes = known_shape(shape, f"{type(self).__name__}.sample: shape") + tuple(self.batch_shape)
+        name = f"{type(self).__name__}.sample: shape"
+        sizes = read_shape(shape, name, may_be_partial=self._is_abstract) + self.batch_shape
+        if self._is_abstract:
+            return Spec(sizes + self.event_shape, self._draw_dtype())
         words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
         key = [move(words[half, ...], self._placement.device) for half in range(2)]
         with np.errstate(all="ignore"):
-            return as_result(self._draw(sizes, key))
+            return as_result(self._draw(tuple(sizes), key))
 
     def mean(self) -> Array:
         """The mean of each member: ``inf`` where it diverges, NaN where it is undefined."""
@@ -182,6 +205,9 @@ class Distribution(Compiled):
         return self._summary("entropy")
 
     def _summary(self, name: str) -> Array:
+        if self._is_abstract:
+            event = () if name == "entropy" else self.event_shape
+            return Spec(self.batch_shape + event, self.dtype)
         with np.errstate(all="ignore"):
             return as_result(self._statistic(name))
 
@@ -206,6 +232,15 @@ class Distribution(Compiled):
     def _is_discrete(self) -> bool:
         return False
 
+    def _draws_counts(self) -> bool:
+        return self._is_discrete()
+
+    def _draw_dtype(self) -> DType:
+        return np.dtype(np.int64) if self._draws_counts() else self.dtype
+
+    def _core_shape(self) -> Shape:
+        return self.event_shape
+
     def _missing(self, method: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {method}")
 
@@ -219,7 +254,7 @@ class Distribution(Compiled):
             log_density = own._log_density(array)
             return own._placement.xp.exp(log_density) if method == "prob" else log_density
 
-        return self._map_events(method, name, x, out, tuple(self.event_shape), (), compute)
+        return self._map_events(method, name, x, out, False, compute)
 
     def _total(
         self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
@@ -243,13 +278,24 @@ def weighted_total(
     return Kernel(_WEIGHTED, (), placement.device).total(data, shape, axes)[0]
 
 
-def _terms_shape(owner: str, shapes: dict[str, Sizes], axis: object) -> Sizes:
-    shape = tuple(broadcast_named(owner, shapes))
-    padded = [(1,) * (len(shape) - len(own)) + own for own in shapes.values()]
-    if axis is None and shape not in padded:
+def _terms_shape(owner: str, shapes: dict[str, Any], event: Any, axis: object) -> Shape:
+    """The broadcast of two shapes. Without an `axis`, one of them must have it already."""
+    shape = broadcast_named(owner, shapes, {"x": event})
+    if axis is not None or shape.rank is None:
+        return shape
+    stretched = [
+        [
+            a
+            for a in range(-len(shape), 0)
+            if shape[a] not in (1, None) and (-a > len(own) or own[a] == 1)
+        ]
+        for own in shapes.values()
+    ]
+    if all(stretched):
         operands = " and ".join(f"{name} {own}" for name, own in shapes.items())
-        raise ShapeError(
+        raise clash(
             f"{owner}: {operands} stretch each other to {shape}, so the sum would count every "
-            "pair. If that is meant, name the axes with axis=."
+            "pair. If that is meant, name the axes with axis=.",
+            [Axis(name, own, stretched[0][-1]) for name, own in shapes.items()],
         )
     return shape

@@ -11,7 +11,8 @@ from probops.formula import Expr, log
 from probops.kernels import evaluate
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import trace_of_quotient
-from probops.shapes import ShapeError, broadcast_named
+from probops.shapes import Spec, broadcast_named
+from probops.shapes.shape import mismatch
 from probops.special.deviance import Mean, deviance
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Array])
@@ -59,12 +60,14 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
             f"no divergence of {type(p).__name__} from {type(q).__name__} is registered; add one "
             "with register_kl"
         )
-    if p.event_shape != q.event_shape:
-        raise ShapeError(f"kl_divergence: p has event_shape {p.event_shape}, q {q.event_shape}")
-    batch = broadcast_named(
-        "kl_divergence", {"the batch of p": p.batch_shape, "the batch of q": q.batch_shape}
-    )
+    if not p.event_shape.is_compatible_with(q.event_shape):
+        headline = f"kl_divergence: p has event_shape {p.event_shape}, but q {q.event_shape}"
+        raise mismatch(headline, p=p.event_shape, q=q.event_shape)
+    batches, events = {"p": p.batch_shape, "q": q.batch_shape}, dict.fromkeys("pq", p.event_shape)
+    batch = broadcast_named("kl_divergence", batches, events)
     placement = join("kl_divergence", {"p": p._placement, "q": q._placement})
+    if p._is_abstract or q._is_abstract:
+        return Spec(batch, placement.dtype)
     value = placement.xp.asarray(rule(p._at(placement), q._at(placement)))
     return as_result(placement.xp.broadcast_to(cast(value, placement.dtype), tuple(batch)).copy())
 

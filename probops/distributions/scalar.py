@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from functools import partialmethod
 
-import numpy as np
-
 from probops.backend.devices import Array, Placement
 from probops.distributions.base import Distribution, Sizes
 from probops.formula.control import cond
@@ -28,9 +26,6 @@ from probops.special.tail import Tail
 
 class ScalarDistribution(Distribution):
     """The hooks and the ``_traced`` methods run on twins, whose parameters are traced scalars."""
-
-    def _draws_counts(self) -> bool:
-        return self._is_discrete()
 
     def _ends(self) -> tuple[Expr, Expr]:
         """The ends of the support."""
@@ -76,8 +71,8 @@ class ScalarDistribution(Distribution):
         return self._kernel(method, len(data), placement).total(data, shape, axes)[0]
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
-        dtype = np.dtype(np.int64) if self._draws_counts() else self.dtype
-        return self._kernel("_traced_sample", 2, self._placement).map(key, shape, dtype)[0]
+        kernel = self._kernel("_traced_sample", 2, self._placement)
+        return kernel.map(key, shape, self._draw_dtype())[0]
 
     def _statistic(self, name: str) -> Array:
         return self._constant(f"_traced_{name}", self._placement)[0]

@@ -13,6 +13,7 @@ from probops.backend.devices import Array, as_result, first_index, move, namespa
 from probops.backend.inputs import ArrayLike, as_operand
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import floor
+from probops.shapes import Spec
 
 LARGEST_COUNT = 2**53 - 1
 """Beyond this, float64 cannot tell a count from its neighbours."""
@@ -50,6 +51,8 @@ class Domain:
     def contains(self, x: ArrayLike) -> Array:
         """Whether each value belongs to the set."""
         array = as_operand(x, "x").array
+        if any(isinstance(value, Spec) for value in (array, self.low, self.high)):
+            return (Spec(array.shape) >= self.low) & (Spec(array.shape) <= self.high)
         if on_gpu(self.low) or on_gpu(self.high):
             array = move(array, "gpu")
         return as_result(self._holds(array, self.low, self.high, namespace(array).floor))
@@ -79,6 +82,8 @@ class Domain:
         array = parameters[name]
         xp = namespace(array)
         low, high = self._ends(parameters)
+        if any(isinstance(value, Spec) for value in (array, low, high)):
+            return
         is_fixed = not isinstance(self.low, str) and not isinstance(self.high, str)
         if array.size and is_fixed and self.includes_zero and not self.integer:
             # The extremes decide, and need no array of truth values. NaN spreads to both.

@@ -23,7 +23,8 @@ from probops.formula.graph import Block, Expr
 from probops.formula.rewrite import compile_ready
 from probops.kernels.launch import Kernel
 from probops.kernels.layout import Layout
-from probops.shapes import ShapeError, broadcast_named
+from probops.shapes import Shape, Spec, broadcast_named, split_event
+from probops.shapes.shape import mismatch
 
 Structure: TypeAlias = Any
 """A class and its arguments' names, each with ``None`` for an array or a part's own structure."""
@@ -69,6 +70,8 @@ class Compiled(Parametrized):
 
     def _constant(self, method: str, placement: Placement) -> list[Array]:
         """A formula of the parameters alone, over the whole batch."""
+        if self._is_abstract:
+            return [Spec(self.batch_shape, placement.dtype)]
         return self._kernel(method, 0, placement).map((), tuple(self.batch_shape), placement.dtype)
 
     def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
@@ -86,9 +89,12 @@ class Compiled(Parametrized):
 
         owner = f"{type(self).__name__}.{method}"
         placement, (array,) = self._meet(method, **{name: x})
-        shape = tuple(broadcast_named(owner, {name: array.shape, "batch_shape": self.batch_shape}))
+        static = broadcast_named(owner, {name: array.shape, "batch_shape": self.batch_shape})
+        placement = checked_out(owner, out, static, placement)
+        if self._lacks_values(array, out):
+            return Spec(static, placement.dtype)
+        shape = tuple(static)
         if out is not None:
-            placement = checked_out(owner, out, shape, placement)
             self._kernel(f"_traced_{method}", 1, placement).map_into(
                 [move(array, placement.device)], out
             )
@@ -111,49 +117,50 @@ class Compiled(Parametrized):
         name: str,
         x: ArrayLike,
         out: Array | None,
-        event: tuple[int, ...],
-        result_event: tuple[int, ...],
+        keeps_event: bool,
         compute: Callable[[Self, Array], Array],
     ) -> Array:
         """A public method that takes whole events, from array code on the object as placed."""
         owner = f"{type(self).__name__}.{method}"
         placement, (array,) = self._meet(method, **{name: x})
-        shapes = {name: leading_axes(owner, name, array, event), "batch_shape": self.batch_shape}
-        shape = (*broadcast_named(owner, shapes), *result_event)
-        if out is not None:
-            placement = checked_out(owner, out, shape, placement)
+        batch, event = self._line_up(owner, name, array, self._core_shape())
+        shape = batch + event if keeps_event else batch
+        placement = checked_out(owner, out, shape, placement)
+        if self._lacks_values(array, out):
+            return Spec(shape, placement.dtype)
         with np.errstate(all="ignore"):
             result = compute(
                 self._at(placement), cast(move(array, placement.device), placement.dtype)
             )
-            target = placement.xp.empty(shape, placement.dtype) if out is None else out
+            target = placement.xp.empty(tuple(shape), placement.dtype) if out is None else out
             target[...] = result
         return as_result(target) if out is None else out
 
-
-def leading_axes(owner: str, name: str, x: Array, event: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of `x` without its event axes, which must be all there."""
-    rank = x.ndim - len(event)
-    if rank < 0 or x.shape[rank:] != event:
-        raise ShapeError(f"{owner}: {name} has shape {x.shape}, which does not end in {event}")
-    return x.shape[:rank]
+    def _line_up(self, owner: str, name: str, x: Array, event: Shape) -> tuple[Shape, Shape]:
+        """The broadcast of the batch with the axes of `x` before its event, and that event."""
+        leading, event = split_event(owner, name, x.shape, event)
+        shapes = {name: leading, "batch_shape": self.batch_shape}
+        return broadcast_named(owner, shapes, {name: event}), event
 
 
 def _is_list_of_parts(value: Any) -> bool:
     return type(value) is tuple and all(isinstance(member, Compiled) for member in value)
 
 
-def checked_out(owner: str, out: Array, shape: tuple[int, ...], placement: Placement) -> Placement:
-    """The placement of a result that is written to `out`, if it can be."""
-    if not (isinstance(out, np.ndarray) or on_gpu(out)):
+def checked_out(owner: str, out: Array | None, shape: Shape, placement: Placement) -> Placement:
+    """The placement of a result that is written to any `out`, if it can be."""
+    if out is None:
+        return placement
+    if not (isinstance(out, np.ndarray | Spec) or on_gpu(out)):
         raise TypeError(f"{owner}: out must be an array, not {type(out).__name__}")
     asked = as_operand(out, f"{owner}: out").placement
     placement = join(owner, {"the result": placement, "out": asked})
     if out.dtype != placement.dtype:
         raise TypeError(f"{owner}: out has dtype {out.dtype}, but the result {placement.dtype}")
-    if out.shape != shape:
-        raise ShapeError(f"{owner}: out has shape {out.shape}, but the result has shape {shape}")
-    if not on_gpu(out) and not out.flags.writeable:
+    if not shape.is_compatible_with(out.shape):
+        headline = f"{owner}: out has shape {out.shape}, but the result has shape {shape}"
+        raise mismatch(headline, out=Shape(out.shape), result=shape)
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
         raise ValueError(f"{owner}: out is read-only")
     return placement
 

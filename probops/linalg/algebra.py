@@ -28,7 +28,7 @@ from probops.linalg.sparse import Sparse
 from probops.linalg.sum import Sum
 from probops.linalg.toeplitz import Toeplitz
 from probops.linalg.triangular import Triangular
-from probops.shapes import ShapeError, broadcast_named
+from probops.shapes import Spec, broadcast_named, broadcast_static_shape, same_size
 
 Rule = Callable[[Any, Any], "LinearOperator | None"]
 
@@ -60,18 +60,20 @@ def add(a: Any, b: Any, *, alpha: ArrayLike = 1, out: Array | None = None) -> An
         to_operator(x, f"add: {name}", not is_array)
         for x, name, is_array in zip((a, b), "ab", are_arrays, strict=True)
     )
-    if (a._rows, a._columns) != (b._rows, b._columns):
-        raise ShapeError(f"add: a {a.shape} and b {b.shape} differ in their rows or columns")
+    core = [same_size("add", a._axis("a", axis), b._axis("b", axis)) for axis in (-2, -1)]
     if not (type(alpha) is int and alpha == 1):
         b = scale(_aligned("add", a, b)[1], alpha, "alpha")
     a, b = _aligned("add", a, b)
+    is_abstract = a._is_abstract or b._is_abstract
     if out is None and not any(are_arrays):
-        return _sum(a, b)
+        return _joined(Sum, a, b) if is_abstract else _sum(a, b)
 
-    shape = (*broadcast_named("add", {"a": a.batch_shape, "b": b.batch_shape}), a._rows, a._columns)
-    placement = a._placement if out is None else checked_out("add", out, shape, a._placement)
+    shape = broadcast_static_shape(a.batch_shape, b.batch_shape) + core
+    placement = checked_out("add", out, shape, a._placement)
+    if is_abstract or isinstance(out, Spec):
+        return Spec(shape, placement.dtype)
     total = a._at(placement)._dense() + b._at(placement)._dense()
-    out = placement.xp.empty(shape, placement.dtype) if out is None else out
+    out = placement.xp.empty(tuple(shape), placement.dtype) if out is None else out
     out[...] = total
     return out
 
@@ -86,27 +88,34 @@ def scale(
     op, scalar = _aligned(
         "multiply", op, ScaledIdentity(op._rows, multiplier), ("the operator", name)
     )
-    return op._scaled(scalar._values[..., 0])  # type: ignore[attr-defined]
+    build = LinearOperator._scaled if op._is_abstract or scalar._is_abstract else type(op)._scaled
+    return build(op, vars(scalar)["multiplier"])
 
 
 @quiet
 def compose(a: Any, b: Any) -> LinearOperator:
     a, b = to_operator(a, "matmul: a"), to_operator(b, "matmul: b")
-    if a._columns != b._rows:
-        raise ShapeError(f"matmul: the columns of a {a.shape} are not the rows of b {b.shape}")
+    same_size("matmul", a._axis("a", -1), b._axis("b", -2))
     a, b = _aligned("matmul", a, b)
-    for rule in _PRODUCT_RULES:
+    for rule in () if a._is_abstract or b._is_abstract else _PRODUCT_RULES:
         if product := rule(a, b):
             return product
-    return a._derive(Composition, operators=(*_members(a, Composition), *_members(b, Composition)))
+    return _joined(Composition, a, b)
+
+
+def _joined(kind: type[LinearOperator], a: LinearOperator, b: LinearOperator) -> LinearOperator:
+    return a._derive(kind, operators=(*_members(a, kind), *_members(b, kind)))
 
 
 def _aligned(
     owner: str, a: LinearOperator, b: LinearOperator, names: tuple[str, str] = ("a", "b")
 ) -> tuple[LinearOperator, LinearOperator]:
     """Both in the placement of their result, if their batches broadcast."""
+    batches = dict(zip(names, (a.batch_shape, b.batch_shape), strict=True))
     broadcast_named(
-        owner, {f"the batch of {n}": op.batch_shape for n, op in zip(names, (a, b), strict=True)}
+        owner,
+        batches,
+        {names[0]: a._core_shape(), names[1]: () if owner == "multiply" else b._core_shape()},
     )
     placement = join(owner, dict(zip(names, (a._placement, b._placement), strict=True)))
     a, b = (op if op._placement == placement else op._moved(placement, False) for op in (a, b))

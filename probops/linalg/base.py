@@ -18,7 +18,8 @@ from probops.formula.domains import nonzero, real
 from probops.linalg.dense_factor import Factor, LogDet, Stored
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, SEMIDEFINITE, member, require_grade
 from probops.linalg.operands import apply, checked_solver
-from probops.shapes import Shape, ShapeError, broadcast_named
+from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
+from probops.shapes.sizes import may_equal, smaller_size
 
 if TYPE_CHECKING:
     from probops.linalg.conjugate_gradients import CG
@@ -53,28 +54,33 @@ class LinearOperator(Parametrized):
     def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
         super().__init__(validate=validate, **arguments)
         for name in self._ranks if validate else ():
-            if name in arguments and not isinstance(arguments[name], Parametrized):
+            if name in arguments and not isinstance(arguments[name], Parametrized | Spec):
                 real._check(type(self).__name__, name, {name: self._checked_entries(name)})
 
     def _checked_entries(self, name: str) -> Array:
         return vars(self)[name]
 
-    def _set_shape(self, rows: int, columns: int, batches: Mapping[str, Any] | None = None) -> None:
+    def _set_shape(
+        self, rows: Size, columns: Size, batches: Mapping[str, Any] | None = None
+    ) -> None:
         """Declare the matrices' size. The batch is that of the arrays, the parts and `batches`."""
-        shapes = {f"the batch of {name}": shape for name, shape in self._batches().items()}
-        batch = broadcast_named(type(self).__name__, {**shapes, **(batches or {})})
-        self._set(_rows=rows, _columns=columns, _batch_shape=batch)
+        self._set(_rows=rows, _columns=columns, _batch_shape=self._joint_batch(**(batches or {})))
+
+    def _core_shape(self) -> Shape:
+        return Shape([self._rows, self._columns])
 
     @property
     def shape(self) -> Shape:
         """``batch_shape + (rows, columns)``."""
-        return self._batch_shape + (self._rows, self._columns)  # noqa: RUF005
+        return self._batch_shape + self._core_shape()
 
     @property
     @quiet
     def is_symmetric(self) -> bool | None:
         """Whether every member is symmetric, or ``None`` if the structure does not tell."""
-        return self._rows == self._columns and self._precise._symmetry(self._eps)
+        if not may_equal(self._rows, self._columns):
+            return False
+        return None if self._is_abstract else self._precise._symmetry(self._eps)
 
     @property
     @quiet
@@ -82,13 +88,13 @@ class LinearOperator(Parametrized):
         """Whether every member is symmetric and positive definite, or ``None`` if not known."""
         if self.is_symmetric is False:
             return False
-        grades = self._precise._known_grade(self._eps)
+        grades = None if self._is_abstract else self._precise._known_grade(self._eps)
         return None if grades is None else bool((grades == DEFINITE).all())
 
     @cached
     def T(self) -> LinearOperator:
         """The transpose."""
-        return self._transpose()
+        return LinearOperator._transpose(self) if self._is_abstract else self._transpose()
 
     def matvec(self, v: ArrayLike) -> Array:
         """The products with a batch of vectors along the last axis."""
@@ -117,6 +123,8 @@ class LinearOperator(Parametrized):
     def slogdet(self) -> tuple[Array, Array]:
         """The sign of the determinant and the logarithm of its size, as in NumPy."""
         self._require_square("slogdet")
+        if self._is_abstract:
+            return LogDet(self._spec(), self._spec())
         sign, size = self._precise._logdet
         return LogDet(self._full(sign), self._full(size))
 
@@ -126,28 +134,37 @@ class LinearOperator(Parametrized):
         self._require_square("logdet")
         if solver is not None:
             return checked_solver(solver, "estimate", "logdet", "Lanczos").estimate(self).value
+        if self._is_abstract:
+            return self._spec()
         sign, size = self._precise._logdet
         return self._full(self._xp.where(sign < 0, np.nan, size))
 
     @quiet
     def diagonal(self) -> Array:
         """The main diagonal of each member."""
-        return self._full(self._diagonal(), min(self._rows, self._columns))
+        size = smaller_size(self._rows, self._columns)
+        return self._spec(size) if self._is_abstract else self._full(self._diagonal(), size)
 
     @quiet
     def trace(self) -> Array:
         """The sum of the main diagonal."""
+        if self._is_abstract:
+            return self._spec()
         return self._full(self._diagonal().sum(axis=-1, dtype=np.float64))
 
     @quiet
     def to_dense(self) -> Array:
         """The entries, as a new array of shape `shape`."""
+        if self._is_abstract:
+            return self._spec(self._rows, self._columns)
         return self._full(self._dense(), self._rows, self._columns)
 
     @quiet
     def inverse(self) -> LinearOperator:
         """The inverse, as an operator whose products are this one's solves."""
         self._require_square("inverse")
+        if self._is_abstract:
+            return LinearOperator._inverse(self)
         if self._validate:
             self._precise._require_regular(f"{type(self).__name__}.inverse")
         return self._inverse()
@@ -164,6 +181,8 @@ class LinearOperator(Parametrized):
         """This operator, which must have no batch, for `scipy.sparse.linalg`."""
         from scipy.sparse.linalg import LinearOperator as SciPyOperator
 
+        if self._is_abstract:
+            raise TypeError(f"as_scipy needs values, but {self!r} is built from a Spec")
         if self.batch_shape:
             raise ShapeError(f"as_scipy takes one matrix, not shape {self.shape}; index the batch")
 
@@ -204,7 +223,9 @@ class LinearOperator(Parametrized):
     def __truediv__(self, divisor: ArrayLike) -> LinearOperator:
         array, placement = as_operand(divisor, "the divisor")
         nonzero._check("divide", "the divisor", {"the divisor": array})
-        return self * Operand(placement.xp.asarray(1 / array), placement)
+        return self * Operand(
+            1 / array if isinstance(array, Spec) else placement.xp.asarray(1 / array), placement
+        )
 
     def __neg__(self) -> LinearOperator:
         return self * -1
@@ -266,6 +287,10 @@ class LinearOperator(Parametrized):
         is_asymmetric = ~self._stored.is_symmetric(eps)[..., None, None]
         root = self._xp.where(is_asymmetric | (signs[..., None, :] < 0), np.nan, root)
         return self._derive(_sibling("dense").Dense, matrix=root)
+
+    def _root_columns(self) -> Size:
+        """Those of `_root` where the parts are semidefinite, or ``None`` if values decide."""
+        return None
 
     def _cholesky(self) -> LinearOperator:
         if (simplest := self._simplest()) is not self:
@@ -355,11 +380,13 @@ class LinearOperator(Parametrized):
         spread = self._xp.broadcast_to(self._xp.asarray(array), (*lead, *self.batch_shape, *event))
         return as_result(spread.astype(self.dtype, order="C"))
 
-    def _require_square(self, method: str) -> None:
-        if self._rows != self._columns:
-            raise ShapeError(
-                f"{type(self).__name__}.{method} needs square matrices, not {self.shape}"
-            )
+    def _spec(self, *core: Size) -> Spec:
+        return Spec(self.batch_shape + core, self.dtype)
+
+    def _require_square(self, method: str) -> Size:
+        if self._rows == self._columns:
+            return self._rows
+        return square_size(f"{type(self).__name__}.{method}", *self._axis("the operator", -1)[:2])
 
     def _require_regular(self, owner: str) -> None:
         def check() -> None:
@@ -379,7 +406,10 @@ class LinearOperator(Parametrized):
     def _half(
         self, method: str, least: int, build: Callable[[LinearOperator], LinearOperator]
     ) -> LinearOperator:
-        self._require_square(method)
+        size = self._require_square(method)
+        if self._is_abstract:
+            columns = self._root_columns() if method == "root" else size
+            return self._derive(_sibling("dense").Dense, matrix=self._spec(size, columns))
         if self._validate:
             self._require_grade(least, f"{type(self).__name__}.{method}: the matrix")
         return self._remember(method, lambda: build(self._precise)._at(self._placement))
@@ -391,6 +421,10 @@ class LinearOperator(Parametrized):
             return result
         is_singular = self._xp.asarray(self._logdet.sign == 0)
         return self._xp.where(is_singular if quadratic else is_singular[..., None], np.nan, result)
+
+    def _axis(self, name: str, axis: int) -> Axis:
+        """Its rows (-2) or columns (-1), for a check of shapes."""
+        return Axis(name, self._core_shape() if self.batch_shape.rank is None else self.shape, axis)
 
     def _shapes(self) -> dict[str, Any]:
         return {"shape": self.shape}

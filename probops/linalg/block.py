@@ -13,6 +13,8 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.views import Rule
+from probops.shapes import Size
+from probops.shapes.sizes import size_sum
 
 
 def _pieces(v: Array, sizes: Iterable[int]) -> list[Array]:
@@ -30,8 +32,9 @@ class BlockDiag(Compound):
            [0., 2., 3.]])
     """
 
-    def _size(self) -> tuple[int, int]:
-        return sum(op._rows for op in self.operators), sum(op._columns for op in self.operators)
+    def _size(self) -> tuple[Size, Size]:
+        members = self.operators
+        return size_sum(op._rows for op in members), size_sum(op._columns for op in members)
 
     def _blockwise(self, apply: Callable[[LinearOperator, Array], Array], v: Array) -> Array:
         pieces = _pieces(v, (op._columns for op in self.operators))
@@ -76,6 +79,9 @@ class BlockDiag(Compound):
     def _root(self, eps: float) -> LinearOperator:
         return self._each(lambda op: op._root(eps)) if self._all_square else super()._root(eps)
 
+    def _root_columns(self) -> Size:
+        return size_sum(op._root_columns() for op in self.operators) if self._all_square else None
+
     def _cholesky(self) -> LinearOperator:
         return self._each(lambda op: op._cholesky()) if self._all_square else super()._cholesky()
 
@@ -99,10 +105,8 @@ class BlockRow(Compound):
            [0., 1., 4.]])
     """
 
-    def _size(self) -> tuple[int, int]:
-        if len({op._rows for op in self.operators}) > 1:
-            raise self._misfit("all must have as many rows")
-        return self.operators[0]._rows, sum(op._columns for op in self.operators)
+    def _size(self) -> tuple[Size, Size]:
+        return self._shared(-2), size_sum(op._columns for op in self.operators)
 
     def _matvec(self, v: Array) -> Array:
         pieces = _pieces(v, (op._columns for op in self.operators))

@@ -13,6 +13,7 @@ from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.fourier import from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, EPS, grade_of_spectrum
 from probops.linalg.views import Rule
+from probops.shapes import Size
 
 
 def is_mirrored(column: Array, row: Array, eps: float) -> Array:
@@ -97,6 +98,9 @@ class Circulant(LinearOperator):
         values = self._eigenvalues.real
         is_zero = (values >= -self._noise(eps)) & (values <= self._noise(EPS))
         return self._with_eigenvalues(self._xp.sqrt(self._xp.where(is_zero, 0, values)))
+
+    def _root_columns(self) -> Size:
+        return self._rows
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         return self._derive(Circulant, column=multiplier[..., None] * self.column)

@@ -14,6 +14,7 @@ from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.diagonal import Diagonal
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.views import Rule
+from probops.shapes import Size, same_size
 
 
 class Composition(Compound):
@@ -29,9 +30,11 @@ class Composition(Compound):
     True
     """
 
-    def _size(self) -> tuple[int, int]:
-        if any(a._columns != b._rows for a, b in itertools.pairwise(self.operators)):
-            raise self._misfit("each must have as many columns as the next has rows")
+    def _size(self) -> tuple[Size, Size]:
+        for i, (a, b) in enumerate(itertools.pairwise(self.operators)):
+            same_size(
+                "Composition", a._axis(f"operators[{i}]", -1), b._axis(f"operators[{i + 1}]", -2)
+            )
         return self.operators[0]._rows, self.operators[-1]._columns
 
     def _product(self, operators: tuple[LinearOperator, ...]) -> LinearOperator:

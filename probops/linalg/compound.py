@@ -13,7 +13,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.dense import Dense
 from probops.linalg.diagonal import Diag, Diagonal
 from probops.linalg.sparse import Sparse
-from probops.shapes import ShapeError
+from probops.shapes import Shape, ShapeError, Size, same_size
 
 
 def to_operator(value: Any, name: str, validate: bool = True) -> LinearOperator:
@@ -22,8 +22,8 @@ def to_operator(value: Any, name: str, validate: bool = True) -> LinearOperator:
         return value
     if is_sparse(value):
         return Sparse(value, validate=validate)
-    shape = as_operand(value, name).array.shape
-    if len(shape) < 2:
+    shape = Shape(as_operand(value, name).array.shape)
+    if shape.rank in (0, 1):
         raise ShapeError(f"{name} must be an operator or a matrix, but has shape {shape}")
     return Dense(value, validate=validate)
 
@@ -43,13 +43,14 @@ class Compound(LinearOperator):
         super().__init__(operators=tuple(members), validate=validate)
         self._set_shape(*self._size())
 
-    def _size(self) -> tuple[int, int]:
+    def _size(self) -> tuple[Size, Size]:
         """The rows and columns, if the members fit together."""
         raise NotImplementedError
 
-    def _misfit(self, rule: str) -> ShapeError:
-        shapes = ", ".join(f"operators[{i}] {op.shape}" for i, op in enumerate(self.operators))
-        return ShapeError(f"{type(self).__name__}: {rule}, but got {shapes}")
+    def _shared(self, axis: int) -> Size:
+        """The rows (-2) or columns (-1) that all members must have."""
+        axes = (op._axis(f"operators[{i}]", axis) for i, op in enumerate(self.operators))
+        return same_size(type(self).__name__, *axes)
 
     def _each(self, change: Callable[[LinearOperator], LinearOperator]) -> Self:
         return self._derive(type(self), operators=tuple(map(change, self.operators)))

@@ -11,6 +11,7 @@ import numpy as np
 from probops.backend.devices import Array, first_index
 from probops.backend.inputs import as_size
 from probops.backend.matrices import dot, largest
+from probops.formula.loops import while_loop
 from probops.linalg.base import LinearOperator
 from probops.linalg.grades import member
 from probops.linalg.preconditioner import preconditioner_of, require_positive, require_symmetric
@@ -87,19 +88,21 @@ def _descend(
     op: LinearOperator, precondition: Any, r: Array, goal: Array, budget: int
 ) -> tuple[Array, int]:
     """The classical recurrence (Hestenes and Stiefel, 1952), and how many steps it took."""
-    xp = op._xp
-    x, direction = xp.zeros(r.shape), precondition(r)
-    energy = dot(r, direction)
-    for count in range(budget):
-        is_open = xp.asarray(dot(r, r) > goal)
-        if not is_open.any():
-            return x, count
+
+    def is_open(count: int, x: Array, r: Array, *_: Array) -> Array:
+        return dot(r, r) > goal
+
+    def step(count: int, x: Array, r: Array, direction: Array, energy: Array) -> tuple[Any, ...]:
         image = op._matvec(direction)
         curvature = dot(direction, image)
-        require_positive(~is_open | (curvature > 0), "CG", len(op.batch_shape))
-        length = xp.where(is_open, energy / curvature, 0)[..., None]
+        require_positive(~is_open(count, x, r) | (curvature > 0), "CG", len(op.batch_shape))
+        length = op._xp.asarray(energy / curvature)[..., None]
         x, r = x + length * direction, r - length * image
         z = precondition(r)
         energy, previous = dot(r, z), energy
-        direction = z + xp.where(is_open, energy / previous, 0)[..., None] * direction
-    return x, budget
+        return count + 1, x, r, z + op._xp.asarray(energy / previous)[..., None] * direction, energy
+
+    direction = precondition(r)
+    start = 0, op._xp.zeros(r.shape), r, direction, dot(r, direction)
+    count, x, *_ = while_loop(is_open, step, start, maximum_iterations=budget)
+    return x, count

@@ -10,7 +10,7 @@ from probops.backend.sparse import is_sparse
 from probops.formula.domains import real
 from probops.linalg.base import LinearOperator
 from probops.linalg.sparse import Sparse
-from probops.shapes import ShapeError
+from probops.shapes import Size, square_size
 
 
 class Dense(LinearOperator):
@@ -27,7 +27,7 @@ class Dense(LinearOperator):
 
     def __init__(self, matrix: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(matrix=matrix, validate=validate)
-        self._set_shape(*self.matrix.shape[-2:])
+        self._set_shape(self.matrix.shape[-2], self.matrix.shape[-1])
 
     def _dense(self) -> Array:
         return self.matrix
@@ -53,6 +53,9 @@ class Dense(LinearOperator):
     def _known_grade(self, eps: float) -> Array:
         return self._stored.grade(eps)
 
+    def _root_columns(self) -> Size:
+        return self._rows
+
     def _scaled(self, multiplier: Array) -> LinearOperator:
         return self._derive(Dense, matrix=multiplier[..., None, None] * self.matrix)
 
@@ -72,13 +75,12 @@ def read_matrix(value: LinearOperator | ArrayLike, validate: bool) -> LinearOper
     return Sparse(value, validate=validate) if is_sparse(value) else value
 
 
-def check_matrix(owner: Parametrized, name: str, square: bool) -> None:
-    """Check such an argument of a distribution or bijector."""
+def check_matrix(owner: Parametrized, name: str, square: bool) -> Size:
+    """Check such an argument of a distribution or bijector, and return its rows."""
     value, title = vars(owner)[name], type(owner).__name__
     if not isinstance(value, LinearOperator):
         if isinstance(value, Parametrized):
             raise TypeError(f"{title}: {name} must be an operator or a matrix, not {value!r}")
         if owner._validate:
             real._check(title, name, {name: value})
-    if square and value.shape[-2] != value.shape[-1]:
-        raise ShapeError(f"{title}: {name} must be square, but has shape {value.shape}")
+    return square_size(title, name, value.shape) if square else value.shape[-2]

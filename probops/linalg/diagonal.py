@@ -10,7 +10,7 @@ from probops.backend.selection import Selection
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.grades import grade_of_spectrum
-from probops.shapes import ShapeLike, known_shape
+from probops.shapes import ShapeLike, Size, read_shape
 
 
 class Diagonal(LinearOperator):
@@ -53,6 +53,9 @@ class Diagonal(LinearOperator):
     def _root(self, eps: float) -> LinearOperator:
         return self._cholesky()
 
+    def _root_columns(self) -> Size:
+        return self._rows
+
     def _cholesky(self) -> LinearOperator:
         return self._with_values(self._xp.sqrt(self._values))
 
@@ -76,8 +79,12 @@ class _Division(Factor):
         return vectors / self.values
 
 
+def _read_size(n: Size, name: str) -> Size:
+    return n if n is None or (isinstance(n, str) and n.isidentifier()) else as_size(n, name)
+
+
 class Identity(Diagonal):
-    """The n-by-n identity, for each member of a batch.
+    """The n-by-n identity, for each member of a batch. A free size makes it a placeholder.
 
     Examples
     --------
@@ -85,9 +92,13 @@ class Identity(Diagonal):
     Identity(shape=(2, 3, 3), dtype=float64, device=cpu)
     """
 
-    def __init__(self, n: int, batch_shape: ShapeLike = ()) -> None:
-        n, batch = as_size(n, "Identity: n"), known_shape(batch_shape, "Identity: batch_shape")
-        super().__init__(n=n, batch_shape=batch)
+    def __init__(self, n: Size, batch_shape: ShapeLike = ()) -> None:
+        n, batch = (
+            _read_size(n, "Identity: n"),
+            read_shape(batch_shape, "Identity: batch_shape", may_be_partial=True),
+        )
+        self._set(_is_abstract=not (batch + [n]).is_fully_defined)
+        super().__init__(n=n, batch_shape=batch._dims)
         self._set_shape(n, n, {"batch_shape": batch})
 
     @property
@@ -100,7 +111,7 @@ class Identity(Diagonal):
     _cholesky = _gram = _inverse
 
     def _select(self, selection: Selection) -> Self:
-        return self._rebuild({"batch_shape": selection.take_shape(tuple(self.batch_shape))})
+        return self._rebuild({"batch_shape": selection.take_shape(self.batch_shape)})
 
 
 class ScaledIdentity(Diagonal):
@@ -115,8 +126,9 @@ class ScaledIdentity(Diagonal):
     _ranks = {"multiplier": 0}
     multiplier: Array
 
-    def __init__(self, n: int, multiplier: ArrayLike, *, validate: bool = True) -> None:
-        n = as_size(n, "ScaledIdentity: n")
+    def __init__(self, n: Size, multiplier: ArrayLike, *, validate: bool = True) -> None:
+        n = _read_size(n, "ScaledIdentity: n")
+        self._set(_is_abstract=not isinstance(n, int))
         super().__init__(n=n, multiplier=multiplier, validate=validate)
         self._set_shape(n, n)
 

@@ -13,7 +13,7 @@ from probops.formula.graph import Block, Expr, Value
 from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel
 from probops.linalg.base import BLOCK, LinearOperator
-from probops.shapes import ShapeError
+from probops.shapes import Axis, Size, same_size
 
 # One kernel takes this many coordinates; more are added up in further passes.
 _COORDINATES = 8
@@ -75,11 +75,8 @@ class KernelMatrix(LinearOperator):
         self._set(_ranks=ranks, _function=function, _names=tuple(parameters))
         arrays = {"points": points, **({} if other is None else {"other": other}), **parameters}
         super().__init__(function=function, **arrays, validate=validate)
-        if self._other.shape[-1] != self.points.shape[-1]:
-            raise ShapeError(
-                f"KernelMatrix: points {self.points.shape} and other {self._other.shape} differ "
-                "in their last axis, the dimensions"
-            )
+        axes = Axis("points", self.points.shape, -1), Axis("other", self._other.shape, -1)
+        same_size("KernelMatrix", *axes, rule="must be of one size, the number of dimensions")
         self._set_shape(self.points.shape[-2], self._other.shape[-2])
 
     @property
@@ -121,6 +118,9 @@ class KernelMatrix(LinearOperator):
         size = min(self._rows, self._columns)
         a, b = (points[..., None, :size, :] for points in (self.points, self._other))
         return self._between(a, b, (1, size))[..., 0, :]
+
+    def _root_columns(self) -> Size:
+        return self._rows
 
     def _symmetry(self, eps: float) -> bool | None:
         return self.other is None or None

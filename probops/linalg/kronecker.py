@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from probops.backend.devices import Array
@@ -13,6 +12,8 @@ from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.grades import EPS, SEMIDEFINITE, grade_of_spectrum
 from probops.linalg.views import Rule
+from probops.shapes import Size
+from probops.shapes.sizes import size_product
 
 
 class Kronecker(Compound):
@@ -24,9 +25,9 @@ class Kronecker(Compound):
     array([3., 4., 6., 8.])
     """
 
-    def _size(self) -> tuple[int, int]:
+    def _size(self) -> tuple[Size, Size]:
         members = self.operators
-        return math.prod(op._rows for op in members), math.prod(op._columns for op in members)
+        return size_product(op._rows for op in members), size_product(op._columns for op in members)
 
     def _factorwise(self, apply: Callable[[LinearOperator, Array], Array], v: Array) -> Array:
         """See each vector as a grid, and apply every factor along its own axis of that grid."""
@@ -88,6 +89,10 @@ class Kronecker(Compound):
             if self._has_factor_roots(eps)
             else super()._root(eps)
         )
+
+    def _root_columns(self) -> Size:
+        columns = (op._root_columns() for op in self.operators)
+        return size_product(columns) if self._all_square else None
 
     def _cholesky(self) -> LinearOperator:
         return (

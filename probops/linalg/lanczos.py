@@ -66,6 +66,8 @@ class Lanczos:
     def estimate(self, op: LinearOperator) -> Estimate:
         """The log determinant of each member, and its standard error."""
         require_symmetric(op, "Lanczos")
+        if op._is_abstract:
+            return Estimate(op._spec(), op._spec())
         precise = op._precise
         preconditioner = preconditioner_of(precise, self.preconditioner_rank)
         root = preconditioner._root(EPS)

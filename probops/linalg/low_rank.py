@@ -21,7 +21,8 @@ from probops.linalg.reduction import Reduction
 from probops.linalg.small_updates import score_each
 from probops.linalg.update import Update
 from probops.linalg.woodbury import Woodbury, updated_factor
-from probops.shapes import ShapeError
+from probops.shapes import Axis, Size, same_size
+from probops.shapes.sizes import size_sum
 
 
 class Updated(LinearOperator):
@@ -40,18 +41,14 @@ class Updated(LinearOperator):
             raise ValueError(f"{owner} takes diag_update or core, not both")
         super().__init__(validate=validate, **given)
 
-        rows, k = self.u.shape[-2:]
-        columns = self._right.shape[-2]
-        ends = {"base": (rows, columns), "diag_update": (k,), "v": (columns, k), "core": (k, k)}
-        for name, end in ends.items():
-            shape = tuple(vars(self)[name].shape) if name in given else end
-            if shape[-len(end) :] != end:
-                others = f"u {self.u.shape}" + (
-                    f" and v {self._right.shape}" if name == "base" and "v" in given else ""
-                )
-                raise ShapeError(
-                    f"{owner}: {name} has shape {shape}, but with {others} it must end in {end}"
-                )
+        shapes = {name: vars(self)[name].shape for name in given}
+
+        def shared(*axes: tuple[str, int]) -> Size:
+            return same_size(owner, *(Axis(n, shapes[n], axis) for n, axis in axes if n in shapes))
+
+        shared(("u", -1), ("diag_update", -1), ("v", -1), ("core", -2), ("core", -1))
+        rows = shared(("u", -2), ("base", -2))
+        columns = shared(("u" if self.v is None else "v", -2), ("base", -1))
         self._set_shape(rows, columns)
 
     @cached
@@ -249,6 +246,13 @@ class Updated(LinearOperator):
         if (grades == DEFINITE).all():
             return base._root(eps) @ _whitened(base, update, eps)._root(eps)
         return super()._root(eps)
+
+    def _root_columns(self) -> Size:
+        if any(factor is not None for factor in (self.diag_update, self.v, self.core)):
+            return None
+        if self._base is None or isinstance(self._base, Diagonal | Dense):
+            return size_sum([self._rows if self._base else 0, self.u.shape[-1]])
+        return None
 
     def _cholesky(self) -> LinearOperator:
         parts = self._symmetric_split(self._eps)

@@ -42,7 +42,7 @@ class LowRankCholesky(LinearOperator):
     def _recipe(self) -> Callable[[], Any]:
         if self.lower:
             return partial(methodcaller("cholesky"), self._given["operator"])
-        return partial(attrgetter("T"), self.T)
+        return partial(attrgetter("T"), self._transpose())
 
     def _blocks(self) -> list[slice]:
         return [slice(start, start + _ROWS) for start in range(0, max(self._rows, 1), _ROWS)]

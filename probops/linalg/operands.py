@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from probops.backend.devices import Array, as_result, cast, quiet
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import dot
-from probops.shapes import ShapeError, broadcast_named
+from probops.shapes import Axis, Shape, Spec, broadcast_named, same_size
 
 if TYPE_CHECKING:
     from probops.linalg.base import LinearOperator
@@ -31,16 +31,14 @@ def apply(
     xp, is_product = placement.xp, method.startswith("mat")
     if not is_product:
         op._require_square(method)
-    is_matrix = x.ndim > 1 and layout != "vectors"
+    is_matrix = layout != "vectors" and x.ndim != 1
+    shape = _result_shape(op, owner, name, x.shape, layout, is_matrix, is_product)
+    if solver is not None:
+        checked_solver(solver, "_solve", method, "CG")
+    if op._lacks_values(x):
+        return Spec(shape[:-1] if method == "inv_quad" else shape, placement.dtype)
     axis = -2 if is_matrix and layout == "columns" else -1
-    size = op._rows if layout == "rows" else op._columns
-    if x.ndim == 0 or x.shape[axis] != size:
-        raise ShapeError(
-            f"{owner}: {name} of shape {x.shape} does not fit the operator of shape {op.shape}: "
-            f"its axis {axis} must have size {size}"
-        )
-    shapes = {f"the batch of {name}": x.shape[: -1 - is_matrix], "batch_shape": op.batch_shape}
-    batch = tuple(broadcast_named(owner, shapes))
+    batch = tuple(shape[: -1 - is_matrix])
     if is_matrix:
         # The vectors of a matrix go along a new first axis, ahead of every batch axis.
         x = xp.moveaxis(x.reshape((1,) * (len(batch) + 2 - x.ndim) + x.shape), -3 - axis, 0)
@@ -54,14 +52,37 @@ def apply(
     elif solver is None:
         result = placed._solved(owner, x, op._validate, method == "inv_quad")
     else:
-        result = checked_solver(solver, "_solve", method, "CG")._solve(placed, x)
+        result = solver._solve(placed, x)
         result = dot(x, result) if method == "inv_quad" else result
 
-    shape = batch if method == "inv_quad" else (*batch, placed._rows)
+    sizes = batch if method == "inv_quad" else (*batch, placed._rows)
     result = cast(xp.asarray(result), placement.dtype)
-    if result.shape != shape:
-        result = xp.broadcast_to(result, shape).copy()
+    if result.shape != sizes:
+        result = xp.broadcast_to(result, sizes).copy()
     return as_result(xp.moveaxis(result, 0, -3 - axis) if is_matrix else result)
+
+
+def _result_shape(
+    op: LinearOperator,
+    owner: str,
+    name: str,
+    x: Any,
+    layout: str,
+    is_matrix: bool,
+    is_product: bool,
+) -> Shape:
+    """Of the products or solutions with an operand of shape `x`."""
+    axes = [Axis(name, x, -2 if is_matrix and layout == "columns" else -1)]
+    axes.insert(0, op._axis("the operator", -2 if layout == "rows" else -1))
+    inner, outer = same_size(owner, *axes), op._columns if layout == "rows" else op._rows
+    if not is_product and outer != inner:
+        outer = same_size(owner, op._axis("the operator", -2), axes[1]) or inner
+    rank = 1 + is_matrix
+    batches = {"the operator": op.batch_shape, name: x[:-rank]}
+    batch = broadcast_named(owner, batches, {"the operator": op._core_shape(), name: x[-rank:]})
+    if not is_matrix:
+        return batch + [outer]
+    return batch + ([x[-2], outer] if layout == "rows" else [outer, x[-1]])
 
 
 def checked_solver(solver: Any, hook: str, method: str, expected: str) -> Any:

@@ -30,8 +30,10 @@ def pivoted_cholesky(op: LinearOperator, rank: int) -> Array:
     """
     op = to_operator(op, "pivoted_cholesky: op")
     require_symmetric(op, "pivoted_cholesky")
-    factor, _ = _pivoted(op._precise, as_size(rank, "pivoted_cholesky: rank"), op._eps)
-    return factor.astype(op.dtype)
+    rank = as_size(rank, "pivoted_cholesky: rank")
+    if op._is_abstract:
+        return op._spec(op._require_square("pivoted_cholesky"), rank)
+    return _pivoted(op._precise, rank, op._eps)[0].astype(op.dtype)
 
 
 def _pivoted(op: LinearOperator, rank: int, eps: float) -> tuple[Array, Array]:

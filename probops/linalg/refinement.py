@@ -1,11 +1,13 @@
 """Iterative refinement of a fast solver that is not stable for every matrix."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import largest
+from probops.formula.loops import while_loop
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.views import Rule
 
@@ -32,13 +34,21 @@ def refined(solve: Map, product: Map, logdet: LogDet, n: int, first_error: float
     def corrected(vectors: Array, solution: Array) -> Array:
         return solution + solve(vectors - product(solution))
 
-    solution, steps = solve(target), 1
+    solution = solve(target)
     if not error(solution) <= first_error:
         return None
-    while not error(solution := corrected(target, solution)) <= _SETTLED:
-        steps += 1
-        if steps > _MOST_STEPS:
-            return None
+    steps, _, last = while_loop(
+        lambda steps, solution, last: not last <= _SETTLED,
+        lambda steps, solution, _: (
+            steps + 1,
+            better := corrected(target, solution),
+            error(better),
+        ),
+        (0, solution, math.inf),
+        maximum_iterations=_MOST_STEPS,
+    )
+    if not last <= _SETTLED:
+        return None
 
     def solve_well(vectors: Array) -> Array:
         solution = solve(vectors)

@@ -18,7 +18,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE
 from probops.linalg.views import Rule
-from probops.shapes import ShapeError
+from probops.shapes import Shape, ShapeError, Size, Spec
 
 
 class _Pattern(NamedTuple):
@@ -52,7 +52,8 @@ class Sparse(LinearOperator):
 
     def __init__(self, matrix: Any, *, validate: bool = True) -> None:
         values, pattern = matrix if isinstance(matrix, _Stored) else _read(matrix)
-        if validate and (index := first_index(~values.placement.xp.isfinite(values.array))):
+        is_checked = validate and not isinstance(values.array, Spec)
+        if is_checked and (index := first_index(~values.placement.xp.isfinite(values.array))):
             row = int(np.searchsorted(pattern.starts, index[0], "right")) - 1
             entry = f"matrix[{row}, {pattern.columns[index]}] is {values.array[index]}"
             raise ValueError(f"Sparse: matrix must be finite, but {entry}")
@@ -62,10 +63,10 @@ class Sparse(LinearOperator):
 
     def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
         values = given["matrix"]
-        if is_sparse(values):
+        if is_sparse(values) or (isinstance(values, Spec) and values.ndim == 2):
             return {"matrix": values}
         values = values if isinstance(values, Operand) else as_operand(values, "Sparse: matrix")
-        if values.array.shape != self._pattern.columns.shape:
+        if not Shape(values.array.shape).is_compatible_with(self._pattern.columns.shape):
             expected = self._pattern.columns.shape
             raise ShapeError(
                 f"Sparse: matrix stores values of shape {expected}, not {values.array.shape}"
@@ -73,12 +74,17 @@ class Sparse(LinearOperator):
         return {"matrix": _Stored(values, self._pattern)}
 
     def _recipe(self) -> Callable[[], Any]:
-        matrix = compressed_rows(self._given["matrix"].array, *self._pattern)
+        values, (*_, shape) = self._given["matrix"].array, self._pattern
+        matrix = (
+            Spec(shape, values.dtype)
+            if self._is_abstract
+            else compressed_rows(values, *self._pattern)
+        )
         return partial(Sparse, matrix, validate=self._validate)
 
     def _select(self, selection: Selection) -> Any:
-        shape = selection.take_shape(())
-        return self._scaled(self._xp.ones(shape, self.dtype)) if shape else self
+        shape = tuple(selection.take_shape(Shape(())))
+        return self * Operand(self._xp.ones(shape, self.dtype), self._placement) if shape else self
 
     def _placed(self) -> tuple[Any, ...]:
         return *super()._placed(), *self._pattern
@@ -179,6 +185,9 @@ class Sparse(LinearOperator):
         is_clear = shares is not None and (abs(shares) > eps**0.5).all()
         return self._xp.asarray(INDEFINITE) if is_clear else None
 
+    def _root_columns(self) -> Size:
+        return self._rows
+
     def _root(self, eps: float) -> LinearOperator:
         grade = self._known_grade(eps)
         if grade is None or grade != DEFINITE:
@@ -188,6 +197,12 @@ class Sparse(LinearOperator):
 
 
 def _read(matrix: Any) -> _Stored:
+    if isinstance(matrix, Spec):  # Of the whole matrix, of which an unknown number is stored.
+        rows, columns = matrix.shape.with_rank(2)
+        stored = Spec([None], matrix.dtype)
+        return _Stored(
+            as_operand(stored, "Sparse: matrix"), _Pattern(stored, stored, (rows, columns))
+        )
     if not is_sparse(matrix):
         raise TypeError(f"Sparse: matrix must be a sparse matrix, not {type(matrix).__name__}")
     if matrix.ndim != 2:

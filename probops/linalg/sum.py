@@ -15,6 +15,7 @@ from probops.linalg.diagonal import Diag, Diagonal
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE, grade_of_spectrum
 from probops.linalg.kronecker import Kronecker
 from probops.linalg.views import Rule
+from probops.shapes import Size
 
 
 class Sum(Compound):
@@ -29,10 +30,8 @@ class Sum(Compound):
     array([1., 1.])
     """
 
-    def _size(self) -> tuple[int, int]:
-        if len({(op._rows, op._columns) for op in self.operators}) > 1:
-            raise self._misfit("all must have the same rows and columns")
-        return self.operators[0]._rows, self.operators[0]._columns
+    def _size(self) -> tuple[Size, Size]:
+        return self._shared(-2), self._shared(-1)
 
     def _matvec(self, v: Array) -> Array:
         return reduce(add, (op._matvec(v) for op in self.operators))

@@ -9,7 +9,7 @@ from probops.backend.matrices import diagonal_of, solve_triangular, transposed
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Factor, LogDet
-from probops.shapes import ShapeError
+from probops.shapes import square_size
 
 
 class Triangular(Dense):
@@ -27,9 +27,8 @@ class Triangular(Dense):
         if lower not in (True, False):
             raise TypeError(f"Triangular: lower must be True or False, not {lower!r}")
         LinearOperator.__init__(self, matrix=matrix, lower=bool(lower), validate=validate)
-        if self.matrix.shape[-2] != self.matrix.shape[-1]:
-            raise ShapeError(f"Triangular: matrix must be square, not of shape {self.matrix.shape}")
-        self._set_shape(*self.matrix.shape[-2:])
+        size = square_size("Triangular", "matrix", self.matrix.shape)
+        self._set_shape(size, size)
 
     @cached
     def _triangle(self) -> Array:

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from probops.shapes.shape import Shape, ShapeError, ShapeLike, Size
+from probops.shapes.clashes import Axis, clash, listing, same_size
+from probops.shapes.shape import Shape, ShapeLike
+from probops.shapes.sizes import Size
 
 
 def broadcast_static_shape(*shapes: ShapeLike) -> Shape:
@@ -27,12 +29,33 @@ def broadcast_static_shape(*shapes: ShapeLike) -> Shape:
     return broadcast_named("broadcast_static_shape", named)
 
 
-def broadcast_named(owner: str, shapes: Mapping[str, Any]) -> Shape:
-    """Broadcast on behalf of `owner`; an error names each operand."""
+def broadcast_named(
+    owner: str, shapes: Mapping[str, Any], events: Mapping[str, Any] | None = None
+) -> Shape:
+    """Broadcast on behalf of `owner`. An error shows each operand, with its `events` set apart."""
     result = _broadcast(tuple(shapes.values()))
     if isinstance(result, Shape):
         return result
-    raise ShapeError(_describe_clash(owner, shapes, result))
+    tails = {name: Shape((events or {}).get(name, ())) for name in shapes}
+    whole = listing((name, Shape(shape) + tails[name]) for name, shape in shapes.items())
+    rows = []
+    for name, shape in shapes.items():
+        tail = ["|", *tails[name]] if tails[name].rank else []
+        rows.append(Axis(name, Shape(shape) + tail, result - len(tail)))
+    if any(tail.rank for tail in tails.values()):
+        note = f"batch axis {result}; the axes after | do not broadcast"
+        raise clash(f"{owner}: cannot broadcast the batches of {whole}", rows, note)
+    raise clash(f"{owner}: cannot broadcast {whole}", rows)
+
+
+def split_event(owner: str, name: str, shape: Any, event: Any) -> tuple[Any, Shape]:
+    """The axes of an operand before its event, which must be all there, and the event's."""
+    rank = len(event)
+    if not rank or shape[-rank:] == event:
+        return shape[: -rank or None], Shape(event)
+    rule = f"must be of one size, since {name} must end in {event}"
+    pairs = ((Axis(name, shape, a), Axis("event_shape", event, a)) for a in range(-rank, 0))
+    return shape[:-rank], Shape([same_size(owner, *pair, rule=rule) for pair in pairs])
 
 
 @lru_cache(maxsize=1024)
@@ -47,18 +70,3 @@ def _broadcast(shapes: tuple[Shape | tuple[int, ...], ...]) -> Shape | int:
             return axis
         sizes.append((stated or column or {1}).pop())
     return Shape(reversed(sizes) if len(ranked) == len(shapes) else None)
-
-
-def _describe_clash(owner: str, shapes: Mapping[str, Shape | tuple[int, ...]], axis: int) -> str:
-    """The shapes, then a table that lines their axes up and marks the clash."""
-    rows = {name: list(map(str, shape)) for name, shape in shapes.items() if shape != Shape(None)}
-    rank = max(map(len, rows.values()))
-    width = 2 + max(len(cell) for row in rows.values() for cell in row)
-    margin = max(map(len, rows))
-    listing = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
-    lines = [f"{owner}: cannot broadcast {listing}"]
-    for name, row in rows.items():
-        cells = "".join(cell.rjust(width) for cell in row)
-        lines.append(f"  {name:<{margin}}{cells:>{rank * width}}".rstrip())
-    lines.append(f"  {'^':>{margin + (rank + axis + 1) * width}} axis {axis}")
-    return "\n".join(lines)

@@ -86,11 +86,11 @@ def test_an_empty_chain_is_the_identity():
         (lambda: bijectors.Power(0), ValueError, "power"),
         (lambda: bijectors.Chain([bijectors.Exp]), TypeError, r"bijectors\[0\]"),
         (lambda: bijectors.Invert(np.exp), TypeError, "bijector"),
-        (lambda: bijectors.ScaleMatvec([[1, 2]]), po.ShapeError, "operator must be square"),
+        (lambda: bijectors.ScaleMatvec([[1, 2]]), po.ShapeError, "operator .* must be square"),
         (
             lambda: bijectors.ScaleMatvec(np.eye(2)).forward([1]),
             po.ShapeError,
-            r"x has shape \(1,\)",
+            r"x \(1,\)",
         ),
         (
             lambda: bijectors.Chain([bijectors.Shift([1, 2, 3]), bijectors.ScaleMatvec(np.eye(2))]),

@@ -229,7 +229,7 @@ def test_rounding_and_mixed_units_are_no_fault():
         (
             lambda d: po.MultivariateNormal([0, 0, 0], np.eye(2)),
             po.ShapeError,
-            r"loc \(3,\) does not fit cov \(2, 2\)",
+            r"loc \(3,\) and axis -2 of cov \(2, 2\)",
         ),
         (lambda d: po.MultivariateNormal(0, [1, 1]), po.ShapeError, "cov needs at least 2"),
         (lambda d: po.MultivariateNormal(0), ValueError, "exactly one"),
@@ -240,7 +240,7 @@ def test_rounding_and_mixed_units_are_no_fault():
             "precision",
         ),
         (lambda d: po.MultivariateStudentT(0, 0, np.eye(2)), ValueError, "df"),
-        (lambda d: d.log_prob([0]), po.ShapeError, r"x has shape \(1,\)"),
+        (lambda d: d.log_prob([0]), po.ShapeError, r"x \(1,\)"),
         (lambda d: d.log_prob([0, 0], missing="drop"), ValueError, "missing"),
         (lambda d: d.marginal([0, -2]), ValueError, "more than once"),
         (lambda d: d.marginal([2]), IndexError, "indices holds 2"),

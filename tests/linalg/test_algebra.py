@@ -74,10 +74,14 @@ def test_add_writes_over_its_operand_only_when_asked():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda op: op + linalg.Identity(3), po.ShapeError, r"a \(2, 2, 2\) and b \(3, 3\)"),
-        (lambda op: op + linalg.Identity(2, [3]), po.ShapeError, "batch of b"),
+        (
+            lambda op: op + linalg.Identity(3),
+            po.ShapeError,
+            r"a \(2, 2, 2\) and axis -2 of b \(3, 3\)",
+        ),
+        (lambda op: op + linalg.Identity(2, [3]), po.ShapeError, "batches of a .*, b"),
         (lambda op: op + 1, po.ShapeError, "b must be an operator or a matrix"),
-        (lambda op: op @ linalg.Identity(3), po.ShapeError, "columns"),
+        (lambda op: op @ linalg.Identity(3), po.ShapeError, "axis -1 of a .* axis -2 of b"),
         (lambda op: op * op, TypeError, "@"),
         (lambda op: linalg.add(op, op, alpha="2"), TypeError, "alpha"),
         (lambda op: linalg.add(op, op, alpha=np.nan), ValueError, "alpha"),

@@ -273,12 +273,16 @@ def test_as_scipy():
         (
             lambda: linalg.LowRankUpdate(linalg.Identity(3), [[1], [1]]),
             po.ShapeError,
-            r"base has shape \(3, 3\).*u \(2, 1\)",
+            r"u \(2, 1\).*base \(3, 3\)",
         ),
         (lambda: linalg.LowRank([[1, 2]], [1]), po.ShapeError, "diag_update"),
         (lambda: linalg.LowRank([[1]], [1], core=[[1]]), ValueError, "not both"),
         (lambda: linalg.Sum([np.eye(2), np.eye(3)]), po.ShapeError, r"operators\[1\] \(3, 3\)"),
-        (lambda: linalg.Composition([np.eye(2), np.eye(3)]), po.ShapeError, "columns"),
+        (
+            lambda: linalg.Composition([np.eye(2), np.eye(3)]),
+            po.ShapeError,
+            "axis -1 of operators.* axis -2 of operators",
+        ),
         (lambda: linalg.Kronecker([]), ValueError, "empty"),
         (
             lambda: linalg.Sparse(put_sparse([[1, 0], [0, 0], [0, np.nan]])),
@@ -291,7 +295,7 @@ def test_as_scipy():
             TypeError,
             "length|width",
         ),
-        (lambda: linalg.Identity(2) @ [1, 2, 3], po.ShapeError, r"x of shape \(3,\)"),
+        (lambda: linalg.Identity(2) @ [1, 2, 3], po.ShapeError, r"x \(3,\)"),
         (lambda: linalg.Identity(2, [3]).matvec(np.ones((2, 2))), po.ShapeError, "batch"),
         (lambda: linalg.Dense([[1, 2]]).logdet(), po.ShapeError, "square"),
         (lambda: linalg.Dense([[1, 2], [0, 1]]).root(), LinAlgError, "not symmetric"),

@@ -14,7 +14,7 @@ def test_a_known_shape_stands_in_for_its_tuple():
     shape = po.Shape([2, np.int64(3)])
     assert shape == (2, 3)
     assert {(2, 3): "found"}[shape] == "found"
-    assert (5,) + shape + (4,) == (5, 2, 3, 4)  # noqa: RUF005
+    assert (5,) + shape + (4,) == (5, 2, 3, 4)
     assert np.zeros(shape).shape == (2, 3)
     assert (shape.rank, shape.size, shape[-1], shape[:1]) == (2, 6, 3, (2,))
     assert pickle.loads(pickle.dumps(shape)) == shape

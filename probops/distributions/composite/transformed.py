@@ -14,8 +14,9 @@ from probops.distributions.base import Distribution, Sizes
 from probops.distributions.composite.scalar_image import ScalarImage
 from probops.distributions.composite.vector_image import VectorImage
 from probops.formula.domains import Domain
-from probops.linalg.base import LinearOperator
-from probops.shapes import Shape, ShapeError, ShapeLike, broadcast_named, known_shape
+from probops.linalg import Dense, LinearOperator
+from probops.shapes import Shape, ShapeError, ShapeLike, Spec, broadcast_named, read_shape
+from probops.shapes.shape import mismatch
 
 _OWNER = "TransformedDistribution"
 
@@ -46,8 +47,8 @@ class TransformedDistribution(ScalarImage):
     array([-1.83787707,        -inf])
     """
 
-    _batch_override: Sizes | None
-    _event_override: Sizes | None
+    _batch_override: Shape | None
+    _event_override: Shape | None
     _borrows_axis: bool
     """Whether the event axis is taken from the base's batch."""
 
@@ -63,10 +64,11 @@ class TransformedDistribution(ScalarImage):
         if not isinstance(distribution, Distribution):
             raise TypeError(f"{_OWNER}: distribution must be a distribution, not {distribution!r}")
         require_bijector(bijector, f"{_OWNER}: bijector")
-        copies = _override("batch_shape", batch_shape, distribution.batch_shape)
-        entries = _override("event_shape", event_shape, distribution.event_shape)
+        is_abstract = distribution._is_abstract or bijector._is_abstract
+        copies = _override("batch_shape", batch_shape, distribution.batch_shape, is_abstract)
+        entries = _override("event_shape", event_shape, distribution.event_shape, is_abstract)
         given = {"batch_shape": copies, "event_shape": entries}
-        overrides = {name: shape for name, shape in given.items() if shape}
+        overrides = {name: tuple(shape) for name, shape in given.items() if shape}
         super().__init__(
             distribution=distribution, bijector=bijector, **overrides, validate=validate
         )
@@ -80,18 +82,21 @@ class TransformedDistribution(ScalarImage):
             if not batch:
                 raise ShapeError(
                     f"{_OWNER}: the bijector maps vectors, but the distribution has no axis to "
-                    f"make them of; pass event_shape=[{bijector._event_size}]"
+                    f"make them of; pass event_shape={list(bijector._event)}"
                 )
-            batch, event = batch[:-1], batch[-1:]
+            batch, event = batch[:-1], Shape([batch[-1]])
         batches = {
-            "the batch of distribution": batch,
-            "the batch of bijector": bijector._batch_over(event, f"{_OWNER}: bijector"),
+            "distribution": batch,
+            "bijector": bijector._batch_over(event, f"{_OWNER}: bijector"),
         }
-        self._set(_batch_shape=broadcast_named(_OWNER, batches), _event_shape=event)
+        batch = broadcast_named(_OWNER, batches, dict.fromkeys(batches, event))
+        if bijector.event_ndims:
+            event = event[:-1] + event[-1:].merge_with(bijector._event)
+        self._set(_batch_shape=batch, _event_shape=event)
         self._set(_batch_override=copies, _event_override=entries, _borrows_axis=borrows_axis)
-        if event and not self._vectors.is_elementwise and self._is_discrete():
+        if bijector.event_ndims and self._is_discrete():
             raise ValueError(f"{_OWNER}: a discrete distribution takes only elementwise bijectors")
-        if validate and not bijector._is_affine():
+        if validate and not is_abstract and not bijector._is_affine():
             self._check_domain()
 
     @cached
@@ -117,6 +122,9 @@ class TransformedDistribution(ScalarImage):
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The smallest interval that holds every draw, or every entry of one."""
+        if self._is_abstract:
+            end = Spec(self.batch_shape + [None] * len(self.event_shape), self.dtype)
+            return Domain(end, end)
         if self.event_shape:
             return self._vectors.support()
         low, high, is_decreasing = self._constant("_traced_support", self._placement)
@@ -133,6 +141,9 @@ class TransformedDistribution(ScalarImage):
             raise NotImplementedError(
                 f"{_OWNER}.covariance needs vector events, not {self.event_shape}"
             )
+        self._require_affine("covariance")
+        if self._is_abstract:
+            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
         return self._vectors.covariance()
 
     def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
@@ -151,12 +162,19 @@ class TransformedDistribution(ScalarImage):
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return self._vectors.draw(shape, key) if self.event_shape else super()._draw(shape, key)
 
-    def _statistic(self, name: str) -> Array:
+    def _require_affine(self, name: str) -> None:
         if not self.bijector._is_affine() and not (name == "entropy" and self._is_discrete()):
             raise NotImplementedError(
                 f"{_OWNER} has a {name} only under an affine bijector, not "
                 f"{type(self.bijector).__name__}; estimate it from sample()"
             )
+
+    def _summary(self, name: str) -> Array:
+        self._require_affine(name)
+        return super()._summary(name)
+
+    def _statistic(self, name: str) -> Array:
+        self._require_affine(name)
         return self._vectors.statistic(name) if self.event_shape else super()._statistic(name)
 
     def _selected(self, name: str, selection: Selection) -> Any:
@@ -166,7 +184,7 @@ class TransformedDistribution(ScalarImage):
             )
         own = selection.deeper(self._borrows_axis)
         if name == "batch_shape":
-            return own.take_shape(self._given[name])
+            return own.take_shape(Shape(self._given[name]))
         return (
             self._given[name]
             if self._batch_override or name == "event_shape"
@@ -174,10 +192,17 @@ class TransformedDistribution(ScalarImage):
         )
 
 
-def _override(name: str, value: ShapeLike, own: Shape) -> Sizes | None:
-    shape = None if value is None else known_shape(value, f"{_OWNER}: {name}")
-    if shape and own and own != shape:
-        raise ShapeError(
+def _override(name: str, value: ShapeLike, own: Shape, is_abstract: bool) -> Shape | None:
+    shape = (
+        Shape(())
+        if value is None
+        else read_shape(value, f"{_OWNER}: {name}", may_be_partial=is_abstract)
+    )
+    if not shape or shape.rank is None:
+        return None
+    if own and not own.is_compatible_with(shape):
+        headline = (
             f"{_OWNER}: {name}={shape} can only copy a distribution whose {name} is (), not {own}"
         )
-    return None if own else shape or None
+        raise mismatch(headline, **{name: shape, "distribution": own})
+    return None if own.rank else shape

@@ -101,10 +101,8 @@ class VectorImage:
         return owner._full(self.xp.sqrt(variance) if name == "stddev" else variance, self.event)
 
     def covariance(self) -> LinearOperator:
-        if not self.bijector._is_affine() or len(self.event) > 1:
-            raise NotImplementedError(
-                "a covariance is known only for vectors under an affine bijector"
-            )
+        if len(self.event) > 1:
+            raise NotImplementedError("a covariance is known only for vectors")
         if self.entries is not None:
             return self.owner._derive(Diag, diag=self.statistic("variance"))
         base: Any = self.base

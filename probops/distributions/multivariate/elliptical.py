@@ -18,13 +18,13 @@ from probops.backend.matrices import largest
 from probops.distributions.base import Distribution, Sizes, weighted_total
 from probops.distributions.continuous.normal import Normal
 from probops.formula.domains import Domain, real
-from probops.kernels.compiled import leading_axes
-from probops.linalg import Composition, LinearOperator
+from probops.linalg import Composition, Dense, LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import Blocks, Regression, blocks_of
-from probops.shapes import Shape, ShapeError, broadcast_named
+from probops.shapes import Axis, Shape, Size, Spec, same_size
+from probops.shapes.sizes import size_less
 
 Missing = Literal["propagate", "marginalize"]
 
@@ -42,27 +42,28 @@ class Elliptical(Distribution):
     def __init__(self, matrix: dict[str, Any], validate: bool, **arrays: ArrayLike) -> None:
         owner, ((form, value),) = type(self).__name__, matrix.items()
         super().__init__(**arrays, **{form: read_matrix(value, validate)}, validate=validate)
-        check_matrix(self, form, square=form != "scale")
-        shape = vars(self)[form].shape
-        if self.loc.shape[-1:] not in ((), (1,), (shape[-2],)):
-            raise ShapeError(f"{owner}: loc {self.loc.shape} does not fit {form} {shape}")
-        batches = {f"the batch of {name}": batch for name, batch in self._batches().items()}
-        self._set(
-            _form=form,
-            _event_shape=Shape([shape[-2]]),
-            _batch_shape=broadcast_named(owner, batches),
-        )
+        rows = check_matrix(self, form, square=form != "scale")
+        if self.loc.ndim and self.loc.shape[-1] != 1:
+            axes = Axis("loc", self.loc.shape, -1), Axis(form, vars(self)[form].shape, -2)
+            size = same_size(owner, *axes)
+            rows = size if rows is None and self.loc.shape[-1] is not None else rows
+        self._set(_form=form, _event_shape=Shape([rows]), _batch_shape=self._joint_batch())
         if validate:
             for name, domain in self.domains.items():
                 domain._check(owner, name, vars(self))
             # If the matrix is too large to check, the methods that need it will say so.
             with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
-                if form != "scale":
+                if form != "scale" and not self._is_abstract:
                     self._require(DEFINITE if form == "precision" else SEMIDEFINITE)
 
     def covariance(self) -> LinearOperator:
-        """The covariance of each member, as an operator with the structure that was given."""
-        return self._matrix._spread(self.batch_shape)
+        """The covariance of each member, as an operator with the structure that was given.
+
+        That of a t is not finite where ``df <= 2``.
+        """
+        if self._is_abstract:
+            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [self._size]))
+        return self._covariance()._spread(self.batch_shape)
 
     def log_prob(
         self, x: ArrayLike, *, out: Array | None = None, missing: Missing = "propagate"
@@ -73,7 +74,7 @@ class Elliptical(Distribution):
         they make its result NaN. A singular matrix has no density, and raises.
         """
         compute = partial(type(self)._log_density, marginalize=_marginalizes(missing))
-        return self._map_events("log_prob", "x", x, out, tuple(self.event_shape), (), compute)
+        return self._map_events("log_prob", "x", x, out, False, compute)
 
     def log_likelihood(
         self,
@@ -102,9 +103,10 @@ class Elliptical(Distribution):
         >>> po.MultivariateNormal([1, 2, 3], linalg.Diag([4, 5, 6])).marginal([2, 0]).variance()
         array([6., 4.])
         """
-        chosen = move(
-            read_indices(f"{type(self).__name__}.marginal", indices, self._size), self.device
-        )
+        chosen = read_indices(f"{type(self).__name__}.marginal", indices, self._size)
+        if self._lacks_values(chosen):
+            return self._placeholder(self.batch_shape, chosen.shape[0], self._placement)
+        chosen = move(chosen, self.device)
         return self._like(self._centre[..., chosen], self._blocks.submatrix(chosen), 0, None)
 
     @quiet
@@ -122,11 +124,9 @@ class Elliptical(Distribution):
         owner = f"{type(self).__name__}.condition"
         observed = read_indices(owner, indices, self._size)
         placement, (given,) = self._meet("condition", values=values)
-        shapes = {
-            "values": leading_axes(owner, "values", given, observed.shape),
-            "batch_shape": self.batch_shape,
-        }
-        broadcast_named(owner, shapes)
+        batch, event = self._line_up(owner, "values", given, Shape(observed.shape))
+        if self._lacks_values(observed, given):
+            return self._placeholder(batch, size_less(self._size, event[0]), placement)
         own = self if placement == self._placement else self._moved(placement, validate=False)
         wanted = np.delete(np.arange(self._size), observed)
         observed, wanted = move(observed, own.device), move(wanted, own.device)
@@ -156,17 +156,18 @@ class Elliptical(Distribution):
         """
         owner = f"{type(self).__name__}.impute"
         placement, (array,) = self._meet("impute", x=x)
-        shapes = {
-            "x": leading_axes(owner, "x", array, (self._size,)),
-            "batch_shape": self.batch_shape,
-        }
-        broadcast_named(owner, shapes)
+        batch, event = self._line_up(owner, "x", array, self.event_shape)
+        if self._lacks_values(array):
+            return Spec(batch + event, placement.dtype), Spec(batch + event, placement.dtype)
         own = self._at(placement)
         own._require(SEMIDEFINITE)
         both = by_blocks(own._imputed, array, own.batch_shape, own._blocks.entries_per_mask)
         return both[..., 0].astype(placement.dtype), both[..., 1].astype(placement.dtype)
 
     # The hooks.
+
+    def _covariance(self) -> LinearOperator:
+        return self._matrix
 
     def _radial(self, distance: Array, size: Array) -> Array:
         """The log density but for the determinant, from the squared distance of so many entries."""
@@ -198,6 +199,12 @@ class Elliptical(Distribution):
         raise NotImplementedError
 
     # What they build on.
+
+    def _placeholder(self, batch: Shape, size: Size, placement: Placement) -> Self:
+        """A member of this family of which only the shapes are known."""
+        shapes = {"loc": batch + [size], self._form: batch + [size, size]}
+        specs = {name: Spec(shape, placement.dtype) for name, shape in shapes.items()}
+        return self._moved(placement, validate=False)._rebuild(specs)
 
     @property
     def _size(self) -> int:

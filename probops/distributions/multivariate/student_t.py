@@ -67,12 +67,9 @@ class MultivariateStudentT(Elliptical):
         super().__init__(matrix, validate, df=df, loc=loc)
 
     @quiet
-    def covariance(self) -> LinearOperator:
-        """The covariance as an operator. Its entries are not finite where ``df <= 2``."""
+    def _covariance(self) -> LinearOperator:
         zero = self._placement.xp.zeros(())
-        return self._matrix._scaled(self._narrowed(self._conditional(zero, zero)[1]))._spread(
-            self.batch_shape
-        )
+        return self._matrix._scaled(self._narrowed(self._conditional(zero, zero)[1]))
 
     def _radial(self, distance: Array, size: Array) -> Array:
         return evaluate(_log_density, self.df, size, distance)[0]
