@@ -31,6 +31,15 @@ def dot(a: Array, b: Array) -> Array:
     return (a * b).sum(axis=-1) if on_gpu(a) else np.einsum("...i,...i->...", a, b)
 
 
+def sum_to(array: Array, shape: tuple[int, ...]) -> Array:
+    """Undo the broadcasting of that shape, as a gradient must: by adding up."""
+    xp, full = namespace(array), np.broadcast_shapes(array.shape, shape)
+    padded = (1,) * (len(full) - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(full) if size != padded[axis])
+    spread = xp.broadcast_to(xp.asarray(array), full)
+    return xp.asarray(spread.sum(axis=axes, dtype=float) if axes else spread).reshape(shape)
+
+
 def concatenate(arrays: list[Array], rank: int = 1) -> Array:
     """Along the last axis, broadcasting all but the last `rank` axes."""
     xp = namespace(arrays[0])

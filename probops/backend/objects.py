@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from operator import methodcaller
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
@@ -166,8 +166,18 @@ class Parametrized:
             if isinstance(given, Operand):
                 arrays[name] = vars(self)[name]
             for path, part in _parts({name: vars(self)[name]}):
-                arrays.update({f"{path}.{key}": array for key, array in part._arrays().items()})
+                arrays.update(under(path, part._arrays()))
         return arrays
+
+    def _holders(self) -> dict[str, tuple[Parametrized, str]]:
+        """For each key of `parameters`, the innermost object that holds it, and its name there."""
+        holders: dict[str, tuple[Parametrized, str]] = {}
+        for name, given in self._given.items():
+            if isinstance(given, Operand):
+                holders[name] = self, name
+            for path, part in _parts({name: vars(self)[name]}):
+                holders.update(under(path, part._holders()))
+        return holders
 
     def _batches(self) -> dict[str, Any]:
         """The batch shape of each array and part."""
@@ -356,6 +366,16 @@ class _Built:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.build, ()
+
+
+def under(path: str, entries: Mapping[str, T]) -> dict[str, T]:
+    """A part's entries, by its owner's keys."""
+    return {f"{path}.{key}": value for key, value in entries.items()}
+
+
+def within(path: str, keys: Iterable[str]) -> list[str]:
+    """Those of an owner's keys that belong to a part, as the part knows them."""
+    return [key.removeprefix(f"{path}.") for key in keys if key.startswith(f"{path}.")]
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from probops.backend.devices import Array, DType, Placement, as_result, cast, move
 from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import sum_to
 from probops.formula.domains import Domain
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready
@@ -17,6 +18,8 @@ from probops.kernels import Kernel
 from probops.kernels.compiled import Compiled
 from probops.shapes import Shape, ShapeLike, Spec, broadcast_named, read_shape, split_event
 from probops.shapes.clashes import Axis, clash
+
+_DIFFERENTIABLE = "log_prob", "log_cdf", "log_sf", "cdf", "sf", "quantile", "isf"
 
 Sizes: TypeAlias = tuple[int, ...]
 Seed: TypeAlias = Any
@@ -146,6 +149,65 @@ class Distribution(Compiled):
         shape, placement = tuple(terms.shape), terms.placement
         return as_result(cast(total(terms.data, shape, terms.axes, placement), placement.dtype))
 
+    def value_and_grad(
+        self,
+        x: ArrayLike,
+        *,
+        wrt: Sequence[str] | None = None,
+        of: str = "log_prob",
+        weights: ArrayLike | None = None,
+        axis: int | Sequence[int] | None = None,
+    ) -> tuple[Array, dict[str, Array]]:
+        """The sum that `log_likelihood` gives, and the exact gradients of its grand total.
+
+        Parameters
+        ----------
+        x, weights, axis
+            As for `log_likelihood`. The gradients do not depend on `axis`.
+        wrt
+            Keys of `parameters`, and ``"x"`` for the data. By default every parameter that is not
+            a count. Nothing is computed for the others.
+        of
+            For scalar events, also ``"log_cdf"``, ``"log_sf"``, ``"cdf"``, ``"sf"`` or
+            ``"quantile"``.
+
+        Returns
+        -------
+        The sum, and a dict with each gradient in the shape of its parameter.
+
+        Examples
+        --------
+        >>> po.Normal([0, 1], 1).value_and_grad([[1], [3]], wrt=["loc"], axis=0)[1]
+        {'loc': array([4., 2.])}
+        """
+        return self._value_and_grad(x, wrt, of, weights, axis)
+
+    def _value_and_grad(
+        self, x: ArrayLike, wrt: Any, of: str, weights: ArrayLike | None, axis: Any, **options: Any
+    ) -> tuple[Array, dict[str, Array]]:
+        keys = wanted_keys(self, wrt, of)
+        terms = self._terms_of("value_and_grad", x, weights, axis)
+        dtype, arrays = terms.placement.dtype, {**self._arrays(), "x": terms.data[0]}
+        if self._lacks_values(*terms.data):
+            return terms.spec(), {key: Spec(arrays[key].shape, dtype) for key in keys}
+        with np.errstate(all="ignore"):
+            value, gradients = self._differentiate(terms, keys, of, **options)
+            summed = {key: sum_to(gradients[key], arrays[key].shape).astype(dtype) for key in keys}
+        return as_result(cast(value, dtype)), {key: as_result(g) for key, g in summed.items()}
+
+    def _differentiate(
+        self, terms: Terms, keys: Sequence[str], of: str, **options: Any
+    ) -> tuple[Array, dict[str, Array]]:
+        """The weighted sum of the method `of`, and its gradients."""
+        (x, *weights), shape, placement = terms.data, tuple(terms.shape), terms.placement
+        xp, rank = placement.xp, x.ndim - len(self.event_shape)
+        own = np.broadcast_shapes(x.shape[:rank], tuple(self.batch_shape))
+        weight = xp.asarray(weights[0], float) if weights else xp.ones(())
+        weight = weight if own == shape else sum_to(xp.broadcast_to(weight, shape), own)
+        placed = self._at(placement)
+        values, gradients = placed._score(cast(x, placement.dtype), weight, keys, of, **options)
+        return weighted_total(values, weights, shape, terms.axes, placement), gradients
+
     def _terms_of(self, method: str, x: ArrayLike, weights: ArrayLike | None, axis: Any) -> Terms:
         """Read the arguments of a weighted sum over data."""
         owner = f"{type(self).__name__}.{method}"
@@ -222,6 +284,16 @@ class Distribution(Compiled):
         """Over the broadcast of `x` and the batch; `x` has this object's dtype and device."""
         raise self._missing("log_prob")
 
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        """The method `of` at each `x`, and the gradients of the weighted sum of those values.
+
+        `weights` broadcasts to the values, and where it is 0 cancels NaN and infinities. Each
+        gradient has the shape of its parameter, or of `x` for the key ``"x"``.
+        """
+        raise self._missing("value_and_grad")
+
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         """An independent draw at each element of a shape that the batch broadcasts to."""
         raise self._missing("sample")
@@ -276,6 +348,29 @@ def weighted_total(
 ) -> Array:
     data = [placement.xp.asarray(terms), *(weights or [placement.xp.ones(())])]
     return Kernel(_WEIGHTED, (), placement.device).total(data, shape, axes)[0]
+
+
+def wanted_keys(dist: Distribution, wrt: Any, of: str) -> tuple[str, ...]:
+    """The keys that a call of `value_and_grad` asks for."""
+    owner, holders = f"{type(dist).__name__}.value_and_grad", dist._holders()
+    if of not in _DIFFERENTIABLE:
+        raise ValueError(f"{owner}: of must be one of {', '.join(_DIFFERENTIABLE)}, not {of!r}")
+    if of != "log_prob" and dist.event_shape:
+        raise NotImplementedError(f"{owner}: {of} needs scalar events, not {dist.event_shape}")
+    if of in ("quantile", "isf") and dist._is_discrete():
+        raise ValueError(
+            f"{owner}: the {of} of a discrete distribution is a count, with no gradient"
+        )
+    counts = [key for key, (holder, name) in holders.items() if name in holder._counts]
+    if wrt is None:
+        return tuple(key for key in holders if key not in counts)
+    keys = tuple(dict.fromkeys([wrt] if isinstance(wrt, str) else wrt))
+    for key in keys:
+        if key != "x" and key not in holders:
+            raise ValueError(f"{owner}: wrt holds {key!r}, but the keys are {[*holders, 'x']}")
+        if key in counts or (key == "x" and dist._is_discrete()):
+            raise ValueError(f"{owner}: {key} is a count, which has no gradient")
+    return keys
 
 
 def _terms_shape(owner: str, shapes: dict[str, Any], event: Any, axis: object) -> Shape:

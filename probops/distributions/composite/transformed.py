@@ -10,7 +10,7 @@ from probops.backend.devices import Array, Placement, as_result, first_index
 from probops.backend.inputs import ArrayLike
 from probops.backend.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
-from probops.distributions.base import Distribution, Sizes
+from probops.distributions.base import Distribution, Sizes, Terms
 from probops.distributions.composite.scalar_image import ScalarImage
 from probops.distributions.composite.vector_image import VectorImage
 from probops.formula.domains import Domain
@@ -158,6 +158,19 @@ class TransformedDistribution(ScalarImage):
     ) -> Array:
         parent = Distribution if self.event_shape else ScalarImage
         return parent._total(self, data, shape, axes, placement)
+
+    def _differentiate(
+        self, terms: Terms, keys: Sequence[str], of: str, **options: Any
+    ) -> tuple[Array, dict[str, Array]]:
+        parent = Distribution if self.event_shape else ScalarImage
+        return parent._differentiate(self, terms, keys, of, **options)
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        if self.event_shape:
+            return self._vectors.score(x, weights, keys)
+        return super()._score(x, weights, keys, of)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return self._vectors.draw(shape, key) if self.event_shape else super()._draw(shape, key)

@@ -72,6 +72,11 @@ class VectorImage:
             return value
         return xp.where(is_outside & ~xp.isnan(y).any(axis=axes), -math.inf, value)
 
+    def score(
+        self, y: Array, weights: Array, keys: Sequence[str]
+    ) -> tuple[Array, dict[str, Array]]:
+        raise self.owner._missing("value_and_grad")
+
     def draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         if self.entries is not None:
             return self.entries._draw(shape + self.event, key)
