@@ -121,7 +121,7 @@ def uniform_expansion():
     return tuple(tuple(map(float, poly)) for poly in f[1:])
 
 
-def elementary_tables():
+def formula_tables():
     half = mp.log(2) / 2 + mp.mpf("1e-4")
     reach = (3 - 2 * mp.sqrt(2)) ** 2 * mp.mpf("1.001")
     yield (
@@ -134,9 +134,6 @@ def elementary_tables():
         "2 (atanh(s) - s) / s^3 in s^2, for (1 + s) / (1 - s) within a factor of sqrt(2) of 1",
         (atanh_remainder, chebyshev_points(0, reach), 7),
     )
-
-
-def special_tables():
     yield (
         "STIRLING_ERROR",
         "The error of Stirling's formula for log gamma(a), in a >= 1",
@@ -153,14 +150,27 @@ def special_tables():
         (lambda a: mp.loggamma(1 + a) / (a * (a - 1)), chebyshev_points(0, 1), 6, 6),
     )
     yield (
-        "HALF_STEP",
-        "(gamma(a + 1) / gamma(a + 1/2))^2, in a >= 0",
-        (lambda a: (mp.gamma(a + 1) / mp.gamma(a + 0.5)) ** 2, half_line(0, 2), 9, 8),
-    )
-    yield (
         "MILLS",
         "The upper normal tail times exp(z^2 / 2), in z >= 0",
         (mills, half_line(0, 4), 10, 11, 0.5),
+    )
+    yield (
+        "NORMAL_CENTRE",
+        "P(0 < Z < z) / z for a standard normal Z, in z^2 <= 1",
+        (lambda s: mp.erf(mp.sqrt(s / 2)) / (2 * mp.sqrt(s)), chebyshev_points(0, 1), 9, 0, mp.npdf(0)),
+    )
+    yield (
+        "ATAN",
+        "(atan(x) - x) / x^3 in x^2 <= 1",
+        (lambda s: (mp.atan(mp.sqrt(s)) / mp.sqrt(s) - 1) / s, chebyshev_points(0, 1), 6, 7),
+    )
+
+
+def special_tables():
+    yield (
+        "HALF_STEP",
+        "(gamma(a + 1) / gamma(a + 1/2))^2, in a >= 0",
+        (lambda a: (mp.gamma(a + 1) / mp.gamma(a + 0.5)) ** 2, half_line(0, 2), 9, 8),
     )
     yield (
         "QUANTILE_CENTRE",
@@ -175,6 +185,21 @@ def special_tables():
             [mp.exp(u) - 2.5 for u in chebyshev_points(mp.log(2.5), mp.log(27.3))],
             16,
             15,
+        ),
+    )
+    yield (
+        "TAN_PI",
+        "tan(pi x) / x in x^2 <= 1/16",
+        (lambda s: mp.tan(mp.pi * mp.sqrt(s)) / mp.sqrt(s), chebyshev_points(0, 1 / 16), 3, 4),
+    )
+    yield (
+        "LOG_GAMMA_BEND",
+        "(log gamma(1 + 2 h) - 2 log gamma(1 + h)) / h^2 for 0 <= h <= 1",
+        (
+            lambda h: (mp.loggamma(1 + 2 * h) - 2 * mp.loggamma(1 + h)) / h**2,
+            chebyshev_points(0, 1),
+            8,
+            8,
         ),
     )
 
@@ -196,7 +221,7 @@ def fitted(tables):
 
 
 def main():
-    write("formula/tables.py", "Coefficients of exp and log.", fitted(elementary_tables()))
+    write("formula/tables.py", "Coefficients of the functions that formulas are written with.", fitted(formula_tables()))
     expansion = (
         "UNIFORM_EXPANSION",
         "Coefficients 1, 2, ... of Temme's expansion, each a polynomial in p q",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -12,48 +11,61 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT32, as_result
 from probops.backend.inputs import ArrayLike
+from probops.distributions.declaration import TAILS, MissingFormula, check_declaration, takes_side, wanted_terms
 from probops.distributions.scalar import ScalarDistribution
-from probops.formula.control import cond, while_loop
-from probops.formula.domains import Domain, all_hold
-from probops.formula.graph import Expr, as_expr
-from probops.formula.operations import (
-    clip,
-    exp,
-    floor,
-    isnan,
-    maximum,
-    minimum,
-    rounded,
-    scaled,
-    sqrt,
-    where,
-)
+from probops.formula.control import cond
+from probops.formula.domains import Domain, all_hold, count
+from probops.formula.graph import Expr, Value, as_expr
+from probops.formula.operations import clip, exp, floor, isnan, log, minimum, rounded, sqrt, where
 from probops.shapes import broadcast_named
-from probops.special.inversion import search_count
+from probops.special.inversion import search_count, search_point
 from probops.special.philox import Stream
 from probops.special.tail import Tail
+
+_ALL_COUNTS = Domain(0, includes_low=True, integer=True)
+# The largest float that fits an int64.
+_LARGEST_DRAW = 2.0**63 - 1024
+# The relative error of a computed tail, for each unit of its logarithm.
+_TAIL_ROUNDING = 4e-15
+# Down to here, 1 - p keeps all but two digits of p.
+_SAFE_COMPLEMENT = 0.01
 
 
 class Family(ScalarDistribution):
     """A family states `domains`, `support` and static formulas; this class does the rest.
 
-    After its leading arguments, a formula takes by name whichever parameters it needs, or terms
-    from `_derived`. Its result only counts inside the support and for valid parameters.
+    After its leading arguments, a formula takes by name whichever parameters it needs. Its result
+    only counts inside the support and for valid parameters. The library's own families may write,
+    besides what `Continuous` lists:
+
+    ``_derived()``
+        A dict of more terms for the formulas, from the parameters that were passed.
+    ``_tail(x)``
+        A `Tail`, in place of the four tails.
+    ``_quantile(p, upper)``
+        For the lower or the upper tail ``p <= 1/2``.
+    ``_sample(stream)``
+        In place of inversion.
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
-    _support: ClassVar[Domain] = Domain()
-    _derived: ClassVar[Callable[..., dict[str, Any]]] = staticmethod(lambda: {})
-    """More terms for the formulas, from the parameters that were passed."""
+    _names: ClassVar[frozenset[str]] = frozenset()
+    """The parameters, and those of any family that this one is a special case of."""
+    _support: ClassVar[Domain] = None  # type: ignore[assignment]
 
     def __init_subclass__(cls) -> None:
+        if not isinstance(cls.domains, Mapping):
+            raise TypeError(f"{cls.__name__}.domains must be a dict from names to Domains")
+        cls._names = cls._names | set(cls.domains)
         cls._ranks = dict.fromkeys(cls.domains, 0)
-        cls._counts = frozenset(name for name, domain in cls.domains.items() if domain.integer)
-        if isinstance(declared := vars(cls).get("support"), Domain):
-            cls._support = declared
+        cls._counts = frozenset(k for k, d in cls.domains.items() if getattr(d, "integer", False))
+        declared = getattr(cls, "support", None)
+        if not isinstance(declared, property | None):
+            cls._support = _ALL_COUNTS if declared is count else declared
             cls.support = property(Family._own_support)  # type: ignore[assignment]
 
     def __init__(self, *, validate: bool = True, **parameters: ArrayLike) -> None:
+        check_declaration(type(self), tuple(parameters), self._is_discrete())
         super().__init__(validate=validate, **parameters)
         owner, arrays = type(self).__name__, self._arrays()
         self._set(_batch_shape=broadcast_named(owner, self._batches()))
@@ -69,23 +81,37 @@ class Family(ScalarDistribution):
 
         def __getattr__(self, name: str) -> Any:
             """A parameter that was not passed, such as ``rate`` beside ``scale``, is computed."""
-            if name.removeprefix("_traced_") not in self.domains or "_given" not in vars(self):
+            if name.removeprefix("_traced_") not in self._names or "_given" not in vars(self):
                 raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            if name not in self.domains:
+            if name not in self._names:
                 return lambda: self._terms[name.removeprefix("_traced_")]
+            if not self._has("_derived"):
+                raise AttributeError(f"this {type(self).__name__} was given no {name}")
             return as_result(self._constant(f"_traced_{name}", self._placement)[0])
+
+        def _kernel(self, method: str, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return super()._kernel(method, *args, **kwargs)
+            except MissingFormula as missing:
+                owner, public = type(self).__name__, method.removeprefix("_traced_")
+                raise NotImplementedError(
+                    f"{owner}.{public} needs {missing.wanted}, which {owner} does not define"
+                ) from None
 
     @cached
     def _terms(self) -> dict[str, Any]:
-        return {**self._given, **self._formula("_derived", self._given)()}
+        derived = self._formula("_derived", self._given)() if self._has("_derived") else {}
+        return {**self._given, **derived}
 
-    def _formula(self, name: str, terms: Mapping[str, Any] | None = None) -> Any:
-        function = getattr(type(self), name, None)
-        if function is None:
-            raise NotImplementedError(f"{type(self).__name__} defines no formula {name}")
+    def _has(self, *formulas: str) -> bool:
+        return any(hasattr(type(self), name) for name in formulas)
+
+    def _formula(self, name: str, terms: Mapping[str, Any] | None = None) -> Callable[..., Any]:
+        if not self._has(name):
+            raise MissingFormula(type(self), name)
         terms = self._terms if terms is None else terms
-        wanted = inspect.signature(function).parameters
-        return partial(function, **{key: terms[key] for key in wanted if key in terms})
+        wanted = {key: terms[key] for key in wanted_terms(type(self), name, terms)}
+        return partial(getattr(type(self), name), **wanted)
 
     def _ends(self) -> tuple[Expr, Expr]:
         return self._support._traced_ends(self._given)
@@ -94,7 +120,7 @@ class Family(ScalarDistribution):
         return all_hold(self.domains, self._given)
 
     def _contains(self, x: Expr) -> Expr:
-        return self._support._traced_holds(x, self._given)
+        return self._support._traced_holds(x, self._given) & (abs(x) < math.inf)
 
     def _traced_log_prob(self, x: Expr) -> Expr:
         # Data outside the support is rare, so computing regardless is cheaper than a branch.
@@ -105,28 +131,82 @@ class Family(ScalarDistribution):
         low, high = self._ends()
         if self._is_discrete():
             x = where((floor(x) == x) & before, x - 1, floor(x))
+        has_begun = (x >= low) & (x > -math.inf) if self._is_discrete() else x > low
         is_known = self._is_valid() & ~isnan(x)
         return cond(
-            is_known & (x >= low) & (x < high) & (x > -math.inf),
-            lambda: self._formula("_tail")(x),
+            is_known & has_begun & (x < high),
+            lambda: self._inner_tail(x),
             lambda: Tail.of(x >= high, where(is_known, 0, math.nan)),
         )
 
+    def _inner_tail(self, x: Expr) -> Tail:
+        """Between the ends of the support."""
+        if self._has(*TAILS):
+            cdf, sf, log_cdf, log_sf = (
+                as_expr(self._formula(name)(x)) if self._has(name) else None for name in TAILS
+            )
+            return Tail.best_of(cdf, sf, log_cdf, log_sf)
+        if not self._has("_tail"):
+            raise MissingFormula(type(self), *TAILS)
+        return self._formula("_tail")(x)
+
+    def _stated_quantile(self, p: Expr, upper: Expr) -> Expr:
+        """What the formulas for the quantile say, with no help from the tails."""
+        if not self._has("_quantile", "_isf"):
+            raise MissingFormula(type(self), "_quantile", *TAILS)
+        if self._has("_quantile") and takes_side(type(self)):
+            return self._formula("_quantile")(minimum(p, 1 - p), upper ^ (p > 0.5))
+
+        def by(own: str, other: str) -> Value:
+            return self._formula(own)(p) if self._has(own) else self._formula(other)(1 - p)
+
+        return cond(upper, lambda: by("_isf", "_quantile"), lambda: by("_quantile", "_isf"))
+
     def _variate(self, stream: Stream) -> Expr:
-        return self._formula("_sample")(stream)
+        if self._has("_sample"):
+            return self._formula("_sample")(stream)
+        return self._invert(stream.uniforms()[0], as_expr(False), as_expr(False))
 
     def _moment(self, name: str) -> Expr:
-        if name == "stddev" and not hasattr(type(self), "_stddev"):
-            return sqrt(self._moment("variance"))
+        if name in ("variance", "stddev") and not self._has(f"_{name}"):
+            if not self._has("_variance", "_stddev"):
+                raise MissingFormula(type(self), "_variance", "_stddev")
+            return sqrt(self._moment("variance")) if name == "stddev" else self._moment("stddev") ** 2
         return as_expr(self._formula(f"_{name}")())
 
 
 class Continuous(Family):
-    """A family with a density.
+    """The base of a family with a density.
 
-    Its formulas are ``_log_prob(x)``, ``_tail(x)``, ``_quantile(p, upper)`` for the lower or upper
-    tail ``p <= 1/2``, ``_sample(stream)``, ``_mean``, ``_variance``, ``_mode``, ``_entropy``, and
-    ``_stddev`` where the variance could overflow.
+    A subclass declares ``domains``, a dict from its parameters' names to their domains, and
+    ``support``. Its formulas are static methods, written with `probops.formula`. Each takes the
+    argument shown, and then by name the parameters that it needs.
+
+    ``_log_prob(x)``
+        Gives `log_prob`, `prob` and `log_likelihood`.
+    ``_cdf(x)``, ``_sf(x)``, ``_log_cdf(x)``, ``_log_sf(x)``
+        Any of them gives all four, and by inversion `quantile`, `isf` and `sample`.
+    ``_quantile(p)``, ``_isf(p)``
+        Either gives `quantile`, `isf` and `sample` without a search.
+    ``_mean()``, ``_variance()`` or ``_stddev()``, ``_mode()``, ``_entropy()``
+        Give those methods.
+
+    Examples
+    --------
+    >>> from probops.formula import log, nonnegative, positive
+    >>> class Rayleigh(po.Continuous):
+    ...     domains = {"scale": positive}
+    ...     support = nonnegative
+    ...
+    ...     @staticmethod
+    ...     def _log_prob(x, scale):
+    ...         return log(x / scale**2) - (x / scale) ** 2 / 2
+    ...
+    ...     @staticmethod
+    ...     def _log_sf(x, scale):
+    ...         return -((x / scale) ** 2) / 2
+    >>> Rayleigh(scale=[1, 10]).quantile(0.5).round(3)
+    array([ 1.177, 11.774])
     """
 
     def _contains(self, x: Expr) -> Expr:
@@ -135,51 +215,90 @@ class Continuous(Family):
             return super()._contains(x)
         # As in NumPy, a float32 0.1 equals a bound that was written 0.1.
         bounds = {name: rounded(self._given[name], FLOAT32) for name in ends}
-        return self._support._traced_holds(rounded(x, FLOAT32), bounds)
+        return self._support._traced_holds(rounded(x, FLOAT32), bounds) & (abs(x) < math.inf)
 
     def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
-        return self._formula("_quantile")(minimum(p, 1 - p), upper ^ (p > 0.5))
+        def search(guess: Value) -> Expr:
+            density = self._formula("_log_prob") if self._has("_log_prob") else lambda x: math.nan
+            small, side = minimum(p, 1 - p), upper ^ (p > 0.5)
+            return search_point(self._inner_tail, density, small, side, guess, *self._ends())
+
+        if not self._has(*TAILS):
+            return self._stated_quantile(p, upper)
+        if not self._has("_quantile", "_isf"):
+            return search(math.nan)
+        stated = self._stated_quantile(p, upper)
+        has_lower = self._has("_quantile")
+        if has_lower and (self._has("_isf") or takes_side(type(self))):
+            return stated
+        is_rounded = (upper if has_lower else ~upper) & (p < _SAFE_COMPLEMENT)
+        return cond(is_rounded, lambda: search(stated), lambda: stated)
 
 
 class Discrete(Family):
-    """A family of whole numbers with one peak.
+    """The base of a family of whole numbers.
 
-    Its formulas are those of `Continuous`, but ``_quantile`` need only come close, and the entropy
-    follows from the others.
+    It is written as a `Continuous` is. Its ``support`` is a domain with ``integer=True``, such as
+    ``count`` for 0, 1, 2, ..., and its formulas see only whole ``x``. Beside a tail, ``_quantile``
+    need only come close: the search starts there.
+
+    Examples
+    --------
+    >>> from probops.formula import count, log, positive
+    >>> class DiscreteLomax(po.Discrete):
+    ...     domains = {"power": positive}
+    ...     support = count
+    ...
+    ...     @staticmethod
+    ...     def _log_prob(x, power):
+    ...         return log((x + 1) ** -power - (x + 2) ** -power)
+    ...
+    ...     @staticmethod
+    ...     def _log_sf(x, power):
+    ...         return -power * log(x + 2)
+    >>> DiscreteLomax(power=1).isf([0.5, 0.003])
+    array([  0., 332.])
     """
+
+    _has_exact_ties: ClassVar[bool] = False
+    """Whether a tail that is a float, such as 1/2, always comes out as exactly that."""
 
     def _is_discrete(self) -> bool:
         return True
 
-    def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
-        def is_enough(k: Expr) -> Expr:
-            # Exactly what cdf or sf returns, so that quantile(cdf(k)) is k.
-            level = self._formula("_tail")(k).probability(upper)
-            level = where(rounded(p, self.dtype) == p, rounded(level, self.dtype), level)
-            return ((level == p) & ~strict) | ((level != p) & ((level > p) ^ upper))
-
-        guess = self._formula("_quantile")(minimum(p, 1 - p), upper ^ (p > 0.5))
-        return search_count(is_enough, guess, *self._ends())
-
-    def _moment(self, name: str) -> Expr:
-        return self._summed_entropy() if name == "entropy" else super()._moment(name)
-
-    def _summed_entropy(self) -> Expr:
-        """The sum over the counts that have any mass, or over evenly spaced ones among them.
-
-        For a bell-shaped mass, three counts to a standard deviation give the whole sum to
-        rounding (the trapezoidal rule), so the cost is bounded.
-        """
-        mode, deviation = self._moment("mode"), self._moment("stddev")
-        low, high = self._ends()
-        stride = maximum(floor(deviation / 3), 1)
-        first, last = (
-            clip(mode + side * floor(10 * deviation + 25), low, high) for side in (-1, 1)
+    def _ends(self) -> tuple[Expr, Expr]:
+        low, high = super()._ends()
+        return (
+            0 - floor(-low) if self._support.includes_low else floor(low) + 1,
+            floor(high) if self._support.includes_high else -floor(-high) - 1,
         )
 
-        def add(k: Expr, total: Expr) -> tuple[Expr, Expr]:
-            log_mass = self._formula("_log_prob")(k)
-            return k + stride, total - scaled(exp(log_mass), log_mass)
+    def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
+        if not self._has("_tail", *TAILS):
+            return self._stated_quantile(p, upper)
 
-        _, total = while_loop(lambda k, _: k <= last, add, (first, 0), maximum_iterations=256)
-        return stride * total
+        def is_enough(k: Expr) -> Expr:
+            # Exactly what cdf or sf returns, so that quantile(cdf(k)) is k.
+            level = self._inner_tail(k).probability(upper)
+            level = where(rounded(p, self.dtype) == p, rounded(level, self.dtype), level)
+            is_tie = level == p
+            if not self._has_exact_ties and self._has("_log_prob"):
+                is_tie |= self._is_near_tie(k, level, p)
+            # A formula that overflows to NaN does so far out, on the side that k is on.
+            is_past = (isnan(level) & (k > 0)) | (~isnan(level) & ((level > p) ^ upper))
+            return (is_tie & ~strict) | (~is_tie & is_past)
+
+        guess = self._stated_quantile(p, upper) if self._has("_quantile", "_isf") else as_expr(0.0)
+        return search_count(is_enough, guess, *self._ends())
+
+    def _is_near_tie(self, k: Expr, level: Expr, p: Expr) -> Expr:
+        """Whether the tail at `k` is `p` but for its own rounding, which is far below a step."""
+        gap, tail = abs(level - p), minimum(p, 1 - p)
+        return cond(
+            gap < _TAIL_ROUNDING * tail * (2 - log(tail)),
+            lambda: 1000 * gap < exp(self._formula("_log_prob")(k)),
+            lambda: False,
+        )
+
+    def _traced_sample(self, first_key: Expr, second_key: Expr) -> Expr:
+        return clip(super()._traced_sample(first_key, second_key), -_LARGEST_DRAW, _LARGEST_DRAW)

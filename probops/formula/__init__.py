@@ -3,6 +3,8 @@
 from probops.backend.publishing import publish
 from probops.formula.control import cond, while_loop
 from probops.formula.domains import Domain, count, nonnegative, positive, real, unit_interval
+from probops.formula.functions import atan, erf, normal_cdf, normal_log_cdf, sigmoid, softplus, xlogy
+from probops.formula.gamma_function import digamma, lgamma, log_beta
 from probops.formula.graph import Expr
 from probops.formula.operations import (
     exp,
@@ -21,6 +23,16 @@ __all__ = [
     "Domain",
     "Expr",
     "cond",
+    "atan",
+    "digamma",
+    "erf",
+    "lgamma",
+    "log_beta",
+    "normal_cdf",
+    "normal_log_cdf",
+    "sigmoid",
+    "softplus",
+    "xlogy",
     "count",
     "exp",
     "expm1",

@@ -16,6 +16,7 @@ primitives, a step's ``op`` is one of these, each read through ``item`` steps:
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -27,6 +28,31 @@ import numpy as np
 from probops.formula.primitives import BITS, BOOL, PRIMITIVES, REAL, Kind
 
 Value: TypeAlias = "Expr | float"
+
+
+_OPERATORS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.power: operator.pow,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
+}
+
+
+def _not_a_number(reader: str, example: str) -> TypeError:
+    return TypeError(
+        f"a traced value is not a number yet, so {reader} cannot read it. Use operators, abs and "
+        f"the functions of probops.formula: write {example}."
+    )
 
 
 def _arithmetic(op: str, reflected: bool = False) -> Callable[[Expr, Value], Expr]:
@@ -44,7 +70,6 @@ class Expr:
     """
 
     __slots__ = ("args", "blocks", "data", "home", "kind", "op")
-    __array_ufunc__ = None
 
     def __init__(
         self,
@@ -80,6 +105,9 @@ class Expr:
     def __neg__(self) -> Expr:
         return apply("neg", self)
 
+    def __pos__(self) -> Expr:
+        return self
+
     def __abs__(self) -> Expr:
         return apply("abs", self)
 
@@ -103,10 +131,22 @@ class Expr:
         )
 
     def __float__(self) -> NoReturn:
-        raise TypeError(
-            "a traced value is not a number yet. Use the functions of probops.formula on it, not "
-            "those of math or NumPy."
-        )
+        raise _not_a_number("the functions of math", "probops.formula.log(x) for math.log(x)")
+
+    __int__ = __float__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Expr:
+        # A NumPy scalar on the left of an operator arrives here, sometimes as a 0-d array.
+        if ufunc in _OPERATORS and method == "__call__" and not options:
+            plain = (v.item() if isinstance(v, np.generic | np.ndarray) and not v.ndim else v for v in inputs)
+            left, right = plain
+            if not isinstance(left, np.ndarray) and not isinstance(right, np.ndarray):
+                return _OPERATORS[ufunc](left, right)
+            raise TypeError("a formula holds traced values and numbers, not arrays")
+        raise _not_a_number(f"NumPy's or SciPy's {ufunc.__name__}", "probops.formula.log(x) for np.log(x)")
+
+    def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
+        raise _not_a_number(f"NumPy's {function.__name__}", "probops.formula.where for np.where")
 
     def __repr__(self) -> str:
         return f"Expr({self.data if self.op == 'const' else self.op})"

@@ -94,6 +94,19 @@ def scaled(factor: Value, x: Value) -> Expr:
     return where(as_expr(factor) == 0, 0, as_expr(factor) * x)
 
 
+def limit_product(factor: Value, x: Value) -> Expr:
+    """``factor * x``, with 0 times infinity as 0. Unlike `scaled`, it has a slope in `factor` at 0."""
+    return where((as_expr(factor) == 0) & (abs(as_expr(x)) == math.inf), 0, as_expr(factor) * x)
+
+
+def folded(x: Value) -> Expr:
+    """``abs(x)``, as ``-x`` unless ``x > 0``.
+
+    A smooth function that branches on that same test then has the right derivatives at 0.
+    """
+    return where(as_expr(x) > 0, x, -as_expr(x))
+
+
 def polynomial(x: Value, coefficients: Sequence[Value]) -> Expr:
     """By Horner's rule, the constant term first."""
     total = as_expr(coefficients[-1])

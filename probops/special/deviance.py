@@ -7,7 +7,7 @@ from typing import NamedTuple
 from probops.formula import tables
 from probops.formula.control import cond
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import log, polynomial, product_error, scaled, where
+from probops.formula.operations import expm1, log, polynomial, product_error, scaled, where
 
 # The plain form's error is about one rounding of the excess, which a density can afford up to here.
 _HARMLESS_EXCESS = 32
@@ -52,6 +52,15 @@ def deviance(count: Value, mean: Mean, *, relative: bool = False, jacobian: bool
         is_near &= abs(mean.value - k) > _HARMLESS_EXCESS
     is_extreme = (ratio < 1e-300) | (ratio > 1e300) | (mean.value < 1e-300)
     return cond(is_near | is_extreme, lambda: cond(is_near, near, extreme), lambda: plain)
+
+
+def exp_remainder(x: Expr) -> Expr:
+    """``exp(x) - 1 - x``, to full relative accuracy."""
+    return cond(
+        abs(x) < 0.34,
+        lambda: x * x * polynomial(x, tables.EXP),
+        lambda: where(x == math.inf, x, expm1(x) - x),
+    )
 
 
 def product_excess(a: Expr, b: Expr, c: Value) -> Expr:

@@ -78,6 +78,21 @@ def beta_point(shape_a: Value, shape_b: Value, at: Share, *, whole: bool = False
     return Point(tail, log_density, -at.excess)
 
 
+def shrinkage(a: Expr, b: Expr) -> Expr:
+    """A factor for two shapes that keeps their sum in range.
+
+    Where it is not 1, the deviances are all that counts, and they shrink by the same factor.
+    """
+    return where(a + b == math.inf, 0.25, 1)
+
+
+def beta_tail(a: Expr, b: Expr, at: Share) -> Tail:
+    """The tails of `beta_point`, for any finite shapes."""
+    unit = shrinkage(a, b)
+    tail = beta_point(a * unit, b * unit, at._replace(excess=at.excess * unit)).tail
+    return tail._replace(log_scale=tail.log_scale / unit)
+
+
 @subroutine
 def _central(a: Expr, b: Expr, size: Expr, exponent: Expr, upper: Expr, stirling: Expr) -> Tail:
     unit = 1 / (a + b)

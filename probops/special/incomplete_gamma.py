@@ -14,7 +14,7 @@ from probops.special.expansions import (
     small_shape_tail,
     uniform_tail,
 )
-from probops.special.gamma_function import LOG_2PI, log_gamma_1p, stirling_error
+from probops.special.gamma_function import LOG_2PI, log_gamma_1p, stirling_error, stirling_error_from_one
 from probops.special.inversion import Point, log_tails, solve_tail
 from probops.special.normal import normal_quantile
 from probops.special.tail import Tail
@@ -24,9 +24,13 @@ from probops.special.units import Wide
 POWER_LAW = -40
 
 
-def gamma_point(a: Expr, x: Mean) -> Point:
-    """The standard gamma distribution of shape `a` at a finite ``x >= 0``."""
-    exponent, stirling = deviance(a, x, relative=True), stirling_error(a)
+def gamma_point(a: Expr, x: Mean, *, whole: bool = False) -> Point:
+    """The standard gamma distribution of shape `a` at a finite ``x >= 0``.
+
+    `whole` promises a shape of at least 1, which spares the code for small ones.
+    """
+    exponent = deviance(a, x, relative=True)
+    stirling = stirling_error_from_one(a) if whole else stirling_error(a)
     log_density = (log(a) - LOG_2PI) / 2 - stirling - exponent
 
     def near_zero() -> Tail:
@@ -36,7 +40,7 @@ def gamma_point(a: Expr, x: Mean) -> Point:
         is_central(a, exponent),
         lambda: _central(a, exponent, x.excess > 0, -stirling),
         lambda: cond(
-            (a < SMALL_SHAPE) & (x.value < 2),
+            (a < SMALL_SHAPE) & (x.value < 2) & (not whole),
             near_zero,
             lambda: _outer(a, x.value, x.excess, log_density),
         ),

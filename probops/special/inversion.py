@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 from probops.formula.control import while_loop
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import clip, exp, floor, isnan, log, log1p, maximum, sqrt, where
+from probops.formula.operations import clip, exp, expm1, floor, isnan, log, log1p, maximum, minimum, sqrt, where
 from probops.special.tail import Tail
+from probops.special.units import log_ratio
 
-_EPS = sys.float_info.epsilon
+_EPS, _LARGEST = sys.float_info.epsilon, sys.float_info.max
 # The error after a step is about the cube of the step.
 _LAST_STEP = 1e-5
 # Enough to bisect the logarithms of all the floats, or to gallop to any count and bisect back.
 _MOST_STEPS = 128
+# Newton's method begins and ends at these errors of a log tail, 45 halvings apart.
+_FIRST_RESIDUAL, _LAST_RESIDUAL = 3000, 1e-10
 
 
 class Point(NamedTuple):
@@ -72,24 +75,89 @@ def solve_tail(
     return where(done, x, math.nan)
 
 
+def midpoint(low: Expr, high: Expr, least: float) -> Expr:
+    """A point for bisection: in the logarithm between ends of unlike size, else the mean.
+
+    Sizes below `least` count as that. Some 65 halvings close any bracket of floats.
+    """
+    low, high = maximum(low, -_LARGEST), minimum(high, _LARGEST)
+    near, far = minimum(abs(low), abs(high)), maximum(abs(low), abs(high))
+    near = maximum(near, least)
+    geometric = where(high > 0, 1, -1) * sqrt(near) * sqrt(far)
+    uneven = where((low < 0) & (high > 0), 0, geometric)
+    return where(far > 4 * near, uneven, low + (high / 2 - low / 2))
+
+
+def search_point(
+    tail_at: Callable[[Expr], Tail],
+    log_density: Callable[[Expr], Value],
+    p: Expr,
+    upper: Expr,
+    guess: Value,
+    low: Expr,
+    high: Expr,
+) -> Expr:
+    """The first point whose lower or `upper` tail has reached `p`, knowing nothing of the scale.
+
+    Newton's method on the log tail runs while it halves the residual, and bisection otherwise.
+    Towards a finite end it moves the log distance, in which a power law is a straight line.
+    """
+    end, sign = where(upper, high, low), where(upper, -1, 1)
+    usual = where((low < 1) & (high > 2), 1, midpoint(low, high, 1))
+    start = where((low < guess) & (high > guess), guess, usual)
+
+    def improve(x: Expr, below: Expr, above: Expr, best: Expr, wall: Expr, _: Expr) -> tuple[Expr, ...]:
+        _, log_scale, factor = tail_at(x).on_side(upper)
+        residual = log_ratio(p, factor) - log_scale
+        # A formula that overflows to NaN does so further out than the answer.
+        is_past = (sign * residual <= 0) | (isnan(residual) & (x > start))
+        below, above = where(is_past, below, x), where(is_past, x, above)
+        wall = where(isnan(residual), x, wall)
+
+        step = sign * residual * exp(log_scale + log(factor) - log_density(x))
+        distance = x - end
+        growth = step / distance
+        curved = where(growth < -0.5, end + distance * exp(growth), x + distance * expm1(growth))
+        moved = where(abs(distance) < math.inf, curved, x + step)
+
+        has_settled = (abs(residual) < _LAST_RESIDUAL) & (moved >= below) & (moved <= above)
+        is_better = (abs(residual) < best / 2) & (moved > below) & (moved < above)
+        middle = midpoint(below, above, math.ulp(0))
+        is_closed = ~((middle > below) & (middle < above))
+        last = where((wall == below) | (wall == above), math.nan, where(below == -math.inf, below, above))
+        x = where(has_settled | is_better, moved, where(is_closed, last, middle))
+        return x, below, above, minimum(best, abs(residual)), wall, has_settled | is_closed
+
+    x, *_, done = while_loop(
+        lambda *state: ~state[-1],
+        improve,
+        (start, low, high, _FIRST_RESIDUAL, math.nan, False),
+        maximum_iterations=2 * _MOST_STEPS,
+    )
+    return where(done, x, math.nan)
+
+
 def search_count(is_enough: Callable[[Expr], Expr], guess: Expr, low: Value, high: Value) -> Expr:
     """The smallest whole number from `low` to `high` that is enough; `high` is taken to be.
 
-    It gallops away from the guess until it has a bracket, then bisects.
+    It gallops away from the guess until it has a bracket, then bisects. The ends may be infinite,
+    and so is an answer beyond the floats.
     """
+
+    def is_open(probe: Expr, stride: Expr, below: Expr, above: Expr) -> Expr:
+        return (probe > below) & (probe < above)
 
     def narrow(probe: Expr, stride: Expr, below: Expr, above: Expr) -> tuple[Expr, ...]:
         enough = is_enough(probe)
         below, above = where(enough, below, probe), where(enough, probe, above)
         leap = probe + where(enough, -stride, stride)
-        middle = below + floor((above - below) / 2)
-        return where((leap > below) & (leap < above), leap, middle), 2 * stride, below, above
+        probe = where((leap > below) & (leap < above), leap, floor(midpoint(below, above, 1)))
+        return probe, stride * maximum(floor(sqrt(stride) / 8), 2), below, above
 
-    start = clip(where(isnan(guess), low, floor(guess + 0.5)), low, as_expr(high) - 1)
-    _, _, below, above = while_loop(
-        lambda probe, stride, below, above: above - below > 1,
-        narrow,
-        (start, 1, as_expr(low) - 1, high),
-        maximum_iterations=_MOST_STEPS,
+    start = clip(where(isnan(guess), 0, floor(guess + 0.5)), -_LARGEST, _LARGEST)
+    start = clip(start, low, as_expr(high) - 1)
+    stride = maximum(floor(abs(start) * _EPS), 1)
+    state = while_loop(
+        is_open, narrow, (start, stride, as_expr(low) - 1, high), maximum_iterations=_MOST_STEPS
     )
-    return where(above - below <= 1, above, math.nan)
+    return where(is_open(*state), math.nan, where(state[2] == -math.inf, -math.inf, state[3]))

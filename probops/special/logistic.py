@@ -5,18 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from probops.formula.graph import Expr, as_expr
-from probops.formula.operations import exp, expm1, log, log1p, maximum, where
+from probops.formula.functions import sigmoid, softplus
+from probops.formula.operations import expm1, limit_product, log, log1p, where
 from probops.special.deviance import product_excess
+from probops.special.tail import Tail
 
-
-def softplus(x: Expr) -> Expr:
-    """``log(1 + exp(x))``."""
-    return maximum(x, 0) + log1p(exp(-abs(x)))
-
-
-def sigmoid(x: Expr) -> Expr:
-    small = exp(-abs(x))
-    return where(x < 0, small, 1) / (1 + small)
+__all__ = ["Chance", "chance_terms", "logit", "sigmoid", "softplus"]
 
 
 def logit(p: Expr) -> Expr:
@@ -45,6 +39,38 @@ class Chance(NamedTuple):
         offset = where(x < -1, p, where(x > 1, -q, rise / (4 + 2 * rise)))
         return cls(p, q, -softplus(-x), -softplus(x), anchor, offset)
 
+    @classmethod
+    def from_odds(cls, odds: Expr) -> Chance:
+        q = 1 / (1 + odds)
+        p = where(odds < 1, odds * q, 1 - q)
+        return cls(p, q, -log1p(1 / odds), -log1p(odds), as_expr(0.0), p)
+
+    def of_rarer(self) -> Chance:
+        """That of the failure if ``p > 1/2``."""
+        flip = self.p > 0.5
+        p, q = where(flip, self.q, self.p), where(flip, self.p, self.q)
+        log_p, log_q = where(flip, self.log_q, self.log_p), where(flip, self.log_p, self.log_q)
+        return Chance(p, q, log_p, log_q, as_expr(0.0), p)
+
+    def tail(self) -> Tail:
+        """With `p` above and `q` below."""
+        rare = self.of_rarer()
+        is_lost = rare.p < 1e-300
+        return Tail(~(self.p > 0.5), where(is_lost, rare.log_p, 0), where(is_lost, 1, rare.p))
+
+    def entropy(self) -> Expr:
+        """Of one trial."""
+        return 0 - limit_product(self.p, self.log_p) - limit_product(self.q, self.log_q)
+
     def excess(self, trials: Expr, successes: Expr) -> Expr:
         """``trials * p - successes``, to full relative accuracy."""
         return product_excess(trials, self.offset, successes - trials * self.anchor)
+
+
+def chance_terms(probs: Expr | None = None, logits: Expr | None = None) -> dict[str, object]:
+    """The derived terms of a family that takes one of the two."""
+    if logits is None:
+        assert probs is not None
+        return {"chance": Chance.from_probs(probs), "logits": logit(probs)}
+    chance = Chance.from_logits(logits)
+    return {"chance": chance, "probs": chance.p}

@@ -1,29 +1,40 @@
 """The tails of the standard normal distribution, and their inverse."""
 
 from probops.formula.control import cond
+from probops.formula.functions import mills, normal_factor
 from probops.formula.graph import Expr, Value
-from probops.formula.operations import log, minimum, product_error, rational, sqrt, where
+from probops.formula.operations import folded, log, log1p, minimum, rational, sqrt, where
 from probops.special import tables
 from probops.special.tail import Tail
 
-
-def mills(z: Expr) -> Expr:
-    """``P(Z > z) exp(z^2 / 2)`` for ``z >= 0``. Past 1e20 it is lost beside the exponent."""
-    return rational(minimum(z, 1e20), tables.MILLS)
+__all__ = ["half_normal_quantile", "mills", "normal_quantile", "normal_tail", "skewed_quantile"]
 
 
 def normal_tail(z: Expr) -> Tail:
-    # The exponential magnifies the rounding of z^2, up to 700 times; the factor takes it back.
-    rounding = where(abs(z) < 40, product_error(z, z), 0)
-    return Tail(z > 0, -0.5 * z * z, mills(abs(z)) * (1 - 0.5 * rounding))
+    return Tail(z > 0, -0.5 * z * z, normal_factor(folded(z)))
 
 
 def normal_quantile(p: Expr, upper: Value = False) -> Expr:
-    """The point whose lower or `upper` tail is `p`, in the variable of Giles (2011)."""
-    w = -log(4 * p * (1 - p))
-    ratio = cond(
+    """The point whose lower or `upper` tail is `p`."""
+    return where(upper, 1 - 2 * p, 2 * p - 1) * _quantile_ratio(-log(4 * p * (1 - p)))
+
+
+def half_normal_quantile(p: Expr, upper: Value) -> Expr:
+    """The same for the normal's absolute value."""
+    w = cond(upper, lambda: -log(p * (2 - p)), lambda: -log1p(-p * p))
+    return where(upper, 1 - p, p) * _quantile_ratio(w)
+
+
+def skewed_quantile(p: Expr, upper: Expr, mean: Expr, deviation: Expr, lean: Value) -> Expr:
+    """The Cornish-Fisher expansion; `lean` is the third central moment over the variance."""
+    z = normal_quantile(p, upper)
+    return mean + z * deviation + (z * z - 1) * lean / 6
+
+
+def _quantile_ratio(w: Expr) -> Expr:
+    """``z / P(|Z| < z)`` in the variable of Giles (2011), ``-log(1 - P(|Z| < z)^2)``."""
+    return cond(
         w > 6.25,
         lambda: rational(minimum(sqrt(w), 28) - 2.5, tables.QUANTILE_TAIL) * where(w > 800, w, 1),
         lambda: rational(w, tables.QUANTILE_CENTRE),
     )
-    return where(upper, 1 - 2 * p, 2 * p - 1) * ratio

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from probops.formula.control import cond
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import exp, log, where
+from probops.formula.operations import exp, log, log1p, where
 from probops.special.deviance import Mean, product_excess
 
 
@@ -57,4 +57,23 @@ def z_score(x: Expr, loc: Expr, scale: Expr) -> Expr:
     """``(x - loc) / scale``, also where the difference alone overflows."""
     return cond(
         abs(x - loc) == math.inf, lambda: (x / 2 - loc / 2) / scale * 2, lambda: (x - loc) / scale
+    )
+
+
+def log_ratio(x: Expr, y: Expr) -> Expr:
+    """``log(x / y)``, to full relative accuracy near 0, and where the ratio is out of range."""
+    is_below = x < y
+    rise = where(is_below, y - x, x - y) / where(is_below, x, y)
+    return cond(rise < 1e300, lambda: where(is_below, -1, 1) * log1p(rise), lambda: log(x) - log(y))
+
+
+def log_distance(x: Expr, y: Expr) -> Expr:
+    """``log(abs(x - y))``, also where the difference overflows."""
+    return where(abs(x - y) < math.inf, log(abs(x - y)), log(abs(x / 2 - y / 2)) + math.log(2))
+
+
+def times_exp(size: Expr, exponent: Expr) -> Expr:
+    """``size * exp(exponent)`` for ``size > 0``, also where the exponential alone is out of range."""
+    return cond(
+        abs(exponent) < 700, lambda: size * exp(exponent), lambda: exp(log(size) + exponent)
     )

@@ -4,18 +4,21 @@ import math
 from collections.abc import Callable
 
 from probops.formula.control import cond, while_loop
-from probops.formula.graph import Expr, as_expr
+from probops.formula.graph import Expr, Value
 from probops.formula.operations import exp, floor, isnan, log, sqrt, where
 from probops.special.binomial import binomial_log_mass
 from probops.special.logistic import Chance
 from probops.special.normal import normal_quantile
 from probops.special.philox import Stream
-from probops.special.units import Wide
+from probops.special.units import Wide, times_exp
+from probops.special.poisson import poisson_log_mass
 
 # Every method here accepts at least seven proposals in ten, so this fails once in 10^66 draws.
 _MOST_ATTEMPTS = 128
-# The mean below which a binomial is drawn by adding up its masses; Hörmann's method needs 10.
+# The mean below which a count is drawn by adding up its masses; Hörmann's methods need 10.
 _SMALL_MEAN = 10
+# From this rate on, every Poisson count rounds to the rate.
+_NO_SPREAD = 1e36
 
 
 def standard_normal(stream: Stream) -> Expr:
@@ -59,32 +62,30 @@ def standard_gamma(stream: Stream, shape: Expr) -> Wide:
 
 def binomial(stream: Stream, n: Expr, chance: Chance) -> Expr:
     """Draws the rarer outcome's count, and subtracts if that is the failures'."""
-    flip = chance.p > 0.5
-    p, q = where(flip, chance.q, chance.p), where(flip, chance.p, chance.q)
-    log_p, log_q = where(flip, chance.log_q, chance.log_p), where(flip, chance.log_p, chance.log_q)
-    rare = Chance(p, q, log_p, log_q, as_expr(0.0), p)
+    flip, rare = chance.p > 0.5, chance.of_rarer()
     k = cond(
-        n * p < _SMALL_MEAN,
+        n * rare.p < _SMALL_MEAN,
         lambda: _binomial_by_inversion(stream, n, rare),
         lambda: _binomial_by_rejection(stream, n, rare),
     )
     return where(flip, n - k, k)
 
 
-def _binomial_by_inversion(stream: Stream, n: Expr, chance: Chance) -> Expr:
-    odds = chance.p / chance.q
-
-    def advance(k: Expr, left: Expr, mass: Expr) -> tuple[Expr, ...]:
-        return k + 1, left - mass, mass * ((n - k) * odds / (k + 1))
-
+def _by_adding_masses(stream: Stream, first: Expr, ratio: Callable[[Expr], Expr], last: Value) -> Expr:
+    """Inversion, from the mass at 0 and the ratio of the mass at ``k + 1`` to that at ``k``."""
     # Rounding can leave a sliver of the uniform that no mass covers; it ends with the masses.
     k, _, _ = while_loop(
-        lambda k, left, mass: (left > mass) & (k < n) & (mass > 2.0**-56),
-        advance,
-        (0, stream.uniforms()[0], exp(n * chance.log_q)),
+        lambda k, left, mass: (left > mass) & (k < last) & (mass > 2.0**-56),
+        lambda k, left, mass: (k + 1, left - mass, mass * ratio(k)),
+        (0, stream.uniforms()[0], first),
         maximum_iterations=8 * _SMALL_MEAN,
     )
     return k
+
+
+def _binomial_by_inversion(stream: Stream, n: Expr, chance: Chance) -> Expr:
+    odds = chance.p / chance.q
+    return _by_adding_masses(stream, exp(n * chance.log_q), lambda k: (n - k) * odds / (k + 1), n)
 
 
 def _binomial_by_rejection(stream: Stream, n: Expr, chance: Chance) -> Expr:
@@ -108,3 +109,39 @@ def _binomial_by_rejection(stream: Stream, n: Expr, chance: Chance) -> Expr:
         return k, is_possible & (v * height * gap <= ratio * (slope + b * gap))
 
     return _first_accepted(stream, propose)
+
+
+def poisson(stream: Stream, rate: Expr) -> Expr:
+    return cond(
+        rate < _SMALL_MEAN,
+        lambda: _by_adding_masses(stream, exp(-rate), lambda k: rate / (k + 1), math.inf),
+        lambda: cond(rate < _NO_SPREAD, lambda: _poisson_by_rejection(stream, rate), lambda: rate),
+    )
+
+
+def _poisson_by_rejection(stream: Stream, rate: Expr) -> Expr:
+    """Hörmann's (1993) PTRS."""
+    b = 0.931 + 2.53 * sqrt(rate)
+    a = -0.059 + 0.02483 * b
+    height = 1.1239 + 1.1328 / (b - 3.4)
+    mode = floor(rate)
+    centre = (rate - mode) + 0.43
+
+    def propose(first: Expr, v: Expr) -> tuple[Expr, Expr]:
+        u = first - 0.5
+        gap = 0.5 - abs(u)
+        slope = a / gap
+        k = mode + floor((2 * slope + b) * u + centre)
+        mass = exp(poisson_log_mass(where(k >= 0, k, mode), rate))
+        return k, (k >= 0) & (v * height * gap <= mass * (slope + b * gap))
+
+    return _first_accepted(stream, propose)
+
+
+def beta_odds(stream: Stream, a: Expr, b: Expr) -> Expr:
+    """``X / (1 - X)`` for a beta variable, as a ratio of gammas whose exponents cancel first."""
+    # Shapes this small give 0 or infinity, by their ratio alone, but overflow both exponents.
+    unit = where(a + b < 1e-200, 1e100, 1)
+    top, bottom = standard_gamma(stream, a * unit), standard_gamma(stream, b * unit)
+    ratio, exponent = top.value / bottom.value, top.exponent - bottom.exponent
+    return cond(exponent == 0, lambda: ratio, lambda: times_exp(ratio, exponent))

@@ -6,7 +6,7 @@ from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt
 from probops.special.deviance import deviance
-from probops.special.gamma_function import LOG_2PI, digamma_error, stirling_error
+from probops.special.gamma_function import LOG_2PI, gamma_entropy, stirling_error
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -97,6 +97,4 @@ class Gamma(Continuous):
 
     @staticmethod
     def _entropy(concentration: Expr, units: Units) -> Expr:
-        a = concentration
-        remainder = stirling_error(a) - 0.5 / a + (a - 1) * digamma_error(a)
-        return (log(a) + LOG_2PI + 1) / 2 + remainder - units.log_rate()
+        return gamma_entropy(concentration) - units.log_rate()

@@ -13,7 +13,7 @@ from probops.special.logistic import softplus
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
-from probops.special.units import Wide, z_score
+from probops.special.units import Wide, log_distance, z_score
 from probops.special.variates import standard_gamma, standard_normal
 
 # With this many degrees of freedom, no quantile and no draw can be told from the normal's.
@@ -130,10 +130,7 @@ def half(df: Expr) -> Expr:
 
 def _log_ratio(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
     """``log(z^2 / df)``, for where that or ``z`` or even ``x - loc`` is out of range."""
-    log_distance = where(
-        abs(x - loc) < math.inf, log(abs(x - loc)), log(abs(x / 2 - loc / 2)) + math.log(2)
-    )
-    return 2 * (log_distance - log(scale)) - log(df)
+    return 2 * (log_distance(x, loc) - log(scale)) - log(df)
 
 
 def over_root(z: Expr, scale: Expr, top: Expr, bottom: Wide) -> Expr:

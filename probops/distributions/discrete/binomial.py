@@ -6,10 +6,11 @@ from probops.formula import Domain, Expr, count, floor, minimum, sqrt, unit_inte
 from probops.formula.domains import extended_real
 from probops.special import variates
 from probops.special.binomial import binomial_log_mass, binomial_tail
-from probops.special.logistic import Chance, logit
-from probops.special.normal import normal_quantile
+from probops.special.logistic import Chance, chance_terms
+from probops.special.normal import skewed_quantile
 from probops.special.philox import Stream
 from probops.special.tail import Tail
+from probops.special.summation import bell_entropy
 
 
 class Binomial(Discrete):
@@ -36,6 +37,7 @@ class Binomial(Discrete):
 
     domains = {"total_count": count, "probs": unit_interval, "logits": extended_real}
     support = Domain(0, "total_count", includes_low=True, includes_high=True, integer=True)
+    _has_exact_ties = True
 
     def __init__(
         self,
@@ -48,13 +50,7 @@ class Binomial(Discrete):
         chance = exactly_one("Binomial", probs=probs, logits=logits)
         super().__init__(total_count=total_count, **chance, validate=validate)
 
-    @staticmethod
-    def _derived(probs: Expr | None = None, logits: Expr | None = None) -> dict[str, object]:
-        if logits is None:
-            assert probs is not None
-            return {"chance": Chance.from_probs(probs), "logits": logit(probs)}
-        chance = Chance.from_logits(logits)
-        return {"chance": chance, "probs": chance.p}
+    _derived = staticmethod(chance_terms)
 
     @staticmethod
     def _log_prob(x: Expr, total_count: Expr, chance: Chance) -> Expr:
@@ -66,9 +62,8 @@ class Binomial(Discrete):
 
     @staticmethod
     def _quantile(p: Expr, upper: Expr, total_count: Expr, chance: Chance) -> Expr:
-        # The Cornish-Fisher expansion, to the skewness.
-        z, mean = normal_quantile(p, upper), total_count * chance.p
-        return mean + z * sqrt(mean * chance.q) + (z * z - 1) * (chance.q - chance.p) / 6
+        mean = total_count * chance.p
+        return skewed_quantile(p, upper, mean, sqrt(mean * chance.q), chance.q - chance.p)
 
     @staticmethod
     def _sample(stream: Stream, total_count: Expr, chance: Chance) -> Expr:
@@ -85,3 +80,11 @@ class Binomial(Discrete):
     @staticmethod
     def _variance(total_count: Expr, chance: Chance) -> Expr:
         return total_count * chance.p * chance.q
+
+    @staticmethod
+    def _entropy(total_count: Expr, chance: Chance) -> Expr:
+        n, rare = total_count, chance.of_rarer()
+        mean = n * rare.p
+        return bell_entropy(
+            lambda k: binomial_log_mass(k, n, rare), mean, mean * rare.q, rare.q - rare.p, n
+        )

@@ -1,0 +1,104 @@
+"""The beta distribution."""
+
+import math
+
+from probops.backend.inputs import ArrayLike
+from probops.distributions.family import Continuous
+from probops.formula import Expr, log, log1p, maximum, positive, sqrt, unit_interval, where
+from probops.special.deviance import Mean, deviance, product_excess
+from probops.special.gamma_function import LOG_2PI, digamma_gap, stirling_error
+from probops.special.incomplete_beta import Share, beta_quantile, beta_tail, shrinkage
+from probops.special.logistic import Chance
+from probops.special.philox import Stream
+from probops.special.tail import Tail
+from probops.special.units import log_ratio, times_exp
+from probops.special.variates import beta_odds
+
+
+
+class Beta(Continuous):
+    """The density ``x**(a - 1) * (1 - x)**(b - 1) / beta(a, b)``.
+
+    The support is the closed interval from 0 to 1. SciPy: ``beta(concentration1, concentration0)``.
+    R: ``dbeta(x, concentration1, concentration0)``.
+
+    Parameters
+    ----------
+    concentration1, concentration0
+        The shapes ``a`` and ``b``, positive. The first draws the mass towards 1.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Beta(2, 6).mean()
+    np.float64(0.25)
+    """
+
+    domains = {"concentration1": positive, "concentration0": positive}
+    support = unit_interval
+
+    def __init__(self, concentration1: ArrayLike, concentration0: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(concentration1=concentration1, concentration0=concentration0, validate=validate)
+
+    @staticmethod
+    def _derived(concentration1: Expr, concentration0: Expr) -> dict[str, Expr]:
+        unit = shrinkage(concentration1, concentration0)
+        return {"a": concentration1 * unit, "b": concentration0 * unit, "unit": unit}
+
+    @staticmethod
+    def _log_prob(x: Expr, a: Expr, b: Expr, unit: Expr) -> Expr:
+        total, at = a + b, _share(x, a, b)
+        first = Mean(total * x, at.excess, lambda: log(total) + at.log_x())
+        second = Mean(total * at.y, -at.excess, lambda: log(total) + at.log_y())
+        exponent = deviance(a, first, jacobian=True) + deviance(b, second, jacobian=True)
+        return -exponent / unit - _log_width(a, b, unit)
+
+    @staticmethod
+    def _tail(x: Expr, concentration1: Expr, concentration0: Expr, a: Expr, b: Expr, unit: Expr) -> Tail:
+        at = _share(x, a, b)
+        return beta_tail(concentration1, concentration0, at._replace(excess=at.excess / unit))
+
+    @staticmethod
+    def _quantile(p: Expr, upper: Expr, a: Expr, b: Expr) -> Expr:
+        return Chance.from_odds(times_exp(*beta_quantile(a, b, p, upper))).p
+
+    @staticmethod
+    def _sample(stream: Stream, a: Expr, b: Expr) -> Expr:
+        return Chance.from_odds(beta_odds(stream, a, b)).p
+
+    @staticmethod
+    def _mean(a: Expr, b: Expr) -> Expr:
+        return a / (a + b)
+
+    @staticmethod
+    def _mode(a: Expr, b: Expr) -> Expr:
+        """NaN where the density is flat, or infinite at both ends."""
+        rise, fall = maximum(a - 1, 0), maximum(b - 1, 0)
+        end = where((a < 1) & (b == 1), 0, where((a == 1) & (b < 1), 1, math.nan))
+        return where(rise + fall > 0, rise / (rise + fall), end)
+
+    @staticmethod
+    def _stddev(a: Expr, b: Expr, unit: Expr) -> Expr:
+        total = a + b
+        return sqrt(a) / sqrt(total) * (sqrt(b) / sqrt(total)) * sqrt(unit) / sqrt(total + 1)
+
+    @staticmethod
+    def _entropy(a: Expr, b: Expr, unit: Expr) -> Expr:
+        ends = (a - 1) * digamma_gap(a) + (b - 1) * digamma_gap(b)
+        value = _log_width(a, b, unit) + ends - (a + b - 2) * digamma_gap(a + b)
+        return where(ends == -math.inf, ends, value)
+
+
+def _share(x: Expr, a: Expr, b: Expr) -> Share:
+    total = a + b
+    lost = where(a < b, a - (total - b), b - (total - a))
+    excess = product_excess(total, x, a) + lost * x
+    return Share(x, 1 - x, excess, lambda: log(x), lambda: log1p(-x))
+
+
+def _log_width(a: Expr, b: Expr, unit: Expr) -> Expr:
+    """Minus the log density at the mean."""
+    total = a + b
+    stirling = stirling_error(a) + stirling_error(b) - stirling_error(total)
+    return (log_ratio(a, total) + log_ratio(b, total) - log_ratio(total, unit) + LOG_2PI) / 2 + stirling

@@ -1,0 +1,82 @@
+"""The Cauchy distribution."""
+
+import math
+
+from probops.backend.inputs import ArrayLike
+from probops.distributions.family import Continuous
+from probops.formula import Expr, cond, log, log1p, positive, real, where
+from probops.formula.operations import folded
+from probops.formula.functions import small_atan
+from probops.special.tail import Tail
+from probops.special.tangent import tan_pi_slope
+from probops.special.units import log_distance, z_score
+
+
+
+class Cauchy(Continuous):
+    """The density ``1 / (pi * scale * (1 + z**2))`` at ``z = (x - loc) / scale``.
+
+    The support is the real line. SciPy: ``cauchy(loc, scale)``. R: ``dcauchy(x, loc, scale)``.
+
+    Parameters
+    ----------
+    loc
+        The median.
+    scale
+        Half the distance between the quartiles, positive.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Cauchy(0, 2).cdf([-2, 0, 2]).round(6)
+    array([0.25, 0.5 , 0.75])
+    """
+
+    domains = {"loc": real, "scale": positive}
+    support = real
+
+    def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(loc=loc, scale=scale, validate=validate)
+
+    @staticmethod
+    def _log_prob(x: Expr, loc: Expr, scale: Expr) -> Expr:
+        z = z_score(x, loc, scale)
+        decay = cond(
+            abs(z) < 1e150, lambda: log1p(z * z), lambda: 2 * (log_distance(x, loc) - log(scale))
+        )
+        return -decay - (log(scale) + math.log(math.pi))
+
+    @staticmethod
+    def _tail(x: Expr, loc: Expr, scale: Expr) -> Tail:
+        z = z_score(x, loc, scale)
+        size = folded(z)
+        turns = small_atan(where(size > 1, 1 / size, size)) * (1 / math.pi)
+        return Tail.of_small(
+            z > 0,
+            where(size > 1, turns, 0.5 - turns),
+            lambda: log(scale) - log_distance(x, loc) - math.log(math.pi),
+        )
+
+    @staticmethod
+    def _quantile(p: Expr, upper: Expr, loc: Expr, scale: Expr) -> Expr:
+        turns = where(p < 0.25, p, 0.5 - p)
+        slope = tan_pi_slope(turns)
+        distance = where(p < 0.25, scale / slope / turns, scale * (slope * turns))
+        return where(upper, loc + distance, loc - distance)
+
+    @staticmethod
+    def _mean() -> float:
+        return math.nan
+
+    _stddev = _mean
+
+    @staticmethod
+    def _mode(loc: Expr) -> Expr:
+        return loc
+
+    @staticmethod
+    def _entropy(scale: Expr) -> Expr:
+        return log(scale) + math.log(4 * math.pi)
+
+

@@ -1,0 +1,73 @@
+"""The Laplace distribution."""
+
+import math
+
+from probops.backend.inputs import ArrayLike
+from probops.distributions.family import Continuous
+from probops.formula import Expr, log, positive, real, where
+from probops.formula.graph import as_expr
+from probops.formula.operations import folded
+from probops.special.tail import Tail
+from probops.special.units import z_score
+
+
+
+class Laplace(Continuous):
+    """The density ``exp(-abs(z)) / (2 * scale)`` at ``z = (x - loc) / scale``.
+
+    The support is the real line. SciPy: ``laplace(loc, scale)``.
+    R: ``dexp(abs(x - loc), 1 / scale) / 2``.
+
+    Parameters
+    ----------
+    loc
+        The mean.
+    scale
+        The mean distance from `loc`, positive.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Laplace(0, 0.5).log_prob([-1, 0, 2])
+    array([-2.,  0., -4.])
+    """
+
+    domains = {"loc": real, "scale": positive}
+    support = real
+
+    def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(loc=loc, scale=scale, validate=validate)
+
+    @staticmethod
+    def _log_prob(x: Expr, loc: Expr, scale: Expr) -> Expr:
+        return 0 - (log(scale) + math.log(2)) - abs(z_score(x, loc, scale))
+
+    @staticmethod
+    def _tail(x: Expr, loc: Expr, scale: Expr) -> Tail:
+        z = z_score(x, loc, scale)
+        return Tail(z > 0, -folded(z), as_expr(0.5))
+
+    @staticmethod
+    def _quantile(p: Expr, upper: Expr, loc: Expr, scale: Expr) -> Expr:
+        return loc + where(upper, -scale, scale) * log(2 * p)
+
+    @staticmethod
+    def _mean(loc: Expr) -> Expr:
+        return loc
+
+    _mode = _mean
+
+    @staticmethod
+    def _variance(scale: Expr) -> Expr:
+        return 2 * scale * scale
+
+    @staticmethod
+    def _stddev(scale: Expr) -> Expr:
+        return math.sqrt(2) * scale
+
+    @staticmethod
+    def _entropy(scale: Expr) -> Expr:
+        return log(scale) + (math.log(2) + 1)
+
+

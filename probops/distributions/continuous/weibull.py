@@ -1,0 +1,90 @@
+"""The Weibull distribution."""
+
+import math
+import numpy as np
+
+from probops.backend.inputs import ArrayLike
+from probops.distributions.family import Continuous
+from probops.formula import Expr, exp, expm1, log, minimum, nonnegative, positive, sqrt, where
+from probops.formula.operations import limit_product
+from probops.special.gamma_function import log_gamma_1p, log_gamma_bend
+from probops.special.philox import Stream
+from probops.special.tail import Tail, cumulative_hazard
+from probops.special.units import log_ratio, times_exp
+
+
+
+class Weibull(Continuous):
+    """The density ``k * z**(k - 1) * exp(-z**k) / scale``, ``z = x / scale``.
+
+    Here ``k`` is the concentration. The support is ``x >= 0``.
+    SciPy: ``weibull_min(concentration, scale=scale)``. R: ``dweibull(x, concentration, scale)``.
+
+    Parameters
+    ----------
+    concentration
+        The shape, positive.
+    scale
+        Positive.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Weibull(2, 1).log_sf([3, 100]).round(6)
+    array([-9.e+00, -1.e+04])
+    """
+
+    domains = {"concentration": positive, "scale": positive}
+    support = nonnegative
+
+    def __init__(self, concentration: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(concentration=concentration, scale=scale, validate=validate)
+
+    @staticmethod
+    def _log_prob(x: Expr, concentration: Expr, scale: Expr) -> Expr:
+        k, log_z = concentration, log_ratio(x, scale)
+        hazard = exp(k * log_z)
+        value = log_ratio(k, scale) + limit_product(k - 1, log_z) - hazard
+        return where(hazard == math.inf, -math.inf, value)
+
+    @staticmethod
+    def _tail(x: Expr, concentration: Expr, scale: Expr) -> Tail:
+        log_hazard = concentration * log_ratio(x, scale)
+        return Tail.of_hazard(exp(log_hazard), lambda: log_hazard)
+
+    @staticmethod
+    def _quantile(p: Expr, upper: Expr, concentration: Expr, scale: Expr) -> Expr:
+        return times_exp(scale, log(cumulative_hazard(p, upper)) / concentration)
+
+    @staticmethod
+    def _sample(stream: Stream, concentration: Expr, scale: Expr) -> Expr:
+        return times_exp(scale, log(-log(stream.uniforms()[0])) / concentration)
+
+    @staticmethod
+    def _mean(concentration: Expr, scale: Expr) -> Expr:
+        return times_exp(scale, log_gamma_1p(_power(concentration)))
+
+    @staticmethod
+    def _mode(concentration: Expr, scale: Expr) -> Expr:
+        k = concentration
+        return where(k > 1, scale * exp(log_ratio(k - 1, k) / k), 0)
+
+    @staticmethod
+    def _stddev(concentration: Expr, scale: Expr) -> Expr:
+        h = _power(concentration)
+        bend = log_gamma_bend(h)
+        # The variance is the second moment times 1 - exp(-gap).
+        gap = bend * h * h
+        spread = where(gap < 1e-17, h * sqrt(bend), sqrt(-expm1(-gap)))
+        return spread * times_exp(scale, log_gamma_1p(2 * h) / 2)
+
+    @staticmethod
+    def _entropy(concentration: Expr, scale: Expr) -> Expr:
+        k = concentration
+        return np.euler_gamma * (1 - 1 / k) + log_ratio(scale, k) + 1
+
+
+def _power(concentration: Expr) -> Expr:
+    """``1 / concentration``, kept finite where every moment has long overflowed."""
+    return minimum(1 / concentration, 1e9)

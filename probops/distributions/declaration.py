@@ -1,0 +1,93 @@
+"""Reading a family's formulas, and saying what is wrong with how it was declared."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any
+
+from probops.formula.domains import Domain
+
+TAILS = "_cdf", "_sf", "_log_cdf", "_log_sf"
+_OF_ONE_ARGUMENT = "_log_prob", *TAILS, "_tail", "_quantile", "_isf", "_sample"
+_OF_PARAMETERS = "_mean", "_variance", "_stddev", "_mode", "_entropy"
+
+
+class MissingFormula(NotImplementedError):
+    def __init__(self, family: type, *names: str) -> None:
+        self.wanted = (
+            f"the formula {names[0]}"
+            if len(names) == 1
+            else f"one of the formulas {', '.join(names[:-1])} or {names[-1]}"
+        )
+        super().__init__(f"{family.__name__} needs {self.wanted} for this")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NotImplementedError, self.args
+
+
+def takes_side(family: Any) -> bool:
+    """Whether its formula is ``_quantile(p, upper)``, for either tail."""
+    names = list(inspect.signature(family._quantile).parameters)
+    return names[1:2] == ["upper"] and "upper" not in family.domains
+
+
+def wanted_terms(family: Any, formula: str, known: Collection[str]) -> list[str]:
+    """Which of the `known` terms a formula takes by name, after its leading arguments."""
+    owner = f"{family.__name__}.{formula}"
+    parameters = list(inspect.signature(getattr(family, formula)).parameters.values())
+    if parameters and parameters[0].name == "self":
+        raise TypeError(f"{owner} must be a @staticmethod that takes the parameters by name")
+    leading = (formula in _OF_ONE_ARGUMENT) + (formula == "_quantile" and takes_side(family))
+    if leading and (not parameters or parameters[0].name in known):
+        first = "p" if formula in ("_quantile", "_isf") else "x"
+        raise TypeError(f"{owner} must take {first} first, and then the parameters that it needs")
+    wanted = []
+    for parameter in parameters[leading:]:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            return list(known)
+        if parameter.name in known:
+            wanted.append(parameter.name)
+        elif parameter.default is parameter.empty:
+            raise TypeError(
+                f"{owner} asks for {parameter.name!r}, but the parameters are {sorted(known)}"
+            )
+    return wanted
+
+
+@lru_cache(maxsize=512)
+def check_declaration(family: Any, passed: tuple[str, ...], is_discrete: bool) -> None:
+    """Raise unless the class is a whole family with these parameters."""
+    owner, support = family.__name__, family._support
+    if not isinstance(support, Domain):
+        raise TypeError(
+            f"{owner} must declare its support as a Domain of probops.formula, such as "
+            f"support = {'count' if is_discrete else 'real'}"
+        )
+    if support.integer != is_discrete:
+        kind = "whole" if is_discrete else "real"
+        raise TypeError(
+            f"{owner}: a {'Discrete' if is_discrete else 'Continuous'} family needs a support of "
+            f"{kind} numbers, a Domain with integer={is_discrete}"
+        )
+    for name in passed:
+        if not isinstance(family.domains.get(name), Domain):
+            raise TypeError(
+                f"{owner}: the parameter {name!r} has no domain. Give it a Domain of "
+                f"probops.formula, as in domains = {{{name!r}: positive}}"
+            )
+        if hasattr(family, name):
+            raise TypeError(f"{owner}: a parameter named {name!r} would hide {owner}.{name}")
+    domains = {"the support": support} | {f"the domain of {k}": family.domains[k] for k in passed}
+    for label, domain in domains.items():
+        for end in (domain.low, domain.high):
+            if isinstance(end, str) and end not in passed:
+                raise TypeError(
+                    f"{owner}: {label} ends at {end!r}, but the parameters are {sorted(passed)}"
+                )
+    # The names of derived terms are known only once a formula is traced.
+    if not hasattr(family, "_derived"):
+        for formula in (*_OF_ONE_ARGUMENT, *_OF_PARAMETERS):
+            if hasattr(family, formula):
+                wanted_terms(family, formula, passed)

@@ -1,0 +1,72 @@
+"""The Bernoulli distribution."""
+
+
+from probops.backend.inputs import ArrayLike, exactly_one
+from probops.distributions.family import Discrete
+from probops.formula import Domain, Expr, unit_interval, where
+from probops.formula.domains import extended_real
+from probops.special.logistic import Chance, chance_terms
+from probops.special.philox import Stream
+from probops.special.tail import Tail
+
+
+
+class Bernoulli(Discrete):
+    """One trial, with mass ``p`` at 1 and ``1 - p`` at 0.
+
+    The support is 0 and 1. SciPy: ``bernoulli(probs)``. R: ``dbinom(x, 1, probs)``.
+
+    Parameters
+    ----------
+    probs, logits
+        Exactly one of the two: the chance of a 1, from 0 to 1, or its log odds, which may be
+        infinite.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Bernoulli(logits=-800).log_prob(1)
+    np.float64(-800.0)
+    """
+
+    domains = {"probs": unit_interval, "logits": extended_real}
+    support = Domain(0, 1, includes_low=True, includes_high=True, integer=True)
+    _has_exact_ties = True
+
+    def __init__(
+        self, probs: ArrayLike | None = None, *, logits: ArrayLike | None = None, validate: bool = True
+    ) -> None:
+        super().__init__(**exactly_one("Bernoulli", probs=probs, logits=logits), validate=validate)
+
+    _derived = staticmethod(chance_terms)
+
+    @staticmethod
+    def _log_prob(x: Expr, chance: Chance) -> Expr:
+        return where(x == 0, chance.log_q, chance.log_p)
+
+    @staticmethod
+    def _tail(x: Expr, chance: Chance) -> Tail:
+        return chance.tail()
+
+    @staticmethod
+    def _sample(stream: Stream, chance: Chance) -> Expr:
+        return where(stream.uniforms()[0] < chance.p, 1, 0)
+
+    @staticmethod
+    def _mean(chance: Chance) -> Expr:
+        return chance.p
+
+    @staticmethod
+    def _mode(chance: Chance) -> Expr:
+        return where(chance.offset < 0.5 - chance.anchor, 0, 1)
+
+    @staticmethod
+    def _variance(chance: Chance) -> Expr:
+        return chance.p * chance.q
+
+    @staticmethod
+    def _entropy(chance: Chance) -> Expr:
+        return chance.entropy()
+
+

@@ -1,0 +1,80 @@
+"""The Poisson distribution."""
+
+import math
+
+from probops.backend.inputs import ArrayLike, exactly_one
+from probops.distributions.family import Discrete
+from probops.formula import count, Domain, Expr, exp, floor, log, nonnegative, sqrt
+from probops.special import variates
+from probops.special.normal import skewed_quantile
+from probops.special.philox import Stream
+from probops.special.poisson import poisson_log_mass, poisson_tail
+from probops.special.summation import bell_entropy
+from probops.special.tail import Tail
+
+
+
+class Poisson(Discrete):
+    """The number of events at a constant rate, with mass ``rate**x * exp(-rate) / factorial(x)``.
+
+    The support is the whole numbers from 0. SciPy: ``poisson(rate)``. R: ``dpois(x, rate)``.
+
+    Parameters
+    ----------
+    rate, log_rate
+        Exactly one of the two: the mean, 0 or more, or its logarithm, which may be ``-inf``.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Poisson(log_rate=-900).log_prob([1, 2]).round(2)
+    array([ -900.  , -1800.69])
+    """
+
+    domains = {"rate": nonnegative, "log_rate": Domain(includes_low=True)}
+    support = count
+
+    def __init__(
+        self, rate: ArrayLike | None = None, *, log_rate: ArrayLike | None = None, validate: bool = True
+    ) -> None:
+        super().__init__(**exactly_one("Poisson", rate=rate, log_rate=log_rate), validate=validate)
+
+    @staticmethod
+    def _derived(rate: Expr | None = None, log_rate: Expr | None = None) -> dict[str, Expr]:
+        if log_rate is None:
+            assert rate is not None
+            return {"log_rate": log(rate)}
+        return {"rate": exp(log_rate)}
+
+    @staticmethod
+    def _log_prob(x: Expr, rate: Expr) -> Expr:
+        return poisson_log_mass(x, rate)
+
+    @staticmethod
+    def _tail(x: Expr, rate: Expr) -> Tail:
+        return poisson_tail(x, rate)
+
+    @staticmethod
+    def _quantile(p: Expr, upper: Expr, rate: Expr) -> Expr:
+        return skewed_quantile(p, upper, rate, sqrt(rate), 1)
+
+    @staticmethod
+    def _sample(stream: Stream, rate: Expr) -> Expr:
+        return variates.poisson(stream, rate)
+
+    @staticmethod
+    def _mean(rate: Expr) -> Expr:
+        return rate
+
+    _variance = _mean
+
+    @staticmethod
+    def _mode(rate: Expr) -> Expr:
+        return floor(rate)
+
+    @staticmethod
+    def _entropy(rate: Expr) -> Expr:
+        return bell_entropy(lambda k: poisson_log_mass(k, rate), rate, rate, 1, math.inf)
+
+
