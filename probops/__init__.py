@@ -3,14 +3,35 @@
 from probops import bijectors, formula, linalg
 from probops.backend.publishing import publish
 from probops.backend.settings import config
+from probops.distributions import scalar_divergences  # noqa: F401 (registers its rules)
 from probops.distributions.base import Distribution
 from probops.distributions.composite.transformed import TransformedDistribution
+from probops.distributions.continuous.beta import Beta
+from probops.distributions.continuous.cauchy import Cauchy
+from probops.distributions.continuous.chi2 import Chi2
+from probops.distributions.continuous.exponential import Exponential
 from probops.distributions.continuous.gamma import Gamma
+from probops.distributions.continuous.gumbel import Gumbel
+from probops.distributions.continuous.half_cauchy import HalfCauchy
+from probops.distributions.continuous.half_normal import HalfNormal
+from probops.distributions.continuous.inverse_gamma import InverseGamma
+from probops.distributions.continuous.laplace import Laplace
+from probops.distributions.continuous.log_normal import LogNormal
+from probops.distributions.continuous.logistic import Logistic
 from probops.distributions.continuous.normal import Normal
+from probops.distributions.continuous.pareto import Pareto
 from probops.distributions.continuous.student_t import StudentT
+from probops.distributions.continuous.truncated_normal import TruncatedNormal
 from probops.distributions.continuous.uniform import Uniform
+from probops.distributions.continuous.weibull import Weibull
+from probops.distributions.discrete.bernoulli import Bernoulli
+from probops.distributions.discrete.beta_binomial import BetaBinomial
 from probops.distributions.discrete.binomial import Binomial
+from probops.distributions.discrete.geometric import Geometric
+from probops.distributions.discrete.negative_binomial import NegativeBinomial
+from probops.distributions.discrete.poisson import Poisson
 from probops.distributions.divergence import kl_divergence, register_kl
+from probops.distributions.family import Continuous, Discrete
 from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.student_t import MultivariateStudentT
 from probops.formula.loops import while_loop
@@ -19,18 +40,39 @@ from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
 __version__ = "0.1.0"
 
 __all__ = [
+    "Bernoulli",
+    "Beta",
+    "BetaBinomial",
     "Binomial",
+    "Cauchy",
+    "Chi2",
+    "Continuous",
+    "Discrete",
     "Distribution",
+    "Exponential",
     "Gamma",
+    "Geometric",
+    "Gumbel",
+    "HalfCauchy",
+    "HalfNormal",
+    "InverseGamma",
+    "Laplace",
+    "LogNormal",
+    "Logistic",
     "MultivariateNormal",
     "MultivariateStudentT",
+    "NegativeBinomial",
     "Normal",
+    "Pareto",
+    "Poisson",
     "Shape",
     "ShapeError",
     "Spec",
     "StudentT",
     "TransformedDistribution",
+    "TruncatedNormal",
     "Uniform",
+    "Weibull",
     "bijectors",
     "broadcast_static_shape",
     "config",

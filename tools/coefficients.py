@@ -157,7 +157,13 @@ def formula_tables():
     yield (
         "NORMAL_CENTRE",
         "P(0 < Z < z) / z for a standard normal Z, in z^2 <= 1",
-        (lambda s: mp.erf(mp.sqrt(s / 2)) / (2 * mp.sqrt(s)), chebyshev_points(0, 1), 9, 0, mp.npdf(0)),
+        (
+            lambda s: mp.erf(mp.sqrt(s / 2)) / (2 * mp.sqrt(s)),
+            chebyshev_points(0, 1),
+            9,
+            0,
+            mp.npdf(0),
+        ),
     )
     yield (
         "ATAN",
@@ -221,7 +227,11 @@ def fitted(tables):
 
 
 def main():
-    write("formula/tables.py", "Coefficients of the functions that formulas are written with.", fitted(formula_tables()))
+    write(
+        "formula/tables.py",
+        "Coefficients of the functions that formulas are written with.",
+        fitted(formula_tables()),
+    )
     expansion = (
         "UNIFORM_EXPANSION",
         "Coefficients 1, 2, ... of Temme's expansion, each a polynomial in p q",

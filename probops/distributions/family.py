@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT32, as_result
 from probops.backend.inputs import ArrayLike
-from probops.distributions.declaration import TAILS, MissingFormula, check_declaration, takes_side, wanted_terms
+from probops.distributions.declaration import (
+    TAILS,
+    MissingFormula,
+    check_declaration,
+    takes_side,
+    wanted_terms,
+)
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond
 from probops.formula.domains import Domain, all_hold, count
@@ -65,7 +71,8 @@ class Family(ScalarDistribution):
             cls.support = property(Family._own_support)  # type: ignore[assignment]
 
     def __init__(self, *, validate: bool = True, **parameters: ArrayLike) -> None:
-        check_declaration(type(self), tuple(parameters), self._is_discrete())
+        family: Any = type(self)
+        check_declaration(family, tuple(parameters), self._is_discrete())
         super().__init__(validate=validate, **parameters)
         owner, arrays = type(self).__name__, self._arrays()
         self._set(_batch_shape=broadcast_named(owner, self._batches()))
@@ -171,7 +178,9 @@ class Family(ScalarDistribution):
         if name in ("variance", "stddev") and not self._has(f"_{name}"):
             if not self._has("_variance", "_stddev"):
                 raise MissingFormula(type(self), "_variance", "_stddev")
-            return sqrt(self._moment("variance")) if name == "stddev" else self._moment("stddev") ** 2
+            return (
+                sqrt(self._moment("variance")) if name == "stddev" else self._moment("stddev") ** 2
+            )
         return as_expr(self._formula(f"_{name}")())
 
 

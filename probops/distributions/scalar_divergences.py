@@ -78,7 +78,9 @@ class _Pair(Compiled):
         )
 
 
-def _between(*families: type[Family], unless: tuple[str, str] | None = None) -> Callable[[Formula], Formula]:
+def _between(
+    *families: type[Family], unless: tuple[str, str] | None = None
+) -> Callable[[Formula], Formula]:
     """Register a formula for every pair of these families.
 
     `unless` is a parameter and how it must not differ from p to q: ``"differs"`` or ``"grows"``.
@@ -230,7 +232,9 @@ def _weibull(p: _Terms, q: _Terms) -> Expr:
 @_between(Pareto)
 def _pareto(p: _Terms, q: _Terms) -> Expr:
     shapes = exp_remainder(log_ratio(q.concentration, p.concentration))
-    return where(p.scale < q.scale, math.inf, shapes + q.concentration * log_ratio(p.scale, q.scale))
+    return where(
+        p.scale < q.scale, math.inf, shapes + q.concentration * log_ratio(p.scale, q.scale)
+    )
 
 
 def _if_covered(p: _Terms, q: _Terms, divergence: Callable[[], Expr]) -> Expr:
@@ -253,24 +257,35 @@ def _chance_changes(p: _Terms, q: _Terms) -> tuple[Expr, Expr]:
     """The log ratios, from `p` to `q`, of the chances of a success and of a failure."""
     own, other = p.chance, q.chance
     if "logits" in p.given and "logits" in q.given:
-        success, failure = other.q * expm1(q.logits - p.logits), other.p * expm1(p.logits - q.logits)
+        success, failure = (
+            other.q * expm1(q.logits - p.logits),
+            other.p * expm1(p.logits - q.logits),
+        )
     else:
         rise = (other.anchor - own.anchor) + (other.offset - own.offset)
         success, failure = rise / own.p, -rise / own.q
-    return log_change(success, other.log_p - own.log_p), log_change(failure, other.log_q - own.log_q)
+    return log_change(success, other.log_p - own.log_p), log_change(
+        failure, other.log_q - own.log_q
+    )
 
 
 @_between(Bernoulli)
 def _bernoulli(p: _Terms, q: _Terms) -> Expr:
     success, failure = _chance_changes(p, q)
-    return mass_divergence(p.chance.p, q.chance.p, success) + mass_divergence(p.chance.q, q.chance.q, failure)
+    return mass_divergence(p.chance.p, q.chance.p, success) + mass_divergence(
+        p.chance.q, q.chance.q, failure
+    )
 
 
 @_between(Binomial, unless=("total_count", "grows"))
 def _binomial(p: _Terms, q: _Terms) -> Expr:
     # With more trials than q has, p is covered only if it never succeeds.
-    surplus = where(p.chance.log_p == -math.inf, -limit_product(q.total_count, q.chance.log_q), math.inf)
-    return where(p.total_count > q.total_count, surplus, limit_product(p.total_count, _bernoulli(p, q)))
+    surplus = where(
+        p.chance.log_p == -math.inf, -limit_product(q.total_count, q.chance.log_q), math.inf
+    )
+    return where(
+        p.total_count > q.total_count, surplus, limit_product(p.total_count, _bernoulli(p, q))
+    )
 
 
 @_between(Geometric)
@@ -284,7 +299,9 @@ def _geometric(p: _Terms, q: _Terms) -> Expr:
 @_between(Poisson)
 def _poisson(p: _Terms, q: _Terms) -> Expr:
     by_rates = "rate" in p.given and "rate" in q.given
-    return mass_divergence(p.rate, q.rate, log_ratio(q.rate, p.rate) if by_rates else q.log_rate - p.log_rate)
+    return mass_divergence(
+        p.rate, q.rate, log_ratio(q.rate, p.rate) if by_rates else q.log_rate - p.log_rate
+    )
 
 
 @_between(NegativeBinomial, unless=("concentration", "differs"))
@@ -295,7 +312,9 @@ def _negative_binomial(p: _Terms, q: _Terms) -> Expr:
     def finite() -> Expr:
         own, other = failure_chance(p.mu, r), failure_chance(q.mu, r)
         failure = log_change(rise / p.mu * other.q, other.log_p - own.log_p)
-        success = log_change(-rise / maximum(q.mu, r) * maximum(other.p, other.q), other.log_q - own.log_q)
+        success = log_change(
+            -rise / maximum(q.mu, r) * maximum(other.p, other.q), other.log_q - own.log_q
+        )
         failures = mass_divergence(p.mu, p.mu * other.p + q.mu * other.q, failure)
         return failures + mass_divergence(r, times_exp(r, success), success)
 

@@ -6,7 +6,17 @@ from probops.formula import tables
 from probops.formula.control import cond
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import (
-    exp, fma, folded, limit_product, log, log1p, minimum, polynomial, product_error, rational, where,
+    exp,
+    fma,
+    folded,
+    limit_product,
+    log,
+    log1p,
+    minimum,
+    polynomial,
+    product_error,
+    rational,
+    where,
 )
 
 

@@ -74,7 +74,7 @@ def digamma(x: Value) -> Expr:
 
 
 def log_beta(a: Value, b: Value) -> Expr:
-    """``lgamma(a) + lgamma(b) - lgamma(a + b)`` for finite ``a, b > 0``, without the cancellation."""
+    """``lgamma(a) + lgamma(b) - lgamma(a + b)`` for finite ``a, b > 0``, with no cancellation."""
     is_ordered = as_expr(a) < b
     small, large = where(is_ordered, a, b), where(is_ordered, b, a)
     growth = log1p(small / large)

@@ -138,12 +138,17 @@ class Expr:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Expr:
         # A NumPy scalar on the left of an operator arrives here, sometimes as a 0-d array.
         if ufunc in _OPERATORS and method == "__call__" and not options:
-            plain = (v.item() if isinstance(v, np.generic | np.ndarray) and not v.ndim else v for v in inputs)
+            plain = (
+                v.item() if isinstance(v, np.generic | np.ndarray) and not v.ndim else v
+                for v in inputs
+            )
             left, right = plain
             if not isinstance(left, np.ndarray) and not isinstance(right, np.ndarray):
                 return _OPERATORS[ufunc](left, right)
             raise TypeError("a formula holds traced values and numbers, not arrays")
-        raise _not_a_number(f"NumPy's or SciPy's {ufunc.__name__}", "probops.formula.log(x) for np.log(x)")
+        raise _not_a_number(
+            f"NumPy's or SciPy's {ufunc.__name__}", "probops.formula.log(x) for np.log(x)"
+        )
 
     def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
         raise _not_a_number(f"NumPy's {function.__name__}", "probops.formula.where for np.where")

@@ -95,7 +95,7 @@ def scaled(factor: Value, x: Value) -> Expr:
 
 
 def limit_product(factor: Value, x: Value) -> Expr:
-    """``factor * x``, with 0 times infinity as 0. Unlike `scaled`, it has a slope in `factor` at 0."""
+    """``factor * x``, with 0 times infinity as 0. Unlike `scaled`, it has a slope at 0."""
     return where((as_expr(factor) == 0) & (abs(as_expr(x)) == math.inf), 0, as_expr(factor) * x)
 
 

@@ -6,7 +6,7 @@ Each is of second order in the difference of its arguments, and is computed from
 import math
 
 from probops.formula.control import cond, subroutine, while_loop
-from probops.formula.graph import Expr, as_expr
+from probops.formula.graph import Expr
 from probops.formula.operations import isnan, limit_product, log1p, where
 from probops.special.deviance import exp_remainder
 from probops.special.gamma_function import digamma_error, stirling_error

@@ -14,7 +14,12 @@ from probops.special.expansions import (
     small_shape_tail,
     uniform_tail,
 )
-from probops.special.gamma_function import LOG_2PI, log_gamma_1p, stirling_error, stirling_error_from_one
+from probops.special.gamma_function import (
+    LOG_2PI,
+    log_gamma_1p,
+    stirling_error,
+    stirling_error_from_one,
+)
 from probops.special.inversion import Point, log_tails, solve_tail
 from probops.special.normal import normal_quantile
 from probops.special.tail import Tail

@@ -7,7 +7,19 @@ from typing import NamedTuple
 
 from probops.formula.control import while_loop
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import clip, exp, expm1, floor, isnan, log, log1p, maximum, minimum, sqrt, where
+from probops.formula.operations import (
+    clip,
+    exp,
+    expm1,
+    floor,
+    isnan,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from probops.special.tail import Tail
 from probops.special.units import log_ratio
 
@@ -106,7 +118,9 @@ def search_point(
     usual = where((low < 1) & (high > 2), 1, midpoint(low, high, 1))
     start = where((low < guess) & (high > guess), guess, usual)
 
-    def improve(x: Expr, below: Expr, above: Expr, best: Expr, wall: Expr, _: Expr) -> tuple[Expr, ...]:
+    def improve(
+        x: Expr, below: Expr, above: Expr, best: Expr, wall: Expr, _: Expr
+    ) -> tuple[Expr, ...]:
         _, log_scale, factor = tail_at(x).on_side(upper)
         residual = log_ratio(p, factor) - log_scale
         # A formula that overflows to NaN does so further out than the answer.
@@ -124,7 +138,9 @@ def search_point(
         is_better = (abs(residual) < best / 2) & (moved > below) & (moved < above)
         middle = midpoint(below, above, math.ulp(0))
         is_closed = ~((middle > below) & (middle < above))
-        last = where((wall == below) | (wall == above), math.nan, where(below == -math.inf, below, above))
+        last = where(
+            (wall == below) | (wall == above), math.nan, where(below == -math.inf, below, above)
+        )
         x = where(has_settled | is_better, moved, where(is_closed, last, middle))
         return x, below, above, minimum(best, abs(residual)), wall, has_settled | is_closed
 

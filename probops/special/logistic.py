@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from probops.formula.graph import Expr, as_expr
 from probops.formula.functions import sigmoid, softplus
+from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import expm1, limit_product, log, log1p, where
 from probops.special.deviance import product_excess
 from probops.special.tail import Tail

@@ -10,12 +10,20 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-
 from probops.formula.control import cond, subroutine, while_loop
 from probops.formula.functions import log_add_exp, mills
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import (
-    clip, exp, expm1, floor, log, log1p, maximum, minimum, sqrt, where,
+    clip,
+    exp,
+    expm1,
+    floor,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    sqrt,
+    where,
 )
 from probops.special.deviance import exp_remainder
 from probops.special.gamma_function import LOG_2PI
@@ -97,7 +105,9 @@ class NormalInterval(NamedTuple):
         """That of ``-X`` where `test` holds."""
         loc, scale, low, high, mode, z, unit, below, above = self
         image = -loc, scale, -high, -low, -mode, -z, unit, above, below
-        return NormalInterval(*(where(test, new, old) for new, old in zip(image, self, strict=True)))
+        return NormalInterval(
+            *(where(test, new, old) for new, old in zip(image, self, strict=True))
+        )
 
     @property
     def total(self) -> Expr:
@@ -135,7 +145,9 @@ class NormalInterval(NamedTuple):
             return share(False, 0, mass, x - own.low)
 
         is_most = outer * exp(-fall) > 0.75 * total
-        return cond(is_most, inner, lambda: share(True, -fall, outer, own.high - x)).swapped(is_left)
+        return cond(is_most, inner, lambda: share(True, -fall, outer, own.high - x)).swapped(
+            is_left
+        )
 
     def quantile(self, p: Expr, upper: Expr) -> Expr:
         """The point whose lower or `upper` tail is ``p <= 1/2``."""
@@ -175,7 +187,9 @@ class NormalInterval(NamedTuple):
             log_tail = level - (z * z + LOG_2PI) / 2
 
             def ordinary() -> Expr:
-                tail = where(z > 0, (exp(cut) - exp(log_mass)) * exp(-z * z / 2) / _ROOT_2PI, exp(log_tail))
+                tail = where(
+                    z > 0, (exp(cut) - exp(log_mass)) * exp(-z * z / 2) / _ROOT_2PI, exp(log_tail)
+                )
                 return self.loc + scale * normal_quantile(tail, z > 0)
 
             def far() -> Expr:
@@ -215,7 +229,7 @@ class NormalInterval(NamedTuple):
             node, weight = gauss_legendre(_NODES, i - panel * _NODES)
             share = start / length + (panel + node) * (1 / _PANELS)
             fall = _fall(self.z, share * in_scales)
-            values, density = (1, *terms(share, fall)), weight * exp(-fall)
+            values, density = (as_expr(1.0), *terms(share, fall)), weight * exp(-fall)
             return i + 1, *(t + density * v for t, v in zip(totals, values, strict=True))
 
         _, total, *sums = while_loop(
@@ -234,7 +248,9 @@ class NormalInterval(NamedTuple):
             gap = where(left < right, left - right, right - left)
             nearer = where(left < right, left, right)
             difference = exp(-nearer) * where(nearer < math.inf, expm1(gap), 0)
-            return self.loc + self.scale * (where(left < right, -difference, difference) / self.total)
+            return self.loc + self.scale * (
+                where(left < right, -difference, difference) / self.total
+            )
 
         is_wide = (self.loc > self.low) & (self.loc < self.high) & (self.unit == self.scale)
         return cond(is_wide, about_loc, lambda: self.mode + self.mean_offset())

@@ -31,7 +31,7 @@ _SHORT = 256
 _MOST_TERMS = 2048
 
 NEARLY_NORMAL = 1e-7
-"""The second-order terms of an entropy, ``skewness^2`` or ``1 / variance``, whose square is lost."""
+"""A squared skewness or inverse variance whose square is lost in an entropy."""
 
 
 def gauss_legendre(nodes: int, index: Expr) -> tuple[Expr, Expr]:
@@ -75,7 +75,7 @@ def sum_masses(log_mass: Callable[[Expr, Expr], Expr], first: Expr, last: Expr) 
         return ahead, behind, share * where(is_head, 1, _STEP * ahead * (behind / span))
 
     def add(i: Expr, peak: Expr, total: Expr, information: Expr) -> tuple[Expr, ...]:
-        ahead, behind, weight = cond(is_short, lambda: (i, span - i, 1.0), lambda: node(i))
+        ahead, behind, weight = cond(is_short, lambda: (i, span - i, as_expr(1.0)), lambda: node(i))
         is_early = ahead < behind
         level = log_mass(where(is_early, first, last), where(is_early, ahead, -behind))
         is_higher = level > peak
@@ -90,7 +90,9 @@ def sum_masses(log_mass: Callable[[Expr, Expr], Expr], first: Expr, last: Expr) 
     return Masses(peak, where(done >= terms, total, math.nan), information)
 
 
-def summed_entropy(log_mass: Callable[[Expr, Expr], Expr], centre: Expr, first: Value, last: Expr) -> Expr:
+def summed_entropy(
+    log_mass: Callable[[Expr, Expr], Expr], centre: Expr, first: Value, last: Expr
+) -> Expr:
     """Of the counts from `first` to `last`, split at a whole `centre` near their mean."""
 
     def add(side: Expr, total: Expr, information: Expr) -> tuple[Expr, ...]:

@@ -38,7 +38,9 @@ class Tail(NamedTuple):
         return cls(upper, where(upper, -hazard, lower.log_scale), where(upper, 1, lower.factor))
 
     @classmethod
-    def best_of(cls, cdf: Expr | None, sf: Expr | None, log_cdf: Expr | None, log_sf: Expr | None) -> Tail:
+    def best_of(
+        cls, cdf: Expr | None, sf: Expr | None, log_cdf: Expr | None, log_sf: Expr | None
+    ) -> Tail:
         """From whichever of the four are known, at least one."""
 
         def side(upper: bool, plain: Expr | None, in_logs: Expr | None) -> Tail:

@@ -73,7 +73,7 @@ def log_distance(x: Expr, y: Expr) -> Expr:
 
 
 def times_exp(size: Expr, exponent: Expr) -> Expr:
-    """``size * exp(exponent)`` for ``size > 0``, also where the exponential alone is out of range."""
+    """``size * exp(exponent)`` for ``size > 0``, also where the exponential is out of range."""
     return cond(
         abs(exponent) < 700, lambda: size * exp(exponent), lambda: exp(log(size) + exponent)
     )

@@ -10,8 +10,8 @@ from probops.special.binomial import binomial_log_mass
 from probops.special.logistic import Chance
 from probops.special.normal import normal_quantile
 from probops.special.philox import Stream
-from probops.special.units import Wide, times_exp
 from probops.special.poisson import poisson_log_mass
+from probops.special.units import Wide, times_exp
 
 # Every method here accepts at least seven proposals in ten, so this fails once in 10^66 draws.
 _MOST_ATTEMPTS = 128
@@ -71,7 +71,9 @@ def binomial(stream: Stream, n: Expr, chance: Chance) -> Expr:
     return where(flip, n - k, k)
 
 
-def _by_adding_masses(stream: Stream, first: Expr, ratio: Callable[[Expr], Expr], last: Value) -> Expr:
+def _by_adding_masses(
+    stream: Stream, first: Expr, ratio: Callable[[Expr], Expr], last: Value
+) -> Expr:
     """Inversion, from the mass at 0 and the ratio of the mass at ``k + 1`` to that at ``k``."""
     # Rounding can leave a sliver of the uniform that no mass covers; it ends with the masses.
     k, _, _ = while_loop(

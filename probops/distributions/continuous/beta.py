@@ -15,7 +15,6 @@ from probops.special.units import log_ratio, times_exp
 from probops.special.variates import beta_odds
 
 
-
 class Beta(Continuous):
     """The density ``x**(a - 1) * (1 - x)**(b - 1) / beta(a, b)``.
 
@@ -38,8 +37,12 @@ class Beta(Continuous):
     domains = {"concentration1": positive, "concentration0": positive}
     support = unit_interval
 
-    def __init__(self, concentration1: ArrayLike, concentration0: ArrayLike, *, validate: bool = True) -> None:
-        super().__init__(concentration1=concentration1, concentration0=concentration0, validate=validate)
+    def __init__(
+        self, concentration1: ArrayLike, concentration0: ArrayLike, *, validate: bool = True
+    ) -> None:
+        super().__init__(
+            concentration1=concentration1, concentration0=concentration0, validate=validate
+        )
 
     @staticmethod
     def _derived(concentration1: Expr, concentration0: Expr) -> dict[str, Expr]:
@@ -55,7 +58,9 @@ class Beta(Continuous):
         return -exponent / unit - _log_width(a, b, unit)
 
     @staticmethod
-    def _tail(x: Expr, concentration1: Expr, concentration0: Expr, a: Expr, b: Expr, unit: Expr) -> Tail:
+    def _tail(
+        x: Expr, concentration1: Expr, concentration0: Expr, a: Expr, b: Expr, unit: Expr
+    ) -> Tail:
         at = _share(x, a, b)
         return beta_tail(concentration1, concentration0, at._replace(excess=at.excess / unit))
 
@@ -101,4 +106,6 @@ def _log_width(a: Expr, b: Expr, unit: Expr) -> Expr:
     """Minus the log density at the mean."""
     total = a + b
     stirling = stirling_error(a) + stirling_error(b) - stirling_error(total)
-    return (log_ratio(a, total) + log_ratio(b, total) - log_ratio(total, unit) + LOG_2PI) / 2 + stirling
+    return (
+        log_ratio(a, total) + log_ratio(b, total) - log_ratio(total, unit) + LOG_2PI
+    ) / 2 + stirling

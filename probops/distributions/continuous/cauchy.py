@@ -5,12 +5,11 @@ import math
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, log1p, positive, real, where
-from probops.formula.operations import folded
 from probops.formula.functions import small_atan
+from probops.formula.operations import folded
 from probops.special.tail import Tail
 from probops.special.tangent import tan_pi_slope
 from probops.special.units import log_distance, z_score
-
 
 
 class Cauchy(Continuous):
@@ -78,5 +77,3 @@ class Cauchy(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + math.log(4 * math.pi)
-
-

@@ -3,11 +3,10 @@
 import math
 
 from probops.backend.inputs import ArrayLike
+from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.family import Continuous
 from probops.formula import Expr, maximum, positive
 from probops.formula.graph import as_expr
-from probops.distributions.continuous.gamma import Gamma
-
 
 
 class Chi2(Gamma):
@@ -39,5 +38,3 @@ class Chi2(Gamma):
         rate = as_expr(0.5)
         concentration = maximum(df / 2, math.ulp(0))
         return {"concentration": concentration, "rate": rate, **Gamma._derived(rate)}
-
-

@@ -1,12 +1,10 @@
 """The exponential distribution."""
 
-
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, log, nonnegative, positive
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
-
 
 
 class Exponential(Continuous):
@@ -62,5 +60,3 @@ class Exponential(Continuous):
     @staticmethod
     def _entropy(rate: Expr) -> Expr:
         return 1 - log(rate)
-
-

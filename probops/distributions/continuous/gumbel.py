@@ -1,6 +1,7 @@
 """The Gumbel distribution."""
 
 import math
+
 import numpy as np
 
 from probops.backend.inputs import ArrayLike
@@ -9,7 +10,6 @@ from probops.formula import Expr, exp, log, positive, real, where
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import z_score
-
 
 
 class Gumbel(Continuous):
@@ -72,5 +72,3 @@ class Gumbel(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (np.euler_gamma + 1)
-
-

@@ -10,7 +10,6 @@ from probops.special.tail import Tail
 from probops.special.tangent import tan_pi_slope
 
 
-
 class HalfCauchy(Continuous):
     """The density ``2 / (pi * scale * (1 + z**2))`` at ``z = x / scale``.
 
@@ -71,5 +70,3 @@ class HalfCauchy(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + math.log(2 * math.pi)
-
-

@@ -72,5 +72,3 @@ class HalfNormal(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (0.5 - _LOG_PEAK)
-
-

@@ -14,7 +14,6 @@ from probops.special.units import Units, Wide, times_exp
 from probops.special.variates import standard_gamma
 
 
-
 class InverseGamma(Continuous):
     """The density ``scale**a * x**(-a - 1) * exp(-scale / x) / gamma(a)``.
 
@@ -38,7 +37,9 @@ class InverseGamma(Continuous):
     domains = {"concentration": positive, "scale": positive}
     support = positive
 
-    def __init__(self, concentration: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
+    def __init__(
+        self, concentration: ArrayLike, scale: ArrayLike, *, validate: bool = True
+    ) -> None:
         super().__init__(concentration=concentration, scale=scale, validate=validate)
 
     @staticmethod

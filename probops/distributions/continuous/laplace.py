@@ -11,7 +11,6 @@ from probops.special.tail import Tail
 from probops.special.units import z_score
 
 
-
 class Laplace(Continuous):
     """The density ``exp(-abs(z)) / (2 * scale)`` at ``z = (x - loc) / scale``.
 
@@ -69,5 +68,3 @@ class Laplace(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (math.log(2) + 1)
-
-

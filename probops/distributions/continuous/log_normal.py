@@ -1,6 +1,5 @@
 """The log-normal distribution."""
 
-
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, expm1, log, positive, real, sqrt, where
@@ -10,7 +9,6 @@ from probops.special.philox import Stream
 from probops.special.tail import Tail
 from probops.special.units import times_exp
 from probops.special.variates import standard_normal
-
 
 
 class LogNormal(Continuous):
@@ -73,5 +71,3 @@ class LogNormal(Continuous):
     @staticmethod
     def _entropy(loc: Expr, scale: Expr) -> Expr:
         return loc + log(scale) + (LOG_2PI + 1) / 2
-
-

@@ -10,7 +10,6 @@ from probops.special.tail import Tail
 from probops.special.units import log_ratio, z_score
 
 
-
 class Logistic(Continuous):
     """The density ``exp(-z) / (scale * (1 + exp(-z))**2)`` at ``z = (x - loc) / scale``.
 
@@ -64,5 +63,3 @@ class Logistic(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + 2
-
-

@@ -10,7 +10,6 @@ from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import log_ratio, times_exp
 
 
-
 class Pareto(Continuous):
     """The density ``a * scale**a / x**(a + 1)``, ``a`` the concentration.
 
@@ -35,7 +34,9 @@ class Pareto(Continuous):
     domains = {"concentration": positive, "scale": positive}
     support = Domain("scale", includes_low=True)
 
-    def __init__(self, concentration: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
+    def __init__(
+        self, concentration: ArrayLike, scale: ArrayLike, *, validate: bool = True
+    ) -> None:
         super().__init__(concentration=concentration, scale=scale, validate=validate)
 
     @staticmethod
@@ -73,5 +74,3 @@ class Pareto(Continuous):
     @staticmethod
     def _entropy(concentration: Expr, scale: Expr) -> Expr:
         return log_ratio(scale, concentration) + 1 / concentration + 1
-
-

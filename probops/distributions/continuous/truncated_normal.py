@@ -1,12 +1,10 @@
 """The truncated normal distribution."""
 
-
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Domain, Expr, positive, real
 from probops.special.normal_interval import NormalInterval
 from probops.special.tail import Tail
-
 
 
 class TruncatedNormal(Continuous):
@@ -39,7 +37,15 @@ class TruncatedNormal(Continuous):
     }
     support = Domain("low", "high", includes_low=True, includes_high=True)
 
-    def __init__(self, loc: ArrayLike, scale: ArrayLike, low: ArrayLike, high: ArrayLike, *, validate: bool = True) -> None:
+    def __init__(
+        self,
+        loc: ArrayLike,
+        scale: ArrayLike,
+        low: ArrayLike,
+        high: ArrayLike,
+        *,
+        validate: bool = True,
+    ) -> None:
         super().__init__(loc=loc, scale=scale, low=low, high=high, validate=validate)
 
     @staticmethod
@@ -73,5 +79,3 @@ class TruncatedNormal(Continuous):
     @staticmethod
     def _entropy(interval: NormalInterval) -> Expr:
         return interval.entropy()
-
-

@@ -1,6 +1,7 @@
 """The Weibull distribution."""
 
 import math
+
 import numpy as np
 
 from probops.backend.inputs import ArrayLike
@@ -11,7 +12,6 @@ from probops.special.gamma_function import log_gamma_1p, log_gamma_bend
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import log_ratio, times_exp
-
 
 
 class Weibull(Continuous):
@@ -38,7 +38,9 @@ class Weibull(Continuous):
     domains = {"concentration": positive, "scale": positive}
     support = nonnegative
 
-    def __init__(self, concentration: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
+    def __init__(
+        self, concentration: ArrayLike, scale: ArrayLike, *, validate: bool = True
+    ) -> None:
         super().__init__(concentration=concentration, scale=scale, validate=validate)
 
     @staticmethod

@@ -1,6 +1,5 @@
 """The Bernoulli distribution."""
 
-
 from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, unit_interval, where
@@ -8,7 +7,6 @@ from probops.formula.domains import extended_real
 from probops.special.logistic import Chance, chance_terms
 from probops.special.philox import Stream
 from probops.special.tail import Tail
-
 
 
 class Bernoulli(Discrete):
@@ -35,7 +33,11 @@ class Bernoulli(Discrete):
     _has_exact_ties = True
 
     def __init__(
-        self, probs: ArrayLike | None = None, *, logits: ArrayLike | None = None, validate: bool = True
+        self,
+        probs: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        validate: bool = True,
     ) -> None:
         super().__init__(**exactly_one("Bernoulli", probs=probs, logits=logits), validate=validate)
 
@@ -68,5 +70,3 @@ class Bernoulli(Discrete):
     @staticmethod
     def _entropy(chance: Chance) -> Expr:
         return chance.entropy()
-
-

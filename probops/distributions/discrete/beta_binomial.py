@@ -4,7 +4,21 @@ import math
 
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Discrete
-from probops.formula import Domain, Expr, cond, count, exp, floor, log, maximum, minimum, positive, sqrt, where, while_loop
+from probops.formula import (
+    Domain,
+    Expr,
+    cond,
+    count,
+    exp,
+    floor,
+    log,
+    maximum,
+    minimum,
+    positive,
+    sqrt,
+    where,
+    while_loop,
+)
 from probops.formula.graph import as_expr
 from probops.formula.operations import product_error
 from probops.special import variates
@@ -17,7 +31,6 @@ from probops.special.philox import Stream
 from probops.special.summation import sum_masses, summed_entropy
 from probops.special.tail import Tail
 from probops.special.variates import beta_odds
-
 
 
 class BetaBinomial(Discrete):
@@ -47,8 +60,20 @@ class BetaBinomial(Discrete):
     domains = {"total_count": count, "concentration1": positive, "concentration0": positive}
     support = Domain(0, "total_count", includes_low=True, includes_high=True, integer=True)
 
-    def __init__(self, total_count: ArrayLike, concentration1: ArrayLike, concentration0: ArrayLike, *, validate: bool = True) -> None:
-        super().__init__(total_count=total_count, concentration1=concentration1, concentration0=concentration0, validate=validate)
+    def __init__(
+        self,
+        total_count: ArrayLike,
+        concentration1: ArrayLike,
+        concentration0: ArrayLike,
+        *,
+        validate: bool = True,
+    ) -> None:
+        super().__init__(
+            total_count=total_count,
+            concentration1=concentration1,
+            concentration0=concentration0,
+            validate=validate,
+        )
 
     @staticmethod
     def _derived(total_count: Expr, concentration1: Expr, concentration0: Expr) -> dict[str, Expr]:
@@ -80,7 +105,9 @@ class BetaBinomial(Discrete):
 
     @staticmethod
     def _quantile(p: Expr, upper: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
-        return BetaBinomial._mean(n, a, b) + normal_quantile(p, upper) * sqrt(BetaBinomial._variance(n, a, b))
+        return BetaBinomial._mean(n, a, b) + normal_quantile(p, upper) * sqrt(
+            BetaBinomial._variance(n, a, b)
+        )
 
     @staticmethod
     def _sample(stream: Stream, n: Expr, a: Expr, b: Expr) -> Expr:
@@ -127,7 +154,7 @@ def _log_mass(start: Expr, offset: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
         return cond(size == 0, lambda: value, lambda: deviance(size, mean))
 
     def normaliser(first: Expr, second: Expr, both: Expr) -> Expr:
-        """``log(first^first second^second / both^both) - log_beta(first, second)``, and a constant."""
+        """The log density of a beta's log odds at its peak, but for a constant."""
         size = minimum(first, second)
         stirling = stirling_error(both) - stirling_error(first) - stirling_error(second)
         return (log(size) + log(maximum(first, second) / both)) / 2 + stirling

@@ -9,8 +9,8 @@ from probops.special.binomial import binomial_log_mass, binomial_tail
 from probops.special.logistic import Chance, chance_terms
 from probops.special.normal import skewed_quantile
 from probops.special.philox import Stream
-from probops.special.tail import Tail
 from probops.special.summation import bell_entropy
+from probops.special.tail import Tail
 
 
 class Binomial(Discrete):

@@ -1,14 +1,12 @@
 """The geometric distribution."""
 
-
 from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.family import Discrete
-from probops.formula import count, Domain, Expr, cond, exp, floor, log, log1p, sqrt, where
+from probops.formula import Domain, Expr, cond, count, exp, floor, log, log1p, sqrt, where
 from probops.formula.operations import limit_product
 from probops.special.logistic import Chance, chance_terms
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
-
 
 
 class Geometric(Discrete):
@@ -34,7 +32,11 @@ class Geometric(Discrete):
     support = count
 
     def __init__(
-        self, probs: ArrayLike | None = None, *, logits: ArrayLike | None = None, validate: bool = True
+        self,
+        probs: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        validate: bool = True,
     ) -> None:
         super().__init__(**exactly_one("Geometric", probs=probs, logits=logits), validate=validate)
 
@@ -49,7 +51,9 @@ class Geometric(Discrete):
         def hazard_in_logs() -> Expr:
             return log1p(x) + chance.log_p
 
-        hazard = cond(chance.p < 1e-300, lambda: exp(hazard_in_logs()), lambda: -(x + 1) * chance.log_q)
+        hazard = cond(
+            chance.p < 1e-300, lambda: exp(hazard_in_logs()), lambda: -(x + 1) * chance.log_q
+        )
         return Tail.of_hazard(hazard, hazard_in_logs)
 
     @staticmethod
@@ -80,5 +84,3 @@ class Geometric(Discrete):
     def _entropy(chance: Chance) -> Expr:
         failures = where(chance.p < 1e-17, -1, limit_product(chance.q, chance.log_q) / chance.p)
         return 0 - chance.log_p - failures
-
-

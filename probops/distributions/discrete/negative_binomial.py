@@ -4,13 +4,32 @@ import math
 
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Discrete
-from probops.formula import count, Domain, Expr, cond, exp, expm1, floor, log, log1p, maximum, minimum, nonnegative, sqrt, where
+from probops.formula import (
+    Expr,
+    cond,
+    count,
+    exp,
+    expm1,
+    floor,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    nonnegative,
+    sqrt,
+    where,
+)
 from probops.formula.domains import extended_positive
-from probops.formula.functions import softplus, log_add_exp
+from probops.formula.functions import log_add_exp, softplus
 from probops.formula.gamma_function import digamma
 from probops.special import variates
 from probops.special.deviance import Mean, deviance, exp_remainder
-from probops.special.gamma_function import LOG_2PI, gamma_entropy, stirling_error, stirling_error_from_one
+from probops.special.gamma_function import (
+    LOG_2PI,
+    gamma_entropy,
+    stirling_error,
+    stirling_error_from_one,
+)
 from probops.special.incomplete_beta import Share, beta_tail
 from probops.special.logistic import Chance
 from probops.special.normal import normal_quantile
@@ -67,10 +86,18 @@ class NegativeBinomial(Discrete):
     @staticmethod
     def _tail(x: Expr, mu: Expr, concentration: Expr) -> Tail:
         r, chance = concentration, failure_chance(mu, concentration)
-        share = Share(chance.q, chance.p, ((x - mu) + 1) * chance.q, lambda: chance.log_q, lambda: chance.log_p)
+        share = Share(
+            chance.q,
+            chance.p,
+            ((x - mu) + 1) * chance.q,
+            lambda: chance.log_q,
+            lambda: chance.log_p,
+        )
         # The masses differ from the Poisson's by a share of about (x - mu)^2 / r.
         return cond(
-            r >= 1e17 * (1 + x + mu) ** 2, lambda: poisson_tail(x, mu), lambda: beta_tail(r, x + 1, share)
+            r >= 1e17 * (1 + x + mu) ** 2,
+            lambda: poisson_tail(x, mu),
+            lambda: beta_tail(r, x + 1, share),
         )
 
     @staticmethod
@@ -84,7 +111,9 @@ class NegativeBinomial(Discrete):
         r = minimum(concentration, _NO_SPREAD)
         value, exponent = standard_gamma(stream, r)
         rate = cond(
-            exponent == 0, lambda: mu * (value / r), lambda: times_exp(value, exponent + log_ratio(mu, r))
+            exponent == 0,
+            lambda: mu * (value / r),
+            lambda: times_exp(value, exponent + log_ratio(mu, r)),
         )
         return variates.poisson(stream, rate)
 
@@ -133,7 +162,7 @@ def log_zero_mass(mu: Expr, r: Expr) -> Expr:
 def _log_mass(x: Expr, mu: Expr, r: Expr) -> Expr:
     """The saddle-point form of a binomial of ``x + r`` trials, times ``r / (x + r)``."""
     k, chance = maximum(x, 1), failure_chance(mu, r)
-    
+
     def log_trials() -> Expr:
         return log_add_exp(log(k), log(r))
 
@@ -143,7 +172,9 @@ def _log_mass(x: Expr, mu: Expr, r: Expr) -> Expr:
     successes = Mean(r * chance.q + k * chance.q, -excess, lambda: log_trials() + chance.log_q)
     stirling = stirling_error_from_one(k + r) - stirling_error_from_one(k) - stirling_error(r)
     spread = cond(
-        k * (1 + k / r) < 1e300, lambda: log(k * (1 + k / r)), lambda: log(k) + log_trials() - log(r)
+        k * (1 + k / r) < 1e300,
+        lambda: log(k * (1 + k / r)),
+        lambda: log(k) + log_trials() - log(r),
     )
     value = stirling - (spread + LOG_2PI) / 2 - deviance(k, failures) - deviance(r, successes)
     return where(x == 0, log_zero_mass(mu, r), value)

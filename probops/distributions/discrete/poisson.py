@@ -4,14 +4,13 @@ import math
 
 from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.family import Discrete
-from probops.formula import count, Domain, Expr, exp, floor, log, nonnegative, sqrt
+from probops.formula import Domain, Expr, count, exp, floor, log, nonnegative, sqrt
 from probops.special import variates
 from probops.special.normal import skewed_quantile
 from probops.special.philox import Stream
 from probops.special.poisson import poisson_log_mass, poisson_tail
 from probops.special.summation import bell_entropy
 from probops.special.tail import Tail
-
 
 
 class Poisson(Discrete):
@@ -36,7 +35,11 @@ class Poisson(Discrete):
     support = count
 
     def __init__(
-        self, rate: ArrayLike | None = None, *, log_rate: ArrayLike | None = None, validate: bool = True
+        self,
+        rate: ArrayLike | None = None,
+        *,
+        log_rate: ArrayLike | None = None,
+        validate: bool = True,
     ) -> None:
         super().__init__(**exactly_one("Poisson", rate=rate, log_rate=log_rate), validate=validate)
 
@@ -76,5 +79,3 @@ class Poisson(Discrete):
     @staticmethod
     def _entropy(rate: Expr) -> Expr:
         return bell_entropy(lambda k: poisson_log_mass(k, rate), rate, rate, 1, math.inf)
-
-
