@@ -87,7 +87,7 @@ def _between(
     """
 
     def rule(p: Any, q: Any) -> Array:
-        if unless and not (p._is_abstract or q._is_abstract):
+        if unless:
             name, how = unless
             own, other = getattr(p, name), getattr(q, name)
             if ((own < other) | ((own > other) & (how == "differs"))).any():

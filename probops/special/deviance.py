@@ -11,6 +11,8 @@ from probops.formula.operations import expm1, log, polynomial, product_error, sc
 
 # The plain form's error is about one rounding of the excess, which a density can afford up to here.
 _HARMLESS_EXCESS = 32
+# It is also off by the count times the square of a rounding.
+_HARMLESS_COUNT = 1e14
 
 
 class Mean(NamedTuple):
@@ -49,7 +51,7 @@ def deviance(count: Value, mean: Mean, *, relative: bool = False, jacobian: bool
     plain = k * (ratio - 1) - power * log_ratio
     is_near = (ratio > 0.7072) & (ratio < 1.414)
     if not relative:
-        is_near &= abs(mean.value - k) > _HARMLESS_EXCESS
+        is_near &= (abs(mean.value - k) > _HARMLESS_EXCESS) | (k > _HARMLESS_COUNT)
     is_extreme = (ratio < 1e-300) | (ratio > 1e300) | (mean.value < 1e-300)
     return cond(is_near | is_extreme, lambda: cond(is_near, near, extreme), lambda: plain)
 

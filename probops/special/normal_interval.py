@@ -151,13 +151,17 @@ class NormalInterval(NamedTuple):
 
     def quantile(self, p: Expr, upper: Expr) -> Expr:
         """The point whose lower or `upper` tail is ``p <= 1/2``."""
+        # Lengths of many scales must stay in range.
+        shrink = where(self.unit > 1e300, 2.0**-8, 1)
         own = self.mirrored(upper)
+        lengths = "loc", "scale", "low", "high", "mode", "unit"
+        own = own._replace(**{name: getattr(own, name) * shrink for name in lengths})
 
         def improve(x: Expr, residual: Expr) -> tuple[Expr, Expr]:
             """Newton's method on the log cdf, which is concave."""
             _, log_scale, factor = own.tail(x).on_side(False)
             residual = log_ratio(p, factor) - log_scale
-            length = times_exp(self.unit, log_scale + own.fall(x) + log(factor) + log(self.total))
+            length = times_exp(own.unit, log_scale + own.fall(x) + log(factor) + log(self.total))
             moved = x + residual * length
             is_better = (moved > own.low) & (moved < own.high) & (moved != x)
             return where(is_better, moved, x), where(is_better, residual, 0)
@@ -169,7 +173,7 @@ class NormalInterval(NamedTuple):
             (clip(own._guess(p), own.low, own.high), 1),
             maximum_iterations=8,
         )
-        return where(upper, -x, x)
+        return where(upper, -x, x) / shrink
 
     def _guess(self, p: Expr) -> Expr:
         """A point whose cdf is within about 1% of ``p <= 1/2``."""

@@ -41,7 +41,7 @@ def test_the_catalog_has_every_public_class():
     public = {
         getattr(module, name) for module in (po, linalg, bijectors) for name in module.__all__
     }
-    bases = po.Distribution, bijectors.Bijector, linalg.LinearOperator
+    bases = po.Distribution, po.Continuous, po.Discrete, bijectors.Bijector, linalg.LinearOperator
     concrete = {cls for cls in public if isinstance(cls, type) and issubclass(cls, bases)} - set(
         bases
     )

@@ -5,26 +5,15 @@ from fractions import Fraction
 import mpmath as mp
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import special
 
 import probops as po
-from tests.catalog.families import FAMILIES
+from tests.catalog.families import FAMILIES, in_scipy
 from tests.catalog.values import Values
 from tests.reference import exact
 from tests.support import assert_close, assert_same, get, put
 
 INF, NAN = np.inf, np.nan
-SCIPY = {
-    "Normal": stats.norm,
-    "Gamma": lambda concentration, rate: stats.gamma(concentration, scale=1 / rate),
-    "Gamma, by scale": lambda concentration, scale: stats.gamma(concentration, scale=scale),
-    "StudentT": stats.t,
-    "Uniform": lambda low, high: stats.uniform(low, high - low),
-    "Binomial": lambda total_count, probs: stats.binom(total_count.astype(int), probs),
-    "Binomial, by logits": lambda total_count, logits: stats.binom(
-        total_count.astype(int), special.expit(logits)
-    ),
-}
 POSITIVE = [5e-324, 1e-310, 1e-300, 1e-9, 0.5, 1, 30, 1e15, 1e300, 1.7e308]
 REAL = [0, -5e-324, 1, -1e300, 1.7e308]
 COUNTS = [0, 1, 30, 1e15, 2**53 - 1]
@@ -40,6 +29,31 @@ EXTREMES = {
         lambda n, x, **k: po.Binomial(n, logits=x, **k),
         [COUNTS, [*REAL, -800, INF, -INF]],
     ),
+    "Beta": (po.Beta, [POSITIVE, POSITIVE]),
+    "Cauchy": (po.Cauchy, [REAL, POSITIVE]),
+    "Chi2": (po.Chi2, [POSITIVE]),
+    "Exponential": (po.Exponential, [POSITIVE]),
+    "Gumbel": (po.Gumbel, [REAL, POSITIVE]),
+    "HalfCauchy": (po.HalfCauchy, [POSITIVE]),
+    "HalfNormal": (po.HalfNormal, [POSITIVE]),
+    "InverseGamma": (po.InverseGamma, [POSITIVE, POSITIVE]),
+    "Laplace": (po.Laplace, [REAL, POSITIVE]),
+    "Logistic": (po.Logistic, [REAL, POSITIVE]),
+    "LogNormal": (po.LogNormal, [REAL, POSITIVE]),
+    "Pareto": (po.Pareto, [POSITIVE, POSITIVE]),
+    "TruncatedNormal": (
+        po.TruncatedNormal,
+        [REAL, POSITIVE, [-INF, -1.7e308, -1, 0], [1e-300, 1e-9, 1, 1e300, INF]],
+    ),
+    "Weibull": (po.Weibull, [POSITIVE, POSITIVE]),
+    "Bernoulli": (po.Bernoulli, [[0, *POSITIVE[:6], 1 - 1e-16]]),
+    "BetaBinomial": (po.BetaBinomial, [[0, 1, 30], POSITIVE, POSITIVE]),
+    "Geometric": (lambda x, **k: po.Geometric(logits=x, **k), [[*REAL, -800, -700, -40, INF]]),
+    "NegativeBinomial": (
+        lambda mu, r, **k: po.NegativeBinomial(mu=mu, concentration=r, **k),
+        [[0, *POSITIVE], [*POSITIVE, INF]],
+    ),
+    "Poisson": (po.Poisson, [[0, *POSITIVE]]),
 }
 POINTS = np.array([-INF, *(-x for x in POSITIVE[::-1]), 0, *POSITIVE, INF])
 LEVELS = np.array([0, 5e-324, 1e-300, 1e-17, 0.01, 0.5, 0.9, 1 - 1e-16, 1])
@@ -53,13 +67,13 @@ def grid(axes):
 @every_family
 def test_ordinary_values_are_scipys(name):
     ours = FAMILIES[name](Values((50,), (50,)))
-    theirs = SCIPY[name](**{key: get(value) for key, value in ours.parameters.items()})
+    theirs = in_scipy(ours)
     p = np.linspace(0.001, 0.999, 20)[:, None]
     x = theirs.ppf(p)
-    density = "logpmf" if name.startswith("Binomial") else "logpdf"
+    density = "logpmf" if isinstance(ours, po.Discrete) else "logpdf"
     for own, other in {"log_prob": density, "cdf": "cdf", "sf": "sf", "log_cdf": "logcdf"}.items():
         assert_close(getattr(ours, own)(put(x)), getattr(theirs, other)(x), 1e-10)
-    if name.startswith("Binomial"):
+    if isinstance(ours, po.Discrete):
         assert_same(ours.quantile(put(p)), x)
         assert_same(ours.isf(put(p)), theirs.isf(p))
     else:  # Through the tails, since SciPy 1.13 has the t's quantile to only eight digits.
@@ -71,7 +85,8 @@ def test_ordinary_values_are_scipys(name):
         "stddev": "std",
         "entropy": "entropy",
     }.items():
-        assert_close(getattr(ours, own)(), getattr(theirs, other)(), 1e-10)
+        if name != "HalfCauchy" or other not in ("var", "std"):  # SciPy's is inf, not undefined.
+            assert_close(getattr(ours, own)(), getattr(theirs, other)(), 1e-10)
     if name != "Uniform":
         assert (get(ours.log_prob(ours.mode())) >= get(ours.log_prob(put(x)))).all()
 
@@ -94,16 +109,22 @@ def test_valid_extremes_give_ordered_numbers(name, target):
     assert get(dist.support.contains(draws)).all()
     assert not np.isnan(get(dist.log_prob(x))).any()
     assert not np.isnan(get(dist.entropy())).any()
+    if not name.endswith(("Cauchy", "StudentT", "Pareto", "InverseGamma")):
+        assert ((get(dist.mean()) >= quantile[0]) & (get(dist.mean()) <= quantile[-1])).all()
+        assert ((get(dist.stddev()) >= 0) & (get(dist.variance()) >= 0)).all()
 
 
 @every_family
 def test_invalid_parameters_give_nan_without_validation(name, target):
     build, axes = EXTREMES[name]
-    columns = grid([[NAN, -INF, -1, 0, 5e-324, 0.5, 1e300, INF]] * len(axes))
+    values = (
+        [NAN, -INF, -1, 0, 5e-324, 0.5, 1e300, INF] if len(axes) < 4 else [NAN, -INF, 0, 1, INF]
+    )
+    columns = grid([values] * len(axes))
     dist, is_valid = build(*columns, validate=False), []
-    for values in zip(*map(get, columns), strict=True):
+    for member in zip(*map(get, columns), strict=True):
         try:
-            is_valid.append(bool(build(*values)))
+            is_valid.append(bool(build(*member)))
         except ValueError:
             is_valid.append(False)
     x = put([[NAN], [-INF], [0], [0.3], [1], [1e300]])

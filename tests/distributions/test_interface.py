@@ -41,7 +41,7 @@ def test_result_shapes_broadcast_as_in_numpy(name, batch, leading):
 def test_a_batch_is_its_members(name, dtype):
     dist = DISTRIBUTIONS[name](Values((2, 1), (3,), dtype=dtype))
     x = dist.sample(5, rng=0)
-    assert x.dtype == (np.int64 if name.startswith("Binomial") else dtype)
+    assert x.dtype == (np.int64 if isinstance(dist, po.Discrete) else dtype)
     results = {method: getattr(dist, method)() for method in [*MOMENTS, "entropy"]}
     assert {result.dtype for result in [*results.values(), dist.log_prob(x)]} == {np.dtype(dtype)}
     rtol = 1e-5 if dtype == "float32" else 1e-12
@@ -62,6 +62,8 @@ def test_draws_have_the_moments_and_entropy_and_are_independent(name):
         ((x - get(dist.mean())) ** 2, dist.variance()),
         (-log_prob, dist.entropy()),
     ):
+        if name.endswith("Cauchy") and not np.isfinite(get(expected)).any():
+            continue
         assert (abs(terms.mean(0) - get(expected)) <= 5 * terms.std(0) / count**0.5 + 1e-11).all()
     x, other = (
         draws.reshape(count, 2, -1)[..., 0] for draws in (x, get(dist.sample(count, rng=1)))

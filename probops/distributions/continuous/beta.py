@@ -4,7 +4,7 @@ import math
 
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
-from probops.formula import Expr, log, log1p, maximum, positive, sqrt, unit_interval, where
+from probops.formula import Expr, log, log1p, maximum, minimum, positive, sqrt, unit_interval, where
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.gamma_function import LOG_2PI, digamma_gap, stirling_error
 from probops.special.incomplete_beta import Share, beta_quantile, beta_tail, shrinkage
@@ -66,7 +66,9 @@ class Beta(Continuous):
 
     @staticmethod
     def _quantile(p: Expr, upper: Expr, a: Expr, b: Expr) -> Expr:
-        return Chance.from_odds(times_exp(*beta_quantile(a, b, p, upper))).p
+        # Beside so large a second shape, the odds are a gamma variable over that shape.
+        enough = minimum(b, 1e40 * maximum(a, 1))
+        return Chance.from_odds(times_exp(*beta_quantile(a, enough, p, upper)) * (enough / b)).p
 
     @staticmethod
     def _sample(stream: Stream, a: Expr, b: Expr) -> Expr:

@@ -149,7 +149,9 @@ class NegativeBinomial(Discrete):
 def failure_chance(mu: Expr, r: Expr) -> Chance:
     """``mu / (mu + r)``."""
     log_odds = log_ratio(mu, r)
-    return Chance.from_odds(mu / r)._replace(log_p=-softplus(-log_odds), log_q=-softplus(log_odds))
+    chance = Chance.from_odds(mu / r)
+    q = where(chance.q == 0, r / mu, chance.q)
+    return chance._replace(q=q, log_p=-softplus(-log_odds), log_q=-softplus(log_odds))
 
 
 def log_zero_mass(mu: Expr, r: Expr) -> Expr:
