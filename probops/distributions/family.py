@@ -138,7 +138,9 @@ class Family(ScalarDistribution):
         low, high = self._ends()
         if self._is_discrete():
             x = where((floor(x) == x) & before, x - 1, floor(x))
-        has_begun = (x >= low) & (x > -math.inf) if self._is_discrete() else x > low
+        # A `_tail` is also asked at the end itself, which may be an exp that has underflowed.
+        is_closed = self._is_discrete() or not self._has(*TAILS)
+        has_begun = (x >= low) & (x > -math.inf) if is_closed else x > low
         is_known = self._is_valid() & ~isnan(x)
         return cond(
             is_known & has_begun & (x < high),

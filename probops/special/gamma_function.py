@@ -12,7 +12,7 @@ from probops.formula.gamma_function import (
     stirling_error_from_one,
 )
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import fma, log, log1p, minimum, rational
+from probops.formula.operations import fma, log, log1p, minimum, rational, where
 from probops.formula.tables import STIRLING_ERROR
 from probops.special import tables
 
@@ -72,7 +72,9 @@ def log_gamma_slope(a: Value, step: Value) -> Expr:
         _divided_difference(low, high, coefficients) for coefficients in STIRLING_ERROR
     )
     slope = (top_slope - top / bottom * bottom_slope) / fma(high - low, bottom_slope, bottom)
-    return (start + step - 0.5) * ratio + step * (slope - 1) - log1p(step / as_expr(a))
+    # The ratio may underflow where its product does not.
+    lead = where(ratio < 1e-100, step * (1 - 0.5 / start), (start + step - 0.5) * ratio)
+    return lead + step * (slope - 1) - log1p(step / as_expr(a))
 
 
 def _divided_difference(x: Expr, y: Expr, coefficients: Sequence[float]) -> tuple[Expr, Expr]:
