@@ -187,18 +187,18 @@ class Distribution(Compiled):
     ) -> tuple[Array, dict[str, Array]]:
         keys = wanted_keys(self, wrt, of)
         terms = self._terms_of("value_and_grad", x, weights, axis)
-        dtype, arrays = terms.placement.dtype, {**self._arrays(), "x": terms.data[0]}
+        dtype = terms.placement.dtype
         if self._lacks_values(*terms.data):
+            arrays = {**self._arrays(), "x": terms.data[0]}
             return terms.spec(), {key: Spec(arrays[key].shape, dtype) for key in keys}
         with np.errstate(all="ignore"):
             value, gradients = self._differentiate(terms, keys, of, **options)
-            summed = {key: sum_to(gradients[key], arrays[key].shape).astype(dtype) for key in keys}
-        return as_result(cast(value, dtype)), {key: as_result(g) for key, g in summed.items()}
+        return as_result(cast(value, dtype)), {key: as_result(gradients[key]) for key in keys}
 
     def _differentiate(
         self, terms: Terms, keys: Sequence[str], of: str, **options: Any
     ) -> tuple[Array, dict[str, Array]]:
-        """The weighted sum of the method `of`, and its gradients."""
+        """The weighted sum of the method `of`, and its gradients as new arrays of their dtype."""
         (x, *weights), shape, placement = terms.data, tuple(terms.shape), terms.placement
         xp, rank = placement.xp, x.ndim - len(self.event_shape)
         own = np.broadcast_shapes(x.shape[:rank], tuple(self.batch_shape))
@@ -206,7 +206,10 @@ class Distribution(Compiled):
         weight = weight if own == shape else sum_to(xp.broadcast_to(weight, shape), own)
         placed = self._at(placement)
         values, gradients = placed._score(cast(x, placement.dtype), weight, keys, of, **options)
-        return weighted_total(values, weights, shape, terms.axes, placement), gradients
+        arrays = {**self._arrays(), "x": x}
+        return weighted_total(values, weights, shape, terms.axes, placement), {
+            key: sum_to(gradients[key], arrays[key].shape).astype(placement.dtype) for key in keys
+        }
 
     def _terms_of(self, method: str, x: ArrayLike, weights: ArrayLike | None, axis: Any) -> Terms:
         """Read the arguments of a weighted sum over data."""

@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partialmethod
+from functools import lru_cache, partialmethod
+from typing import Any
+
+import numpy as np
 
 from probops.backend.devices import Array, Placement
-from probops.distributions.base import Distribution, Sizes
+from probops.distributions.base import Distribution, Sizes, Terms
 from probops.formula.control import cond
-from probops.formula.graph import Expr, as_expr
+from probops.formula.derivatives import frozen, gradient, with_tangent
+from probops.formula.graph import Block, Expr, as_expr
 from probops.formula.operations import (
     clip,
     exp,
     floor,
     isnan,
+    log,
     scaled,
     strictly_inside,
     where,
 )
+from probops.formula.rewrite import compile_ready
 from probops.kernels.compiled import Compiled
+from probops.kernels.layout import summed_shape
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -70,6 +77,43 @@ class ScalarDistribution(Distribution):
         method = "_traced_log_prob" if len(data) == 1 else "_traced_weighted_log_prob"
         return self._kernel(method, len(data), placement).total(data, shape, axes)[0]
 
+    def _differentiate(
+        self, terms: Terms, keys: Sequence[str], of: str, **options: Any
+    ) -> tuple[Array, dict[str, Array]]:
+        shape = tuple(terms.shape)
+        value, gradients = self._sums(
+            terms.data, shape, summed_shape(shape, terms.axes), keys, of, terms.placement
+        )
+        kept = [size for axis, size in enumerate(shape) if axis not in terms.axes]
+        return value.reshape(kept), gradients
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
+        return self._sums([x, weights], shape, None, keys, of, self._placement)
+
+    def _sums(
+        self,
+        data: Sequence[Array],
+        shape: Sizes,
+        kept: Sizes | None,
+        keys: Sequence[str],
+        of: str,
+        placement: Placement,
+    ) -> tuple[Array, dict[str, Array]]:
+        """In one pass, the gradients and the sum down to `kept`, or else its plain terms."""
+        method = f"_implicit_{of}" if of in ("quantile", "isf") else f"_traced_{of}"
+        kernel = self._kernel(method, 1, placement)
+        operands, names = [data[0], *kernel.parameters], ["x", *self._arrays()]
+        positions = tuple(map(names.index, keys))
+        formula = _weighted_gradient(kernel.formula, positions, len(data) > 1, kept is not None)
+        shapes = [shape if kept is None else kept, *(operands[i].shape for i in positions)]
+        value, *gradients = kernel._replace(formula=formula).totals(
+            data, shape, shapes, placement.dtype
+        )
+        return value, dict(zip(keys, gradients, strict=True))
+
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         kernel = self._kernel("_traced_sample", 2, self._placement)
         return kernel.map(key, shape, self._draw_dtype())[0]
@@ -108,6 +152,18 @@ class ScalarDistribution(Distribution):
     def _traced_isf(self, p: Expr) -> Expr:
         return self._traced_quantile(p, upper=True)
 
+    def _implicit_quantile(self, p: Expr, upper: bool = False) -> Expr:
+        """The quantile, with the derivatives of the equation that it solves, not of its solver."""
+        x, (low, high) = frozen(self._traced_quantile(p, upper)), self._ends()
+        side = (p > 0.5) ^ upper
+        level = self._tails(x).log_probability(side)
+        run = frozen(where(side, -1, 1) * exp(level - self._traced_log_prob(x)))
+        step = (log(where(p > 0.5, 1 - p, p)) - level) * run
+        like = where((x > low) & (x < high), step, where(x <= low, low, high))
+        return where(abs(like) < math.inf, with_tangent(x, like), x)
+
+    _implicit_isf = partialmethod(_implicit_quantile, upper=True)
+
     def _traced_sample(self, first_key: Expr, second_key: Expr) -> Expr:
         stream = Stream(first_key, second_key)
         draw = cond(self._is_valid(), lambda: self._variate(stream), lambda: math.nan)
@@ -123,3 +179,20 @@ class ScalarDistribution(Distribution):
     _traced_stddev = partialmethod(_valid_moment, "stddev")
     _traced_mode = partialmethod(_valid_moment, "mode")
     _traced_entropy = partialmethod(_valid_moment, "entropy")
+
+
+@lru_cache(maxsize=512)
+def _weighted_gradient(
+    formula: Block, positions: tuple[int, ...], is_weighted: bool, weighs_value: bool
+) -> Block:
+    """Of the data, any weight, then the parameters. A value that is NaN makes its gradients so."""
+
+    def run(x: Expr, *rest: Expr) -> list[Expr]:
+        value, *partials = gradient(formula, [x, *rest[is_weighted:]], positions)
+        results = [value, *(where(isnan(value), value, partial) for partial in partials)]
+        if is_weighted:
+            first = int(not weighs_value)
+            results[first:] = [scaled(rest[0], result) for result in results[first:]]
+        return results
+
+    return compile_ready(run, len(formula.params) + is_weighted)

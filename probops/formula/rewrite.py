@@ -24,6 +24,16 @@ def pruned(formula: Block) -> Block:
     return trace(again, [param.kind for param in formula.params])
 
 
+@lru_cache(maxsize=256)
+def with_results(formula: Block, positions: tuple[int, ...]) -> Block:
+    """The formula that gives only these of its results."""
+    results = tuple(formula.results[position] for position in positions)
+    live = needed(formula, results)
+    return compile_ready(
+        lambda *params: Replay(live).block(formula, params, results), len(formula.params)
+    )
+
+
 def needed(
     formula: Block, roots: Iterable[Expr], is_given: Callable[[Expr], bool] = lambda _: False
 ) -> set[Expr]:

@@ -61,6 +61,11 @@ class Compiled(Parametrized):
         return Kernel(formula, arrays, placement.device)
 
     @cached
+    def _terms(self) -> dict[str, Any]:
+        """What a twin derives from its parameters: at once, so that every branch can read it."""
+        return {}
+
+    @cached
     def _operands(self) -> tuple[Array, ...]:
         return tuple(self._arrays().values())
 
@@ -183,4 +188,5 @@ def _twin(structure: Any, scalars: Iterator[Expr], dtype: DType) -> Any:
     given = {name: _twin(member, scalars, dtype) for name, member in members}
     twin = object.__new__(cls)
     twin._set(_given=given, _placement=Placement.requested(None, dtype), **given)
+    twin._terms  # noqa: B018
     return twin

@@ -81,9 +81,12 @@ def sum_source(formula: Block, operands: Sequence[Access], summed: int, rank: in
 
     The first `summed` axes make up the terms of a row, the others the rows. Each thread adds every
     `parts`-th term of one row into its own element of each output. `by_row` puts neighbouring
-    threads on neighbouring rows; otherwise they take neighbouring terms.
+    threads on neighbouring rows; otherwise they take neighbouring terms. An output that is not
+    packed takes every term instead.
     """
     inputs, results = len(formula.params), len(formula.results)
+    added = [j for j in range(results) if operands[inputs + j].mode == "packed"]
+    stored = [inputs + j for j in range(results) if j not in added]
     lines = [
         f"const long long i = blockIdx.x * {THREADS}LL + threadIdx.x;",
         "if (i >= rows * parts) return;",
@@ -94,9 +97,10 @@ def sum_source(formula: Block, operands: Sequence[Access], summed: int, rank: in
         _indices("term", range(summed)),
         *(f"x[{j}] = {_element(j, operands[j], rank)};" for j in range(inputs)),
         "scalar(0, x, y);",
-        *(f"sums[{j}] += y[{j}];" for j in range(results)),
+        *(f"sums[{j}] += y[{j}];" for j in added),
+        *(f"{_element(j, operands[j], rank)} = y[{j - inputs}];" for j in stored),
         "}",
-        *(f"a{inputs + j}[i] = sums[{j}];" for j in range(results)),
+        *(f"a{inputs + j}[i] = sums[{j}];" for j in added),
     ]
     return _module(formula, operands, rank, ["rows", "terms", "parts", "by_row"], lines)
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from probops.backend.devices import FLOAT64, Array, cupy_module
 from probops.formula.graph import Block
-from probops.formula.rewrite import cost
+from probops.formula.rewrite import cost, with_results
 from probops.kernels.cuda_source import OPTIONS, THREADS, Access, map_source, sum_source
-from probops.kernels.layout import Layout, Sizes, coalesce, summed_shape
+from probops.kernels.layout import Layout, Sizes, Sum, coalesce
 
 # A formula this cheap waits on memory, so each thread keeps several loads in flight.
 _CHEAP, _UNROLL = 400, 4
@@ -34,28 +34,46 @@ def prepare_map(
     return lambda arrays: kernel(grid, (THREADS,), arrays + counts)
 
 
-def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) -> list[Array]:
-    layouts = tuple(map(Layout.of, inputs))
+def total(
+    formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
+) -> list[Array]:
+    """One launch for each shape that is summed to; the first also stores what is not summed."""
+    stored = [i for i, own in enumerate(sums) if own.shape == shape]
+    outputs = {i: cupy_module().empty(*sums[i]) for i in stored}
+    if len(stored) == len(sums):
+        layouts = (tuple(map(Layout.of, arrays)) for arrays in (inputs, outputs.values()))
+        prepare_map(formula, shape, *layouts)((*inputs, *outputs.values()))
+    for kept in dict.fromkeys(own.shape for own in sums if own.shape != shape):
+        summed = [i for i, own in enumerate(sums) if own.shape == kept]
+        part = with_results(formula, (*stored, *summed))
+        totals = _total(part, shape, [*inputs, *(outputs[i] for i in stored)], kept, len(summed))
+        outputs.update(zip(summed, totals, strict=True))
+        stored = []
+    return [outputs[i] for i in range(len(sums))]
+
+
+def _total(
+    formula: Block, shape: Sizes, arrays: Sequence[Array], kept: Sizes, count: int
+) -> list[Array]:
+    """The last `count` results summed; `arrays` are the inputs, then the others' outputs."""
+    layouts = tuple(map(Layout.of, arrays))
     operands = tuple(
         Access(layout.dtype, "strided" if any(layout.strides_in(shape)) else "single")
         for layout in layouts
     )
     strides = _strides(layouts, operands, shape)
-    kept = summed_shape(shape, axes)
     summed = tuple(size // rest for size, rest in zip(shape, kept, strict=True))
     inner, outer = (_padded(coalesce(part, strides), len(strides), 1) for part in (summed, kept))
     rows, terms = math.prod(kept), math.prod(summed)
     parts = max(1, min(terms // 4, _SUMMING_THREADS // rows))
-    by_row = max((axis for axis, size in enumerate(shape) if size > 1), default=0) not in axes
+    by_row = kept[max(axis for axis, size in enumerate(shape) if size > 1)] > 1
 
-    outputs = [
-        cupy_module().empty((parts, rows) if by_row else (rows, parts), FLOAT64)
-        for _ in formula.results
-    ]
-    operands += (Access(FLOAT64, "packed"),) * len(outputs)
+    size = (parts, rows) if by_row else (rows, parts)
+    outputs = [cupy_module().empty(size, FLOAT64) for _ in range(count)]
+    operands += (Access(FLOAT64, "packed"),) * count
     kernel = _kernel(sum_source, formula, operands, len(inner), len(inner + outer))
     counts = _counts([rows, terms, parts, by_row], inner + outer)
-    kernel((-(-rows * parts // THREADS),), (THREADS,), (*inputs, *outputs, *counts))
+    kernel((-(-rows * parts // THREADS),), (THREADS,), (*arrays, *outputs, *counts))
     return [output.sum(axis=0 if by_row else 1).reshape(kept) for output in outputs]
 
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from probops.backend.devices import FLOAT64, Array, Device, DType, Placement, on_gpu
+from probops.backend.devices import FLOAT64, Array, Device, DType, Placement, cast, on_gpu
 from probops.backend.settings import settings
 from probops.formula.graph import Block
 from probops.formula.hoisting import hoist
 from probops.formula.rewrite import compile_ready
 from probops.kernels import cuda_target, llvm_target, numpy_target
-from probops.kernels.layout import Layout, Sizes
+from probops.kernels.layout import Layout, Sizes, Sum, summed_shape
 from probops.shapes import broadcast_named
 
 # Past this many elements, terms that few elements share cost more to store than to recompute.
@@ -30,9 +30,9 @@ class Target(Protocol):
         """A function that takes the inputs, then the outputs, and fills the outputs."""
 
     def total(
-        self, formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes
+        self, formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
     ) -> list[Array]:
-        """Each result summed in float64, with the summed axes kept at size 1."""
+        """Each result, added up to its own shape."""
 
 
 def target_for(device: Device | None) -> Target:
@@ -84,11 +84,20 @@ class Kernel(NamedTuple):
     def total(self, data: Sequence[Array], shape: Sizes, axes: Sizes) -> list[Array]:
         """Each result summed over `axes` in float64, with no array of terms."""
         kept = tuple(size for axis, size in enumerate(shape) if axis not in axes)
-        if 0 in shape:
-            return [Placement(None, self.device).xp.zeros(kept) for _ in self.formula.results]
-        formula, constants = self._hoisted(len(data), shape)
-        sums = target_for(self.device).total(formula, shape, (*data, *constants), axes)
+        sums = self.totals(data, shape, [summed_shape(shape, axes)] * len(self.formula.results))
         return [total.reshape(kept) for total in sums]
+
+    def totals(
+        self, data: Sequence[Array], shape: Sizes, shapes: Sequence[Sizes], dtype: DType = FLOAT64
+    ) -> list[Array]:
+        """Each result summed down to its own shape, which broadcasts to `shape`, in one pass."""
+        if 0 in shape:
+            return [Placement(None, self.device).xp.zeros(own, dtype) for own in shapes]
+        padded = [(1,) * (len(shape) - len(own)) + own for own in shapes]
+        sums = [Sum(own, dtype if own == shape else FLOAT64) for own in padded]
+        formula, constants = self._hoisted(len(data), shape)
+        results = target_for(self.device).total(formula, shape, (*data, *constants), sums)
+        return [cast(r.reshape(own), dtype) for r, own in zip(results, shapes, strict=True)]
 
     def _hoisted(self, offset: int, shape: Sizes) -> tuple[Block, tuple[Array, ...]]:
         """The formula that is left after hoisting, and its operands after the data."""

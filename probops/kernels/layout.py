@@ -49,5 +49,13 @@ def coalesce(shape: Sizes, strides: Sequence[Sizes]) -> list[tuple[int, Sizes]]:
     return axes
 
 
+class Sum(NamedTuple):
+    """Where a result goes: it is added up along the axes on which `shape` has size 1."""
+
+    shape: Sizes
+    dtype: DType
+    """float64, unless nothing is added up."""
+
+
 def summed_shape(shape: Sizes, axes: Sizes) -> Sizes:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))

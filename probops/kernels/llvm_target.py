@@ -14,7 +14,7 @@ from probops.backend.devices import Array
 from probops.backend.settings import settings
 from probops.formula.graph import Block
 from probops.formula.rewrite import cost
-from probops.kernels.layout import Layout, Sizes, summed_shape
+from probops.kernels.layout import Layout, Sizes, Sum
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.runtime import Plan
 from probops.kernels.threads import run_tasks
@@ -35,7 +35,7 @@ _plan = lru_cache(maxsize=256)(Plan)
 def prepare_map(
     formula: Block, shape: Sizes, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]
 ) -> Callable[[tuple[Array, ...]], None]:
-    plan = _plan(machine.current(), formula, shape, inputs, outputs, False)
+    plan = _plan(machine.current(), formula, shape, inputs, outputs, (False,) * len(outputs))
     size = math.prod(shape)
     most_threads = _most_threads(formula, size)
     if most_threads == 1:
@@ -49,16 +49,21 @@ def prepare_map(
     return run
 
 
-def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) -> list[Array]:
-    kept = summed_shape(shape, axes)
-    axis, slabs = _slabs(shape, axes)
-    copies = slabs if axis in axes else 1
-    sums = np.zeros((len(formula.results), copies, *kept))
-
+def total(
+    formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
+) -> list[Array]:
+    axis, slabs = _slabs(shape, tuple(own.shape for own in sums))
+    added = tuple(own.shape != shape for own in sums)
+    outputs = [
+        np.zeros((slabs if slabs > 1 and own.shape[axis] == 1 else 1, *own.shape))
+        if is_added
+        else np.empty((1, *shape), own.dtype)
+        for own, is_added in zip(sums, added, strict=True)
+    ]
     plans: dict[Sizes, Plan] = {}
 
     def task(slab: int) -> Iterator[Callable[[], None]]:
-        arrays = (*inputs, *(part[slab % copies, ...] for part in sums))
+        arrays = (*inputs, *(copies[slab % len(copies), ...] for copies in outputs))
         own = shape
         if slabs > 1:
             start, stop = (shape[axis] * end // slabs for end in (slab, slab + 1))
@@ -66,14 +71,14 @@ def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) ->
             arrays = tuple(_cut(array, axis - len(shape), start, stop) for array in arrays)
         if own not in plans:
             layouts = tuple(map(Layout.of, arrays))
-            read, added = layouts[: len(inputs)], layouts[len(inputs) :]
-            plans[own] = _plan(machine.current(), formula, own, read, added, True)
+            read, written = layouts[: len(inputs)], layouts[len(inputs) :]
+            plans[own] = _plan(machine.current(), formula, own, read, written, added)
         return _steps(plans[own], arrays, plans[own].whole_tiles(_LONGEST_STEP))
 
     threads = min(settings.threads, _most_threads(formula, math.prod(shape)))
     run_tasks(list(map(task, range(slabs))), threads)
     with np.errstate(all="ignore"):
-        return list(sums.sum(axis=1) if copies > 1 else sums[:, 0])
+        return [copies.sum(axis=0) if len(copies) > 1 else copies[0, ...] for copies in outputs]
 
 
 def _most_threads(formula: Block, size: int) -> int:
@@ -85,19 +90,23 @@ def _steps(plan: Plan, arrays: tuple[Array, ...], length: int) -> Iterator[Calla
         yield partial(plan.run_range, arrays, start, min(start + length, plan.size))
 
 
-def _slabs(shape: Sizes, axes: Sizes) -> tuple[int, int]:
+@lru_cache(maxsize=256)
+def _slabs(shape: Sizes, sums: tuple[Sizes, ...]) -> tuple[int, int]:
     """The axis to cut, as far out as may be, and the number of slabs.
 
-    Slabs along a summed axis each need their own copy of the sums, so those must be small.
+    Each slab needs its own copy of the sums that run along that axis, so those must be small.
     """
     size = math.prod(shape)
-    slabs = min(_MOST_SLABS, 2 * math.isqrt(size // _SLAB_UNIT))
-    if slabs < 2:
+    wanted = min(_MOST_SLABS, 2 * math.isqrt(size // _SLAB_UNIT))
+    if wanted < 2:
         return -1, 1
-    copies_are_small = math.prod(summed_shape(shape, axes)) * slabs <= size // _MOST_SLABS
-    allowed = [axis for axis in range(len(shape)) if copies_are_small or axis not in axes]
-    axis = max(allowed, key=lambda axis: min(shape[axis], slabs))
-    return axis, min(shape[axis], slabs)
+
+    def slabs(axis: int) -> int:
+        copied = max((math.prod(own) for own in sums if own[axis] == 1), default=0)
+        return max(1, min(wanted, shape[axis], size // _MOST_SLABS // copied if copied else wanted))
+
+    axis = max(range(len(shape)), key=slabs)
+    return axis, slabs(axis)
 
 
 def _cut(array: Array, axis: int, start: int, stop: int) -> Array:

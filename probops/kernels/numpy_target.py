@@ -10,7 +10,7 @@ import numpy as np
 from probops.backend.devices import Array
 from probops.formula.graph import POSITION, Block, Expr, captured
 from probops.formula.primitives import PRIMITIVES
-from probops.kernels.layout import Layout, Sizes, summed_shape
+from probops.kernels.layout import Layout, Sizes, Sum
 
 _BLOCK = 1 << 13
 
@@ -29,14 +29,17 @@ def prepare_map(
     return run
 
 
-def total(formula: Block, shape: Sizes, inputs: Sequence[Array], axes: Sizes) -> list[Array]:
-    sums = [np.zeros(summed_shape(shape, axes)) for _ in formula.results]
+def total(
+    formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
+) -> list[Array]:
+    outputs = [np.zeros(*own) for own in sums]
     with np.errstate(all="ignore"):
         for box, results in _results(formula, shape, inputs):
-            place = tuple(slice(None) if axis in axes else cut for axis, cut in enumerate(box))
-            for out, values in zip(sums, results, strict=True):
+            for out, values in zip(outputs, results, strict=True):
+                axes = tuple(axis for axis, size in enumerate(out.shape) if size == 1)
+                place = tuple(slice(None) if axis in axes else cut for axis, cut in enumerate(box))
                 out[place] += values.sum(axes, keepdims=True)
-    return sums
+    return outputs
 
 
 def _boxes(shape: Sizes) -> Iterator[tuple[slice, ...]]:

@@ -31,7 +31,7 @@ _Drive = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.c_int
 
 
 class Plan:
-    """A kernel over operands of given layouts. `accumulate` adds to the outputs."""
+    """A kernel over operands of given layouts. `added` says which outputs are added to."""
 
     def __init__(
         self,
@@ -40,12 +40,12 @@ class Plan:
         shape: Sizes,
         inputs: tuple[Layout, ...],
         outputs: tuple[Layout, ...],
-        accumulate: bool,
+        added: tuple[bool, ...],
     ) -> None:
         self.size = math.prod(shape)
         kernel, drive = _kernel(machine, formula), _drive(machine)
         self._drive = _Drive(drive.address)
-        roles = ["read"] * len(inputs) + ["add" if accumulate else "write"] * len(outputs)
+        roles = ["read"] * len(inputs) + ["add" if is_added else "write" for is_added in added]
         operands = list(zip(inputs + outputs, roles, strict=True))
         movers = [_mover(machine, role, layout.dtype) for layout, role in operands]
         # A cache may drop any of these, as when two threads compile one at the same time.
