@@ -67,6 +67,31 @@ def by_rows(apply: Callable[[Array], Array], batch: tuple[int, ...], vectors: Ar
     return result.transpose(*map(int, np.argsort(own + shared)), rank)
 
 
+def fold(array: Array, shape: tuple[int, ...], batch: tuple[int, ...], rank: int) -> Array:
+    """Broadcast to `shape`, with the axes that `batch` is shared along made one first axis.
+
+    The last `rank` axes are no part of either shape.
+    """
+    event, order = array.shape[array.ndim - rank :], _shared_first(shape, batch)
+    spread = namespace(array).broadcast_to(array, shape + event)
+    count = math.prod(shape[axis] for axis in order[: len(shape) - sum(n != 1 for n in batch)])
+    return spread.transpose((*order, *range(len(shape), spread.ndim))).reshape(
+        (count, *batch, *event)
+    )
+
+
+def unfold(array: Array, shape: tuple[int, ...], batch: tuple[int, ...]) -> Array:
+    """Undo `fold`."""
+    event, order = array.shape[1 + len(batch) :], _shared_first(shape, batch)
+    spread = array.reshape((*(shape[axis] for axis in order), *event))
+    return spread.transpose((*map(order.index, range(len(shape))), *range(len(shape), spread.ndim)))
+
+
+def _shared_first(shape: tuple[int, ...], batch: tuple[int, ...]) -> list[int]:
+    padded = (1,) * (len(shape) - len(batch)) + batch
+    return sorted(range(len(shape)), key=lambda axis: padded[axis] != 1)
+
+
 def by_columns(apply: Callable[[Array], Array], batch: tuple[int, ...], matrices: Array) -> Array:
     """Apply a batch of maps of vectors to the columns of matrices."""
     xp = namespace(matrices)

@@ -15,8 +15,10 @@ from probops.backend.matrices import diagonal_of, matvec, transposed
 from probops.backend.objects import Parametrized
 from probops.backend.sparse import is_sparse
 from probops.formula.domains import nonzero, real
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor, LogDet, Stored
-from probops.linalg.grades import ASYMMETRIC, DEFINITE, SEMIDEFINITE, member, require_grade
+from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, member, require_grade
+from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.operands import apply, checked_solver
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
 from probops.shapes.sizes import may_equal, smaller_size
@@ -24,6 +26,7 @@ from probops.shapes.sizes import may_equal, smaller_size
 if TYPE_CHECKING:
     from probops.linalg.conjugate_gradients import CG
     from probops.linalg.lanczos import Lanczos
+    from probops.linalg.update import Update
 
 DENSE_LIMIT = 2**26
 """The most entries, over the whole batch, of a matrix that is formed for want of a better rule."""
@@ -311,6 +314,25 @@ class LinearOperator(Parametrized):
     def _simplest(self) -> LinearOperator:
         """The same matrix, as a diagonal or a low-rank update of one if it is that."""
         return self
+
+    def _over_diagonal(self, eps: float = EPS) -> tuple[Array, Update] | None:
+        """The diagonal and the update, if this is a low-rank update of a diagonal or of nothing."""
+        return None
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        """From the derivative by the entries to those by `keys`, which may keep `g`'s batch."""
+        raise NotImplementedError(
+            f"{type(self).__name__} defines no _gradient, so there is none by {keys[0]!r}; "
+            "leave its keys out of wrt"
+        )
+
+    def _inverted(self) -> Cotangent:
+        """The derivative of the log determinant by the entries."""
+        return Inverted(self)
+
+    def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
+        """For weights of the batch's shape."""
+        return self._gradient(self._inverted().scaled(weights), keys)
 
     # What the hooks build on.
 

@@ -11,15 +11,20 @@ from probops.backend.devices import Array
 from probops.backend.matrices import concatenate
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
+from probops.linalg.cotangents import Cotangent, Product
 from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.views import Rule
 from probops.shapes import Size
 from probops.shapes.sizes import size_sum
 
 
+def _spans(sizes: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+
+
 def _pieces(v: Array, sizes: Iterable[int]) -> list[Array]:
-    edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [v[..., start:stop] for start, stop in edges]
+    return [v[..., span] for span in _spans(sizes)]
 
 
 class BlockDiag(Compound):
@@ -94,6 +99,31 @@ class BlockDiag(Compound):
     def _gram(self) -> LinearOperator:
         return self._each(lambda op: op @ op.T)
 
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        members = self.operators
+        rows, columns = _spans(op._rows for op in members), _spans(op._columns for op in members)
+        if isinstance(g, Product) and g.op._equals(self):
+            inner = g.inner
+            return self._pull_each(keys, lambda i: inner.block(rows[i], rows[i]).after(members[i]))
+        read = self._as_read(g)
+        return self._pull_each(keys, lambda i: read.block(rows[i], columns[i]))
+
+    def _inverted(self) -> Cotangent:
+        return _InvertedBlocks(self) if self._all_square else super()._inverted()
+
+
+class _InvertedBlocks(Inverted):
+    op: BlockDiag
+
+    def diagonal(self) -> Array:
+        return concatenate([op._inverted().diagonal() for op in self.op.operators])
+
+    def block(self, rows: slice, columns: slice) -> Cotangent:
+        spans = _spans(op._rows for op in self.op.operators)
+        if rows == columns and rows in spans:
+            return self.op.operators[spans.index(rows)]._inverted()
+        return super().block(rows, columns)
+
 
 class BlockRow(Compound):
     """The operators side by side. The root of a sum is the row of its terms' roots.
@@ -122,3 +152,9 @@ class BlockRow(Compound):
 
     def _gram(self) -> LinearOperator:
         return reduce(add, (op._gram() or op @ op.T for op in self.operators))
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        if isinstance(g, Product) and g.op._equals(self):
+            return self._pull_each(keys, lambda i: g.inner.after(self.operators[i]))
+        columns = _spans(op._columns for op in self.operators)
+        return self._pull_each(keys, lambda i: g.block(slice(None), columns[i]))

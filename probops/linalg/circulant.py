@@ -7,11 +7,14 @@ import math
 from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import largest
+from probops.backend.matrices import concatenate, largest
 from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.fourier import from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, EPS, grade_of_spectrum
+from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.inverse_bands import InvertedBands
 from probops.linalg.views import Rule
 from probops.shapes import Size
 
@@ -107,3 +110,12 @@ class Circulant(LinearOperator):
 
     def _gram(self) -> LinearOperator:
         return self._with_eigenvalues(abs(self._eigenvalues) ** 2)
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        bands, n = g.bands(), self._columns
+        return {
+            "column": bands[..., n - 1 :] + concatenate([self._xp.zeros(1), bands[..., : n - 1]])
+        }
+
+    def _inverted(self) -> Cotangent:
+        return InvertedBands(self)

@@ -10,9 +10,11 @@ from probops.backend.devices import Array
 from probops.backend.matrices import dot
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.diagonal import Diagonal
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
+from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.views import Rule
 from probops.shapes import Size, same_size
 
@@ -127,6 +129,27 @@ class Composition(Compound):
         if self._mirror and self._mirror[1] is None:
             return self._remember("gram", self._mirror[0]._gram) or self
         return self
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        def cotangent(i: int) -> Cotangent:
+            before, behind = self.operators[:i], self.operators[i + 1 :]
+            if before and behind:
+                return g.between(self._product(before).T, self._product(behind).T)
+            if before:
+                return g.T.after(self._product(before)).T
+            return g.after(self._product(behind).T) if behind else g
+
+        return self._pull_each(keys, cotangent)
+
+    def _inverted(self) -> Cotangent:
+        if self._all_square or self._simplest() is self:
+            return super()._inverted()
+        return self._simplest()._inverted()
+
+    def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
+        if not self._all_square:
+            return super()._logdet_gradient(weights, keys)
+        return self._pull_each(keys, lambda i: Inverted(self.operators[i]).scaled(weights))
 
 
 class _Gram(Factor):

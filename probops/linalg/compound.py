@@ -8,10 +8,13 @@ from typing import Any, Self
 
 from probops.backend.devices import Array
 from probops.backend.inputs import as_operand
+from probops.backend.objects import under, within
 from probops.backend.sparse import is_sparse
 from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent, Outer
 from probops.linalg.dense import Dense
 from probops.linalg.diagonal import Diag, Diagonal
+from probops.linalg.gradients import Gradients, Keys, pull
 from probops.linalg.sparse import Sparse
 from probops.shapes import Shape, ShapeError, Size, same_size
 
@@ -54,6 +57,20 @@ class Compound(LinearOperator):
 
     def _each(self, change: Callable[[LinearOperator], LinearOperator]) -> Self:
         return self._derive(type(self), operators=tuple(map(change, self.operators)))
+
+    def _pull_each(self, keys: Keys, cotangent: Callable[[int], Cotangent]) -> Gradients:
+        """The gradients, from the cotangent at each position whose member is asked for."""
+        gradients: Gradients = {}
+        for i, op in enumerate(self.operators):
+            if own := within(f"operators.{i}", keys):
+                gradients |= under(f"operators.{i}", pull(op, cotangent(i), own))
+        return gradients
+
+    def _as_read(self, g: Cotangent) -> Cotangent:
+        """Diagonal members read only the diagonal of `g`, which one outer product can hold."""
+        if not all(isinstance(op, Diagonal) for op in self.operators):
+            return g
+        return Outer(g.diagonal()[..., None], self._xp.ones((self._columns, 1)))
 
     @property
     def _all_square(self) -> bool:

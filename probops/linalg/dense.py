@@ -9,6 +9,8 @@ from probops.backend.objects import Parametrized
 from probops.backend.sparse import is_sparse
 from probops.formula.domains import real
 from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent
+from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.sparse import Sparse
 from probops.shapes import Size, square_size
 
@@ -58,6 +60,9 @@ class Dense(LinearOperator):
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         return self._derive(Dense, matrix=multiplier[..., None, None] * self.matrix)
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        return {"matrix": g.evened(g.dense())}
 
     def _gram(self) -> LinearOperator:
         from probops.linalg.low_rank import LowRank

@@ -8,8 +8,11 @@ from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike, as_size
 from probops.backend.selection import Selection
 from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor, LogDet
-from probops.linalg.grades import grade_of_spectrum
+from probops.linalg.grades import EPS, grade_of_spectrum
+from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.update import Update
 from probops.shapes import ShapeLike, Size, read_shape
 
 
@@ -64,6 +67,12 @@ class Diagonal(LinearOperator):
 
     def _gram(self) -> LinearOperator:
         return self._with_values(self._values**2)
+
+    def _inverse_diagonal(self) -> Array:
+        return 1 / self._diagonal()
+
+    def _over_diagonal(self, eps: float = EPS) -> tuple[Array, Update]:
+        return self._diagonal(), Update(self._xp.zeros((self._rows, 0)), None, None)
 
 
 class _Division(Factor):
@@ -136,6 +145,9 @@ class ScaledIdentity(Diagonal):
     def _values(self) -> Array:
         return self.multiplier[..., None]
 
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        return {"multiplier": g.diagonal().sum(axis=-1)}
+
 
 class Diag(Diagonal):
     """The matrices whose diagonals lie along the last axis of `diag`.
@@ -156,3 +168,6 @@ class Diag(Diagonal):
     @property
     def _values(self) -> Array:
         return self.diag
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        return {"diag": g.diagonal()}

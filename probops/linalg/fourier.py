@@ -20,3 +20,12 @@ def fast_size(least: int) -> int:
     from scipy.fft import next_fast_len
 
     return next_fast_len(max(least, 1), real=True)
+
+
+def convolved(a: Array, b: Array) -> Array:
+    """The sum of the full convolutions of matching rows."""
+    length = a.shape[-1] + b.shape[-1] - 1
+    size = fast_size(length)
+    return from_spectrum((spectrum_of(a, size) * spectrum_of(b, size)).sum(axis=-2), size)[
+        ..., :length
+    ]

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from typing import Any
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import decompose, largest
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
+from probops.linalg.cotangents import Cotangent, Outer, Product, image
 from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.diagonal import Identity
 from probops.linalg.grades import EPS, SEMIDEFINITE, grade_of_spectrum
+from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.views import Rule
 from probops.shapes import Size
 from probops.shapes.sizes import size_product
@@ -117,11 +123,15 @@ class Kronecker(Compound):
             (op._stored.asymmetry <= 64 * EPS).all() for op in self.operators
         )
 
+    @cached
+    def _eigenpairs(self) -> list[tuple[Array, ...]]:
+        return [decompose("eigh", op._stored.symmetric_part) for op in self.operators]
+
     def _spectrum(self) -> tuple[LinearOperator, Array, Array]:
         """The eigenvectors and eigenvalues of a product of symmetric factors, and their noise."""
 
         def compute() -> tuple[LinearOperator, Array, Array]:
-            parts = [decompose("eigh", op._stored.symmetric_part) for op in self.operators]
+            parts = self._eigenpairs
             vectors = tuple(self._derive(Dense, matrix=part[1]) for part in parts)
             values = _outer([part[0] for part in parts])
             noise = (
@@ -130,6 +140,71 @@ class Kronecker(Compound):
             return self._derive(Kronecker, operators=vectors), values, noise
 
         return self._remember("spectrum", compute)
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        if isinstance(g, Product) and g.op._equals(self):
+            inner, gram = g.inner, self._gram()
+            return self._pull_each(keys, lambda i: inner.factor(gram, i).after(self.operators[i]))
+        read = self._as_read(g)
+        return self._pull_each(keys, lambda i: read.factor(self, i))
+
+    def _inverted(self) -> Cotangent:
+        return _InvertedFactors(self) if self._all_square else super()._inverted()
+
+    def _contracted(self, g: Outer, position: int) -> Cotangent:
+        """One factor's cotangent: the other factors act, and their axes join the columns."""
+        members, own = list(self.operators), self.operators[position]
+        members[position] = Identity(own._columns)
+        right = image(self._derive(Kronecker, operators=tuple(members)), g.right)
+        return Outer(
+            self._along(position, g.left, own._rows),
+            self._along(position, right, own._columns),
+            g.is_symmetric and bool(self._all_symmetric(EPS)),
+        )
+
+    def _along(self, position: int, matrix: Array, size: int) -> Array:
+        """The same entries, in a matrix whose rows are one axis of the grid, of that size."""
+        batch, members = matrix.shape[:-2], self.operators
+        before = math.prod(op._rows for op in members[:position])
+        behind = math.prod(op._rows for op in members[position + 1 :]) * matrix.shape[-1]
+        grid = matrix.reshape((*batch, before, size, behind))
+        return grid.swapaxes(-3, -2).reshape((*batch, size, before * behind))
+
+
+class _InvertedFactors(Inverted):
+    op: Kronecker
+
+    def diagonal(self) -> Array:
+        return _outer([op._inverted().diagonal() for op in self.op.operators])
+
+    def factor(self, product: Any, position: int) -> Cotangent:
+        if not self.op._equals(product):
+            return super().factor(product, position)
+        member = product.operators[position]
+        return member._inverted().scaled(member._xp.asarray(product._rows / member._rows))
+
+
+class InvertedSpectrum(Inverted):
+    """Of an operator with the eigenvectors of a Kronecker product, and these eigenvalues."""
+
+    def __init__(self, op: LinearOperator, product: Kronecker, values: Array) -> None:
+        super().__init__(op)
+        self.product, self.reciprocals = product, 1 / values
+
+    def diagonal(self) -> Array:
+        vectors: Any = self.product._spectrum()[0]
+        squares = vectors._each(lambda op: op._derive(Dense, matrix=op.matrix**2))
+        return squares._matvec(self.reciprocals)
+
+    def factor(self, product: Any, position: int) -> Cotangent:
+        if not self.product._equals(product):
+            return super().factor(product, position)
+        values, vectors = map(list, zip(*self.product._eigenpairs, strict=True))
+        size = values[position].shape[-1]
+        values[position] = self.op._xp.ones(size)
+        terms = (_outer(values) * self.reciprocals)[..., None]
+        weights = self.product._along(position, terms, size).sum(axis=-1)
+        return Outer(vectors[position] * weights[..., None, :], vectors[position], True)
 
 
 def _outer(vectors: list[Array]) -> Array:

@@ -12,11 +12,14 @@ from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, dot, matvec, transposed
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense import Dense, as_operator, read_matrix
 from probops.linalg.dense_factor import Factor, Stored
 from probops.linalg.diagonal import Diag, Diagonal, Identity
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE
+from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.low_rank_cholesky import LowRankCholesky
+from probops.linalg.low_rank_gradients import inverted_update, update_gradient
 from probops.linalg.reduction import Reduction
 from probops.linalg.small_updates import score_each
 from probops.linalg.update import Update
@@ -107,7 +110,6 @@ class Updated(LinearOperator):
         return innermost, earlier.joined(self._own_update(eps))
 
     def _over_diagonal(self, eps: float = EPS) -> tuple[Array, Update] | None:
-        """The diagonal and the update, if the base is a diagonal or missing."""
         base, update = self._split(eps)
         if base is None:
             return self._xp.zeros(self._rows, self.dtype), update
@@ -259,6 +261,12 @@ class Updated(LinearOperator):
         if parts is None or not isinstance(parts[0], Diagonal):
             return super()._cholesky()
         return self._derive(LowRankCholesky, operator=self, lower=True)
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        return update_gradient(self, g, keys)
+
+    def _inverted(self) -> Cotangent:
+        return inverted_update(self)
 
     def _gram(self) -> LinearOperator | None:
         # (B + L R') (B + L R')' is B B' + [B R, L] [[0, I], [I, R' R]] [B R, L]'.

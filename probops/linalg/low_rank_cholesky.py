@@ -24,7 +24,9 @@ from probops.backend.matrices import (
     transposed,
 )
 from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent, Entries
 from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.gradients import Gradients, Inverted, Keys, logdet_gradient, of_part, pull_part
 from probops.linalg.views import Rule
 
 # Rows are taken this many at a time, as one small dense problem.
@@ -108,3 +110,15 @@ class LowRankCholesky(LinearOperator):
 
     def _gram(self) -> LinearOperator | None:
         return self.operator if self.lower else None
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        # By Murray (2016), with the diagonal of the triangle halved.
+        xp, lower = self._xp, self if self.lower else self._transpose()
+        inner = transposed(lower._fallback("a gradient")) @ (g if self.lower else g.T).dense()
+        inner = xp.tril(inner) + transposed(xp.tril(inner, -1))
+        inverse = Inverted(lower)
+        whole = inverse.times(transposed(inverse.times(inner / 2)))
+        return pull_part("operator", self.operator, Entries(whole, is_symmetric=True), keys)
+
+    def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
+        return of_part("operator", keys, partial(logdet_gradient, self.operator, weights / 2))

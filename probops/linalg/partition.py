@@ -12,10 +12,11 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import decompose, diagonal_of, dot, matvec, transposed
 from probops.linalg.base import DENSE_LIMIT, LinearOperator
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Stored
-from probops.linalg.diagonal import Diag, Diagonal
-from probops.linalg.low_rank import LowRankUpdate, Updated
+from probops.linalg.diagonal import Diag
+from probops.linalg.low_rank import LowRankUpdate
 from probops.linalg.update import Update
 from probops.shapes import broadcast_static_shape
 
@@ -66,12 +67,7 @@ def trace_of_quotient(top: LinearOperator, bottom: LinearOperator) -> Array:
 
 
 def _low_rank_form(op: LinearOperator) -> _LowRankBlocks | None:
-    simplest = op._simplest()
-    if isinstance(simplest, Diagonal):
-        return _LowRankBlocks(
-            op, simplest._diagonal(), Update(op._xp.zeros((op._rows, 0)), None, None)
-        )
-    parts = simplest._over_diagonal() if isinstance(simplest, Updated) else None
+    parts = op._simplest()._over_diagonal()
     if parts is None:
         return None
     d, update = parts
@@ -210,3 +206,29 @@ class _DenseRegression(Regression):
             root = units * vectors * stored.xp.sqrt(stored.xp.maximum(values, 0))[..., None, :]
             matrix = root @ transposed(root)
         return self.observed._derive(Dense, matrix=matrix)
+
+
+class Masked(Cotangent):
+    """That of a covariance, from the symmetric one of `Blocks.masked`, with the masks first."""
+
+    is_symmetric = True
+
+    def __init__(self, inner: Cotangent, is_observed: Array) -> None:
+        self.inner, self.mask = inner, is_observed[..., None]
+
+    @cached
+    def _entries(self) -> Array:
+        return (self.inner.dense() * (self.mask & transposed(self.mask))).sum(axis=0)
+
+    def dense(self) -> Array:
+        return self._entries
+
+    def diagonal(self) -> Array:
+        return (self.inner.diagonal() * self.mask[..., 0]).sum(axis=0)
+
+    def times(self, matrix: Array) -> Array:
+        return (self.inner.times(matrix * self.mask) * self.mask).sum(axis=0)
+
+    def form(self, left: Array, right: Array) -> Array:
+        masked = right * self.mask
+        return self.inner.form(masked if left is right else left * self.mask, masked).sum(axis=0)

@@ -15,8 +15,10 @@ from probops.backend.matrices import by_rows
 from probops.backend.selection import Selection
 from probops.backend.sparse import compressed_rows, is_sparse
 from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE
+from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.views import Rule
 from probops.shapes import Shape, ShapeError, Size, Spec
 
@@ -128,6 +130,11 @@ class Sparse(LinearOperator):
 
     def _gram(self) -> LinearOperator:
         return self._like(self._on_host @ self._on_host.T)
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        columns, starts, _ = self._pattern
+        rows = np.repeat(np.arange(self._rows), np.diff(starts))
+        return {"matrix": g.at(self._xp.asarray(rows), self._xp.asarray(columns))}
 
     def _factorise(self) -> Factor:
         if self._rows == 0:

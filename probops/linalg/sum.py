@@ -10,10 +10,12 @@ from probops.backend.devices import Array
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
 from probops.linalg.compound import Compound
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor, LogDet
 from probops.linalg.diagonal import Diag, Diagonal
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE, grade_of_spectrum
-from probops.linalg.kronecker import Kronecker
+from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.kronecker import InvertedSpectrum, Kronecker
 from probops.linalg.views import Rule
 from probops.shapes import Size
 
@@ -114,3 +116,14 @@ class Sum(Compound):
         if self._semidefinite_grades(eps) is None:
             return super()._root(eps)
         return self._derive(BlockRow, operators=tuple(op._root(eps) for op in self.operators))
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        return self._pull_each(keys, lambda _: g)
+
+    def _inverted(self) -> Cotangent:
+        if self._simplest() is not self:
+            return self._simplest()._inverted()
+        if self._spectrum is None:
+            return super()._inverted()
+        product = next(op for op in self.operators if isinstance(op, Kronecker))
+        return InvertedSpectrum(self, product, self._spectrum[1])

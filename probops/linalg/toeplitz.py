@@ -9,9 +9,12 @@ from probops.backend.matrices import concatenate
 from probops.linalg.base import LinearOperator
 from probops.linalg.cauchy import PivotedToeplitz
 from probops.linalg.circulant import Circulant, is_mirrored
+from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor
 from probops.linalg.fourier import fast_size, from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE, SEMIDEFINITE
+from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.inverse_bands import InvertedBands
 from probops.linalg.levinson import Levinson
 from probops.linalg.refinement import refined
 
@@ -128,3 +131,12 @@ class Toeplitz(LinearOperator):
         # The first rows of the circulant's root (Davies and Harte, 1987).
         column = self._circulant._root(eps).column  # type: ignore[attr-defined]
         return self._derive(Toeplitz, column=column[..., : self._rows], row=column)
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        bands, n = g.bands(), self._columns
+        column = bands[..., n - 1 :]
+        row = concatenate([self._xp.zeros(1), bands[..., : n - 1][..., ::-1]])
+        return {"column": column + row} if self.row is None else {"column": column, "row": row}
+
+    def _inverted(self) -> Cotangent:
+        return InvertedBands(self)

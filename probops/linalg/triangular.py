@@ -5,10 +5,12 @@ from __future__ import annotations
 from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import diagonal_of, solve_triangular, transposed
+from probops.backend.matrices import diagonal_matrix, diagonal_of, solve_triangular, transposed
 from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent, weigh
 from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.gradients import Gradients, Keys
 from probops.shapes import square_size
 
 
@@ -50,6 +52,12 @@ class Triangular(Dense):
         return self._derive(
             Triangular, matrix=multiplier[..., None, None] * self._triangle, lower=self.lower
         )
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        return {"matrix": (self._xp.tril if self.lower else self._xp.triu)(g.dense())}
+
+    def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
+        return {"matrix": diagonal_matrix(weigh(weights, 1 / self._diagonal(), 1))}
 
 
 class _Substitution(Factor):

@@ -14,7 +14,9 @@ from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import transposed
 from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent, weigh
 from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.gradients import Gradients, Keys, logdet_gradient, of_part, pull_part
 
 
 class Rule(Factor):
@@ -40,6 +42,9 @@ class View(LinearOperator):
     def _known_grade(self, eps: float) -> Array | None:
         return self.operator._known_grade(eps)
 
+    def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
+        return of_part("operator", keys, partial(logdet_gradient, self.operator, weights))
+
 
 class Transpose(View):
     def __init__(self, operator: LinearOperator) -> None:
@@ -60,6 +65,9 @@ class Transpose(View):
 
     def _diagonal(self) -> Array:
         return self.operator._diagonal()
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        return pull_part("operator", self.operator, g.T, keys)
 
 
 class Inverse(View):
@@ -105,6 +113,13 @@ class Inverse(View):
     def _simplest(self) -> LinearOperator:
         explicit = getattr(self.operator._simplest(), "_explicit_inverse", None)
         return (explicit and explicit()) or self
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        inner = g.between(self.T, self.T).scaled(-self._xp.ones(()))
+        return pull_part("operator", self.operator, inner, keys)
+
+    def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
+        return super()._logdet_gradient(-weights, keys)
 
 
 class Scaled(View):
@@ -157,3 +172,13 @@ class Scaled(View):
     def _simplest(self) -> LinearOperator:
         inner = self.operator._simplest()
         return self if inner is self.operator else inner._scaled(self.multiplier)
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        gradients = pull_part("operator", self.operator, g.scaled(self.multiplier), keys)
+        if "multiplier" in keys:
+            gradients["multiplier"] = g.after(self.operator.T).diagonal().sum(axis=-1)
+        return gradients
+
+    def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
+        own = weigh(weights, self._rows / self.multiplier, 0)
+        return {"multiplier": own, **super()._logdet_gradient(weights, keys)}

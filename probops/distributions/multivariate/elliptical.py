@@ -17,6 +17,7 @@ from probops.backend.inputs import ArrayLike, read_indices
 from probops.backend.matrices import largest
 from probops.distributions.base import Distribution, Sizes, weighted_total
 from probops.distributions.continuous.normal import Normal
+from probops.distributions.multivariate.score import Score
 from probops.formula.domains import Domain, real
 from probops.linalg import Composition, Dense, LinearOperator
 from probops.linalg.base import TooLarge
@@ -35,6 +36,8 @@ class Elliptical(Distribution):
     domains: ClassVar[dict[str, Domain]] = {"loc": real}
     support = real
     _may_be_scalar = frozenset({"loc"})
+    _shape_keys: ClassVar[tuple[str, ...]] = ()
+    """The parameters of `_radial`."""
     loc: Array
     _form: str
     """The name under which the matrix was passed."""
@@ -93,6 +96,28 @@ class Elliptical(Distribution):
             return weighted_total(terms, data[1:], shape, axes, placement)
 
         return self._likelihood(x, weights, axis, total)
+
+    def value_and_grad(
+        self,
+        x: ArrayLike,
+        *,
+        wrt: Sequence[str] | None = None,
+        of: str = "log_prob",
+        weights: ArrayLike | None = None,
+        axis: int | Sequence[int] | None = None,
+        missing: Missing = "propagate",
+    ) -> tuple[Array, dict[str, Array]]:
+        """`log_likelihood` and its gradients; see `Distribution.value_and_grad`.
+
+        The gradient by an entry of `x` that is integrated out is 0.
+
+        Examples
+        --------
+        >>> model = po.MultivariateNormal(0, linalg.Diag([1, 4]))
+        >>> model.value_and_grad([[2, np.nan], [0, 2]], missing="marginalize")[1]["cov.diag"]
+        array([1., 0.])
+        """
+        return self._value_and_grad(x, wrt, of, weights, axis, marginalize=_marginalizes(missing))
 
     @quiet
     def marginal(self, indices: ArrayLike) -> Self:
@@ -171,6 +196,10 @@ class Elliptical(Distribution):
 
     def _radial(self, distance: Array, size: Array) -> Array:
         """The log density but for the determinant, from the squared distance of so many entries."""
+        raise NotImplementedError
+
+    def _radial_slopes(self, distance: Array, size: Array, *shapes: Array) -> Sequence[Array]:
+        """`_radial` at these values of `_shape_keys`, then its partials by all but `size`."""
         raise NotImplementedError
 
     def _radial_from_log(self, log_distance: Array) -> Array:
@@ -266,6 +295,11 @@ class Elliptical(Distribution):
         if not xp.isfinite(value).all():
             value = xp.where(xp.isfinite(value), value, self._far_radial(x))
         return value + (invalid - logdet / 2)
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str, marginalize: bool = False
+    ) -> tuple[Array, dict[str, Array]]:
+        return Score(self, keys, marginalize).of(x, weights)
 
     def _far_radial(self, x: Array) -> Array:
         """`_radial` where the squared distance overflows, from its logarithm."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from probops.backend.devices import Array
@@ -55,6 +55,9 @@ class MultivariateNormal(Elliptical):
 
     def _radial(self, distance: Array, size: Array) -> Array:
         return -0.5 * (distance + size * LOG_2PI)
+
+    def _radial_slopes(self, distance: Array, size: Array, *shapes: Array) -> Sequence[Array]:
+        return self._radial(distance, size), self._placement.xp.asarray(-0.5)
 
     def _radial_entropy(self) -> float:
         return self._size * (LOG_2PI + 1) / 2

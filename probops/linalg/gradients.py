@@ -1,0 +1,158 @@
+"""Gradients by an operator's parameters: of bilinear forms, and of the log determinant.
+
+Each is keyed as `parameters`, has its parameter's own shape, and is in float64.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from probops.backend.caching import cached
+from probops.backend.devices import FLOAT64, Array, cast
+from probops.backend.matrices import by_columns, fold, sum_to, transposed
+from probops.backend.objects import under, within
+from probops.linalg.cotangents import Cotangent, Outer, Total, Weighted, weigh
+from probops.linalg.grades import EPS
+
+if TYPE_CHECKING:
+    from probops.linalg.base import LinearOperator
+
+Keys: TypeAlias = Sequence[str]
+Gradients: TypeAlias = dict[str, Array]
+
+
+def form_gradient(op: LinearOperator, left: Array, right: Array, keys: Keys) -> Gradients:
+    """Of the sum of ``left @ op @ right``, over vectors that broadcast with the batch."""
+    xp, batch = op._xp, tuple(op.batch_shape)
+    shape = np.broadcast_shapes(left.shape[:-1], right.shape[:-1], batch)
+    sides = (xp.moveaxis(fold(cast(v, FLOAT64), shape, batch, 1), 0, -1) for v in (left, right))
+    return pull(op._precise, Outer(*sides), keys)
+
+
+def logdet_gradient(op: LinearOperator, weights: Array, keys: Keys) -> Gradients:
+    """Of the sum of ``weights * log|det op|``, for weights that broadcast with the batch."""
+    weights = sum_to(cast(op._xp.asarray(weights), FLOAT64), tuple(op.batch_shape))
+    return _finished(op, keys, lambda: op._precise._logdet_gradient(weights, keys))
+
+
+def pull(op: LinearOperator, g: Cotangent, keys: Keys) -> Gradients:
+    """From the derivative by a float64 operator's entries to those by its parameters."""
+    if isinstance(g, Total):
+        return added(pull(op, term, keys) for term in g.terms)
+    if isinstance(g, Weighted) and isinstance(g.inner, Inverted) and g.inner.op is op:
+        return logdet_gradient(op, g.weights, keys)
+    return _finished(op, keys, lambda: op._gradient(g, keys))
+
+
+def _finished(op: LinearOperator, keys: Keys, compute: Callable[[], Gradients]) -> Gradients:
+    if not keys:
+        return {}
+    arrays = op._arrays()
+    if 0 in (op._rows, op._columns, *op.batch_shape):
+        return {key: op._xp.zeros(arrays[key].shape) for key in keys}
+    gradients = compute()
+    return {key: sum_to(gradients[key], arrays[key].shape) for key in keys}
+
+
+def of_part(path: str, keys: Keys, compute: Callable[[Keys], Gradients]) -> Gradients:
+    """The gradients by a part, which is an operator or was passed as a matrix, if any is wanted."""
+    if path in keys:
+        return {path: compute(["matrix"])["matrix"]}
+    own = within(path, keys)
+    return under(path, compute(own)) if own else {}
+
+
+def pull_part(path: str, op: LinearOperator, g: Cotangent, keys: Keys) -> Gradients:
+    return of_part(path, keys, partial(pull, op, g))
+
+
+def added(terms: Iterable[Gradients]) -> Gradients:
+    total: Gradients = {}
+    for term in terms:
+        for key, gradient in term.items():
+            total[key] = total[key] + gradient if key in total else gradient
+    return total
+
+
+class Inverted(Cotangent):
+    """``inverse(op).T``: that of the log determinant."""
+
+    is_stiff = False
+    """Whether `times` is more accurate than the product of solutions with the same matrix."""
+
+    def __init__(self, op: LinearOperator) -> None:
+        self.op, self.is_symmetric = op, bool(op._symmetry(EPS))
+
+    @cached
+    def _entries(self) -> Array:
+        from probops.linalg.base import DENSE_LIMIT
+
+        if math.prod(self.op.shape) > DENSE_LIMIT:
+            self.op._fallback("a gradient")  # It refuses, unless the matrix is stored already.
+        return transposed(self.transposed_times(self.op._xp.eye(self.op._rows)))
+
+    def dense(self) -> Array:
+        return self._entries
+
+    def diagonal(self) -> Array:
+        known = self.op._inverse_diagonal()
+        return super().diagonal() if known is None else known
+
+    def times(self, matrix: Array) -> Array:
+        return _solved(self.op if self.is_symmetric else self.op.T, matrix)
+
+    def transposed_times(self, matrix: Array) -> Array:
+        return _solved(self.op, matrix)
+
+
+def _solved(op: LinearOperator, matrix: Array) -> Array:
+    return by_columns(op._factor.solve, tuple(op.batch_shape), matrix)
+
+
+def solutions_outer(
+    inverse: Cotangent, vectors: Array, solutions: Array, weights: Array
+) -> Cotangent:
+    """The weighted sum of ``outer(a, a)`` over the first axis, for ``a = inverse @ vector``."""
+    columns = (*range(1, solutions.ndim), 0)
+    left = weigh(weights, solutions, 1).transpose(columns)
+    plain = Outer(left, solutions.transpose(columns), is_symmetric=True)
+    if not (isinstance(inverse, Inverted) and inverse.is_stiff):
+        return plain
+    return _Solutions(
+        plain, inverse, vectors.transpose(columns), weights[..., None].transpose(columns)
+    )
+
+
+class _Solutions(Cotangent):
+    """Huge solutions cancel in a product with the operator's own factor; the vectors do not."""
+
+    is_symmetric = True
+
+    def __init__(self, plain: Outer, inverse: Cotangent, vectors: Array, weights: Array) -> None:
+        self.plain, self.inverse, self.vectors, self.weights = plain, inverse, vectors, weights
+
+    def _projected(self, matrix: Array) -> Array:
+        is_read = transposed(self.weights) != 0
+        return weigh(is_read[..., 0], transposed(self.vectors) @ self.inverse.times(matrix), 1)
+
+    def dense(self) -> Array:
+        return self.plain.dense()
+
+    def diagonal(self) -> Array:
+        return self.plain.diagonal()
+
+    def times(self, matrix: Array) -> Array:
+        return self.plain.left @ self._projected(matrix)
+
+    def form(self, left: Array, right: Array) -> Array:
+        projected = self._projected(right)
+        return (
+            transposed(projected if left is right else self._projected(left))
+            * self.weights
+            @ projected
+        )
