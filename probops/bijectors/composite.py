@@ -10,9 +10,11 @@ from typing import Any
 
 from probops.backend.caching import cached
 from probops.backend.devices import Array
+from probops.backend.objects import under, within
 from probops.backend.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.formula.graph import Expr, as_expr
+from probops.linalg.gradients import Gradients, Keys
 from probops.shapes import Axis, Shape, broadcast_named, same_size
 
 
@@ -79,6 +81,28 @@ class Chain(Bijector):
                 x = getattr(stage, direction)(x)
         return total if is_jacobian else x
 
+    def _pull(
+        self, x: Array, is_inverse: bool, slopes: Array, weights: Array, keys: Keys
+    ) -> Gradients:
+        if not self.event_ndims:
+            return super()._pull(x, is_inverse, slopes, weights, keys)
+        order = list(enumerate(self.bijectors))[:: 1 if is_inverse else -1]
+        inputs = [x]
+        gradients: Gradients = {}
+        for _, member in order[:-1]:
+            inputs.append((member.inverse if is_inverse else member.forward)(inputs[-1]))
+        for i, member in reversed(order):
+            own = (
+                weights
+                if member.event_ndims
+                else self._placement.xp.broadcast_to(weights[..., None], x.shape)
+            )
+            wanted = ["x", *within(f"bijectors.{i}", keys)]
+            found = member._pull(inputs.pop(), is_inverse, slopes, own, wanted)
+            slopes = found.pop("x")
+            gradients |= under(f"bijectors.{i}", found)
+        return {"x": slopes, **gradients}
+
     def _forward_inside(self, x: Array) -> Array:
         if not self.event_ndims:
             return super()._forward_inside(x)
@@ -138,6 +162,13 @@ class Invert(Bijector):
 
     def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
         return self.bijector._on_vectors(x, not is_inverse, is_jacobian)
+
+    def _pull(
+        self, x: Array, is_inverse: bool, slopes: Array, weights: Array, keys: Keys
+    ) -> Gradients:
+        wanted = ["x", *within("bijector", keys)]
+        found = self.bijector._pull(x, not is_inverse, slopes, weights, wanted)
+        return {"x": found.pop("x"), **under("bijector", found)}
 
     def _forward(self, x: Expr) -> Expr:
         return self.bijector._inverse(x)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from probops.backend.caching import cached
-from probops.backend.devices import FLOAT64, Array, cast
+from probops.backend.devices import FLOAT64, Array, cast, quiet
 from probops.backend.matrices import by_columns, fold, sum_to, transposed
 from probops.backend.objects import under, within
 from probops.linalg.cotangents import Cotangent, Outer, Total, Weighted, weigh
@@ -26,6 +26,7 @@ Keys: TypeAlias = Sequence[str]
 Gradients: TypeAlias = dict[str, Array]
 
 
+@quiet
 def form_gradient(op: LinearOperator, left: Array, right: Array, keys: Keys) -> Gradients:
     """Of the sum of ``left @ op @ right``, over vectors that broadcast with the batch."""
     xp, batch = op._xp, tuple(op.batch_shape)
@@ -34,6 +35,7 @@ def form_gradient(op: LinearOperator, left: Array, right: Array, keys: Keys) -> 
     return pull(op._precise, Outer(*sides), keys)
 
 
+@quiet
 def logdet_gradient(op: LinearOperator, weights: Array, keys: Keys) -> Gradients:
     """Of the sum of ``weights * log|det op|``, for weights that broadcast with the batch."""
     weights = sum_to(cast(op._xp.asarray(weights), FLOAT64), tuple(op.batch_shape))

@@ -8,15 +8,19 @@ from functools import lru_cache
 
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import concatenate, matvec
+from probops.backend.matrices import concatenate, dot, matvec, sum_to
+from probops.formula.derivatives import with_gradient
 from probops.formula.graph import Block, Expr, Value
 from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel
 from probops.linalg.base import BLOCK, LinearOperator
+from probops.linalg.cotangents import Cotangent, weigh
+from probops.linalg.gradients import Gradients, Keys
 from probops.shapes import Axis, Size, same_size
 
 # One kernel takes this many coordinates; more are added up in further passes.
 _COORDINATES = 8
+_DISTANCE = "_distance"
 
 
 class KernelMatrix(LinearOperator):
@@ -83,8 +87,11 @@ class KernelMatrix(LinearOperator):
     def _other(self) -> Array:
         return self.points if self.other is None else self.other
 
-    def _between(self, a: Array, b: Array, shape: tuple[int, int]) -> Array:
-        """The function at points that broadcast to ``batch_shape + shape + (dimensions,)``."""
+    def _between(self, a: Array, b: Array, shape: tuple[int, int], by: Keys = ()) -> list[Array]:
+        """The function at points that broadcast to ``batch_shape + shape + (dimensions,)``.
+
+        Its partials by these parameters follow; `_DISTANCE` stands for the squared distance.
+        """
         full, total = (*self.batch_shape, *shape), self._xp.zeros(())
         pairs = [points[..., axis] for axis in range(a.shape[-1]) for points in (a, b)]
         while len(pairs) > 2 * _COORDINATES:
@@ -92,14 +99,15 @@ class KernelMatrix(LinearOperator):
             (total,) = kernel.map([total, *pairs[: 2 * _COORDINATES]], full, total.dtype)
             del pairs[: 2 * _COORDINATES]
         parameters = tuple(vars(self)[name][..., None, None] for name in self._names)
-        kernel = Kernel(
-            _formula(self._function, self._names, len(pairs) // 2), parameters, self.device
-        )
-        return kernel.map([total, *pairs], full, self.dtype)[0]
+        formula = _formula(self._function, self._names, len(pairs) // 2)
+        if by:
+            operands = [_DISTANCE, *(None for _ in pairs), *self._names]
+            formula = with_gradient(formula, tuple(map(operands.index, by)))
+        return Kernel(formula, parameters, self.device).map([total, *pairs], full, self.dtype)
 
     def _entries(self, rows: Array, columns: Array) -> Array:
         a, b = self.points[..., rows, :], self._other[..., columns, :]
-        return self._between(a[..., :, None, :], b[..., None, :, :], (len(rows), len(columns)))
+        return self._between(a[..., :, None, :], b[..., None, :, :], (len(rows), len(columns)))[0]
 
     def _matvec(self, v: Array) -> Array:
         step = max(1, BLOCK // max(1, self.batch_shape.size * self._columns))
@@ -117,13 +125,37 @@ class KernelMatrix(LinearOperator):
     def _diagonal(self) -> Array:
         size = min(self._rows, self._columns)
         a, b = (points[..., None, :size, :] for points in (self.points, self._other))
-        return self._between(a, b, (1, size))[..., 0, :]
+        return self._between(a, b, (1, size))[0][..., 0, :]
 
     def _root_columns(self) -> Size:
         return self._rows
 
     def _symmetry(self, eps: float) -> bool | None:
         return self.other is None or None
+
+    def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
+        xp, names = self._xp, [name for name in self._names if name in keys]
+        by = [*names, _DISTANCE] if len(names) < len(keys) else names
+        gradients = {name: xp.zeros(vars(self)[name].shape) for name in names}
+        by_points, by_other = xp.zeros(self.points.shape), xp.zeros(self._other.shape)
+        step = max(1, BLOCK // (len(by) * self.batch_shape.size * self._columns))
+        for start in range(0, self._rows, step):
+            rows = slice(start, start + step)
+            a, b = self.points[..., rows, None, :], self._other[..., None, :, :]
+            entries = g.block(rows, slice(None)).dense()
+            _, *partials = self._between(a, b, entries.shape[-2:], by)
+            for name, partial in zip(names, partials, strict=False):
+                gradients[name] += sum_to(dot(entries, partial).sum(axis=-1), gradients[name].shape)
+            if _DISTANCE in by:
+                slopes = 2 * entries * partials[-1]
+                for axis in range(a.shape[-1]):
+                    # A function of the distance's root is infinitely steep where points coincide.
+                    terms = weigh(a[..., axis] - b[..., axis], slopes, 0)
+                    by_points[..., rows, axis] += sum_to(terms.sum(axis=-1), a.shape[:-2])
+                    by_other[..., axis] -= sum_to(terms.sum(axis=-2), by_other.shape[:-1])
+        if self.other is None:
+            return {**gradients, "points": by_points + by_other}
+        return {**gradients, "points": by_points, "other": by_other}
 
 
 def _itself(squared_distance: Expr) -> Expr:

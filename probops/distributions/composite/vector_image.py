@@ -10,6 +10,8 @@ from typing import Any
 
 from probops.backend.caching import cached
 from probops.backend.devices import Array
+from probops.backend.matrices import sum_to
+from probops.backend.objects import under, within
 from probops.bijectors.affine import ScaleMatvec
 from probops.bijectors.base import Bijector
 from probops.bijectors.composite import Chain, Invert
@@ -75,7 +77,38 @@ class VectorImage:
     def score(
         self, y: Array, weights: Array, keys: Sequence[str]
     ) -> tuple[Array, dict[str, Array]]:
-        raise self.owner._missing("value_and_grad")
+        """As `Distribution._score`. A vector outside the support adds nothing to the gradients."""
+        xp, rank, arrays = self.xp, len(self.event), {**self.owner._arrays(), "x": y}
+        shape = tuple(broadcast_static_shape(y.shape[:-rank], self.owner.batch_shape))
+        values = xp.broadcast_to(xp.asarray(self.log_density(y)), shape)
+        weights = xp.where(values == -math.inf, 0.0, weights)
+        by_entry, y = weights[(..., *(None,) * rank)], xp.broadcast_to(y, shape + self.event)
+        if self.entries is not None:
+            gradients = self.entries._score(y, by_entry, keys, "log_prob")[1]
+        else:
+            gradients = self._through_bijector(y, weights, by_entry, keys)
+        if "x" in keys:
+            gradients["x"] = sum_to(gradients["x"], arrays["x"].shape)
+        # The base's parameters may have gained axes of size 1 for the event.
+        return values, {key: gradients[key].reshape(arrays[key].shape) for key in keys}
+
+    def _through_bijector(
+        self, y: Array, weights: Array, by_entry: Array, keys: Sequence[str]
+    ) -> dict[str, Array]:
+        beyond = within("bijector", keys)
+        wanted = ["x"] if beyond or "x" in keys else []
+        gradients = self.base._score(
+            self.bijector.inverse(y),
+            weights if self.base.event_shape else by_entry,
+            wanted + within("distribution", keys),
+            "log_prob",
+        )[1]
+        if not wanted:
+            return under("distribution", gradients)
+        spread = self.xp.broadcast_to(by_entry, y.shape)
+        spread = spread[..., 0] if self.bijector.event_ndims else spread
+        found = self.bijector._pull(y, True, gradients.pop("x"), spread, wanted + beyond)
+        return {"x": found.pop("x"), **under("distribution", gradients), **under("bijector", found)}
 
     def draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         if self.entries is not None:

@@ -198,8 +198,10 @@ class Elliptical(Distribution):
         """The log density but for the determinant, from the squared distance of so many entries."""
         raise NotImplementedError
 
-    def _radial_slopes(self, distance: Array, size: Array, *shapes: Array) -> Sequence[Array]:
-        """`_radial` at these values of `_shape_keys`, then its partials by all but `size`."""
+    def _radial_slopes(
+        self, distance: Array, unit: Array, size: Array, *shapes: Array
+    ) -> Sequence[Array]:
+        """`_radial` of ``distance * unit**2``, and its partials by `distance` and `_shape_keys`."""
         raise NotImplementedError
 
     def _radial_from_log(self, log_distance: Array) -> Array:

@@ -56,8 +56,10 @@ class MultivariateNormal(Elliptical):
     def _radial(self, distance: Array, size: Array) -> Array:
         return -0.5 * (distance + size * LOG_2PI)
 
-    def _radial_slopes(self, distance: Array, size: Array, *shapes: Array) -> Sequence[Array]:
-        return self._radial(distance, size), self._placement.xp.asarray(-0.5)
+    def _radial_slopes(
+        self, distance: Array, unit: Array, size: Array, *shapes: Array
+    ) -> Sequence[Array]:
+        return self._radial(distance * unit**2, size), -0.5 * unit**2
 
     def _radial_entropy(self) -> float:
         return self._size * (LOG_2PI + 1) / 2

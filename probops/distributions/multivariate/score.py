@@ -16,7 +16,7 @@ import numpy as np
 from probops.backend.blocks import block_size, cut, slices_of
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, move
-from probops.backend.matrices import dot, fold, sum_to, unfold
+from probops.backend.matrices import dot, fold, largest, sum_to, unfold
 from probops.linalg import LinearOperator
 from probops.linalg.cotangents import Cotangent, Outer, Total, weigh
 from probops.linalg.grades import DEFINITE
@@ -126,16 +126,18 @@ class Score:
         if is_observed is not None:
             matrix, size = self.dist._blocks.masked(is_observed).observed, is_observed.sum(axis=-1)
             deviations = xp.where(is_observed, deviations, 0)
-        solutions = matrix._factor.solve(deviations)
-        distance = dot(deviations, solutions)
-        reach = dot(deviations, deviations) * dot(solutions, solutions)
-        if (reach > (MOST_CANCELLATION * distance) ** 2).any():
-            distance = matrix._factor.inv_quad(deviations)
-        radial, slope, *by_shapes = self.dist._radial_slopes(distance, size, *shapes)
+        unit = xp.ones(())
+        solutions, distance = _solve(matrix, deviations)
+        if not (is_near := xp.isfinite(distance)).all():
+            # A heavy tail has finite gradients where the squared distance overflows.
+            unit = xp.where(is_near, 1, largest(deviations))
+            deviations = deviations / unit[..., None]
+            solutions, distance = _solve(matrix, deviations)
+        radial, slope, *by_shapes = self.dist._radial_slopes(distance, unit, size, *shapes)
         slope = weigh(weights, xp.broadcast_to(slope, weights.shape), 0)
         if not weights.all():
             deviations, solutions = (weigh(weights != 0, v, 1) for v in (deviations, solutions))
-        by_x = 2 * slope[..., None] * solutions
+        by_x = weigh(slope, 2 / unit, 0)[..., None] * solutions
         if self.is_wanted and is_observed is None:
             self.complete += weights.sum(axis=0)
             self._add(partial(self._distance_part, deviations, solutions, slope))
@@ -206,3 +208,12 @@ class Score:
         elif self.form == "precision":
             g = g.between(self.matrix, self.matrix).scaled(self.xp.asarray(-1.0))
         return pull(self.op, g, keys)
+
+
+def _solve(matrix: LinearOperator, deviations: Array) -> tuple[Array, Array]:
+    """The solutions, and the squared distances: from those, unless that would cancel."""
+    solutions = matrix._factor.solve(deviations)
+    distance = dot(deviations, solutions)
+    reach = dot(deviations, deviations) ** 0.5 * dot(solutions, solutions) ** 0.5
+    is_lost = (reach > MOST_CANCELLATION * distance).any()
+    return solutions, matrix._factor.inv_quad(deviations) if is_lost else distance

@@ -12,13 +12,14 @@ from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.base import Sizes
 from probops.distributions.continuous.student_t import half, over_root
 from probops.distributions.multivariate.elliptical import Elliptical
-from probops.formula import Expr, exp, log, log1p, minimum, real, where
+from probops.formula import Expr, cond, exp, expm1, log, log1p, minimum, real, where
 from probops.formula.domains import extended_positive
 from probops.formula.graph import as_expr
 from probops.kernels import Kernel, evaluate
 from probops.kernels.launch import formula_of
 from probops.linalg import LinearOperator
-from probops.special.gamma_function import LOG_2PI, digamma_rise, stirling_error
+from probops.special.deviance import exp_remainder
+from probops.special.gamma_function import LOG_2PI, digamma_error, digamma_rise, stirling_error
 from probops.special.logistic import softplus
 from probops.special.philox import Stream
 from probops.special.variates import standard_gamma
@@ -50,6 +51,7 @@ class MultivariateStudentT(Elliptical):
 
     domains = {"df": extended_positive, "loc": real}
     _ranks = {"df": 0, "loc": 1, "dispersion": 2, "scale": 2}
+    _shape_keys = ("df",)
     df: Array
     dispersion: LinearOperator | Array | None = None
     scale: LinearOperator | Array | None = None
@@ -73,6 +75,11 @@ class MultivariateStudentT(Elliptical):
 
     def _radial(self, distance: Array, size: Array) -> Array:
         return evaluate(_log_density, self.df, size, distance)[0]
+
+    def _radial_slopes(
+        self, distance: Array, unit: Array, size: Array, *shapes: Array
+    ) -> Sequence[Array]:
+        return evaluate(_log_density_slopes, *shapes, size, distance, unit)
 
     def _radial_from_log(self, log_distance: Array) -> Array:
         size = self._placement.xp.asarray(self._size)
@@ -123,6 +130,23 @@ def _far_log_density(df: Expr, size: Expr, log_distance: Expr) -> tuple[Expr]:
     decay = (df + size) / 2 * softplus(log_distance - log(df))
     decay = where(df == math.inf, exp(log_distance) / 2, decay)
     return (_log_normaliser(half(df), size / 2) - decay,)
+
+
+def _log_density_slopes(df: Expr, size: Expr, distance: Expr, unit: Expr) -> tuple[Expr, ...]:
+    a, h, ratio = df / 2, size / 2, distance / df
+    rise = cond(
+        (unit == 1) & (ratio < math.inf),
+        lambda: log1p(ratio),
+        lambda: softplus(log(distance) + 2 * log(unit) - log(df)),
+    )
+    is_normal = df == math.inf
+    decay = where(is_normal, distance * unit * unit / 2, (a + h) * rise)
+    by_distance = where(is_normal, -unit * unit / 2, -(a + h) / (df / unit / unit + distance))
+    # Every term is of the order of the sum, 1 / df^2; the plain derivative's are 1 / df.
+    of_normaliser = h / (a + h) / df - exp_remainder(log1p(h / a))
+    of_normaliser += digamma_error(a) - digamma_error(a + h)
+    by_df = (of_normaliser - exp_remainder(-rise) - h / a * expm1(-rise)) / 2
+    return _log_normaliser(half(df), h) - decay, by_distance, by_df
 
 
 def _entropy(df: Expr, size: Expr) -> tuple[Expr]:
