@@ -74,7 +74,9 @@ def log_gamma_slope(a: Value, step: Value) -> Expr:
     slope = (top_slope - top / bottom * bottom_slope) / fma(high - low, bottom_slope, bottom)
     # The ratio may underflow where its product does not.
     lead = where(ratio < 1e-100, step * (1 - 0.5 / start), (start + step - 0.5) * ratio)
-    return lead + step * (slope - 1) - log1p(step / as_expr(a))
+    steps = step / as_expr(a)
+    first = cond(steps < 1e300, lambda: log1p(steps), lambda: log(step) - log(a))
+    return lead + step * (slope - 1) - first
 
 
 def _divided_difference(x: Expr, y: Expr, coefficients: Sequence[float]) -> tuple[Expr, Expr]:
