@@ -7,13 +7,14 @@ off on every side, and construction is included except in the group "call".
 import argparse
 import statistics
 
-from benchmarks import accuracy, elementwise, low_rank, scaling, startup
+from benchmarks import accuracy, elementwise, families, low_rank, scaling, startup
 from benchmarks.timing import Bench, measure
 
 GROUPS = {
     "density": elementwise.density,
     "tails": elementwise.tails,
     "sample": elementwise.sample,
+    "families": families.workloads,
     "lowrank": low_rank.workloads,
     "call": elementwise.call,
 }

@@ -5,14 +5,12 @@ from collections import Counter
 
 import numpy as np
 import numpyro.distributions
-import scipy.special
-import scipy.stats
 import torch
 
 import probops as po
-from benchmarks.elementwise import FAMILIES
 from benchmarks.timing import on_host
-from tests.reference.table import read_groups
+from tests.catalog.families import SCIPY as IN_SCIPY
+from tests.reference.table import COUNTS, read_groups
 
 SCIPY = {"log_prob": "logpdf", "log_cdf": "logcdf", "log_sf": "logsf", "quantile": "ppf"}
 
@@ -25,12 +23,9 @@ def by_probops(bench, group):
 
 
 def by_scipy(bench, group):
-    parameters = [
-        scipy.special.expit(v) if k == "logits" else v for k, v in group.parameters.items()
-    ]
-    frozen = next(f for f in FAMILIES if f.name == group.family).scipy(*parameters)
+    frozen = IN_SCIPY[group.family](**group.parameters)
     method = SCIPY.get(group.method, group.method)
-    method = "logpmf" if (group.family, method) == ("Binomial", "logpdf") else method
+    method = "logpmf" if group.family in COUNTS and method == "logpdf" else method
     return getattr(frozen, method)(*group.arguments)
 
 
@@ -40,7 +35,17 @@ def by_lookalike(library, convert):
     def evaluate(bench, group):
         parameters = {k: convert(v, group.dtype) for k, v in group.parameters.items()}
         method = {"quantile": "icdf"}.get(group.method, group.method)
-        family = getattr(library.distributions, group.family)(**parameters)
+        name = group.family
+        if name == "InverseGamma":
+            parameters["rate"] = parameters.pop("scale")
+        if name == "Pareto":
+            parameters["alpha"] = parameters.pop("concentration")
+        if name == "NegativeBinomial" and library is torch:
+            mu, r = parameters.values()
+            parameters = {"total_count": r, "logits": (mu / r).log()}
+        elif name == "NegativeBinomial":
+            name, parameters["mean"] = "NegativeBinomial2", parameters.pop("mu")
+        family = getattr(library.distributions, name)(**parameters)
         return getattr(family, method)(*(convert(x, group.dtype) for x in group.arguments))
 
     return evaluate

@@ -142,7 +142,7 @@ def beta_quantile(shape_a: Value, shape_b: Value, p: Expr, upper: Expr) -> Wide:
         low = 1 / _odds_limit(b, a, log_lower, -least)
         high = _odds_limit(a, b, log_upper, most)
         root = _paulson(a, b, normal_quantile(p, upper))
-        guess = where(root > 0, a / b * root**3, where(upper, math.inf, 0))
+        guess = where(root > 0, a * root**3 / b, where(upper, math.inf, 0))
         guess = clip(guess, exp(least), exp(most))
         return Wide.of(solve_tail(evaluate, p, upper, guess, low, high))
 

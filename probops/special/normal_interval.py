@@ -18,6 +18,7 @@ from probops.formula.operations import (
     exp,
     expm1,
     floor,
+    isnan,
     log,
     log1p,
     maximum,
@@ -286,7 +287,7 @@ class NormalInterval(NamedTuple):
         return cond(
             plain < 1e-4,
             lambda: remainder + outside(self.low, False) + outside(self.high, True),
-            lambda: plain,
+            lambda: where(isnan(plain), math.inf, plain),  # Distances have overflowed.
         )
 
 

@@ -4,7 +4,7 @@ from scipy import special, stats
 import probops as po
 from tests.support import get
 
-FAMILIES = {
+CORE = {
     "Normal": lambda v: po.Normal(v(-2, 2), v(0.5, 2)),
     "Gamma": lambda v: po.Gamma(v(0.5, 30), v(0.5, 2)),
     "Gamma, by scale": lambda v: po.Gamma(v(0.5, 30), scale=v(0.5, 2)),
@@ -12,6 +12,9 @@ FAMILIES = {
     "Uniform": lambda v: po.Uniform(v(-2, -1), v(1, 2)),
     "Binomial": lambda v: po.Binomial(v.counts(10, 200), v(0.1, 0.9)),
     "Binomial, by logits": lambda v: po.Binomial(v.counts(10, 200), logits=v(-2, 2)),
+}
+"""Between them they use every kind of step, so tests of the compiler need no others."""
+FAMILIES = CORE | {
     "Beta": lambda v: po.Beta(v(1.1, 30), v(0.8, 30)),
     "Cauchy": lambda v: po.Cauchy(v(-2, 2), v(0.5, 2)),
     "Chi2": lambda v: po.Chi2(v(1, 60)),

@@ -8,10 +8,10 @@ import pytest
 from scipy import special
 
 import probops as po
-from tests.catalog.families import FAMILIES, in_scipy
+from tests.catalog.families import CORE, FAMILIES, in_scipy
 from tests.catalog.values import Values
 from tests.reference import exact
-from tests.support import assert_close, assert_same, get, put
+from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
 
 INF, NAN = np.inf, np.nan
 POSITIVE = [5e-324, 1e-310, 1e-300, 1e-9, 0.5, 1, 30, 1e15, 1e300, 1.7e308]
@@ -57,7 +57,7 @@ EXTREMES = {
 }
 POINTS = np.array([-INF, *(-x for x in POSITIVE[::-1]), 0, *POSITIVE, INF])
 LEVELS = np.array([0, 5e-324, 1e-300, 1e-17, 0.01, 0.5, 0.9, 1 - 1e-16, 1])
-every_family = pytest.mark.parametrize("name", FAMILIES)
+every_family = few_on_the_stand_in("name", FAMILIES, keep=CORE)
 
 
 def grid(axes):

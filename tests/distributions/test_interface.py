@@ -1,5 +1,7 @@
 """What every distribution promises, whatever its family."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,13 +9,24 @@ from hypothesis import strategies as st
 
 import probops as po
 from tests.catalog.distributions import DISTRIBUTIONS, SCALAR_DISTRIBUTIONS
+from tests.catalog.families import CORE, FAMILIES
 from tests.catalog.values import Values
-from tests.support import assert_close, assert_same, get, put
+from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
 
-every_distribution = pytest.mark.parametrize("name", DISTRIBUTIONS)
+OTHERS = set(FAMILIES) - set(CORE)
+every_distribution = few_on_the_stand_in("name", DISTRIBUTIONS, keep=set(DISTRIBUTIONS) - OTHERS)
 shapes = st.lists(st.sampled_from([0, 1, 1, 2, 3]), max_size=3).map(tuple)
 MOMENTS = ["mean", "variance", "stddev", "mode"]
 TAILS = ["cdf", "sf", "log_cdf", "log_sf", "quantile", "isf"]
+
+
+@pytest.fixture(autouse=True)
+def _spare_the_compiler(request):
+    """Shapes and dtypes are the same code for every family, and each case is a kernel."""
+    name = getattr(request.node, "callspec", None) and request.node.callspec.params.get("name")
+    is_plain = name in OTHERS and "target" not in request.fixturenames
+    with po.config(jit=False) if is_plain else contextlib.nullcontext():
+        yield
 
 
 @every_distribution

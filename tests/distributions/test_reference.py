@@ -7,14 +7,17 @@ import numpy as np
 import pytest
 
 import probops as po
+from tests.catalog.families import CORE
 from tests.reference.table import read_groups
-from tests.support import assert_close, get, put
+from tests.support import assert_close, few_on_the_stand_in, get, put
 
+GROUPS = {str(group): group for group in read_groups()}
 CASES = json.loads((Path(__file__).parent.parent / "reference" / "cases.json").read_text())
 
 
-@pytest.mark.parametrize("group", list(read_groups()), ids=str)
-def test_the_reference_table(group, target):
+@few_on_the_stand_in("name", GROUPS, keep=[k for k, g in GROUPS.items() if g.family in CORE])
+def test_the_reference_table(name, target):
+    group = GROUPS[name]
     family = getattr(po, group.family)(**{k: put(v) for k, v in group.parameters.items()})
     values = get(getattr(family, group.method)(*map(put, group.arguments)))
     assert values.dtype == group.dtype

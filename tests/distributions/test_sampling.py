@@ -71,6 +71,59 @@ def test_binomial_of_huge_counts():
     assert_fits(n - po.Binomial(n, logits=put(np.log(n / 4))).sample(DRAWS, 7), stats.poisson(4))
 
 
+@pytest.mark.parametrize("rate", [1e-3, 0.7, 9.99, 10, 35, 1e4, 1e9])
+def test_poisson(rate):
+    assert_fits(po.Poisson(put(rate)).sample(DRAWS, 8), stats.poisson(rate))
+
+
+def test_poisson_of_a_huge_rate():
+    draws = po.Poisson(put(1e15)).sample(DRAWS, 9)
+    assert_fits(draws, stats.norm(1e15, 1e15**0.5))
+    assert stats.chisquare(np.bincount(get(draws) % 16)).pvalue > 1e-4, "every count is reached"
+
+
+@pytest.mark.parametrize(("mu", "r"), [(3, 0.01), (0.2, 5), (1e6, 0.5), (50, 1e6), (12, np.inf)])
+def test_negative_binomial(mu, r):
+    reference = stats.nbinom(r, r / (r + mu)) if r < np.inf else stats.poisson(mu)
+    assert_fits(
+        po.NegativeBinomial(mu=put(mu, float), concentration=r).sample(DRAWS, 10), reference
+    )
+
+
+@pytest.mark.parametrize(("a", "b"), [(0.003, 2), (0.5, 0.4), (0.2, 1e6), (3, 0.6), (1e7, 2e7)])
+def test_beta_and_beta_binomial(a, b):
+    assert_fits(po.Beta(put(a, float), b).sample(DRAWS, 11), stats.beta(a, b))
+    n = 200 if b < 1e6 else 2000
+    edges = np.flatnonzero(stats.betabinom(n, a, b).pmf(np.arange(n)) > 1e-4)
+    assert_fits(
+        po.BetaBinomial(n, put(a, float), b).sample(DRAWS, 12), stats.betabinom(n, a, b), edges
+    )
+
+
+def test_beta_of_vanishing_shapes_is_a_coin():
+    ones = (get(po.Beta(put(1e-320), 3e-320).sample(DRAWS, 13)) > 0.5).sum()
+    assert stats.binomtest(ones, DRAWS, 0.25).pvalue > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(-np.inf, np.inf), (-0.2, 0.3), (3, np.inf), (-np.inf, -30), (80, 80.02), (-1, 25)],
+)
+def test_truncated_normal(low, high):
+    assert_fits(
+        po.TruncatedNormal(put(0.0), 1, low, high).sample(DRAWS, 14), stats.truncnorm(low, high)
+    )
+
+
+def test_truncated_normal_in_its_limits():
+    assert_fits(
+        po.TruncatedNormal(put(-1e12), 1, 0, np.inf).sample(DRAWS, 15), stats.expon(0, 1e-12)
+    )
+    assert_fits(
+        po.TruncatedNormal(put(5.0), 1, 0, 1e-30).sample(DRAWS, 16), stats.uniform(0, 1e-30)
+    )
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_draws_that_round_onto_an_end_move_inside(dtype, target):
     info, one = np.finfo(dtype), put(1, dtype)

@@ -9,12 +9,12 @@ from probops.kernels.llvm import machine
 from probops.kernels.llvm.codegen import kernel_source
 from probops.kernels.llvm.gram import gram_source, tile_shape
 from probops.kernels.llvm.runtime import drive_source, mover_source
-from tests.catalog.families import FAMILIES
+from tests.catalog.families import CORE
 from tests.catalog.values import Values
 from tests.support import assert_close, get, put
 
 METHODS = ["log_prob", "log_cdf", "sf", "quantile"]
-every_family = pytest.mark.parametrize("factory", FAMILIES.values(), ids=FAMILIES)
+every_family = pytest.mark.parametrize("factory", CORE.values(), ids=CORE)
 
 
 @every_family

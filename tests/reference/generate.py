@@ -17,9 +17,10 @@ import mpmath as mp
 import numpy as np
 
 from tests.reference import exact
-from tests.reference.table import COLUMNS, PATH
+from tests.reference.table import COLUMNS, COUNTS, PATH
 
-ROWS = 12  # For each parameterisation, dtype, method and regime.
+# For each parameterisation, dtype, method and regime.
+CORE_ROWS, OTHER_ROWS = 12, 5
 METHODS = "log_prob", "cdf", "sf", "log_cdf", "log_sf", "quantile", "isf", "entropy"
 REGIMES = "ordinary", "tail", "extreme"
 
@@ -77,6 +78,98 @@ class Draw(random.Random):
         k = round(n * p + z * math.sqrt(n * p * (1 - p) + 1))
         return {"total_count": n, **({"logits": logits} if by_logits else {"probs": p})}, k
 
+    def level(self):
+        """The two tails of the normal distribution at a random score."""
+        return exact.Normal.tails(mp.mpf(self.z()), 0, 1)
+
+    def hazard(self):
+        lower, upper = self.level()
+        return -mp.log1p(-lower) if lower < upper else -mp.log(upper)
+
+    def chi2(self):
+        shape, x = self.gamma()
+        return {"df": 2 * shape["concentration"]}, 2 * x * shape["rate"]
+
+    def inverse_gamma(self):
+        shape, x = self.gamma()
+        return {"concentration": shape["concentration"], "scale": shape["rate"]}, 1 / mp.mpf(x)
+
+    def beta(self):
+        a, b = self.size(1e-6, 1e9), self.size(1e-6, 1e9)
+        odds = a / b * mp.exp(self.z() * math.sqrt(min(1 / a + 1 / b, 9)))
+        return {"concentration1": a, "concentration0": b}, odds / (1 + odds)
+
+    def exponential(self):
+        rate = self.size(1e-9, 1e9)
+        return {"rate": rate}, self.hazard() / rate
+
+    def log_normal(self):
+        loc, scale = self.sign() * self.size(1e-3, 100) / 10, self.size(1e-6, 1e3) / 10
+        return {"loc": loc, "scale": scale}, mp.exp(loc + scale * self.z())
+
+    def half_normal(self):
+        scale = self.size(1e-9, 1e9)
+        return {"scale": scale}, scale * min(self.hazard(), mp.sqrt(2 * self.hazard()))
+
+    def half_cauchy(self):
+        scale, (lower, upper) = self.size(1e-9, 1e9), self.level()
+        return {"scale": scale}, scale * lower / upper
+
+    def cauchy(self):
+        lower, upper = self.level()
+        return self.placed((lower - upper) / (lower * upper))
+
+    def logistic(self):
+        lower, upper = self.level()
+        return self.placed(mp.log(lower / upper))
+
+    def gumbel(self):
+        return self.placed(-mp.log(self.hazard()))
+
+    def weibull(self):
+        k, scale = self.size(1e-2, 1e6), self.size(1e-9, 1e9)
+        return {"concentration": k, "scale": scale}, scale * self.hazard() ** (1 / k)
+
+    def pareto(self):
+        a, scale = self.size(1e-3, 1e6), self.size(1e-9, 1e9)
+        return {"concentration": a, "scale": scale}, scale * mp.exp(self.hazard() / a)
+
+    def truncated_normal(self):
+        scale, width = self.size(1e-9, 1e9), self.size(1e-6, 50)
+        distance = self.sign() * self.between(0.1, 1000 if self.regime == "extreme" else 4)
+        low, high = sorted((0, self.sign() * width * scale))
+        length = (high - low) * self.between(1e-30 if self.regime == "tail" else 1e-3, 1)
+        x = self.choice((low + length, high - length))
+        return {"loc": distance * scale, "scale": scale, "low": low, "high": high}, x
+
+    def count(self, mean, variance):
+        z = self.z()
+        return round(mean + z * math.sqrt(variance + 1) + max(z, 0) ** 2 * variance / mean / 3)
+
+    def bernoulli(self):
+        logits = self.sign() * (
+            self.between(0.1, 3) if self.regime == "ordinary" else abs(self.z())
+        )
+        return {"logits": logits}, 0
+
+    def geometric(self):
+        logits = self.sign() * self.between(0.1, 25 if self.regime == "extreme" else 3)
+        return {"logits": logits}, int(self.hazard() / math.log1p(math.exp(logits)))
+
+    def poisson(self):
+        rate = self.size(1e-6, 1e9)
+        return {"rate": rate}, self.count(rate, rate)
+
+    def negative_binomial(self):
+        mu, r = self.size(1e-6, 1e6), self.size(1e-4, 1e9)
+        return {"mu": mu, "concentration": r}, self.count(mu, mu + mu * mu / r)
+
+    def beta_binomial(self):
+        n = round(self.between(2, 300) if self.regime == "ordinary" else self.between(300, 20_000))
+        shapes, x = self.beta()
+        k = self.choice((round(n * x), self.randrange(n), n - 1))
+        return {"total_count": n, **shapes}, k
+
 
 FAMILIES = [
     (exact.Normal, Draw.normal),
@@ -85,6 +178,28 @@ FAMILIES = [
     (exact.Uniform, Draw.uniform_),
     (exact.Binomial, partial(Draw.binomial, by_logits=False)),
     (exact.Binomial, partial(Draw.binomial, by_logits=True)),
+]
+CORE = len(FAMILIES)
+FAMILIES += [
+    (exact.Beta, Draw.beta),
+    (exact.Cauchy, Draw.cauchy),
+    (exact.Chi2, Draw.chi2),
+    (exact.Exponential, Draw.exponential),
+    (exact.Gumbel, Draw.gumbel),
+    (exact.HalfCauchy, Draw.half_cauchy),
+    (exact.HalfNormal, Draw.half_normal),
+    (exact.InverseGamma, Draw.inverse_gamma),
+    (exact.Laplace, Draw.logistic),
+    (exact.Logistic, Draw.logistic),
+    (exact.LogNormal, Draw.log_normal),
+    (exact.Pareto, Draw.pareto),
+    (exact.TruncatedNormal, Draw.truncated_normal),
+    (exact.Weibull, Draw.weibull),
+    (exact.Bernoulli, Draw.bernoulli),
+    (exact.BetaBinomial, Draw.beta_binomial),
+    (exact.Geometric, Draw.geometric),
+    (exact.NegativeBinomial, Draw.negative_binomial),
+    (exact.Poisson, Draw.poisson),
 ]
 
 
@@ -108,18 +223,19 @@ def sensitivity(family, method, inputs, names):
 
 
 def is_usable(family, parameters, x, limits):
-    if family is exact.Binomial:
-        return 0 <= x < parameters["total_count"] and 0 < parameters.get("probs", 0.5) < 1
-    inside = parameters.get("low", -math.inf) < x < parameters.get("high", math.inf)
+    if family.__name__ in COUNTS:
+        return 0 <= x < parameters.get("total_count", 1e15) and 0 < parameters.get("probs", 0.5) < 1
+    low = parameters.get("scale" if family is exact.Pareto else "low", -math.inf)
+    inside = low < x < parameters.get("high", 1 if family is exact.Beta else math.inf)
     return inside and limits.tiny < abs(x) < limits.max and x != parameters.get("loc")
 
 
 def make_row(family, draw, method, dtype):
     """The parameters, argument, value and tolerance, or None if the point would test nothing."""
-    limits, is_count = np.finfo(dtype), family is exact.Binomial
+    limits, is_count = np.finfo(dtype), family.__name__ in COUNTS
     parameters, x = draw()
     parameters = {k: v if k == "total_count" else float(dtype(v)) for k, v in parameters.items()}
-    x = x if is_count else float(dtype(x))
+    x = x if is_count else float(dtype(float(x)))
     if not is_usable(family, parameters, x, limits):
         return None
     inputs = {name: mp.mpf(value) for name, value in {**parameters, "x": x}.items()}
@@ -156,8 +272,9 @@ def make_row(family, draw, method, dtype):
 
 def rows():
     for position, (family, make) in enumerate(FAMILIES):
-        for dtype in (np.float64, np.float32):
-            for method in METHODS[: -1 if family is exact.Binomial else None]:
+        # A float32 kernel differs only in how it loads and stores.
+        for dtype in (np.float64, np.float32)[: 2 if position < CORE else 1]:
+            for method in METHODS[: -1 if family.__name__ in COUNTS else None]:
                 for regime in REGIMES:
                     draw = Draw(f"{position} {dtype.__name__} {method} {regime}")
                     draw.regime = regime
@@ -165,7 +282,9 @@ def rows():
                         partial(make_row, family, partial(make, draw), method, dtype), 0
                     )
                     for _, (parameters, *numbers) in zip(
-                        range(ROWS), filter(None, attempts), strict=False
+                        range(CORE_ROWS if position < CORE else OTHER_ROWS),
+                        filter(None, attempts),
+                        strict=False,
                     ):
                         yield (
                             family.__name__,

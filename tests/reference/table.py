@@ -11,6 +11,7 @@ import numpy as np
 
 PATH = Path(__file__).with_name("values.csv.gz")
 COLUMNS = "family", "dtype", "method", "regime", "parameters", "x", "expected", "tolerance"
+COUNTS = "Bernoulli", "BetaBinomial", "Binomial", "Geometric", "NegativeBinomial", "Poisson"
 
 
 class Group(NamedTuple):
@@ -44,7 +45,7 @@ def read_groups():
         columns = {k: np.array([float(row[k]) for row in rows]) for k in (*names, *COLUMNS[-3:])}
         counts = [
             "total_count",
-            *["x"] * (family == "Binomial" and method not in ("quantile", "isf")),
+            *["x"] * (family in COUNTS and method not in ("quantile", "isf")),
         ]
         typed = {k: columns[k].astype(np.int64 if k in counts else dtype) for k in (*names, "x")}
         arguments = [typed.pop("x")][: method != "entropy"]

@@ -1,0 +1,84 @@
+"""Every scalar family against sums and integrals of its own density."""
+
+import numpy as np
+import pytest
+
+import probops as po
+from tests.catalog.families import FAMILIES, in_scipy
+from tests.catalog.values import Values
+from tests.distributions.test_sampling import DRAWS, assert_fits
+from tests.support import assert_close, few_on_the_stand_in, get, put
+
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(30)
+HALF = np.r_[10.0 ** np.arange(-30, -1, 0.5), np.linspace(0.1, 0.5, 5)]
+# The parameters that must be equal for a divergence to have a closed form.
+SHARED = {"total_count", "NegativeBinomial.concentration", "Logistic.scale"}
+every_family = few_on_the_stand_in("name", FAMILIES, keep=["TruncatedNormal", "Poisson"])
+
+
+def rule(dist, *kinks):
+    """Points and weights in panels, with the panels' upper edges."""
+    if isinstance(dist, po.Discrete):
+        counts = np.arange(get(dist.isf(1e-30)) + 1)
+        return counts[:, None], np.ones((len(counts), 1)), counts
+    edges = np.r_[get(dist.quantile(put(HALF))), get(dist.isf(put(HALF)))]
+    edges = np.unique(np.r_[edges, np.clip(kinks, edges.min(), edges.max())])
+    left, width = edges[:-1, None], np.diff(edges)[:, None]
+    return left + width * (1 + NODES) / 2, width * WEIGHTS / 2, edges[1:]
+
+
+def log_density(dist, x):
+    # A node may round onto an end at which the density is 0 or infinite.
+    return np.nan_to_num(get(dist.log_prob(put(x))), posinf=-1e3, neginf=-1e3)
+
+
+@every_family
+def test_the_density_adds_up_to_the_cdf_and_the_moments(name):
+    dist = FAMILIES[name](Values())
+    x, weights, edges = rule(dist)
+    log_prob = log_density(dist, x)
+    masses = weights * np.exp(log_prob)
+    assert_close(masses.sum(), 1.0, 1e-13)
+    assert_close(dist.cdf(put(edges)), masses.sum(1).cumsum(), 0, 1e-13)
+    assert_close(dist.entropy(), -(masses * log_prob).sum())
+    if not name.endswith("Cauchy"):
+        mean = (masses * x).sum()
+        assert_close(dist.mean(), mean, atol=1e-14)
+        assert_close(dist.variance(), (masses * (x - mean) ** 2).sum())
+
+
+@every_family
+def test_the_divergence_is_its_integral(name):
+    p, q = FAMILIES[name](Values()), FAMILIES[name](Values(seed=1))
+    if name in ("StudentT", "BetaBinomial"):
+        with pytest.raises(NotImplementedError):
+            po.kl_divergence(p, q)
+        return
+    q = q.replace({k: v for k, v in p.parameters.items() if SHARED & {k, f"{name}.{k}"}})
+    if "low" in p.parameters or name == "Pareto":
+        wider = {"scale": p.scale / 2} if name == "Pareto" else {"low": -3, "high": 2.5}
+        q = q.replace(wider)
+        assert get(po.kl_divergence(q, p)) == np.inf
+    x, weights, _ = rule(p, *([float(get(q.loc))] if name == "Laplace" else []))
+    own, other = log_density(p, x), np.nan_to_num(get(q.log_prob(put(x))), neginf=0)
+    assert_close(po.kl_divergence(p, q), (weights * np.exp(own) * (own - other)).sum(), 1e-11)
+    assert abs(get(po.kl_divergence(p, p))) < 1e-30
+
+
+@every_family
+def test_draws_fit(name):
+    dist = FAMILIES[name](Values())
+    assert_fits(dist.sample(DRAWS, 0), in_scipy(dist))
+
+
+def test_gammas_of_any_name_have_a_divergence():
+    gammas = (
+        po.Gamma(put(1.5), 0.7),
+        po.Gamma(put(3.0), scale=2),
+        po.Chi2(put(5.0)),
+        po.Exponential(put(2.0)),
+    )
+    for p in gammas:
+        for q in gammas:
+            expected = in_scipy(p).expect(lambda x, p=p, q=q: get(p.log_prob(x) - q.log_prob(x)))
+            assert_close(po.kl_divergence(p, q), expected, 1e-7, 1e-12)
