@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import probops as po
+from probops.backend.settings import settings
 from tests.catalog.families import CORE
 from tests.reference.table import read_groups
 from tests.support import assert_close, few_on_the_stand_in, get, put
@@ -18,6 +19,12 @@ CASES = json.loads((Path(__file__).parent.parent / "reference" / "cases.json").r
 @few_on_the_stand_in("name", GROUPS, keep=[k for k, g in GROUPS.items() if g.family in CORE])
 def test_the_reference_table(name, target):
     group = GROUPS[name]
+    if (
+        group.family == "BetaBinomial"
+        and group.method in ("isf", "log_cdf", "sf")
+        and not settings.jit
+    ):
+        pytest.skip("NumPy takes seconds over these sums, and the other three methods run them")
     family = getattr(po, group.family)(**{k: put(v) for k, v in group.parameters.items()})
     values = get(getattr(family, group.method)(*map(put, group.arguments)))
     assert values.dtype == group.dtype

@@ -12,7 +12,6 @@ from probops.formula import (
     exp,
     floor,
     log,
-    maximum,
     minimum,
     positive,
     sqrt,
@@ -155,9 +154,9 @@ def _log_mass(start: Expr, offset: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
 
     def normaliser(first: Expr, second: Expr, both: Expr) -> Expr:
         """The log density of a beta's log odds at its peak, but for a constant."""
-        size = minimum(first, second)
+        small, large = where(first < second, first, second), where(first < second, second, first)
         stirling = stirling_error(both) - stirling_error(first) - stirling_error(second)
-        return (log(size) + log(maximum(first, second) / both)) / 2 + stirling
+        return (log(small) + log(large / both)) / 2 + stirling
 
     def interior() -> Expr:
         error = stirling_error_from_one

@@ -132,7 +132,7 @@ class NegativeBinomial(Discrete):
     @staticmethod
     def _stddev(mu: Expr, concentration: Expr) -> Expr:
         poisson, gamma = sqrt(mu), mu / sqrt(concentration)
-        small, large = minimum(poisson, gamma), maximum(poisson, gamma)
+        small, large = minimum(poisson, gamma), where(gamma < poisson, poisson, gamma)
         return large * sqrt(1 + where(mu > 0, small / large, 0) ** 2)
 
     @staticmethod
