@@ -5,6 +5,7 @@ from probops.backend.publishing import publish
 from probops.backend.settings import config
 from probops.distributions import scalar_divergences  # noqa: F401 (registers its rules)
 from probops.distributions.base import Distribution
+from probops.distributions.censored_data import CensoredData
 from probops.distributions.composite.transformed import TransformedDistribution
 from probops.distributions.continuous.beta import Beta
 from probops.distributions.continuous.cauchy import Cauchy
@@ -34,6 +35,7 @@ from probops.distributions.divergence import kl_divergence, register_kl
 from probops.distributions.family import Continuous, Discrete
 from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.student_t import MultivariateStudentT
+from probops.fitting import ConvergenceWarning, Fit, fit
 from probops.formula.loops import while_loop
 from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
 
@@ -45,11 +47,14 @@ __all__ = [
     "BetaBinomial",
     "Binomial",
     "Cauchy",
+    "CensoredData",
     "Chi2",
     "Continuous",
+    "ConvergenceWarning",
     "Discrete",
     "Distribution",
     "Exponential",
+    "Fit",
     "Gamma",
     "Geometric",
     "Gumbel",
@@ -76,6 +81,7 @@ __all__ = [
     "bijectors",
     "broadcast_static_shape",
     "config",
+    "fit",
     "formula",
     "kl_divergence",
     "linalg",

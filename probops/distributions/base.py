@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from probops.backend.devices import Array, DType, Placement, as_result, cast, move
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import sum_to
+from probops.distributions.censored_data import CensoredData
 from probops.formula.domains import Domain
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready
@@ -18,6 +19,9 @@ from probops.kernels import Kernel
 from probops.kernels.compiled import Compiled
 from probops.shapes import Shape, ShapeLike, Spec, broadcast_named, read_shape, split_event
 from probops.shapes.clashes import Axis, clash
+
+if TYPE_CHECKING:
+    from probops.fitting import Fit
 
 _DIFFERENTIABLE = "log_prob", "log_cdf", "log_sf", "cdf", "sf", "quantile", "isf"
 
@@ -69,10 +73,14 @@ class Distribution(Compiled):
         array([[ -1.,  -1.],
                [-inf, -inf]])
         """
+        if type(x) is CensoredData:
+            return self._censoring("log_prob", x).log_prob(x._given["low"], out=out)
         return self._map("log_prob", "x", x, out)
 
     def prob(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """The density, or the mass of a count."""
+        if type(x) is CensoredData:
+            return self._censoring("prob", x).prob(x._given["low"], out=out)
         return self._map("prob", "x", x, out)
 
     def cdf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
@@ -138,6 +146,9 @@ class Distribution(Compiled):
         >>> po.Uniform(0, [1, 2]).log_likelihood(x, weights=weights, axis=0)
         array([ 0.        , -2.07944154])
         """
+        if type(x) is CensoredData:
+            censored = self._censoring("log_likelihood", x, weights, axis)
+            return censored.log_likelihood(x._given["low"], weights=weights, axis=axis)
         return self._likelihood(x, weights, axis, self._total)
 
     def _likelihood(
@@ -180,7 +191,66 @@ class Distribution(Compiled):
         >>> po.Normal([0, 1], 1).value_and_grad([[1], [3]], wrt=["loc"], axis=0)[1]
         {'loc': array([4., 2.])}
         """
-        return self._value_and_grad(x, wrt, of, weights, axis)
+        if type(x) is not CensoredData:
+            return self._value_and_grad(x, wrt, of, weights, axis)
+        keys = wanted_keys(self, wrt, of)
+        if of != "log_prob" or "x" in keys:
+            raise ValueError("with CensoredData, value_and_grad is of log_prob, and not by x")
+        censored = self._censoring("value_and_grad", x, weights, axis)
+        inner = [f"distribution.{key}" for key in keys]
+        value, gradients = censored.value_and_grad(
+            x._given["low"], wrt=inner, weights=weights, axis=axis
+        )
+        return value, dict(zip(keys, gradients.values(), strict=True))
+
+    def _censoring(
+        self, method: str, data: CensoredData, weights: Any = None, axis: Any = ()
+    ) -> Distribution:
+        """What gives the method's result from the lower bounds."""
+        from probops.distributions.censored import Censored
+
+        if self.event_shape:
+            raise TypeError(f"{type(self).__name__}.{method}: CensoredData needs scalar events")
+        self._terms_of(method, Spec(data.shape), weights, axis)
+        return Censored(self, data._given["high"])
+
+    @classmethod
+    def fit(
+        cls,
+        x: ArrayLike,
+        *,
+        fixed: Mapping[str, ArrayLike] | None = None,
+        weights: ArrayLike | None = None,
+        axis: int = 0,
+    ) -> Fit:
+        """The maximum-likelihood member of this family, from a start that it finds itself.
+
+        A fit that reaches no maximum warns, and has ``converged=False``. For other models, and for
+        covariates, see `probops.fit`.
+
+        Parameters
+        ----------
+        x
+            The data, or `CensoredData`.
+        fixed
+            Values for parameters that are not to be fitted; a count must be among them. Each
+            broadcasts against the batch, or has a value for each observation.
+        weights
+            Frequencies: one for each observation, or an array that broadcasts against `x`.
+        axis
+            That of the observations. The other axes, but for the event's, are a batch of fits.
+
+        Examples
+        --------
+        >>> po.Normal.fit([[1, 10], [3, 30]]).parameters
+        {'loc': array([ 2., 20.]), 'scale': array([ 1., 10.])}
+        """
+        from probops.fitting import fit_class, warn_unconverged
+
+        result, fault = fit_class(cls, x, {} if fixed is None else fixed, weights, axis)
+        if fault:
+            warn_unconverged(f"{cls.__name__}.fit", fault)
+        return result
 
     def _value_and_grad(
         self, x: ArrayLike, wrt: Any, of: str, weights: ArrayLike | None, axis: Any, **options: Any

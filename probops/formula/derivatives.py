@@ -42,11 +42,17 @@ def with_gradient(formula: Block, positions: tuple[int, ...]) -> Block:
     return pruned(trace(run, [REAL] * len(formula.params)))
 
 
-def gradient(formula: Block, operands: Sequence[Expr], positions: Sequence[int]) -> list[Expr]:
-    """As steps of the formula that is being traced: the results, then each one's derivatives."""
+def gradient(
+    formula: Block, operands: Sequence[Expr], positions: Sequence[int], sizes: Sequence[Expr] = ()
+) -> list[Expr]:
+    """As steps of the formula that is being traced: the results, then each one's derivatives.
+
+    With `sizes`, each derivative is by its operand in units of that size.
+    """
+    starts = dict(zip(positions, sizes or [as_expr(1.0)] * len(positions), strict=True))
     seeds = [(i,) if i in positions else () for i in range(len(operands))]
     forward = _Forward(formula, seeds)
-    forward.enter(formula.params, [*operands, *(as_expr(1.0) for seed in seeds if seed)])
+    forward.enter(formula.params, [*operands, *(starts[i] for i in sorted(starts))])
     forward.run(formula)
     return forward.flat(formula.results, [tuple(positions)] * len(formula.results))
 

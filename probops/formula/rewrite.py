@@ -34,6 +34,11 @@ def with_results(formula: Block, positions: tuple[int, ...]) -> Block:
     )
 
 
+def inlined(formula: Block, operands: Sequence[Expr]) -> list[Expr]:
+    """The formula's results, as steps of the one that is being traced."""
+    return Replay(needed(formula, formula.results)).block(formula, operands, formula.results)
+
+
 def needed(
     formula: Block, roots: Iterable[Expr], is_given: Callable[[Expr], bool] = lambda _: False
 ) -> set[Expr]:

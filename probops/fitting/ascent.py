@@ -1,0 +1,179 @@
+"""Maximising one smooth function of many coordinates, whatever their units.
+
+L-BFGS-B does the work, in coordinates that are scaled to their curvature. Newton's method then
+confirms the maximum, with a Hessian from central differences of the exact gradient.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probops.backend.devices import Array
+from probops.formula.loops import while_loop
+
+Objective = Callable[[Array], tuple[float, Array]]
+"""The value and the gradient; ``-inf`` outside the domain."""
+
+MOST_COORDINATES = 2500
+"""The Hessian takes two gradients for each, and memory for their square."""
+
+_MOST_ROUNDS = 12
+# In units of a coordinate's standard error.
+_PROBE = 1e-4
+# Where the diagonal is near 1, an eigenvalue below this cannot be told from 0.
+_NULL = 1e-7
+# In nats.
+_SETTLED = 1e-8
+
+
+class Curvature(NamedTuple):
+    """The negative Hessian, in coordinates that are divided by `scale`."""
+
+    matrix: Array
+    scale: Array
+    values: Array
+    vectors: Array
+
+    @classmethod
+    def of(cls, matrix: Array, scale: Array) -> Curvature:
+        return cls(matrix, scale, *np.linalg.eigh(matrix))
+
+    def without(self, is_held: Array) -> Curvature:
+        return Curvature.of(self.matrix[np.ix_(~is_held, ~is_held)], self.scale[~is_held])
+
+    @property
+    def rank(self) -> int:
+        return int((self.values > _NULL).sum())
+
+    def errors(self, jacobian: Array) -> Array:
+        """The standard errors of functions of the coordinates; NaN if one is not identified."""
+        is_known = self.values > _NULL
+        rows = jacobian * self.scale
+        size = abs(rows).max(axis=-1, initial=0)
+        parts = (rows / size[:, None]) @ self.vectors
+        errors = size * np.linalg.norm(parts[:, is_known] / np.sqrt(self.values[is_known]), axis=-1)
+        is_identified = (size > 0) & (np.linalg.norm(parts[:, ~is_known], axis=-1) < 1e-3)
+        return np.where(is_identified, errors, np.nan)
+
+
+class Summit(NamedTuple):
+    u: Array
+    level: float
+    curvature: Curvature
+    is_reached: bool
+
+
+def ascend(objective: Objective, u: Array, is_natural: Array) -> Summit:
+    """From a point where the objective is finite. It must be in nats, for weights near 1."""
+    scale = np.where(is_natural | (u == 0), 1, abs(u))
+    if not len(u):
+        return Summit(u, objective(u)[0], Curvature.of(np.eye(0), scale), True)
+    level, is_fresh = objective(u)[0], True
+    for turn in range(_MOST_ROUNDS):
+        scale = _equilibrated(objective, u, scale, is_natural)
+        (u, level), before = _quasi_newton(objective, u, scale, 100 << min(turn, 5)), level
+        # The scales were those of a distant point.
+        if level - before > (0 if is_fresh else 1) + _SETTLED and turn < _MOST_ROUNDS - 1:
+            is_fresh = False
+            continue
+        curvature = _differenced(objective, u, scale)
+        step, promise = _newton_step(curvature, objective(u)[1])
+        (u, level), earlier = _backtracked(objective, u, level, step), level
+        if promise < _SETTLED or level - earlier < _SETTLED / 100:
+            return Summit(u, level, curvature, promise < 1000 * _SETTLED)
+    return Summit(u, level, curvature, False)
+
+
+def widened(objective: Objective, u: Array, is_spread: Array) -> Array:
+    """With these coordinates, which are spreads, doubled for as long as that alone helps.
+
+    Under far too narrow a model, the others would run off to explain what only a spread can.
+    """
+
+    def double(u: Array, level: float, gradient: Array, _: bool) -> tuple[Any, ...]:
+        wish = np.where(is_spread, u * gradient, 0)
+        wider = np.where(wish > max(wish.max() / 10, 1), 2 * u, u)
+        found = objective(wider)
+        return (wider, *found, True) if found[0] > level else (u, level, gradient, False)
+
+    start = u, *objective(u), bool(is_spread.any())
+    return while_loop(lambda *state: state[-1], double, start, maximum_iterations=1000)[0]
+
+
+def _equilibrated(objective: Objective, u: Array, scale: Array, is_natural: Array) -> Array:
+    """Scales under which the Hessian's rows have a norm near 1 (Bradley and Murray, 2011)."""
+    rng, here = np.random.default_rng(0), objective(u)[1]
+
+    def sweep(scale: Array, change: float) -> tuple[Array, float]:
+        probes = rng.choice([-1.0, 1.0], (3, len(u))) if len(u) > 3 else np.eye(len(u))
+        ends = [objective(u + _PROBE * scale * probe) for probe in probes]
+        if not all(math.isfinite(level) for level, _ in ends):
+            return scale / 30, math.inf
+        rows = np.array([scale * (gradient - here) / _PROBE for _, gradient in ends])
+        norms = np.linalg.norm(rows, axis=0) / np.linalg.norm(probes, axis=0)
+        wanted = scale * np.clip(np.where(norms > 0, norms, 1e-4) ** -0.5, 1e-4, 1e2)
+        wanted = np.where(is_natural, np.minimum(wanted, 1), wanted)
+        return wanted, float(abs(np.log(wanted / scale))[norms > 0].max(initial=0))
+
+    return while_loop(
+        lambda _, change: change > 1, sweep, (scale, math.inf), maximum_iterations=10
+    )[0]
+
+
+def _quasi_newton(objective: Objective, u: Array, scale: Array, most: int) -> tuple[Array, float]:
+    from scipy.optimize import minimize
+
+    best = [u, objective(u)[0]]
+    origin = best[1]
+
+    def loss(z: Array) -> tuple[float, Array]:
+        level, gradient = objective(u + scale * z)
+        if level > best[1]:
+            best[:] = u + scale * z, level
+        if level == -math.inf:  # The line search needs a number, from which it steps back.
+            return 1 + abs(origin - best[1]) + z @ z, 2 * z
+        return origin - level, -scale * gradient
+
+    options = {"maxiter": most, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
+    minimize(
+        loss,
+        np.zeros(len(u)),
+        jac=True,
+        method="L-BFGS-B",
+        options=options,
+    )
+    return best[0], best[1]
+
+
+def _differenced(objective: Objective, u: Array, scale: Array) -> Curvature:
+    matrix = np.zeros((len(u), len(u)))
+    for i, size in enumerate(np.maximum(_PROBE * scale, 4 * np.spacing(abs(u)))):
+        ahead, behind = u.copy(), u.copy()
+        ahead[i] += size
+        behind[i] -= size
+        change = objective(behind)[1] - objective(ahead)[1]
+        matrix[i] = scale * change * (scale[i] / (ahead[i] - behind[i]))
+    return Curvature.of(np.nan_to_num(matrix + matrix.T) / 2, scale)
+
+
+def _newton_step(curvature: Curvature, gradient: Array) -> tuple[Array, float]:
+    """And what it promises. From a saddle, it leaves along the direction that curves up most."""
+    _, scale, values, vectors = curvature
+    along = vectors.T @ (scale * gradient)
+    step = along / np.maximum(abs(values), _NULL)
+    if values[0] < -1000 * _NULL:
+        step[0] += math.copysign(1 / math.sqrt(-values[0]), along[0])
+        return scale * (vectors @ step), math.inf
+    return scale * (vectors @ np.where(values > _NULL, step, along)), float(along @ step)
+
+
+def _backtracked(objective: Objective, u: Array, level: float, step: Array) -> tuple[Array, float]:
+    for length in 0.25 ** np.arange(12):
+        found = objective(u + length * step)[0]
+        if found >= level - 1e-14 * abs(level):
+            return u + length * step, found
+    return u, level

@@ -1,0 +1,38 @@
+"""What is wrong with the data of a fit, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from probops.backend.devices import Array, first_index, namespace
+
+
+def refuse_where(
+    is_bad: Array, weights: Array | None, name: str, values: Array, fault: str, event_rank: int = 0
+) -> None:
+    """Raise for the first bad value that has any weight. `fault` starts with the caller's name."""
+    is_bad = namespace(is_bad).asarray(is_bad if weights is None else is_bad & (weights != 0))
+    if (index := first_index(is_bad)) is None:
+        return
+    shape = values.shape[: values.ndim - event_rank]
+    own = tuple(
+        i if size > 1 else 0
+        for i, size in zip(index[len(index) - len(shape) :], shape, strict=True)
+    )
+    owner, _, fault = fault.partition(": ")
+    raise ValueError(f"{owner}: {name}{list(own) if own else ''} is {values[own]}, {fault}")
+
+
+def require_frequencies(owner: str, weights: Array | None) -> None:
+    if weights is not None:
+        is_bad = ~((weights >= 0) & (weights < float("inf")))
+        refuse_where(
+            is_bad, None, "weights", weights, f"{owner}: but must be finite and not negative"
+        )
+
+
+def require_keys(owner: str, argument: str, keys: Collection[Any], known: Collection[str]) -> None:
+    for key in keys:
+        if key not in known:
+            raise ValueError(f"{owner}: {argument} holds {key!r}, but the keys are {list(known)}")

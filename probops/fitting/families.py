@@ -1,0 +1,129 @@
+"""`Distribution.fit` for a family of scalars: a batch of fits, each from its own start."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from probops.backend.devices import Array, first_index, quiet
+from probops.distributions.family import Family
+from probops.fitting.checks import require_keys
+from probops.fitting.likelihood import Likelihood
+from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Slope, climb
+from probops.fitting.progress import progress
+from probops.fitting.reading import fixed_values, read_sample
+from probops.fitting.result import Fit, placed
+from probops.fitting.sample import Sample
+from probops.fitting.sample_checks import checked_points, explain
+from probops.fitting.starts import RULES, Start, search
+from probops.linalg.grades import member
+
+
+@quiet
+def fit_family(
+    cls: type[Family], x: Any, fixed: Any, weights: Any, axis: int
+) -> tuple[Fit, str | None]:
+    """The fits, and why one has not converged if one has not."""
+    owner = f"{cls.__name__}.fit"
+    free = free_parameters(owner, cls, fixed)
+    sample, placement = read_sample(owner, x, fixed, weights, axis)
+    likelihood = Likelihood(cls, sample, free)
+    points = checked_points(owner, likelihood)
+    values, is_held, known_errors = _start(owner, likelihood, points)
+    units = likelihood.units(values)
+    first = likelihood.slope(values, units)
+    if not np.isfinite(first.level).all():
+        explain(owner, likelihood, values, first.level)
+
+    with progress(owner) as report:
+
+        def evaluate(values: Array, is_wanted: Array) -> Slope:
+            slope = likelihood.slope(values, units, is_wanted)
+            report(np.nansum(slope.level))
+            return slope
+
+        top = climb(
+            evaluate, likelihood.links, units, values, is_held, first, sample.count / sample.size
+        )
+    converged = top.status == CONVERGED
+    fault = None
+    if not converged.all():
+        index = first_index(~converged.reshape(sample.batch)) or ()
+        is_endless = top.status.reshape(sample.batch)[index] == NO_MAXIMUM
+        reason = "the likelihood has no maximum" if is_endless else "no step reached a maximum"
+        fault = reason + member(index)
+
+    errors = np.sqrt(top.variance) * likelihood.seeds(top.values, units)
+    errors = np.where(converged[:, None], np.where(top.is_held, known_errors, errors), np.nan)
+
+    def result(vector: Array, is_float: bool = True) -> Array:
+        return placed(vector.reshape(sample.batch), placement, is_float)
+
+    estimates = {name: result(top.values[:, i]) for i, name in enumerate(free)}
+    distribution = cls(**estimates, **fixed_values(sample, fixed)).to(placement.device)
+    zeros = {
+        key: placement.xp.zeros(a.shape, placement.dtype)[()]
+        for key, a in distribution.parameters.items()
+    }
+    return Fit(
+        distribution=distribution,
+        parameters={key: array[()] for key, array in distribution.parameters.items()},
+        stderr=zeros | {name: result(errors[:, i]) for i, name in enumerate(free)},
+        log_likelihood=result(top.level),
+        converged=result(converged, False) if sample.batch else bool(converged[0]),
+        df=len(free),
+        nobs=result(sample.count),
+        fixed=tuple(fixed),
+        data=x,
+        weights=weights,
+    ), fault
+
+
+def free_parameters(owner: str, cls: Any, fixed: Any) -> list[str]:
+    """Of arguments that are alternatives, the one that is fixed, or else the first."""
+    if not isinstance(fixed, Mapping):
+        raise TypeError(f"{owner}: fixed must map keys to values, not be a {type(fixed).__name__}")
+    require_keys(owner, "fixed", fixed, cls._ranks)
+    arguments = inspect.signature(cls).parameters
+    choices = [name for name in arguments if name in cls._ranks and arguments[name].default is None]
+    unused = choices[0 if any(name in fixed for name in choices) else 1 :]
+    free = [name for name in cls._ranks if name not in fixed and name not in unused]
+    for name in cls._counts.intersection(free):
+        raise ValueError(f"{owner}: {name} is a count, and must be given in fixed")
+    if not free:
+        raise ValueError(f"{owner}: every parameter is fixed, so there is nothing to fit")
+    return free
+
+
+def _start(owner: str, likelihood: Likelihood, points: Sample) -> tuple[Array, Array, Array]:
+    """Each member's first values, which of them Newton's method leaves, and the errors of those."""
+    cls, free, is_censored = likelihood.cls, likelihood.free, likelihood.sample.high is not None
+    start = Start(points, free)
+    # The likelihood grows as the support closes in on the data.
+    ends = {cls._support.low: points.least, cls._support.high: points.most}
+    for name in ends.keys() & free:
+        if is_censored:
+            raise ValueError(
+                f"{owner}: with censored data, the end of the support, {name}, must be fixed"
+            )
+        start.set(name, ends[name])
+    rule = RULES.get(cls.__name__) if cls.__module__ == "probops" else None
+    if rule is None:
+        search(start, likelihood)
+    else:
+        rule(start)
+    values = np.stack(
+        [np.broadcast_to(start.values[name], points.count.shape) for name in free], -1
+    )
+    is_held = [name in ends or (name in start.held and not is_censored) for name in free]
+    at_end = np.stack(
+        [~np.isfinite(link.free(values[:, i])) for i, link in enumerate(likelihood.links)], -1
+    )
+    return (
+        values.astype(float),
+        at_end | is_held,
+        np.stack([start.held.get(name, np.nan) + 0 * points.count for name in free], -1),
+    )

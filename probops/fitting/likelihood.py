@@ -1,0 +1,98 @@
+"""The log-likelihood of a batch of samples, with its exact gradient and Hessian."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from probops.backend.devices import Array
+from probops.backend.objects import _flag
+from probops.distributions.censored import Censored
+from probops.distributions.family import Family
+from probops.fitting.links import Link
+from probops.fitting.newton import Slope
+from probops.fitting.sample import Sample
+from probops.formula.derivatives import gradient
+from probops.formula.graph import Block, Expr
+from probops.formula.rewrite import compile_ready
+
+
+class Likelihood:
+    """Of each member of a sample, as a function of a row of values of the `free` parameters."""
+
+    def __init__(self, cls: type[Family], sample: Sample, free: Sequence[str]) -> None:
+        self.cls, self.sample, self.free = cls, sample, free
+        self.links = [Link.of(cls.domains[name]) for name in free]
+
+    def family(self, values: Array, sample: Sample, validate: bool = False) -> Any:
+        own = {name: sample.spread(values[:, i]) for i, name in enumerate(self.free)}
+        family: Any = self.cls(**own, **sample.fixed, **_flag(self.cls, validate))
+        return family if sample.high is None else Censored(family, sample.high)
+
+    def units(self, values: Array) -> Array:
+        """A location is measured in scales, so that no derivative overflows."""
+        scale = values[:, self.free.index("scale")] if "scale" in self.free else None
+        if "scale" in self.sample.fixed:
+            scale = self.sample.average(self.sample.fixed["scale"])
+        is_plain = np.array([link.is_natural or scale is None for link in self.links])
+        return np.where(is_plain, np.ones(values.shape), 1 if scale is None else scale[:, None])
+
+    def seeds(self, values: Array, units: Array) -> Array:
+        slopes = np.stack([link.slope(values[:, i]) for i, link in enumerate(self.links)], axis=-1)
+        return np.where(np.isfinite(slopes) & np.isfinite(values), slopes * units, 0)
+
+    def slope(self, values: Array, units: Array, is_wanted: Array = True) -> Slope:
+        """In one pass. Once few members are wanted, only their data is read."""
+        count, size = values.shape
+        chosen = np.flatnonzero(np.broadcast_to(is_wanted, count))
+        is_few = 0 < 4 * len(chosen) < count
+        sample, rows = (
+            (self.sample.members(chosen), chosen) if is_few else (self.sample, slice(None))
+        )
+        family = self.family(values[rows], sample)
+        kernel = family._kernel("_traced_log_prob", 1, family._placement)
+        names = [
+            key.rpartition(".")[2] if key != "high" or sample.high is None else ""
+            for key in family._arrays()
+        ]
+        formula = _two_derivatives(
+            kernel.formula, tuple(1 + names.index(name) for name in self.free)
+        )
+        seeds = self.seeds(values[rows], units[rows])
+        sums = np.full((count, len(formula.results)), np.nan)
+        sums[rows] = np.stack(
+            sample.sums(formula, [*kernel.parameters, *map(sample.spread, seeds.T)]), -1
+        )
+        hessian = np.empty((count, size, size))
+        upper = np.triu_indices(size)
+        hessian[:, *upper] = hessian[:, *upper[::-1]] = sums[:, 1 + size :]
+        return Slope(sums[:, 0], sums[:, 1 : 1 + size], hessian)
+
+    def level(self, values: Array) -> Array:
+        family = self.family(values, self.sample)
+        kernel = family._kernel("_traced_log_prob", 1, family._placement)
+        return self.sample.sums(kernel.formula, kernel.parameters)[0]
+
+
+@lru_cache(maxsize=128)
+def _two_derivatives(formula: Block, positions: tuple[int, ...]) -> Block:
+    """With a unit for each of these operands: the value, gradient, and half of the Hessian."""
+    arity, size = len(formula.params), len(positions)
+
+    def once(*operands: Expr) -> list[Expr]:
+        return gradient(formula, operands[:arity], positions, operands[arity:])
+
+    first = compile_ready(once, arity + size)
+
+    def twice(*operands: Expr) -> list[Expr]:
+        results = gradient(first, operands, positions, operands[arity:])
+        second = results[1 + 2 * size :]
+        return [
+            *results[: 1 + size],
+            *(second[i * size + j] for i, j in zip(*np.triu_indices(size), strict=True)),
+        ]
+
+    return compile_ready(twice, arity + size)

@@ -1,0 +1,139 @@
+"""What a fit returns."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from probops.backend.devices import Array, Placement, as_result, cast, move
+from probops.distributions.base import Distribution
+
+_MOST_ROWS = 40
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A fit did not reach a maximum of the likelihood."""
+
+
+class _Text(str):
+    """Shows as it prints, at a prompt and in a notebook."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit:
+    """A maximum-likelihood fit, or a batch of them, from `Distribution.fit` or `fit`.
+
+    Attributes
+    ----------
+    distribution
+        The fitted distribution.
+    parameters
+        The estimates, keyed as the distribution's `parameters`. The entry of a parameter that has
+        covariates is its coefficients.
+    stderr
+        Their standard errors, from the observed information: 0 for what was fixed, and NaN for
+        what the data does not identify or what sits on a boundary.
+    log_likelihood
+        At the estimates.
+    converged
+        Whether they are a maximum.
+    df
+        The number of directions in the free parameters that the data identifies.
+    nobs
+        The number of observations, or the sum of their weights.
+    fixed
+        The keys that were not fitted.
+    labels
+        For covariates that came with column names, those names.
+    data, weights
+        What was fitted, not copied, for `plot`.
+    """
+
+    distribution: Distribution
+    parameters: Mapping[str, Array]
+    stderr: Mapping[str, Array]
+    log_likelihood: Array
+    converged: Any
+    df: Any
+    nobs: Array
+    fixed: Sequence[str] = ()
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    data: Any = None
+    weights: Any = None
+
+    @property
+    def aic(self) -> Array:
+        """Akaike's criterion, ``2 df - 2 log_likelihood``."""
+        return self._penalised(2)
+
+    @property
+    def bic(self) -> Array:
+        """Schwarz's criterion, ``df log(nobs) - 2 log_likelihood``."""
+        return self._penalised(self.distribution._placement.xp.log(self.nobs))
+
+    def _penalised(self, price: Array) -> Array:
+        return (self.df * price - 2 * self.log_likelihood).astype(self.log_likelihood.dtype)
+
+    def summary(self) -> str:
+        """A table of the estimates and their standard errors, as text."""
+        rows = [("", "estimate", "stderr"), *self._rows()]
+        widths = [max(len(row[column]) for row in rows) for column in range(3)]
+        table = [
+            f"{a:<{widths[0]}}  {b:>{widths[1]}}  {c:>{widths[2]}}".rstrip() for a, b, c in rows
+        ]
+        figures = ", ".join(f"{name} {text}" for name, text in self._figures().items())
+        return _Text("\n".join([self._title(), figures, *table]))
+
+    def _title(self) -> str:
+        converged = np.asarray(move(self.converged, "cpu"))
+        name = type(self.distribution).__name__
+        if converged.ndim:
+            return f"{converged.size} fits of {name}, {converged.sum()} converged"
+        return f"Fit of {name}, {'converged' if converged else 'NOT converged'}"
+
+    def _figures(self) -> dict[str, str]:
+        """Of a batch of fits, the totals."""
+        figures = {
+            "observations": self.nobs,
+            "log-likelihood": self.log_likelihood,
+            "AIC": self.aic,
+            "BIC": self.bic,
+        }
+        return {name: f"{float(value.sum()):.10g}" for name, value in figures.items()}
+
+    def _rows(self) -> Iterator[tuple[str, str, str]]:
+        """A name, an estimate and a standard error; each parameter has its share of the rows."""
+        share = max(_MOST_ROWS // max(len(self.parameters), 1), 4)
+        for key, array in self.parameters.items():
+            values, errors = (np.asarray(move(a, "cpu")) for a in (array, self.stderr[key]))
+            names = self.labels.get(key)
+            shown = values.size if names else min(values.size, 1 if key in self.fixed else share)
+            for index in islice(np.ndindex(values.shape), shown):
+                parts = [names[index[0]], *index[1:]] if names else index
+                name = f"{key}[{', '.join(map(str, parts))}]" if index else key
+                error = "fixed" if key in self.fixed else f"{errors[index]:.4g}"
+                yield name, f"{values[index]:.6g}", error
+            if values.size > shown:
+                yield f"({values.size - shown} more of {key})", "", ""
+
+    def __repr__(self) -> str:
+        return f"<{self._title()}: log-likelihood {self._figures()['log-likelihood']}>"
+
+
+def placed(value: Array, placement: Placement, is_float: bool = True) -> Array:
+    """A result that was computed on the host, where the caller's data is."""
+    array = np.asarray(value)
+    return as_result(move(cast(array, placement.dtype) if is_float else array, placement.device))
+
+
+def warn_unconverged(owner: str, reason: str) -> None:
+    """At the caller of the public function that calls this."""
+    warnings.warn(f"{owner} did not converge: {reason}", ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,96 @@
+"""Why a sample cannot be fitted."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from probops.backend.devices import Array, first_index, namespace
+from probops.fitting.checks import refuse_where
+from probops.fitting.likelihood import Likelihood
+from probops.fitting.sample import Sample
+from probops.formula.domains import Domain
+from probops.linalg.grades import member
+
+
+def checked_points(owner: str, likelihood: Likelihood) -> Sample:
+    """The sample, with a point in place of each interval, once it is known to allow a fit."""
+    sample, cls, needed = likelihood.sample, likelihood.cls, len(likelihood.free)
+    xp, x, support = namespace(sample.x), sample.x, cls._support
+    if (index := first_index(sample.size.reshape(sample.batch) < needed)) is not None:
+        count = int(sample.size.reshape(sample.batch)[index])
+        raise ValueError(
+            f"{owner}: too few observations{member(index)}: {count} of any weight, "
+            f"for {needed} free parameters"
+        )
+    low, high = support._ends(dict.fromkeys(likelihood.free, None) | dict(sample.fixed))
+    ends = replace(
+        support, low=-math.inf if low is None else low, high=math.inf if high is None else high
+    )
+    if sample.high is not None:
+        refuse_where(
+            xp.isnan(x) | xp.isnan(sample.high),
+            sample.weights,
+            "x",
+            x + sample.high,
+            f"{owner}: not a number",
+        )
+        x = _points(
+            xp.maximum(x, ends.low), xp.minimum(sample.high, ends.high), x == sample.high, x, ends
+        )
+    points = replace(sample, x=x, high=None)
+    extremes = (ends.contains(sample.spread(v)).all() for v in (points.least, points.most))
+    if support.integer or not np.isfinite([points.least, points.most]).all() or not all(extremes):
+        refuse_where(xp.isnan(x), sample.weights, "x", x, f"{owner}: not a number")
+        fault = f"{owner}: outside the support, where a value is {support}"
+        refuse_where(~ends.contains(x) | xp.isinf(x), sample.weights, "x", sample.x, fault)
+    is_constant = (points.least == points.most).reshape(sample.batch)
+    if needed > 1 and sample.high is None and (index := first_index(is_constant)) is not None:
+        raise ValueError(
+            f"{owner}: the observations{member(index)} are constant, so they cannot tell "
+            f"{' from '.join(likelihood.free[:2])}"
+        )
+    return points
+
+
+def _points(low: Array, high: Array, is_exact: Array, exact: Array, support: Domain) -> Array:
+    """A typical point of each interval."""
+    xp = namespace(low)
+    inside = xp.where(
+        xp.isinf(high), low + support.integer, xp.where(xp.isinf(low), high, low / 2 + high / 2)
+    )
+    inside = xp.where(xp.isinf(inside), 0, xp.where(low > high, exact, inside))
+    return xp.where(is_exact, exact, -xp.floor(-inside) if support.integer else inside)
+
+
+def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> None:
+    """Raise, with the reason why the likelihood is not finite at the start."""
+    sample, cls = likelihood.sample, likelihood.cls
+    for name in sample.fixed:
+        if not isinstance(cls.domains[name].low, str) and not isinstance(
+            cls.domains[name].high, str
+        ):
+            cls.domains[name]._check(owner, name, {name: sample.fixed[name].squeeze()})
+    for end in (cls._support.low, cls._support.high):
+        if not isinstance(end, str) and not cls._support.integer:
+            is_at_end = (sample.x == end) & (sample.high is None or sample.high == end)
+            fault = f"{owner}: the end of the support, where the likelihood has no finite maximum"
+            refuse_where(is_at_end, sample.weights, "x", sample.x, fault)
+    index = first_index(~np.isfinite(level).reshape(sample.batch)) or ()
+    if len(likelihood.free) == 1 and sample.high is None and (sample.least == sample.most).any():
+        raise ValueError(
+            f"{owner}: the observations{member(index)} are constant, and leave no spread to fit"
+        )
+    terms = likelihood.family(values, sample, validate=True).log_prob(sample.x)
+    refuse_where(
+        terms == -math.inf,
+        sample.weights,
+        "x",
+        sample.x,
+        f"{owner}: which has no mass at the start",
+    )
+    raise ValueError(
+        f"{owner}: no start{member(index)} has a finite likelihood; give one to po.fit"
+    )

@@ -1,0 +1,247 @@
+import io
+import pickle
+import sys
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import probops as po
+from probops.fitting import progress
+from probops.formula import log, nonnegative, positive, real
+from tests.catalog.families import FAMILIES
+from tests.catalog.values import Values
+from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
+
+INF, NAN = np.inf, np.nan
+slow = pytest.mark.not_simulated
+
+
+def draws(name, size, *batch):
+    truth = FAMILIES[name](Values(batch))
+    fixed = {key: value for key, value in truth.parameters.items() if key == "total_count"}
+    return type(truth), truth.sample(size, rng=1), fixed
+
+
+@few_on_the_stand_in("name", [name for name in FAMILIES if "," not in name], keep=["Normal"])
+def test_a_fit_is_the_maximum_and_has_its_curvature(name):
+    family, x, fixed = draws(name, 400)
+    result = family.fit(x, fixed=fixed)
+    assert result.converged
+    assert_close(result.distribution.log_likelihood(x), result.log_likelihood)
+    errors = {key: float(e) for key, e in result.stderr.items() if e > 0 and name != "Laplace"}
+
+    def level(steps):
+        moved = zip(errors.items(), steps, strict=True)
+        values = {key: float(result.parameters[key]) + error * step for (key, error), step in moved}
+        return float(result.distribution.replace(values).log_likelihood(x))
+
+    axes, h = np.eye(len(errors)), 1e-3
+    assert all(abs(level(h * a) - level(-h * a)) < 1e-4 * h for a in axes)
+    second = [
+        [
+            level(h * (a + b)) + level(-h * (a + b)) - level(h * (a - b)) - level(h * (b - a))
+            for a in axes
+        ]
+        for b in axes
+    ]
+    if errors:
+        assert_close(
+            np.linalg.inv(-np.array(second) / (4 * h * h)).diagonal(), np.ones(len(axes)), 1e-3
+        )
+
+
+@pytest.mark.parametrize(
+    ("family", "theirs", "options"),
+    [
+        (po.Uniform, stats.uniform, {}),
+        (po.Laplace, stats.laplace, {}),
+        (po.Pareto, stats.pareto, {"floc": 0}),
+    ],
+)
+def test_maxima_at_kinks_and_ends_are_scipys(family, theirs, options):
+    x = 1 + np.random.default_rng(0).gamma(2, size=100)
+    expected = theirs.logpdf(x, *theirs.fit(x, **options)).sum()
+    assert_close(family.fit(put(x)).log_likelihood, expected, 1e-9)
+    assert_close(po.Laplace.fit(put(x)).parameters["loc"], np.median(x))
+
+
+@slow
+@pytest.mark.parametrize(
+    "name", ["Normal", "Gamma", "StudentT", "Weibull", "Gumbel", "LogNormal", "InverseGamma"]
+)
+@pytest.mark.parametrize("unit", [1e-200, 1e-9, 1e200])
+def test_units_do_not_matter(name, unit):
+    family, x, _ = draws(name, 300)
+    plain, other = family.fit(x), family.fit(x * unit)
+    assert other.converged
+    assert_close(other.log_likelihood + 300 * np.log(unit), plain.log_likelihood, 1e-11)
+    assert_close(other.distribution.cdf(x * unit), plain.distribution.cdf(x), 1e-6)
+    assert all(0 < error < INF for error in other.stderr.values())
+
+
+@pytest.mark.parametrize("family", [po.Gamma, pytest.param(po.StudentT, marks=slow), po.Laplace])
+def test_a_batch_is_its_members_and_weights_are_frequencies(family):
+    rng = np.random.default_rng(0)
+    x, weights = rng.gamma(rng.uniform(1, 9, (3, 1, 4)), size=(3, 60, 4)), rng.integers(0, 4, 60)
+    repeated = x.repeat(weights, axis=1)
+    x[:, weights == 0] = NAN
+    batch = family.fit(put(x), weights=put(weights), axis=1)
+    assert batch.distribution.batch_shape == batch.converged.shape == (3, 4)
+    for i, j in [(0, 0), (1, 3), (2, 2)]:
+        alone = family.fit(put(repeated[i, :, j]))
+        assert_close(batch.bic[i, j], alone.bic, 1e-10)
+        for key in alone.parameters:
+            assert_close(batch.parameters[key][i, j], alone.parameters[key], 1e-5)
+            assert_close(batch.stderr[key][i, j], alone.stderr[key], 1e-4)
+    assert family.fit(put(np.ones((5, 0)))).log_likelihood.shape == (0,)
+
+
+def test_fixed_values():
+    x = np.random.default_rng(0).gamma(3, 2, (50, 2))
+    result = po.Gamma.fit(put(x), fixed={"scale": [1, 4]})
+    for i, scale in enumerate([1, 4]):
+        assert_close(
+            result.parameters["concentration"][i],
+            stats.gamma.fit(x[:, i], floc=0, fscale=scale)[0],
+            1e-7,
+        )
+    assert_same(result.stderr["scale"], [0, 0])
+    assert result.df == 1
+    trials = po.Binomial.fit(put([1, 5, 3]), fixed={"total_count": [2, 10, 18]})
+    assert_close(trials.parameters["probs"], 0.3)
+    assert_close(trials.stderr["probs"], (0.21 / 30) ** 0.5)
+
+
+@slow
+def test_boundaries_are_reached_exactly():
+    grid = put(np.linspace(-1, 1, 50))
+    for result, key, value in [
+        (po.StudentT.fit(grid), "df", INF),
+        (po.fit(po.StudentT(5), grid), "df", INF),
+        (po.NegativeBinomial.fit(put([3, 4, 4, 5])), "concentration", INF),
+        (po.Poisson.fit(put([0, 0])), "rate", 0),
+        (po.fit(po.Poisson(1), put([0, 0])), "rate", 0),
+        (po.Bernoulli.fit(put([1, 1])), "probs", 1),
+        (po.fit(po.Bernoulli(0.5), put([1, 1])), "probs", 1),
+    ]:
+        assert result.converged
+        assert result.parameters[key] == value
+        assert np.isnan(get(result.stderr[key]))
+    assert_close(po.StudentT.fit(grid).stderr["scale"], po.Normal.fit(grid).stderr["scale"], 1e-6)
+
+
+@slow
+def test_nearly_constant_data():
+    x = 1e6 + np.random.default_rng(0).normal(size=200)
+    result = po.Gamma.fit(put(x))
+    assert result.converged
+    assert_close(result.parameters["concentration"], x.mean() ** 2 / x.var(), 1e-5)
+    assert_close(result.stderr["concentration"] / result.parameters["concentration"], 0.1, 1e-2)
+
+
+@slow
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: po.Exponential.fit(po.CensoredData(put([1, 2]), INF)),
+        lambda: po.fit(po.Exponential(1), po.CensoredData(put([1, 2]), INF)),
+        lambda: po.Cauchy.fit(put([0] * 7 + [1, 2])),
+        lambda: po.BetaBinomial.fit(put([4, 5, 5, 6]), fixed={"total_count": 10}),
+    ],
+)
+def test_a_maximum_that_does_not_exist_is_reported(call):
+    with pytest.warns(po.ConvergenceWarning, match="did not converge") as caught:
+        result = call()
+    assert not result.converged
+    assert caught[0].filename == __file__
+    assert "NOT converged" in result.summary()
+
+
+class Rayleigh(po.Continuous):
+    domains = {"spread": positive}
+    support = nonnegative
+
+    @staticmethod
+    def _log_prob(x, spread):
+        return log(x / spread**2) - (x / spread) ** 2 / 2
+
+
+class Peaked(po.Continuous):
+    domains = {"centre": real, "rate": positive}
+    support = real
+
+    @staticmethod
+    def _log_prob(x, centre, rate):
+        return log(rate / np.pi) - log(1 + (rate * (x - centre)) ** 2)
+
+
+@slow
+@pytest.mark.parametrize("unit", [1e-8, 1, 1e8])
+def test_a_users_family_finds_its_own_start(unit):
+    x = put((100 + np.random.default_rng(0).standard_t(4, 200)) * unit)
+    assert_close(Rayleigh.fit(x).parameters["spread"], np.sqrt((get(x) ** 2).mean() / 2), 1e-7)
+    assert_close(Peaked.fit(x).log_likelihood, po.Cauchy.fit(x).log_likelihood, 1e-11)
+
+
+@slow
+def test_interval_censoring_is_scipys():
+    x = np.random.default_rng(0).normal(3, 2, 80)
+    low, high = (
+        np.where(x < 1, -INF, np.floor(x)),
+        np.where(x > 5, INF, np.maximum(np.floor(x) + 1, 1)),
+    )
+
+    def loss(p):
+        return -np.log(stats.norm.cdf(high, *p) - stats.norm.cdf(low, *p)).sum()
+
+    expected = optimize.minimize(loss, [3, 2], method="Nelder-Mead", tol=1e-12)
+    result = po.Normal.fit(po.CensoredData(put(low), put(high)))
+    assert_close(result.log_likelihood, -expected.fun)
+    assert_close([float(v) for v in result.parameters.values()], expected.x, 1e-6)
+
+
+def test_dtypes_and_pickles():
+    result = pickle.loads(pickle.dumps(po.Normal.fit(put([1, 2, 4], "f4"))))
+    arrays = result.aic, result.bic, result.stderr["loc"], result.distribution.loc
+    assert {array.dtype for array in arrays} == {np.dtype("f4")}
+    assert_close(po.Normal.fit([1, 2, 4]).aic, result.aic, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: po.Normal.fit(put([1, NAN, 2])), r"x\[1\] is nan, not a number"),
+        (lambda: po.Normal.fit(put([1, INF, 2])), r"x\[1\] is inf, outside the support"),
+        (lambda: po.Gamma.fit(put([[1, 2], [3, -1]])), r"x\[1, 1\] is -1, outside the support"),
+        (lambda: po.Gamma.fit(put([1, 0, 2])), r"x\[1\] is 0, the end of the support"),
+        (lambda: po.Poisson.fit(put([1, 2.5, 3])), r"x\[1\] is 2.5, outside"),
+        (lambda: po.Binomial.fit(put([1, 7]), fixed={"total_count": 5}), r"x\[1\] is 7, outside"),
+        (lambda: po.Binomial.fit(put([1, 2])), "total_count is a count"),
+        (lambda: po.Normal.fit(put([1.0])), "too few observations"),
+        (lambda: po.Exponential.fit(put([1.0]), weights=[0]), "too few observations"),
+        (lambda: po.Normal.fit(put([[1, 2], [3, 2]])), r"at batch index \(1,\) are constant"),
+        (lambda: po.Normal.fit(put([2, 2]), fixed={"loc": 2}), "constant"),
+        (lambda: po.Normal.fit(put([1, 2]), weights=[1, -1]), r"weights\[1\] is -1.0, but must"),
+        (lambda: po.Normal.fit(put([1, 2]), fixed={"mu": 0}), "fixed holds 'mu'"),
+        (lambda: po.Normal.fit(put([1, 2]), fixed={"scale": -1}), "scale must be in"),
+        (lambda: po.Normal.fit(put([1, 2]), fixed={"loc": 0, "scale": 1}), "nothing to fit"),
+        (lambda: po.Normal.fit(put([1, 2]), weights=[1, 2, 3]), "cannot broadcast"),
+        (lambda: po.Normal.fit(put([1, 2]), axis=1), "axis"),
+        (lambda: po.Normal.fit(1), "axis of observations"),
+    ],
+)
+def test_errors_name_the_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_only_in_a_terminal(monkeypatch, is_terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "DELAY", 0)
+    po.fit(po.Normal(0, 1), [1, 2, 4])
+    assert ("passes" in stream.getvalue()) == is_terminal

@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+
+import probops as po
+from probops import bijectors, linalg
+from tests.support import assert_close, assert_same, get, put
+
+NAN = np.nan
+slow = pytest.mark.not_simulated
+
+
+def regression(size=60):
+    rng = np.random.default_rng(0)
+    return np.c_[np.ones(size), rng.normal(size=(size, 2))], rng
+
+
+@pytest.mark.parametrize("units", [(1, 1, 1, 1), (1e9, 1, 1e-8, 1e7), (1e-9, 1, 1e8, 1)])
+def test_linear_regression_is_least_squares_in_any_units(units):
+    design, rng = regression()
+    design[:, 1] += 1000
+    y = design @ [1, 2, 3] + rng.normal(size=60)
+    beta, (squares,), *_ = np.linalg.lstsq(design, y)
+    errors = np.sqrt(np.linalg.inv(design.T @ design).diagonal() * squares / 60)
+    result = po.fit(po.Normal(0, 1), put(y * units[0]), covariates={"loc": put(design * units[1:])})
+    assert result.converged
+    assert_close(get(result.parameters["loc"]) * units[1:] / units[0], beta, 1e-7)
+    assert_close(get(result.stderr["loc"]) * units[1:] / units[0], errors, 1e-5)
+    assert_close(result.parameters["scale"] / units[0], np.sqrt(squares / 60), 1e-7)
+    assert result.distribution.batch_shape == (60,)
+
+
+@slow
+def test_the_log_link_and_a_column_that_repeats():
+    design, rng = regression()
+    y = rng.poisson(np.exp(design @ [1, 0.5, -0.5]))
+    result = po.fit(po.Poisson(1), put(y), covariates={"rate": put(design[:, [0, 1, 2, 2]])})
+    mean = get(result.distribution.rate)
+    assert_close(design.T @ mean, design.T @ y, 1e-8)
+    errors = np.sqrt(np.linalg.inv(design.T * mean @ design).diagonal())
+    assert_close(result.stderr["rate"], [*errors[:2], NAN, NAN], 1e-5)
+    assert (result.converged, result.df) == (True, 3)
+
+
+@slow
+@pytest.mark.parametrize("key", ["logits", "probs"])
+@pytest.mark.parametrize("is_complete", [True, False])
+def test_separation_is_not_converged(key, is_complete):
+    design, rng = regression()
+    y = design[:, 1] > 0
+    if not is_complete:
+        design[:, 1] = np.arange(60) < 3
+        y = (rng.random(60) < 0.5) | (design[:, 1] > 0)
+    with pytest.warns(po.ConvergenceWarning, match=f"no maximum.*{key}"):
+        result = po.fit(po.Bernoulli(**{key: 0.5}), put(y), covariates={key: put(design)})
+    assert not result.converged
+    assert np.isnan(get(result.stderr[key])).all()
+
+
+@slow
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_a_dense_covariance_with_weights(unit):
+    rng = np.random.default_rng(0)
+    x, weights = (
+        rng.normal(size=(40, 3)) @ rng.normal(size=(3, 3)) * [1, unit, 1],
+        rng.integers(0, 3, 40),
+    )
+    cov = np.cov(x.T, fweights=weights, bias=True)
+    result = po.fit(po.MultivariateNormal([0, 0, 0], put(np.eye(3))), put(x), weights=put(weights))
+    assert result.converged
+    assert_close(result.parameters["cov"], cov, 1e-6)
+    errors = np.sqrt((np.outer(cov.diagonal(), cov.diagonal()) + cov**2) / weights.sum())
+    assert_close(result.stderr["cov"], errors, 1e-5)
+    assert (result.df, result.nobs) == (9, weights.sum())
+
+
+@slow
+def test_a_saddle_is_left():
+    x = np.random.default_rng(0).normal(size=(200, 4)) @ (np.eye(4) + 1)
+    fits = [
+        po.fit(
+            po.MultivariateNormal(
+                0, linalg.LowRankUpdate(linalg.Identity(4), put(np.full((4, 1), u)))
+            ),
+            put(x),
+        )
+        for u in (0.0, 1.0)
+    ]
+    assert_close(fits[0].log_likelihood, fits[1].log_likelihood)
+
+
+@slow
+def test_through_a_transform_with_gaps_and_an_unidentified_pair():
+    x = np.exp(np.random.default_rng(0).normal(1, 2, 100))
+    image = bijectors.Chain([bijectors.Exp(), bijectors.Shift(0)])
+    model = po.TransformedDistribution(po.Normal(0, 1), image)
+    result, plain = po.fit(model, put([*x, NAN]), missing="marginalize"), po.LogNormal.fit(put(x))
+    assert_close(result.aic, plain.aic)
+    assert_close(result.stderr["distribution.scale"], plain.stderr["scale"], 1e-6)
+    assert np.isnan(get(result.stderr["distribution.loc"]))
+    held = po.fit(model, put(x), fixed={"bijector.bijectors.1.shift": 3})
+    assert_close(held.parameters["distribution.loc"], plain.parameters["loc"] - 3, 1e-7)
+
+
+def test_the_ends_of_a_support_close_in_on_the_data():
+    result = po.fit(po.Uniform([-9, -9], 9), put([[1, 2], [3, -4]]))
+    assert_same(result.parameters["low"], [1, -4])
+    assert (result.parameters["high"], result.df) == (3, 3)
+
+
+NORMAL = po.Normal(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: po.fit(NORMAL, put([1, NAN, 2])), ValueError, r"x\[1\] is nan, not a number"),
+        (lambda: po.fit(po.Gamma(2, 1), put([1, -1, 2])), ValueError, r"x\[1\] is -1, outside"),
+        (lambda: po.fit(NORMAL, put([1])), ValueError, "too few"),
+        (lambda: po.fit(NORMAL, put([1, 1, 1])), ValueError, "constant"),
+        (lambda: po.fit(NORMAL, put([1, 2]), weights=[1, NAN]), ValueError, r"weights\[1\] is nan"),
+        (lambda: po.fit(NORMAL, put([1, 2]), fixed=["mu"]), ValueError, "fixed holds 'mu'"),
+        (lambda: po.fit(NORMAL, put([1, 2]), fixed=["loc", "scale"]), ValueError, "nothing to fit"),
+        (lambda: po.fit(NORMAL, put([1, 2]), covariates={"mu": [1, 2]}), ValueError, "holds 'mu'"),
+        (lambda: po.fit(NORMAL, put([1, 2]), covariates={"loc": [1, NAN]}), ValueError, "finite"),
+        (
+            lambda: po.fit(NORMAL, put([1, 2]), covariates={"loc": [1, 2, 3]}),
+            po.ShapeError,
+            "broadcast",
+        ),
+        (
+            lambda: po.fit(NORMAL, put([[1], [2]]), covariates={"loc": [1, 2]}),
+            po.ShapeError,
+            "stretch",
+        ),
+        (lambda: po.fit(NORMAL, put([1, 2]), missing="drop"), ValueError, "missing must be"),
+        (lambda: po.fit(po.Normal([0] * 2501, 1), 1), ValueError, "past the limit of 2,500"),
+        (lambda: po.fit(NORMAL, po.Spec([3])), TypeError, "needs values"),
+        (lambda: po.fit(po.Normal, put([1, 2])), TypeError, "must be a distribution"),
+    ],
+)
+def test_errors_name_the_cause(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
