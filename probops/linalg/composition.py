@@ -133,11 +133,14 @@ class Composition(Compound):
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         def cotangent(i: int) -> Cotangent:
             before, behind = self.operators[:i], self.operators[i + 1 :]
+            # A member far larger than the product gets a cotangent of low rank, never a dense one.
+            is_thin = 4 * self._core_shape().size <= self.operators[i]._core_shape().size
+            own = g.as_outer() if is_thin else g
             if before and behind:
-                return g.between(self._product(before).T, self._product(behind).T)
+                return own.between(self._product(before).T, self._product(behind).T)
             if before:
-                return g.T.after(self._product(before)).T
-            return g.after(self._product(behind).T) if behind else g
+                return own.T.after(self._product(before)).T
+            return own.after(self._product(behind).T) if behind else own
 
         return self._pull_each(keys, cotangent)
 

@@ -6,13 +6,16 @@ what its own parameters need. All of it is in float64, over at least the operato
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from probops.backend.devices import Array, namespace
-from probops.backend.matrices import by_columns, concatenate, diagonal_of, dot, transposed
+from probops.backend.matrices import by_columns, concatenate, diagonal_of, dot, fold, transposed
 from probops.linalg.fourier import convolved
 
 if TYPE_CHECKING:
@@ -26,6 +29,8 @@ class Cotangent:
     """A subclass defines `dense`, and whatever it can answer without that."""
 
     is_symmetric = False
+    is_stiff = False
+    """Whether it is a symmetric inverse whose `times` is accurate where a plain solve is not."""
 
     def dense(self) -> Array:
         raise NotImplementedError
@@ -63,9 +68,11 @@ class Cotangent:
 
     def factor(self, product: Any, position: int) -> Cotangent:
         """That of one factor of a Kronecker product."""
+        return product._contracted(self.as_outer(), position)
+
+    def as_outer(self) -> Outer:
         entries = self.dense()
-        whole = Outer(entries, namespace(entries).eye(entries.shape[-1]), self.is_symmetric)
-        return whole.factor(product, position)
+        return Outer(entries, namespace(entries).eye(entries.shape[-1]), self.is_symmetric)
 
     @property
     def T(self) -> Cotangent:
@@ -130,14 +137,26 @@ class Outer(Cotangent):
         is_symmetric = self.is_symmetric and rows == columns
         return Outer(self.left[..., rows, :], self.right[..., columns, :], is_symmetric)
 
-    def factor(self, product: Any, position: int) -> Cotangent:
-        return product._contracted(self, position)
+    def as_outer(self) -> Outer:
+        return self
+
+    def folded(self, batch: tuple[int, ...]) -> Outer:
+        """Over that batch, with the axes that its members are shared along as more columns."""
+        own = np.broadcast_shapes(self.left.shape[:-2], self.right.shape[:-2], batch)
+        if math.prod(own) == math.prod(batch):
+            return self
+        xp, shape = namespace(self.left), (*own, self.left.shape[-1])
+        left, right = (
+            xp.moveaxis(fold(transposed(side), shape, (*batch, 1), 1)[..., 0, :], 0, -1)
+            for side in (self.left, self.right)
+        )
+        return Outer(left, right, self.is_symmetric)
 
     @property
-    def T(self) -> Cotangent:
+    def T(self) -> Outer:
         return self if self.is_symmetric else Outer(self.right, self.left)
 
-    def scaled(self, weights: Array) -> Cotangent:
+    def scaled(self, weights: Array) -> Outer:
         return Outer(weigh(weights, self.left, 2), self.right, self.is_symmetric)
 
     def after(self, op: LinearOperator) -> Cotangent:

@@ -16,7 +16,7 @@ from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, quiet
 from probops.backend.matrices import by_columns, fold, sum_to, transposed
 from probops.backend.objects import under, within
-from probops.linalg.cotangents import Cotangent, Outer, Total, Weighted, weigh
+from probops.linalg.cotangents import Cotangent, Outer, Total, Weighted
 from probops.linalg.grades import EPS
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ def form_gradient(op: LinearOperator, left: Array, right: Array, keys: Keys) -> 
 @quiet
 def logdet_gradient(op: LinearOperator, weights: Array, keys: Keys) -> Gradients:
     """Of the sum of ``weights * log|det op|``, for weights that broadcast with the batch."""
+    if not keys:
+        return {}
     weights = sum_to(cast(op._xp.asarray(weights), FLOAT64), tuple(op.batch_shape))
     return _finished(op, keys, lambda: op._precise._logdet_gradient(weights, keys))
 
@@ -48,7 +50,8 @@ def pull(op: LinearOperator, g: Cotangent, keys: Keys) -> Gradients:
         return added(pull(op, term, keys) for term in g.terms)
     if isinstance(g, Weighted) and isinstance(g.inner, Inverted) and g.inner.op is op:
         return logdet_gradient(op, g.weights, keys)
-    return _finished(op, keys, lambda: op._gradient(g, keys))
+    own = g.folded(tuple(op.batch_shape)) if type(g) is Outer else g
+    return _finished(op, keys, lambda: op._gradient(own, keys))
 
 
 def _finished(op: LinearOperator, keys: Keys, compute: Callable[[], Gradients]) -> Gradients:
@@ -84,9 +87,6 @@ def added(terms: Iterable[Gradients]) -> Gradients:
 class Inverted(Cotangent):
     """``inverse(op).T``: that of the log determinant."""
 
-    is_stiff = False
-    """Whether `times` is more accurate than the product of solutions with the same matrix."""
-
     def __init__(self, op: LinearOperator) -> None:
         self.op, self.is_symmetric = op, bool(op._symmetry(EPS))
 
@@ -114,47 +114,3 @@ class Inverted(Cotangent):
 
 def _solved(op: LinearOperator, matrix: Array) -> Array:
     return by_columns(op._factor.solve, tuple(op.batch_shape), matrix)
-
-
-def solutions_outer(
-    inverse: Cotangent, vectors: Array, solutions: Array, weights: Array
-) -> Cotangent:
-    """The weighted sum of ``outer(a, a)`` over the first axis, for ``a = inverse @ vector``."""
-    columns = (*range(1, solutions.ndim), 0)
-    left = weigh(weights, solutions, 1).transpose(columns)
-    plain = Outer(left, solutions.transpose(columns), is_symmetric=True)
-    if not (isinstance(inverse, Inverted) and inverse.is_stiff):
-        return plain
-    return _Solutions(
-        plain, inverse, vectors.transpose(columns), weights[..., None].transpose(columns)
-    )
-
-
-class _Solutions(Cotangent):
-    """Huge solutions cancel in a product with the operator's own factor; the vectors do not."""
-
-    is_symmetric = True
-
-    def __init__(self, plain: Outer, inverse: Cotangent, vectors: Array, weights: Array) -> None:
-        self.plain, self.inverse, self.vectors, self.weights = plain, inverse, vectors, weights
-
-    def _projected(self, matrix: Array) -> Array:
-        is_read = transposed(self.weights) != 0
-        return weigh(is_read[..., 0], transposed(self.vectors) @ self.inverse.times(matrix), 1)
-
-    def dense(self) -> Array:
-        return self.plain.dense()
-
-    def diagonal(self) -> Array:
-        return self.plain.diagonal()
-
-    def times(self, matrix: Array) -> Array:
-        return self.plain.left @ self._projected(matrix)
-
-    def form(self, left: Array, right: Array) -> Array:
-        projected = self._projected(right)
-        return (
-            transposed(projected if left is right else self._projected(left))
-            * self.weights
-            @ projected
-        )

@@ -80,6 +80,8 @@ class _OverDiagonal(Inverted):
 
         A solve would divide the rounding of that part by the diagonal.
         """
+        if matrix is self.w and (self.is_plain or self.is_stiff):
+            return self.gain
         if self.is_plain:
             divided = matrix / self.d[..., None]
             return divided - self.gain @ (transposed(self.w) @ divided)

@@ -232,3 +232,21 @@ class Masked(Cotangent):
     def form(self, left: Array, right: Array) -> Array:
         masked = right * self.mask
         return self.inner.form(masked if left is right else left * self.mask, masked).sum(axis=0)
+
+
+class Completion:
+    """Vectors with gaps under a precision, which is never inverted.
+
+    With its gaps at their conditional means, a vector has its marginal's squared distance.
+    """
+
+    def __init__(self, precision: LinearOperator, blocks: Blocks, is_observed: Array) -> None:
+        self.precision, self.is_gap = precision, ~is_observed
+        self.gaps = blocks.masked(self.is_gap).observed
+        self.logdet = self.gaps._logdet.logabsdet - precision._logdet.logabsdet
+        """Of the observed entries' covariance."""
+
+    def completed(self, deviations: Array) -> Array:
+        """From deviations that are 0 in the gaps."""
+        pull = self.precision._matvec(deviations) * self.is_gap
+        return deviations - self.gaps._factor.solve(pull) * self.is_gap

@@ -14,6 +14,8 @@ factors leave free, so no column strays into rows of another sign. All of it cos
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from probops.backend.devices import Array, namespace
@@ -27,6 +29,7 @@ from probops.backend.matrices import (
     dot,
     largest,
     matvec,
+    solve_triangular,
     transposed,
 )
 from probops.linalg.dense_factor import Cholesky, Factor, LogDet
@@ -107,7 +110,10 @@ class Reduction(Factor):
 
     def solve_factor(self) -> Array:
         """The solution for a symmetric update's own factor, which lies wholly in ``Q``."""
-        inside = by_columns(self.small.solve, self.levels.shape[:-1], self.factor_rows)
+        if isinstance(self.small, _Squares):
+            inside = self.small.solve_factor()
+        else:
+            inside = by_columns(self.small.solve, self.levels.shape[:-1], self.factor_rows)
         return (self.basis @ inside) / self.scales[..., None]
 
     def inv_quad(self, vectors: Array) -> Array:
@@ -177,13 +183,20 @@ class _Squares(Cholesky):
     def __init__(self, d: Array, w: Array, may_be_singular: Array) -> None:
         self.xp = namespace(d)
         root = concatenate([w, diagonal_matrix(self.xp.sqrt(d))], 2)
-        super().__init__(transposed(decompose("qr", transposed(root))[1]))
+        q, r = decompose("qr", transposed(root))
+        super().__init__(transposed(r))
+        self.whitened = transposed(q[..., : w.shape[-1], :])
         is_lost = abs(diagonal_of(self.lower)) <= 4 * root.shape[-1] * EPS * largest(root)
         self.is_singular = may_be_singular & is_lost.any(axis=-1)
 
     @property
     def logdet(self) -> LogDet:
         return super().logdet.zero_where(self.is_singular)
+
+    def solve_factor(self) -> Array:
+        """The solution for `w`. The QR spares it the first substitution, which cancels."""
+        solve = partial(solve_triangular, transposed(self.lower), lower=False)
+        return by_columns(solve, self.lower.shape[:-2], self.whitened)
 
     def grade(self, eps: float) -> Array:
         return self.xp.where(self.is_singular, SEMIDEFINITE, DEFINITE)

@@ -84,6 +84,9 @@ class Sum(Compound):
     def _inverse_diagonal(self) -> Array | None:
         return None if self._simplest() is self else self._simplest()._inverse_diagonal()
 
+    def _gram(self) -> LinearOperator | None:
+        return None if self._simplest() is self else self._simplest()._gram()
+
     def _symmetry(self, eps: float) -> bool | None:
         return (
             self._all_symmetric(eps)

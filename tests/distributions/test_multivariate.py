@@ -181,13 +181,13 @@ def test_the_divergence_of_large_and_of_scalar_normals():
 
 
 def test_a_divergence_can_be_registered():
-    class Mine(po.Uniform):
+    class Mine(po.StudentT):
         pass
 
     with pytest.raises(NotImplementedError, match="register_kl"):
-        po.kl_divergence(Mine(0, 1), po.Uniform(0, 2))
-    po.register_kl(Mine, po.Uniform)(lambda p, q: q.entropy() - p.entropy())
-    assert_close(po.kl_divergence(Mine(0, 1), Mine(0, 2)), np.log(2))
+        po.kl_divergence(Mine(3, 0, 1), po.StudentT(3, 0, 2))
+    po.register_kl(Mine, po.StudentT)(lambda p, q: q.entropy() - p.entropy())
+    assert_close(po.kl_divergence(Mine(3, 0, 1), Mine(3, 0, 2)), np.log(2))
 
 
 def test_a_semidefinite_covariance_is_sampled_but_has_no_density():

@@ -9,7 +9,7 @@ from probops import linalg
 from probops.backend.objects import within
 from tests.support import get
 
-DIGITS, STEP = 90, mpmath.mpf(2) ** -130
+DIGITS, STEP = 130, mpmath.mpf(2) ** -200
 
 exp = np.frompyfunc(mpmath.exp, 1, 1)
 
@@ -141,7 +141,7 @@ def assert_gradients(gradients, function, arrays, tolerance=1e-11, each_entry=Fa
             assert got.shape == values[key].shape, key
             units = np.eye(got.size) if each_entry else rng.normal(size=(1, got.size))
             expected = np.array([slope(key, unit.reshape(got.shape)) for unit in units])
-            size = abs(expected if each_entry else units * got.ravel()).max(initial=1e-25)
+            size = abs(expected if each_entry else units * got.ravel()).max(initial=1e-40)
             np.testing.assert_allclose(
                 units @ got.ravel(), expected, 0, tolerance * size, equal_nan=False, err_msg=key
             )

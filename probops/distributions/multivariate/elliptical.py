@@ -23,7 +23,7 @@ from probops.linalg import Composition, Dense, LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
-from probops.linalg.partition import Blocks, Regression, blocks_of
+from probops.linalg.partition import Blocks, Completion, blocks_of
 from probops.shapes import Axis, Shape, Size, Spec, same_size
 from probops.shapes.sizes import size_less
 
@@ -285,12 +285,8 @@ class Elliptical(Distribution):
             return self._radial(quick[0], xp.asarray(self._size)) - quick[1] / 2
         invalid = self._invalid(DEFINITE)
         if marginalize and xp.isnan(x).any():
-            return (
-                by_blocks(
-                    self._marginal_density, x, self.batch_shape, self._blocks.entries_per_mask
-                )
-                + invalid
-            )
+            cost = self._density_blocks.entries_per_mask
+            return by_blocks(self._marginal_density, x, self.batch_shape, cost) + invalid
         logdet = matrix._logdet.logabsdet
         distance = xp.asarray(matrix._factor.distance(x, self._centre))
         value = self._radial(distance, xp.asarray(self._size))
@@ -314,27 +310,34 @@ class Elliptical(Distribution):
         )
         return self._radial_from_log(log_distance)
 
-    def _observe(self, x: Array) -> tuple[Regression, Array, Array]:
-        """The regression on each vector's own entries, their deviations, and which they are."""
-        xp = self._placement.xp
-        is_observed = ~xp.isnan(x)
-        return (
-            self._blocks.masked(is_observed),
-            xp.where(is_observed, cast(x, FLOAT64) - self._centre, 0),
-            is_observed,
-        )
+    @cached
+    def _density_blocks(self) -> Blocks:
+        """Those that a density with gaps works from: a precision's own, or the covariance's."""
+        return blocks_of(self._operator._precise) if self._form == "precision" else self._blocks
+
+    def _observe(self, x: Array) -> tuple[Array, Array]:
+        """Each vector's deviations, with 0 in its gaps, and which entries it has."""
+        is_observed = ~self._placement.xp.isnan(x)
+        return self._placement.xp.where(
+            is_observed, cast(x, FLOAT64) - self._centre, 0
+        ), is_observed
 
     def _marginal_density(self, x: Array) -> Array:
-        xp = self._placement.xp
-        regression, deviations, is_observed = self._observe(x)
-        distance = regression.observed._factor.inv_quad(deviations)
+        xp, (deviations, is_observed) = self._placement.xp, self._observe(x)
+        if self._form == "precision":
+            gaps = Completion(self._operator._precise, self._density_blocks, is_observed)
+            distance = self._matrix._precise._factor.inv_quad(gaps.completed(deviations))
+            logdet = gaps.logdet
+        else:
+            observed = self._blocks.masked(is_observed).observed
+            distance, logdet = observed._factor.inv_quad(deviations), observed._logdet.logabsdet
         distance = xp.where(xp.isinf(x).any(axis=-1), math.inf, distance)
-        size = xp.asarray(is_observed.sum(axis=-1))
-        return self._radial(distance, size) - regression.observed._logdet.logabsdet / 2
+        return self._radial(distance, xp.asarray(is_observed.sum(axis=-1))) - logdet / 2
 
     def _imputed(self, x: Array) -> Array:
         xp = self._placement.xp
-        regression, deviations, is_observed = self._observe(x)
+        deviations, is_observed = self._observe(x)
+        regression = self._blocks.masked(is_observed)
         distance = xp.asarray(regression.observed._factor.inv_quad(deviations))
         factors = self._conditional(distance, xp.asarray(is_observed.sum(axis=-1)))
         is_singular = xp.asarray(regression.observed._logdet.sign == 0)

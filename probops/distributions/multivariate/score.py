@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,18 +18,12 @@ from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, move
 from probops.backend.matrices import dot, fold, largest, sum_to, unfold
 from probops.linalg import LinearOperator
-from probops.linalg.cotangents import Cotangent, Outer, Total, weigh
+from probops.linalg.cotangents import Cotangent, Total, weigh
 from probops.linalg.grades import DEFINITE
-from probops.linalg.gradients import (
-    Gradients,
-    added,
-    logdet_gradient,
-    of_part,
-    pull,
-    solutions_outer,
-)
+from probops.linalg.gradients import Gradients, added, pull_part
 from probops.linalg.low_rank_cholesky import LowRankCholesky
-from probops.linalg.partition import Masked
+from probops.linalg.outer_sums import Solved, outer_of_solutions, outer_sum
+from probops.linalg.partition import Completion, Masked
 from probops.linalg.woodbury import MOST_CANCELLATION
 
 if TYPE_CHECKING:
@@ -53,8 +47,8 @@ class Score:
             self.matrix = self.op
         self.is_wanted = any(key.startswith(self.path) for key in keys)
         self.gradients: Gradients = {}
-        self.complete = self.xp.zeros(self.batch)
-        """For each matrix, the weight of the rows that have no gap."""
+        self.whole = self.xp.zeros(self.batch)
+        """For each matrix, the weight of the rows that its whole determinant counts for."""
 
     def of(self, x: Array, weights: Array) -> tuple[Array, Gradients]:
         dist, xp = self.dist, self.xp
@@ -67,7 +61,7 @@ class Score:
         for part in slices_of(x, shape, self.batch, dist._size):
             self._block(part, arrays, weights, cut(values, part), totals)
         if self.is_wanted:
-            self._add(self._logdet_part)
+            self._add(self._of_determinant())
         if not xp.isfinite(values).all():
             values = xp.asarray(dist._log_density(x, self.marginalize))
         if "loc" in totals:
@@ -75,7 +69,12 @@ class Score:
         return values + invalid, {**totals, **self.gradients}
 
     def _block(
-        self, part: Any, arrays: Gradients, weights: Array, values: Array, totals: Gradients
+        self,
+        part: tuple[slice, ...],
+        arrays: Gradients,
+        weights: Array,
+        values: Array,
+        totals: Gradients,
     ) -> None:
         """Fill these values, and add to the totals."""
         xp, shape, names = self.xp, values.shape, self.dist._shape_keys
@@ -109,7 +108,7 @@ class Score:
         _, patterns, counts = np.unique(
             packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True, return_counts=True
         )
-        cost = max(1, math.prod(self.batch) * self.dist._blocks.entries_per_mask)
+        cost = max(1, math.prod(self.batch) * self.dist._density_blocks.entries_per_mask)
         is_shared = (counts - 1) * cost >= _WORTH_SHARING
         for pattern in np.flatnonzero(is_shared):
             alike = self.xp.asarray(rows[patterns == pattern])
@@ -121,13 +120,19 @@ class Score:
     def _rows(
         self, is_observed: Array | None, deviations: Array, weights: Array, *shapes: Array
     ) -> list[Array]:
-        """Each row's value and its weighted partials by `x` and the shape parameters."""
-        xp, matrix, size = self.xp, self.matrix, self.xp.asarray(self.dist._size)
+        """Each row's value, and its weighted partials by `x` and the shape parameters."""
+        xp, matrix, gaps = self.xp, self.matrix, None
+        size = xp.asarray(self.dist._size)
         if is_observed is not None:
-            matrix, size = self.dist._blocks.masked(is_observed).observed, is_observed.sum(axis=-1)
-            deviations = xp.where(is_observed, deviations, 0)
-        unit = xp.ones(())
-        solutions, distance = _solve(matrix, deviations)
+            deviations, size = xp.where(is_observed, deviations, 0), is_observed.sum(axis=-1)
+            blocks = self.dist._density_blocks
+            if self.form == "precision":
+                gaps = Completion(self.op, blocks, is_observed)
+                deviations = gaps.completed(deviations)
+            else:
+                matrix = blocks.masked(is_observed).observed
+
+        unit, (solutions, distance) = xp.ones(()), _solve(matrix, deviations)
         if not (is_near := xp.isfinite(distance)).all():
             # A heavy tail has finite gradients where the squared distance overflows.
             unit = xp.where(is_near, 1, largest(deviations))
@@ -137,77 +142,64 @@ class Score:
         slope = weigh(weights, xp.broadcast_to(slope, weights.shape), 0)
         if not weights.all():
             deviations, solutions = (weigh(weights != 0, v, 1) for v in (deviations, solutions))
-        by_x = weigh(slope, 2 / unit, 0)[..., None] * solutions
-        if self.is_wanted and is_observed is None:
-            self.complete += weights.sum(axis=0)
-            self._add(partial(self._distance_part, deviations, solutions, slope))
+
+        if self.is_wanted and matrix is self.matrix:
+            self.whole += weights.sum(axis=0)
+            self._add(self._of_distances(Solved(deviations, solutions), slope))
+            if gaps is not None:
+                self._add(_masked(gaps.gaps._inverted(), gaps.is_gap, weights))
         elif self.is_wanted:
-            self._add(
-                partial(self._with_gaps, matrix, is_observed, deviations, solutions, slope, weights)
-            )
+            rows = Solved(deviations, solutions), slope
+            self._add(self._given(_masked(matrix._inverted(), is_observed, weights, rows)))
+        by_x = weigh(slope, 2 / unit, 0)[..., None] * solutions
         return [
-            radial - matrix._logdet.logabsdet / 2,
+            radial - (matrix._logdet.logabsdet if gaps is None else gaps.logdet) / 2,
             by_x if is_observed is None else xp.where(is_observed, by_x, 0),
             *(weigh(weights, partials, 0) for partials in by_shapes),
         ]
 
-    def _add(self, compute: Any) -> None:
-        self.gradients = added([self.gradients, of_part(self.path, self.keys, compute)])
-
-    @cached
-    def _inverse(self) -> Cotangent:
-        return self.matrix._inverted()
+    def _add(self, g: Cotangent) -> None:
+        self.gradients = added([self.gradients, pull_part(self.path, self.op, g, self.keys)])
 
     @property
     def _is_square(self) -> bool:
         return self.op._rows == self.op._columns
 
-    def _distance_part(
-        self, deviations: Array, solutions: Array, slope: Array, keys: Sequence[str]
-    ) -> Gradients:
-        def outer(weights: Array, left: Array, right: Array) -> Cotangent:
-            a, b = (self.xp.moveaxis(v, 0, -1) for v in (weights[..., None] * left, right))
-            return Outer(a, b, is_symmetric=left is right)
+    @cached
+    def _inverse(self) -> Cotangent:
+        return (self.op if self._is_square else self.matrix)._inverted()
 
+    def _given(self, g: Cotangent) -> Cotangent:
+        """From the covariance's cotangent to that of the operator that was passed."""
+        return g.scaled(self.xp.asarray(2.0)).after(self.op) if self.form == "scale" else g
+
+    def _of_distances(self, rows: Solved, slope: Array) -> Cotangent:
         if self.form == "precision":
-            return pull(self.op, outer(slope, deviations, deviations), keys)
+            return outer_sum(slope, rows.vectors, rows.vectors)
         if self.form == "scale" and self._is_square:
-            whitened = weigh(slope != 0, self.op._factor.solve(deviations), 1)
-            return pull(self.op, outer(-2 * slope, solutions, whitened), keys)
-        return self._pull(solutions_outer(self._inverse, deviations, solutions, -slope), keys)
+            white = weigh(slope != 0, self.op._factor.solve(rows.vectors), 1)
+            sides = Solved(white, rows.solutions), Solved(rows.vectors, white)
+            return outer_of_solutions(self._inverse, -2 * slope, *sides)
+        return self._given(outer_of_solutions(self._inverse, -slope, rows, rows))
 
-    def _logdet_part(self, keys: Sequence[str]) -> Gradients:
+    def _of_determinant(self) -> Cotangent:
         if not self._is_square:
-            return self._pull(self._inverse.scaled(-self.complete / 2), keys)
+            return self._given(self._inverse.scaled(-self.whole / 2))
         power = {"precision": -1, "scale": 2}.get(self.form, 1)
-        return logdet_gradient(self.op, -power / 2 * self.complete, keys)
+        return self._inverse.scaled(-power / 2 * self.whole)
 
-    def _with_gaps(
-        self,
-        matrix: LinearOperator,
-        is_observed: Array,
-        deviations: Array,
-        solutions: Array,
-        slope: Array,
-        weights: Array,
-        keys: Sequence[str],
-    ) -> Gradients:
-        inverse, axis = matrix._inverted(), int(len(is_observed) == 1)
-        # The masks are the first axis of the matrix's batch; rows that share one go ahead of it.
-        ahead = (slice(None),) * axis + (None,)
-        terms = [
-            solutions_outer(inverse, deviations[ahead], solutions[ahead], -slope[ahead]),
-            inverse.scaled(-weights[ahead].sum(axis=0) / 2),
-        ]
-        return self._pull(Masked(Total(terms), is_observed), keys)
 
-    def _pull(self, g: Cotangent, keys: Sequence[str]) -> Gradients:
-        """From the derivative by the covariance to those by the operator that was passed."""
-        if self.form == "scale":
-            g = g.scaled(self.xp.asarray(2.0)).after(self.op)
-        elif self.form == "precision":
-            g = g.between(self.matrix, self.matrix).scaled(self.xp.asarray(-1.0))
-        return pull(self.op, g, keys)
+def _masked(
+    inverse: Cotangent, masks: Array, weights: Array, rows: tuple[Solved, Array] | None = None
+) -> Cotangent:
+    """The cotangent of a matrix, from the determinants of its masked blocks and any distances."""
+    # The masks are the first axis of the blocks' batch; rows that share one go ahead of it.
+    ahead = (slice(None), None) if len(masks) == 1 else (None,)
+    g = inverse.scaled(-weights[ahead].sum(axis=0) / 2)
+    if rows is not None:
+        solved = Solved(*(array[ahead] for array in rows[0]))
+        g = Total([g, outer_of_solutions(inverse, -rows[1][ahead], solved, solved)])
+    return Masked(g, masks)
 
 
 def _solve(matrix: LinearOperator, deviations: Array) -> tuple[Array, Array]:
