@@ -6,7 +6,11 @@ from probops.backend.settings import config
 from probops.distributions import scalar_divergences  # noqa: F401 (registers its rules)
 from probops.distributions.base import Distribution
 from probops.distributions.censored_data import CensoredData
+from probops.distributions.composite import divergences  # noqa: F401 (registers its rules)
+from probops.distributions.composite.independent import Independent
+from probops.distributions.composite.mixture import Mixture
 from probops.distributions.composite.transformed import TransformedDistribution
+from probops.distributions.composite.truncated import Truncated
 from probops.distributions.continuous.beta import Beta
 from probops.distributions.continuous.cauchy import Cauchy
 from probops.distributions.continuous.chi2 import Chi2
@@ -28,13 +32,17 @@ from probops.distributions.continuous.weibull import Weibull
 from probops.distributions.discrete.bernoulli import Bernoulli
 from probops.distributions.discrete.beta_binomial import BetaBinomial
 from probops.distributions.discrete.binomial import Binomial
+from probops.distributions.discrete.categorical import Categorical
 from probops.distributions.discrete.geometric import Geometric
 from probops.distributions.discrete.negative_binomial import NegativeBinomial
 from probops.distributions.discrete.poisson import Poisson
 from probops.distributions.divergence import kl_divergence, register_kl
 from probops.distributions.family import Continuous, Discrete
+from probops.distributions.multivariate.dirichlet import Dirichlet
+from probops.distributions.multivariate.multinomial import Multinomial
 from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.student_t import MultivariateStudentT
+from probops.distributions.multivariate.wishart import Wishart
 from probops.fitting import ConvergenceWarning, Fit, fit
 from probops.formula.loops import while_loop
 from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
@@ -46,11 +54,13 @@ __all__ = [
     "Beta",
     "BetaBinomial",
     "Binomial",
+    "Categorical",
     "Cauchy",
     "CensoredData",
     "Chi2",
     "Continuous",
     "ConvergenceWarning",
+    "Dirichlet",
     "Discrete",
     "Distribution",
     "Exponential",
@@ -60,10 +70,13 @@ __all__ = [
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
+    "Independent",
     "InverseGamma",
     "Laplace",
     "LogNormal",
     "Logistic",
+    "Mixture",
+    "Multinomial",
     "MultivariateNormal",
     "MultivariateStudentT",
     "NegativeBinomial",
@@ -75,9 +88,11 @@ __all__ = [
     "Spec",
     "StudentT",
     "TransformedDistribution",
+    "Truncated",
     "TruncatedNormal",
     "Uniform",
     "Weibull",
+    "Wishart",
     "bijectors",
     "broadcast_static_shape",
     "config",

@@ -12,6 +12,7 @@ import probops as po
 from probops import bijectors, linalg
 from tests import support
 from tests.catalog import OBJECTS
+from tests.catalog.distributions import has_entropy
 from tests.catalog.values import Values
 from tests.support import assert_close, assert_near, assert_same, get, put
 
@@ -25,8 +26,9 @@ def fingerprint(obj):
         return get(obj.to_dense())
     if isinstance(obj, bijectors.Bijector):
         return get(obj.forward([0.1, 0.2, 0.3, 0.4] if obj.event_ndims else 0.3))
-    log_prob, entropy = obj.log_prob(np.ones(obj.event_shape).tolist()), obj.entropy()
-    return get(entropy) + np.nan_to_num(get(log_prob), neginf=0)
+    log_prob = obj.log_prob(np.ones(obj.event_shape).tolist())
+    summary = obj.entropy() if has_entropy(obj) else 0 * log_prob
+    return get(summary) + np.nan_to_num(get(log_prob), neginf=0)
 
 
 class PublicOnly(pickle.Unpickler):

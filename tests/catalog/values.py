@@ -24,6 +24,10 @@ class Values:
     def counts(self, low, high):
         return put(self.host(low, high), int)
 
+    def simplex(self, n=N):
+        weights = self.host(1, 3, n).astype(float)
+        return put(weights / weights.sum(axis=-1, keepdims=True), self.dtype)
+
     def definite(self, n=N):
         root = self.host(-1, 1, n, n).astype(float)
         return put(root @ root.mT + np.eye(n), self.dtype)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probops as po
-from tests.catalog.distributions import DISTRIBUTIONS, SCALAR_DISTRIBUTIONS
+from tests.catalog.distributions import DISTRIBUTIONS, SCALAR_DISTRIBUTIONS, has_entropy
 from tests.catalog.families import CORE, FAMILIES
 from tests.catalog.values import Values
 from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
@@ -16,7 +16,7 @@ from tests.support import assert_close, assert_same, few_on_the_stand_in, get, p
 OTHERS = set(FAMILIES) - set(CORE)
 every_distribution = few_on_the_stand_in("name", DISTRIBUTIONS, keep=set(DISTRIBUTIONS) - OTHERS)
 shapes = st.lists(st.sampled_from([0, 1, 1, 2, 3]), max_size=3).map(tuple)
-MOMENTS = ["mean", "variance", "stddev", "mode"]
+COUNTS = ("Categorical", "Multinomial", "Mixture, truncated")
 TAILS = ["cdf", "sf", "log_cdf", "log_sf", "quantile", "isf"]
 
 
@@ -29,6 +29,10 @@ def _spare_the_compiler(request):
         yield
 
 
+def statistics(dist):
+    return ["mean", "variance", "stddev", *["mode", "entropy"] * has_entropy(dist)]
+
+
 @every_distribution
 @settings(max_examples=20)
 @given(batch=shapes, leading=shapes)
@@ -36,8 +40,8 @@ def test_result_shapes_broadcast_as_in_numpy(name, batch, leading):
     dist = DISTRIBUTIONS[name](Values(batch))
     event = tuple(dist.event_shape)
     assert dist.sample(leading).shape == leading + batch + event
-    assert dist.entropy().shape == batch
-    assert all(getattr(dist, method)().shape == batch + event for method in MOMENTS)
+    for method in statistics(dist):
+        assert getattr(dist, method)().shape == batch + event * (method != "entropy")
     x = put(np.full(leading + event, 0.5))
     for method in ["log_prob", "prob", *TAILS * (name in SCALAR_DISTRIBUTIONS)]:
         try:
@@ -54,8 +58,8 @@ def test_result_shapes_broadcast_as_in_numpy(name, batch, leading):
 def test_a_batch_is_its_members(name, dtype):
     dist = DISTRIBUTIONS[name](Values((2, 1), (3,), dtype=dtype))
     x = dist.sample(5, rng=0)
-    assert x.dtype == (np.int64 if isinstance(dist, po.Discrete) else dtype)
-    results = {method: getattr(dist, method)() for method in [*MOMENTS, "entropy"]}
+    assert x.dtype == (np.int64 if isinstance(dist, po.Discrete) or name in COUNTS else dtype)
+    results = {method: getattr(dist, method)() for method in statistics(dist)}
     assert {result.dtype for result in [*results.values(), dist.log_prob(x)]} == {np.dtype(dtype)}
     rtol = 1e-5 if dtype == "float32" else 1e-12
     for index in np.ndindex(*dist.batch_shape):
@@ -73,7 +77,7 @@ def test_draws_have_the_moments_and_entropy_and_are_independent(name):
     for terms, expected in (
         (x, dist.mean()),
         ((x - get(dist.mean())) ** 2, dist.variance()),
-        (-log_prob, dist.entropy()),
+        *([(-log_prob, dist.entropy())] if has_entropy(dist) else []),
     ):
         if name.endswith("Cauchy") and not np.isfinite(get(expected)).any():
             continue

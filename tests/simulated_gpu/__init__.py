@@ -19,6 +19,7 @@ FUNCTIONS = """
 arange argpartition broadcast_arrays broadcast_to clip concatenate cumsum empty exp exp2 eye floor
 isfinite isinf isnan log log2 maximum minimum moveaxis multiply ones sign sqrt stack tril triu where
 zeros zeros_like
+bincount log1p searchsorted sort
 """.split()  # noqa: SIM905
 # These read attributes of their first argument, so a scalar will not do.
 NEED_AN_ARRAY = {"where", "broadcast_to", "clip", "moveaxis", "zeros_like", "cumsum"}

@@ -8,6 +8,7 @@ import numpy as np
 
 from probops.backend.devices import FLOAT64
 from probops.bijectors.base import Bijector
+from probops.distributions.composite.wrapper import Wrapper, atom, position
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond, while_loop
 from probops.formula.graph import Expr
@@ -16,12 +17,9 @@ from probops.special.philox import Stream
 from probops.special.tail import Tail
 
 
-class ScalarImage(ScalarDistribution):
+class ScalarImage(Wrapper):
     distribution: ScalarDistribution
     bijector: Bijector
-
-    def _is_discrete(self) -> bool:
-        return self.distribution._is_discrete()
 
     def _draws_counts(self) -> bool:
         return False
@@ -51,8 +49,8 @@ class ScalarImage(ScalarDistribution):
         """Of a point within the ends, undoing what rounding would do to its membership."""
         x = self.bijector._inverse(y)
         if self._is_discrete():
-            atom = self.distribution._nearest_atom(x)
-            return where(self._is_image_of(atom, y), atom, x)
+            nearest = self.distribution._nearest_atom(x)
+            return where(self._is_image_of(nearest, y), nearest, x)
         low, high = self.distribution._ends()
         # An exp is left bare, so that a formula that takes its log sees through the underflow.
         if (
@@ -64,13 +62,21 @@ class ScalarImage(ScalarDistribution):
             return x
         return clip(x, low, high)
 
-    def _is_image_of(self, atom: Expr, y: Expr) -> Expr:
+    def _is_image_of(self, x: Expr, y: Expr) -> Expr:
         """To a few roundings, so that 0.3 is the image of 3 under a scale of 0.1."""
-        image = self.bijector._forward(atom)
+        image = self.bijector._forward(x)
         return (image == y) | (abs(image - y) <= 2 * float(np.finfo(self.dtype).eps) * abs(y))
 
     def _nearest_atom(self, y: Expr) -> Expr:
         return self.bijector._forward(self.distribution._nearest_atom(self.bijector._inverse(y)))
+
+    def _position(self, y: Expr) -> Expr:
+        number = position(self.distribution, self._preimage(y))
+        return where(self.bijector._is_decreasing(), -number, number)
+
+    def _atom(self, number: Expr) -> Expr:
+        own = where(self.bijector._is_decreasing(), 0 - number, number)
+        return self.bijector._forward(atom(self.distribution, own))
 
     def _traced_log_prob(self, y: Expr) -> Expr:
         x = self._preimage(y)

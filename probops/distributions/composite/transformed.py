@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 from probops.backend.caching import cached
-from probops.backend.devices import Array, Placement, as_result, first_index
-from probops.backend.inputs import ArrayLike
+from probops.backend.devices import Array, as_result, cast, first_index, quiet
 from probops.backend.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
-from probops.distributions.base import Distribution, Sizes, Terms
+from probops.distributions.base import Distribution, Sizes
+from probops.distributions.composite.blend import Blend
+from probops.distributions.composite.independent import Independent
 from probops.distributions.composite.scalar_image import ScalarImage
 from probops.distributions.composite.vector_image import VectorImage
+from probops.distributions.family import Family
 from probops.formula.domains import Domain
 from probops.linalg import Dense, LinearOperator
 from probops.shapes import Shape, ShapeError, ShapeLike, Spec, broadcast_named, read_shape
@@ -102,14 +105,30 @@ class TransformedDistribution(ScalarImage):
     @cached
     def _vectors(self) -> VectorImage:
         """What stands in for the kernels, where events are not scalars."""
-        base = self.distribution
+        base: Distribution = self.distribution
         if self._event_override and base.batch_shape:
             base = base[(..., *(None for _ in self._event_override))]
+        if isinstance(base, Independent) and base._is_discrete() and not base._members.event_shape:
+            base = _entries_of(base)
         return VectorImage(self, base, self.bijector)
+
+    @cached
+    def _blend(self) -> Blend:
+        blend, bijector = vars(self)["distribution"]._blend, self.bijector
+        bijector = bijector[..., None] if blend.is_stacked and bijector.batch_shape else bijector
+        return blend.wrapped(
+            self,
+            lambda part: self._derive(
+                TransformedDistribution, distribution=part, bijector=bijector
+            ),
+        )
 
     def _check_domain(self) -> None:
         if self.event_shape:
             is_outside = self._vectors.leaves_domain()
+        elif not self._is_traced:
+            xp = self._placement.xp
+            is_outside = xp.isnan(xp.asarray(self.support.low))
         else:
             is_outside = self._constant("_traced_leaves_domain", self._placement)[0] > 0
         if (index := first_index(is_outside)) is not None:
@@ -127,6 +146,8 @@ class TransformedDistribution(ScalarImage):
             return Domain(end, end)
         if self.event_shape:
             return self._vectors.support()
+        if not self._is_traced:
+            return dataclasses.replace(quiet(self._blend.support)(), integer=False)
         low, high, is_decreasing = self._constant("_traced_support", self._placement)
         base = self.distribution.support
         ends = [(base.includes_low, base.includes_high)] if not is_decreasing.all() else []
@@ -146,29 +167,27 @@ class TransformedDistribution(ScalarImage):
             return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
         return self._vectors.covariance()
 
-    def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
-        parent = Distribution if self.event_shape else ScalarImage
-        return parent._map(self, method, name, x, out)
+    def _values(self, method: str, x: Array) -> Array:
+        if not self.event_shape:
+            return super()._values(method, x)
+        self._require_volume("log_prob")
+        return self._vectors.log_density(cast(x, self.dtype))
 
-    def _log_density(self, x: Array) -> Array:
-        return self._vectors.log_density(x)
-
-    def _total(
-        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
-    ) -> Array:
-        parent = Distribution if self.event_shape else ScalarImage
-        return parent._total(self, data, shape, axes, placement)
-
-    def _differentiate(
-        self, terms: Terms, keys: Sequence[str], of: str, **options: Any
-    ) -> tuple[Array, dict[str, Array]]:
-        parent = Distribution if self.event_shape else ScalarImage
-        return parent._differentiate(self, terms, keys, of, **options)
+    def _require_volume(self, method: str) -> None:
+        """A Jacobian measures volumes, which counts and vectors of a fixed sum do not fill."""
+        holders = (holder for holder, _ in self.distribution._holders().values())
+        is_constrained = any(getattr(holder, "_is_constrained", False) for holder in holders)
+        if self._vectors.entries is None and (is_constrained or self._is_discrete()):
+            raise NotImplementedError(
+                f"{_OWNER} has no {method} for this {type(self.distribution).__name__}, whose "
+                "draws do not fill a volume; use that of distribution at bijector.inverse(x)"
+            )
 
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
         if self.event_shape:
+            self._require_volume("value_and_grad")
             return self._vectors.score(x, weights, keys)
         return super()._score(x, weights, keys, of)
 
@@ -188,7 +207,27 @@ class TransformedDistribution(ScalarImage):
 
     def _statistic(self, name: str) -> Array:
         self._require_affine(name)
-        return self._vectors.statistic(name) if self.event_shape else super()._statistic(name)
+        if self.event_shape:
+            if name == "entropy":
+                self._require_volume(name)
+            return self._vectors.statistic(name)
+        base: Any = self.distribution
+        while isinstance(base, TransformedDistribution):
+            base = base.distribution
+        if isinstance(base, Family):
+            return super()._statistic(name)
+        return self._full(self._precise._mapped_statistic(name))
+
+    def _mapped_statistic(self, name: str) -> Array:
+        """From a statistic of the base that no formula gives."""
+        own = self.distribution._statistic(name)
+        if name in ("mean", "mode"):
+            return self.bijector.forward(own)
+        if name == "entropy":
+            return own if self._is_discrete() else own + self.bijector.forward_log_det_jacobian(own)
+        size = abs(self.bijector._constant("_slope", self._placement)[0])
+        size = size + 0 * self.bijector.forward(0.0)  # NaN if the bijector is invalid.
+        return own * size if name == "stddev" else own * size * size
 
     def _selected(self, name: str, selection: Selection) -> Any:
         if name == "bijector":
@@ -203,6 +242,13 @@ class TransformedDistribution(ScalarImage):
             if self._batch_override or name == "event_shape"
             else super()._selected(name, own)
         )
+
+
+def _entries_of(joint: Independent) -> Independent:
+    """The same parameters under the same keys, with every event axis back in the batch."""
+    inner = joint.distribution
+    inner = _entries_of(inner) if isinstance(inner, Independent) else inner
+    return joint._derive(Independent, distribution=inner, ndims=0)
 
 
 def _override(name: str, value: ShapeLike, own: Shape, is_abstract: bool) -> Shape | None:

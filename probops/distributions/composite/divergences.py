@@ -1,0 +1,123 @@
+"""The closed forms of `kl_divergence` for categories, matrices and composite distributions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from probops.backend.devices import FLOAT64, Array, cast
+from probops.backend.matrices import diagonal_of
+from probops.distributions.composite.arrays import mapped, summed, weighted
+from probops.distributions.composite.independent import Independent
+from probops.distributions.composite.transformed import TransformedDistribution
+from probops.distributions.composite.weights import Weights
+from probops.distributions.discrete.categorical import Categorical
+from probops.distributions.divergence import kl_divergence, register_kl
+from probops.distributions.multivariate.dirichlet import Dirichlet
+from probops.distributions.multivariate.multinomial import Multinomial
+from probops.distributions.multivariate.wishart import Wishart
+from probops.formula.graph import Expr
+from probops.formula.operations import isnan, log, maximum, where
+from probops.shapes import Axis, same_size
+from probops.special.deviance import exp_remainder
+from probops.special.divergences import log_change, mass_divergence, shape_divergence
+from probops.special.units import log_ratio, times_exp
+
+
+def _between_weights(p: Weights, q: Weights) -> Array:
+    return summed(_weight_terms, p.probs, q.probs, p.log, q.log)[0][..., 0]
+
+
+def _weight_terms(p: Expr, q: Expr, log_p: Expr, log_q: Expr) -> tuple[Expr]:
+    # Near 1 the logarithms have the digits, and elsewhere the probabilities.
+    change = where(p > 0.5, log_q - log_p, log_change((q - p) / p, log_q - log_p))
+    return (where(isnan(p + q), math.nan, mass_divergence(p, q, change)),)
+
+
+@register_kl(Categorical, Categorical)
+def _categorical(p: Categorical, q: Categorical) -> Array:
+    axes = (
+        Axis(f"{name}.{d._form}", d._weights.given.shape, -1) for name, d in (("p", p), ("q", q))
+    )
+    same_size("kl_divergence", *axes)
+    return _between_weights(p._weights, q._weights)
+
+
+@register_kl(Multinomial, Multinomial)
+def _multinomial(p: Multinomial, q: Multinomial) -> Array:
+    trials, other = p._trials[..., 0], q._trials[..., 0]
+    if (abs(trials - other) > 0).any():
+        raise NotImplementedError(
+            "the divergence between two Multinomials is known only where their total_counts agree"
+        )
+    return weighted(trials, _between_weights(p._weights, q._weights)) + 0 * other
+
+
+def _between_gammas(a: Expr, other: Expr, log_mean_ratio: Expr) -> Expr:
+    lead = mass_divergence(other, times_exp(other, log_mean_ratio), log_mean_ratio)
+    return lead + shape_divergence(a, other)
+
+
+def _dirichlet_terms(a: Expr, other: Expr, total: Expr, other_total: Expr) -> tuple[Expr]:
+    return (_between_gammas(a, other, log_ratio(a, other) - log_ratio(total, other_total)),)
+
+
+def _less_the_totals(terms: Expr, total: Expr, other_total: Expr) -> tuple[Expr]:
+    value = where(terms == math.inf, terms, terms - shape_divergence(total, other_total))
+    return (maximum(value, 0) + 0 * total + 0 * other_total,)
+
+
+@register_kl(Dirichlet, Dirichlet)
+def _dirichlet(p: Dirichlet, q: Dirichlet) -> Array:
+    """Independent gammas are their proportions and, independently of those, their sum."""
+    terms = summed(_dirichlet_terms, p.concentration, q.concentration, p._sum, q._sum)
+    return mapped(_less_the_totals, *terms, p._sum, q._sum)[0][..., 0]
+
+
+def _wishart_terms(a: Expr, other: Expr, stretch: Expr, row: Expr) -> tuple[Expr]:
+    change = 2 * log(stretch)
+    value = _between_gammas(a, other, log_ratio(a, other) + change) + row / 2 * exp_remainder(
+        change
+    )
+    return (value + 0 * a + 0 * other,)
+
+
+@register_kl(Wishart, Wishart)
+def _wishart(p: Wishart, q: Wishart) -> Array:
+    """Between the entries of Bartlett's factors."""
+    xp, quotient = p._placement.xp, q._whitened(p._root)
+    shapes = p._squares.concentration, q._squares.concentration
+    terms = summed(_wishart_terms, *shapes, diagonal_of(quotient), xp.arange(p._size))[0]
+    return terms[..., 0] + p._degrees / 2 * (xp.tril(quotient, -1) ** 2).sum(axis=(-2, -1))
+
+
+def _joint(p: Any, terms: Array, rank: int) -> Array:
+    """The sum over the first `rank` axes of an event, which are the last of `terms`."""
+    xp = p._placement.xp
+    terms = cast(xp.asarray(terms), FLOAT64) + xp.zeros(tuple(p.event_shape[:rank]))
+    return terms.sum(axis=tuple(range(-rank, 0))) if rank else terms
+
+
+def _between_parts(p: Any, first: Any, second: Any) -> Array:
+    if len(first.event_shape) != len(second.event_shape):
+        raise NotImplementedError(
+            f"no divergence is known between {type(p).__name__}s whose own distributions have "
+            f"events of shapes {first.event_shape} and {second.event_shape}"
+        )
+    return _joint(p, kl_divergence(first, second), len(p.event_shape) - len(first.event_shape))
+
+
+@register_kl(Independent, Independent)
+def _independent(p: Independent, q: Independent) -> Array:
+    return _between_parts(p, p._members, q._members)
+
+
+@register_kl(TransformedDistribution, TransformedDistribution)
+def _transformed(p: TransformedDistribution, q: TransformedDistribution) -> Array:
+    if not p.bijector._equals(q.bijector):
+        raise NotImplementedError(
+            "the divergence between two TransformedDistributions is known only under equal "
+            f"bijectors, not {p.bijector!r} and {q.bijector!r}"
+        )
+    bases = (d._vectors.base if d.event_shape else d.distribution for d in (p, q))
+    return _between_parts(p, *(b._members if isinstance(b, Independent) else b for b in bases))

@@ -1,0 +1,295 @@
+"""The formulas of a scalar distribution between two bounds.
+
+A mass is the difference of two tails on the side where they are small, relative to the larger one.
+Where that cancels, the density is added up instead.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any, NamedTuple
+
+from probops.backend.caching import cached
+from probops.backend.devices import FLOAT64
+from probops.distributions.composite.wrapper import Wrapper
+from probops.formula.control import cond, while_loop
+from probops.formula.graph import Expr, as_expr
+from probops.formula.operations import (
+    clip,
+    exp,
+    floor,
+    isnan,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    rounded,
+    scaled,
+    strictly_inside,
+    where,
+)
+from probops.special.inversion import search_count, search_point
+from probops.special.philox import Stream
+from probops.special.summation import gauss_legendre
+from probops.special.tail import Tail
+
+_EPS = sys.float_info.epsilon
+# A difference that is below this share of its terms has lost more than five bits.
+_NARROW = 1 / 32
+_NODES, _MOST_ATOMS = 8, 64
+# The relative error of a computed tail, for each unit of its logarithm.
+_TAIL_ROUNDING = 1e-14
+# A draw may lose ten bits of its uniform number before it is worth a search.
+_NARROW_FOR_DRAWS = 2.0**-10
+_SMALLEST_TAIL = 1e-300
+
+
+class Mass(NamedTuple):
+    """``factor * exp(log_scale)``, found as a difference from ``tail * exp(log_scale)``."""
+
+    log_scale: Expr
+    factor: Expr
+    tail: Expr
+
+    @classmethod
+    def between(cls, start: Tail, end: Tail) -> Mass:
+        large = _either(start.upper, start, end).on_side(start.upper)
+        small = _either(start.upper, end, start).on_side(start.upper)
+        is_empty = (small.factor == 0) | (small.log_scale == -math.inf)
+        taken = where(is_empty, 0, small.factor * exp(small.log_scale - large.log_scale))
+        return cls(large.log_scale, maximum(large.factor - taken, 0), large.factor)
+
+    def log(self) -> Expr:
+        return self.log_scale + log(self.factor)
+
+    def noise(self) -> Expr:
+        """A bound on the error of `factor` as a difference."""
+        return _TAIL_ROUNDING * self.tail * (2 + abs(self.log_scale + log(self.tail)))
+
+    def share_of(self, whole: Mass) -> Expr:
+        return scaled(self.factor, exp(self.log_scale - whole.log_scale)) / whole.factor
+
+
+class Span(NamedTuple):
+    """The part of the support between the bounds."""
+
+    low: Expr
+    high: Expr
+    first: Expr
+    last: Expr
+    """The same ends, as the positions of atoms if the distribution is discrete."""
+    before: Tail
+    after: Tail
+    mass: Mass
+
+
+class Interval(Wrapper):
+    low: Any
+    high: Any
+
+    @cached
+    def _terms(self) -> dict[str, Any]:
+        parent, (start, end) = self.distribution, self.distribution._ends()
+        first, last = low, high = maximum(self.low, start), minimum(self.high, end)
+        is_empty = ~(low <= high)
+        if self._is_discrete():
+            first, last = 0 - floor(-self._position(low)), floor(self._position(high))
+            low, high, is_empty = self._atom(first), self._atom(last), is_empty | (first > last)
+        before, after = parent._tails(low, True), parent._tails(high)
+        mass = self._refined(Mass.between(before, after), first, last)
+        is_unknown = isnan(self.low) | isnan(self.high) | ~parent._is_valid()
+        mass = Mass(
+            where(is_empty, 0, mass.log_scale),
+            where(is_unknown, math.nan, where(is_empty, 0, mass.factor)),
+            mass.tail,
+        )
+        return {"span": Span(low, high, first, last, before, after, mass)}
+
+    @property
+    def _span(self) -> Span:
+        return self._terms["span"]
+
+    def _draws_counts(self) -> bool:
+        return self.distribution._draws_counts()
+
+    def _ends(self) -> tuple[Expr, Expr]:
+        return self._span.low, self._span.high
+
+    def _is_valid(self) -> Expr:
+        return (self._span.mass.factor > 0) & (self._span.mass.log_scale > -math.inf)
+
+    def _nearest_atom(self, x: Expr) -> Expr:
+        return self.distribution._nearest_atom(x)
+
+    def _traced_log_mass(self, x: Expr) -> Expr:
+        """The same at any `x`, which lets it be evaluated and differentiated as the methods are."""
+        return self._span.mass.log()
+
+    def _refined(self, rough: Mass, first: Expr, last: Expr) -> Mass:
+        """From the density, where the difference cancels and its own error bound allows that.
+
+        The bound rejects a rule that a kink or a pole in the density has spoilt.
+        """
+
+        def by_rule() -> Expr:
+            level = rough.log_scale + log(rough.tail)
+
+            def add(i: Expr, total: Expr) -> tuple[Expr, Expr]:
+                x, weight = self._node(i, first, last)
+                return i + 1, total + weight * exp(self.distribution._traced_log_prob(x) - level)
+
+            count = last - first + 1
+            nodes = where(count > _MOST_ATOMS, 3, count) if self._is_discrete() else _NODES
+            _, total = while_loop(lambda i, _: i < nodes, add, (0, 0), maximum_iterations=64)
+            factor = total * rough.tail
+            return where(abs(factor - rough.factor) <= rough.noise(), factor, rough.factor)
+
+        is_narrow = rough.factor < _NARROW * rough.tail
+        return rough._replace(factor=cond(is_narrow, by_rule, lambda: rough.factor))
+
+    def _node(self, i: Expr, first: Expr, last: Expr) -> tuple[Expr, Expr]:
+        length = last - first
+        if not self._is_discrete():
+            node, weight = gauss_legendre(_NODES, i)
+            return first + length * node, length * weight
+        # Past a few atoms, Simpson's rule for sums: exact for the parabola through three of them.
+        count, half = length + 1, floor(length / 2)
+        middle = count * length * (length - 1) / (6 * half * (length - half))
+        end = count / 2 - middle * half / length
+        weight = where(i == 0, count - middle - end, where(i == 1, middle, end))
+        is_long = count > _MOST_ATOMS
+        offset = where(is_long & (i > 0), where(i == 1, half, length), i)
+        return self._atom(first + offset), where(is_long, weight, 1)
+
+    def _traced_log_prob(self, x: Expr) -> Expr:
+        span, value = self._span, self.distribution._traced_log_prob(x)
+        if self._is_discrete():
+            number = floor(self._position(x) + 0.5)
+            is_inside = (number >= span.first) & (number <= span.last)
+        else:
+            own, low, high = (rounded(end, self.dtype) for end in (x, span.low, span.high))
+            is_inside = (own >= low) & (own <= high)
+        value = where(is_inside, (value - span.mass.log_scale) - log(span.mass.factor), -math.inf)
+        return where(self._is_valid() & ~isnan(x), value, math.nan)
+
+    def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
+        span, is_known = self._span, self._is_valid() & ~isnan(x)
+        if self._is_discrete():
+            x = self._position(clip(x, *self.distribution._ends())) + _beyond(x, self.distribution)
+            x = where((floor(x) == x) & before, x - 1, floor(x))
+        has_begun = (x >= span.first) & (x > -math.inf) if self._is_discrete() else x > span.first
+        return cond(
+            is_known & has_begun & (x < span.last),
+            lambda: self._inner_tail(x),
+            lambda: Tail.of(x >= span.last, where(is_known, 0, math.nan)),
+        )
+
+    def _inner_tail(self, x: Expr) -> Tail:
+        """At a point, or the position of an atom, short of the last."""
+        span, whole = self._span, self._span.mass
+        here = self.distribution._tails(self._atom(x) if self._is_discrete() else x)
+        is_resolved = whole.factor > 100 * whole.noise()
+        upper = (is_resolved & (Mass.between(span.before, here).share_of(whole) > 0.5)) | (
+            ~is_resolved & (x - span.first > span.last - x)
+        )
+        rough = Mass.between(_either(upper, here, span.before), _either(upper, span.after, here))
+        first = where(upper, x + 1 if self._is_discrete() else x, span.first)
+        mass = self._refined(rough, first, where(upper, span.last, x))
+        return Tail(upper, mass.log_scale - whole.log_scale, mass.factor / whole.factor)
+
+    def _by_parent(self, p: Expr, upper: Expr) -> tuple[Expr, Expr]:
+        """From the parent's quantile, for ``p <= 1/2``; and the share of its digits that count."""
+        span = self._span
+        end, mass = _either(upper, span.after, span.before), span.mass.share_of(_WHOLE)
+        level = end.probability(end.upper) + where(end.upper ^ upper, -p, p) * mass
+        is_usable = (level > _SMALLEST_TAIL) & (level < 1)
+        x = cond(
+            is_usable,
+            lambda: clip(
+                self.distribution._invert(level, end.upper, as_expr(False)), *self._ends()
+            ),
+            lambda: math.nan,
+        )
+        return x, where(is_usable, mass / level, 0)
+
+    def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
+        small, side = minimum(p, 1 - p), upper ^ (p > 0.5)
+        x, resolution = self._by_parent(small, side)
+        if self._is_discrete():
+            return self._search_atom(p, upper, strict, x)
+        is_exact = small * resolution > _NARROW
+        return cond(is_exact, lambda: x, lambda: self._search(small, side, x, resolution))
+
+    def _variate(self, stream: Stream) -> Expr:
+        u = stream.uniforms()[0]
+        p, upper = minimum(u, 1 - u), u > 0.5
+        x, resolution = self._by_parent(p, upper)
+
+        def search() -> Expr:
+            if self._is_discrete():
+                return self._search_atom(p, upper, as_expr(False), x)
+            return self._search(p, upper, x, resolution)
+
+        return cond(resolution > _NARROW_FOR_DRAWS, lambda: x, search)
+
+    def _search(self, p: Expr, upper: Expr, rough: Expr, resolution: Expr) -> Expr:
+        """On the log tail, from where an exponential or a flat density would put the point."""
+        low, high = self._ends()
+        is_falling = self._span.before.upper | (high == math.inf)
+        near, inwards = where(is_falling, low, high), where(is_falling, 1, -1)
+        is_far = ~(upper ^ is_falling)
+        distance = where(is_far, -log(p), -log1p(-p)) * exp(-self._traced_log_prob(near))
+        end = where(upper, high, low)
+        width = minimum(high - low, exp(-self._traced_log_prob(end)))
+        flat = end + where(upper, -p, p) * width
+        guess = where(distance < abs(flat - near), near + inwards * distance, flat)
+        guess = where(p * resolution > 1e-10, rough, guess)
+        guess = strictly_inside(guess, low, high, FLOAT64)
+
+        def tail_at(x: Expr) -> Tail:
+            # Near an end, one float's step moves the tail by more than the search would accept.
+            tail = self._inner_tail(x).on_side(upper)
+            gap = log(abs(tail.probability(upper) - p)) - self._traced_log_prob(x)
+            is_nearest = (gap < log(_EPS * abs(x))) & (gap > -math.inf)
+            return _either(is_nearest, Tail.of(upper, p), tail)
+
+        return search_point(tail_at, self._traced_log_prob, p, upper, guess, low, high)
+
+    def _search_atom(self, p: Expr, upper: Expr, strict: Expr, rough: Expr) -> Expr:
+        def is_enough(number: Expr) -> Expr:
+            # What cdf or sf returns, so that quantile(cdf(k)) is k; and a tie despite its rounding.
+            level = self._inner_tail(number).probability(upper)
+            level = where(rounded(p, self.dtype) == p, rounded(level, self.dtype), level)
+            is_tie = abs(level - p) <= 8 * _EPS * minimum(p, 1 - p)
+            return (is_tie & ~strict) | (~is_tie & ((level > p) ^ upper))
+
+        span = self._span
+        near = where(span.before.upper, span.first, span.last)
+        guess = where(isnan(rough), near, self._position(rough))
+        return self._atom(search_count(is_enough, guess, span.first, span.last))
+
+    def _traced_position(self, x: Expr) -> Expr:
+        return floor(self._position(x) + 0.5)
+
+    def _traced_sums(self, start: Expr, offset: Expr, centre: Expr) -> tuple[Expr, ...]:
+        """One atom's part in the mass, the first two moments about `centre`, and the entropy."""
+        x = self._atom(start + offset)
+        level = where(start + offset > self._span.last, -math.inf, self._traced_log_prob(x))
+        mass, distance = exp(level), x - centre
+        return mass, *(scaled(mass, term) for term in (distance, distance * distance, -level))
+
+
+_WHOLE = Mass(as_expr(0.0), as_expr(1.0), as_expr(1.0))
+
+
+def _beyond(x: Expr, dist: Any) -> Expr:
+    """Half a step, for a point beyond an end of the support by more than rounding."""
+    low, high = dist._ends()
+    slack = 2 * _EPS * abs(x)
+    return where((x + slack < low) | (x == -math.inf), -0.5, where(x - slack > high, 0.5, 0))
+
+
+def _either(test: Expr, a: Tail, b: Tail) -> Tail:
+    upper = (test & a.upper) | (~test & b.upper)
+    return Tail(upper, where(test, a.log_scale, b.log_scale), where(test, a.factor, b.factor))

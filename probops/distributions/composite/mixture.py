@@ -1,0 +1,207 @@
+"""Finite mixtures."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any
+
+from probops.backend.caching import cached
+from probops.backend.devices import Array, as_result, quiet
+from probops.backend.inputs import ArrayLike, exactly_one
+from probops.backend.selection import Selection
+from probops.distributions.base import Distribution, Sizes
+from probops.distributions.composite.arrays import weighted
+from probops.distributions.composite.blend import Blend, Part
+from probops.distributions.composite.weights import Weighted
+from probops.distributions.composite.wrapper import require_distribution
+from probops.formula.domains import Domain
+from probops.linalg import Dense, Diag, LinearOperator, LowRank
+from probops.linalg.diagonal import Diagonal
+from probops.shapes import Axis, Shape, ShapeError, Spec, broadcast_named, same_size
+from probops.shapes.shape import mismatch
+
+
+class Mixture(Weighted):
+    """The density ``sum(probs[k] * components[k].prob(x))``.
+
+    The support is the union of the components'. It has no `entropy` or `mode`.
+    SciPy: ``Mixture(components, weights=probs)``. R: ``distributional::dist_mixture``.
+
+    Parameters
+    ----------
+    components
+        A list of distributions with one event shape, all continuous or all discrete; or one
+        distribution whose last batch axis runs over them.
+    probs, logits
+        Exactly one of the two, along a last axis: weights that add up to 1, or their logarithms
+        up to a constant. A component of weight 0 has no effect. The gradient by `probs` is that
+        of the density with ``probs / probs.sum()``.
+    validate
+        ``False`` neither checks nor copies the weights.
+
+    Examples
+    --------
+    >>> waiting = po.Mixture(po.Normal([55, 80], 6), [0.36, 0.64])
+    >>> waiting.quantile(0.5).round(2), waiting.responsibilities(66).round(2)
+    (np.float64(75.35), array([0.61, 0.39]))
+    """
+
+    components: Any
+
+    def __init__(
+        self,
+        components: Distribution | Sequence[Distribution],
+        probs: ArrayLike | None = None,
+        *,
+        logits: ArrayLike | None = None,
+        validate: bool = True,
+    ) -> None:
+        weights = exactly_one("Mixture", probs=probs, logits=logits)
+        if isinstance(components, list | tuple):
+            components = tuple(
+                require_distribution(each, f"Mixture: components[{position}]")
+                for position, each in enumerate(components)
+            )
+        elif not isinstance(components, Distribution):
+            raise TypeError(
+                f"Mixture: components must be a distribution or a list of them, not {components!r}"
+            )
+        super().__init__(components=components, **weights, validate=validate)
+
+        shape, parts = vars(self)[self._form].shape, self._parts
+        batches = {path: part.batch_shape for path, part in parts.items()}
+        events = {path: part.event_shape for path, part in parts.items()}
+        if self._is_stacked:
+            along = Axis("the batch of components", batches["components"], -1)
+            events["components"] = batches["components"][-1:] + events["components"]
+            batches["components"] = batches["components"][:-1]
+        else:
+            along = Axis("the list of components", (len(parts),), -1)
+        rule = "must be of one size, since each component has a weight"
+        count = same_size("Mixture", along, Axis(self._form, shape, -1), rule=rule)
+        if count == 0:
+            raise ShapeError("Mixture: there must be at least one component")
+        batch = broadcast_named(
+            "Mixture", {**batches, self._form: shape[:-1]}, {**events, self._form: shape[-1:]}
+        )
+        self._set(_batch_shape=batch, _event_shape=self._common_event(), _count=count)
+        self._check_weights(validate)
+
+    def _common_event(self) -> Shape:
+        (first, leader), *rest = self._parts.items()
+        event = leader.event_shape
+        for path, part in rest:
+            if not event.is_compatible_with(part.event_shape):
+                headline = (
+                    f"Mixture: {first} has event_shape {event}, but {path} {part.event_shape}"
+                )
+                raise mismatch(headline, **{first: event, path: part.event_shape})
+            if part._is_discrete() != leader._is_discrete():
+                raise ValueError(
+                    f"Mixture: one of {first} and {path} is discrete and the other continuous, so "
+                    "their masses and densities cannot be added"
+                )
+            event = event.merge_with(part.event_shape)
+        return event
+
+    @property
+    def support(self) -> Domain:  # type: ignore[override]
+        """The smallest interval that holds every draw, or every entry of one."""
+        if self._is_abstract:
+            end = Spec(self.batch_shape + self.event_shape, self.dtype)
+            return Domain(end, end)
+        return quiet(self._blend.support)()
+
+    @quiet
+    def responsibilities(self, x: ArrayLike) -> Array:
+        """The probability of each component given `x`, along a new last axis.
+
+        It is NaN where `x` is outside the support.
+        """
+        placement, (array,) = self._meet("responsibilities", x=x)
+        batch, _ = self._line_up("Mixture.responsibilities", "x", array, self.event_shape)
+        if self._lacks_values(array):
+            return Spec(batch + [vars(self)["_count"]], placement.dtype)
+        shares = self._at(placement)._blend.responsibilities(array)
+        return as_result(
+            placement.xp.broadcast_to(shares, (*batch, self._size)).astype(placement.dtype)
+        )
+
+    @quiet
+    def covariance(self) -> LinearOperator:
+        """Of vector events: the mean of the covariances, and a low-rank term for the means."""
+        if len(self.event_shape) != 1:
+            raise NotImplementedError(
+                f"Mixture.covariance needs vector events, not {self.event_shape}"
+            )
+        if self._is_abstract:
+            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
+        xp, blend = self._placement.xp, self._blend
+        probs = blend.weights.probs
+        means = blend.collected(lambda part: part._statistic("mean"))
+        spread = weighted(xp.sqrt(probs)[..., None, :], means - blend.average(means))
+        between = self._derive(LowRank, u=spread.astype(self.dtype))
+        return (self._mean_covariance(probs) + between)._spread(self.batch_shape)
+
+    def _mean_covariance(self, probs: Array) -> LinearOperator:
+        if not self._is_stacked:
+            members = [part.covariance() for part in self.components]
+        elif isinstance(stack := self.components.covariance()._simplest(), Diagonal):
+            diag = weighted(probs[..., None], stack.diagonal()).sum(axis=-2)
+            return self._derive(Diag, diag=diag.astype(self.dtype))
+        elif isinstance(stack, Dense):
+            matrix = weighted(probs[..., None, None], stack.matrix).sum(axis=-3)
+            return self._derive(Dense, matrix=matrix.astype(self.dtype))
+        else:
+            members = [stack[..., position] for position in range(self._size)]
+        shares = probs.astype(self.dtype)
+        is_used = [bool((shares[..., k] != 0).any()) for k in range(self._size)]
+        return reduce(
+            add,
+            (
+                op._scaled(shares[..., k])
+                for k, op in enumerate(members)
+                if is_used[k] or not probs.size
+            ),
+        )
+
+    @property
+    def _is_stacked(self) -> bool:
+        return isinstance(self.components, Distribution)
+
+    @property
+    def _parts(self) -> dict[str, Distribution]:
+        if self._is_stacked:
+            return {"components": self.components}
+        return {f"components.{position}": part for position, part in enumerate(self.components)}
+
+    @cached
+    def _blend(self) -> Blend:
+        parts = tuple(Part.at(path, part) for path, part in self._parts.items())
+        return Blend(self, parts, self._is_stacked, self._weights, self._form)
+
+    def _is_discrete(self) -> bool:
+        return all(part._is_discrete() for part in self._parts.values())
+
+    def _draws_counts(self) -> bool:
+        return all(part._draws_counts() for part in self._parts.values())
+
+    def _values(self, method: str, x: Array) -> Array:
+        return self._blend.values(method, x)
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        return self._blend.score(x, weights, keys, of)
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        return self._blend.draw(shape, key)
+
+    def _statistic(self, name: str) -> Array:
+        return self._full(self._precise._blend.statistic(name), self.event_shape)
+
+    def _selected(self, name: str, selection: Selection) -> Any:
+        is_deeper = name == "components" and self._is_stacked
+        return super()._selected(name, selection.deeper(is_deeper))

@@ -1,0 +1,83 @@
+"""What a distribution that is built on one other does when that other is no formula."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from probops.backend.caching import cached
+from probops.backend.devices import Array, Placement
+from probops.backend.inputs import ArrayLike
+from probops.distributions.base import Distribution, Sizes, Terms
+from probops.distributions.composite.arrays import ArrayDistribution, is_traced
+from probops.distributions.composite.blend import Blend
+from probops.distributions.scalar import ScalarDistribution
+from probops.formula.graph import Expr
+
+
+class Wrapper(ScalarDistribution, ArrayDistribution):
+    """It is one kernel if its `distribution` is, and otherwise a `Blend` of such kernels."""
+
+    distribution: Any
+
+    @cached
+    def _blend(self) -> Blend:
+        raise NotImplementedError
+
+    @cached
+    def _is_traced(self) -> bool:
+        return not self.event_shape and is_traced(self.distribution)
+
+    @property
+    def _route(self) -> Any:
+        return ScalarDistribution if self._is_traced else ArrayDistribution
+
+    def _is_discrete(self) -> bool:
+        return self.distribution._is_discrete()
+
+    def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
+        return self._route._map(self, method, name, x, out)
+
+    def _total(
+        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
+    ) -> Array:
+        return self._route._total(self, data, shape, axes, placement)
+
+    def _differentiate(
+        self, terms: Terms, keys: Sequence[str], of: str, **options: Any
+    ) -> tuple[Array, dict[str, Array]]:
+        return self._route._differentiate(self, terms, keys, of, **options)
+
+    def _values(self, method: str, x: Array) -> Array:
+        return self._blend.values(method, x)
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        return (super()._score if self._is_traced else self._blend.score)(x, weights, keys, of)
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        return (super()._draw if self._is_traced else self._blend.draw)(shape, key)
+
+    # The atoms of a discrete distribution, numbered in rising order.
+
+    def _position(self, x: Expr) -> Expr:
+        """Whole at an atom, and between those of its neighbours elsewhere."""
+        return position(self.distribution, x)
+
+    def _atom(self, number: Expr) -> Expr:
+        return atom(self.distribution, number)
+
+
+def position(dist: Distribution, x: Expr) -> Expr:
+    return dist._position(x) if isinstance(dist, Wrapper) else x
+
+
+def atom(dist: Distribution, number: Expr) -> Expr:
+    return dist._atom(number) if isinstance(dist, Wrapper) else number
+
+
+def require_distribution(value: Any, name: str) -> Distribution:
+    if not isinstance(value, Distribution):
+        raise TypeError(f"{name} must be a distribution, not {value!r}")
+    return value

@@ -1,0 +1,197 @@
+"""The Dirichlet distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from probops.backend.caching import cached
+from probops.backend.devices import FLOAT64, Array, cast, first_index, quiet
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import sum_to
+from probops.distributions.base import Sizes
+from probops.distributions.composite.arrays import (
+    ArrayDistribution,
+    highest,
+    mapped,
+    others,
+    summed,
+)
+from probops.distributions.composite.weights import SUM_TOLERANCE
+from probops.formula import Domain, Expr, exp, isnan, log, positive, unit_interval, where
+from probops.formula.operations import clip, limit_product
+from probops.kernels import Kernel, evaluate
+from probops.kernels.launch import formula_of
+from probops.linalg import Dense, Diag, LinearOperator, LowRankUpdate
+from probops.shapes import Shape, ShapeError, Spec
+from probops.special.deviance import Mean, deviance, product_excess
+from probops.special.gamma_function import LOG_2PI, digamma_gap, digamma_rise, stirling_error
+from probops.special.philox import Stream
+from probops.special.units import log_ratio
+from probops.special.variates import standard_gamma
+
+
+class Dirichlet(ArrayDistribution):
+    """The density ``gamma(sum(a)) * prod(x**(a - 1) / gamma(a))``, ``a`` the concentration.
+
+    The support is the vectors of nonnegative entries that add up to 1, to within 2e-6. The gradient
+    by ``x`` is ``(a - 1) / x``, of which only directions within the support have a meaning.
+    SciPy: ``dirichlet(concentration)``. R: ``extraDistr::ddirichlet(x, concentration)``.
+
+    Parameters
+    ----------
+    concentration
+        Positive, along a last axis.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Dirichlet([1, 1, 2]).prob([[0.25, 0.25, 0.5], [0.5, 0.5, 0.5]]).round(12)
+    array([3., 0.])
+    """
+
+    domains: ClassVar[Mapping[str, Domain]] = {"concentration": positive}
+    support = unit_interval
+    _ranks = {"concentration": 1}
+    _is_constrained = True
+    concentration: Array
+
+    def __init__(self, concentration: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(concentration=concentration, validate=validate)
+        shape = self.concentration.shape
+        self._set(_batch_shape=self._joint_batch(), _event_shape=Shape([shape[-1]]))
+        if shape[-1] == 0:
+            raise ShapeError(f"Dirichlet: concentration of shape {shape} has no entry to add up")
+        if validate and not self._is_abstract:
+            positive._check("Dirichlet", "concentration", vars(self))
+            if (index := first_index(self._placement.xp.isnan(self._sum[..., 0]))) is not None:
+                raise ValueError(
+                    f"Dirichlet: concentration{list(index) or ''} must have a finite sum in float64"
+                )
+
+    @quiet
+    def covariance(self) -> LinearOperator:
+        """``(diag(mean) - outer(mean, mean)) / (sum(a) + 1)``, as an update of a diagonal."""
+        if self._is_abstract:
+            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
+        mean, spread = self._statistic("mean"), (1 / (self._sum + 1)).astype(self.dtype)
+        base = self._derive(Diag, diag=mean * spread)
+        return self._derive(LowRankUpdate, base=base, u=mean[..., None], diag_update=-spread)
+
+    @cached
+    @quiet
+    def _sum(self) -> Array:
+        """With the last axis kept, and NaN for an invalid member."""
+        xp, a = self._placement.xp, self.concentration
+        total = xp.where(a > 0, a, math.nan).sum(axis=-1, keepdims=True, dtype=float)
+        return total + 0 * total
+
+    @cached
+    def _log_width(self) -> Array:
+        """Minus the log density at the mean."""
+        return mapped(_width, *summed(_width_terms, self.concentration, self._sum), self._sum)[0]
+
+    def _values(self, method: str, x: Array) -> Array:
+        sums = summed(_density_terms, x, self.concentration, self._sum)
+        return mapped(_density, *sums, self._log_width)[0][..., 0]
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        xp, a, values = self._placement.xp, self.concentration, self._log_density(x)
+        weights = xp.where(xp.isnan(values) & (weights != 0), math.nan, weights)
+        weights, gradients = xp.where(values == -math.inf, 0.0, weights)[..., None], {}
+        if "concentration" in keys:
+            terms = mapped(_by_concentration, weights, x, a, others(a))[0]
+            gradients["concentration"] = sum_to(terms, a.shape)
+        if "x" in keys:
+            gradients["x"] = sum_to(mapped(_by_point, weights, x, a)[0], x.shape)
+        return values, gradients
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        """Gamma draws over their sum, relative to the largest where all of them could underflow."""
+        operands, full = (self.concentration, self._sum), (*shape, *self.event_shape)
+        is_plain = bool((highest(self.concentration) >= 1).all())
+        formula = formula_of(_plain_gamma if is_plain else _wide_gamma, 4)
+        draws, *exponents = Kernel(formula, operands, self._placement.device).map(
+            key, full, FLOAT64
+        )
+        if exponents:
+            (draws,) = mapped(_rescaled, draws, exponents[0], highest(exponents[0]))
+        xp, info = self._placement.xp, np.finfo(self.dtype)
+        ends = float(info.smallest_subnormal), 1 - float(info.epsneg) * (full[-1] > 1)
+        total = (draws @ xp.ones(full[-1]))[..., None]
+        return evaluate(_proportion, draws, total, *map(xp.asarray, ends), dtype=self.dtype)[0]
+
+    def _statistic(self, name: str) -> Array:
+        xp, a, total = self._placement.xp, cast(self.concentration, FLOAT64), self._sum
+        if name == "entropy":
+            terms = summed(_entropy_terms, a, total)[0]
+            return self._full((self._log_width + terms)[..., 0])
+        if name == "mean":
+            value = a / total
+        elif name == "mode":
+            # Below 1 the density is infinite on a whole face, which is one point only of a segment.
+            rises, size = xp.maximum(a - 1, 0), a.shape[-1]
+            below = (a < 1).sum(axis=-1, keepdims=True)
+            rises = xp.where(below == size - 1, a >= 1, rises) if size <= 2 else rises
+            value = (rises + (size == 1)) / (rises + (size == 1)).sum(axis=-1, keepdims=True)
+            value = xp.where((below > 0) & (size > 2), math.nan, value) + 0 * total
+        else:
+            shares = a / total, others(a) / total, 1 / (total + 1)
+            value = math.prod(shares if name == "variance" else map(xp.sqrt, shares))
+        return self._full(value, self.event_shape)
+
+
+def _width_terms(a: Expr, total: Expr) -> tuple[Expr]:
+    return ((log_ratio(a, total) - log(total) + LOG_2PI) / 2 + stirling_error(a),)
+
+
+def _width(terms: Expr, total: Expr) -> tuple[Expr]:
+    return (terms + (log(total) - LOG_2PI) / 2 - stirling_error(total),)
+
+
+def _density_terms(x: Expr, a: Expr, total: Expr) -> tuple[Expr, Expr]:
+    """In the saddle-point form of Loader (2000), which ignores to first order how `x` adds up."""
+    mean = Mean(total * x, product_excess(total, x, a), lambda: log(total) + log(x))
+    return deviance(a, mean, jacobian=True), where(x < 0, math.inf, x)
+
+
+def _density(exponent: Expr, size: Expr, log_width: Expr) -> tuple[Expr]:
+    value = where(abs(size - 1) <= SUM_TOLERANCE, -exponent - log_width, -math.inf)
+    return (where(isnan(size) | isnan(log_width), math.nan, value),)
+
+
+def _by_concentration(weight: Expr, x: Expr, a: Expr, rest: Expr) -> tuple[Expr]:
+    return (where(weight == 0, 0, weight * (log(x) + digamma_rise(a, rest))),)
+
+
+def _by_point(weight: Expr, x: Expr, a: Expr) -> tuple[Expr]:
+    return (where(weight == 0, 0, weight * limit_product(a - 1, 1 / x)),)
+
+
+def _entropy_terms(a: Expr, total: Expr) -> tuple[Expr]:
+    return ((a - 1) * (digamma_gap(a) - digamma_gap(total)),)
+
+
+def _wide_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tuple[Expr, Expr]:
+    # Such a draw is a corner, chosen by the ratios alone; this keeps the exponents finite.
+    shape = where(total < 1e-250, a * 1e200, a) + 0 * total
+    return standard_gamma(Stream(first_key, second_key), shape)
+
+
+def _plain_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tuple[Expr]:
+    value, exponent = _wide_gamma(first_key, second_key, a, total)
+    return (value * exp(exponent),)
+
+
+def _rescaled(value: Expr, exponent: Expr, peak: Expr) -> tuple[Expr]:
+    return (value * exp(exponent - peak),)
+
+
+def _proportion(draw: Expr, total: Expr, low: Expr, high: Expr) -> tuple[Expr]:
+    return (clip(draw / total, low, high),)

@@ -1,0 +1,245 @@
+"""The Wishart distribution.
+
+Everything goes through Bartlett's decomposition: with ``L`` the Cholesky factor of the dispersion,
+that of a draw is ``L @ B``, where ``B[i, i]**2`` is chi-squared with ``df - i`` degrees of freedom
+and the entries below the diagonal are standard normal. The gamma family then does the sums that
+would cancel at a large `df`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from probops.backend.caching import cached
+from probops.backend.devices import FLOAT64, Array, cast, namespace
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import by_columns, diagonal_of, solve_triangular, sum_to, transposed
+from probops.distributions.base import Sizes
+from probops.distributions.composite.arrays import (
+    ArrayDistribution,
+    branch_key,
+    mapped,
+    values_of,
+    weighted,
+)
+from probops.distributions.continuous.gamma import Gamma
+from probops.distributions.continuous.normal import Normal
+from probops.formula import Domain, Expr, digamma, lgamma, positive, real
+from probops.linalg import LinearOperator
+from probops.linalg.base import TooLarge
+from probops.linalg.cotangents import Entries
+from probops.linalg.dense import as_operator, check_matrix, read_matrix
+from probops.linalg.dense_factor import Stored
+from probops.linalg.grades import DEFINITE, EPS, SEMIDEFINITE
+from probops.linalg.gradients import pull_part
+from probops.shapes import Shape
+from probops.special.gamma_function import LOG_2PI
+
+_NORMAL = Normal(0, 1)
+
+
+class Wishart(ArrayDistribution):
+    """The density in proportion to ``det(x)**((df - n - 1) / 2) * exp(-trace(inv(V) @ x) / 2)``.
+
+    It is that of the sum of `df` outer products of normal vectors with covariance ``V``, the
+    dispersion. The support is the symmetric positive definite n-by-n matrices.
+    SciPy: ``wishart(df, dispersion)``. R: ``CholWishart::dWishart(x, df, dispersion)``.
+
+    Parameters
+    ----------
+    df
+        The degrees of freedom, above ``n - 1``.
+    dispersion
+        A positive definite operator or matrix. Like a draw, its factor is stored densely.
+    validate
+        ``False`` neither checks nor copies the parameters.
+
+    Examples
+    --------
+    >>> po.Wishart(5, linalg.Diag([1, 2])).mean()
+    array([[ 5.,  0.],
+           [ 0., 10.]])
+    """
+
+    domains: ClassVar[Mapping[str, Domain]] = {"df": positive}
+    support = real
+    _ranks = {"df": 0, "dispersion": 2}
+    _is_constrained = True
+    df: Array
+    dispersion: LinearOperator | Array
+
+    def __init__(
+        self, df: ArrayLike, dispersion: LinearOperator | ArrayLike, *, validate: bool = True
+    ) -> None:
+        super().__init__(df=df, dispersion=read_matrix(dispersion, validate), validate=validate)
+        size = check_matrix(self, "dispersion", square=True)
+        self._set(_batch_shape=self._joint_batch(), _event_shape=Shape([size, size]), _size=size)
+        if isinstance(size, int) and size > 1:
+            self._set(domains={"df": Domain(size - 1)})
+        if validate:
+            self.domains["df"]._check("Wishart", "df", vars(self))
+            # If the matrix is too large to check, the methods that need it will say so.
+            with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
+                if not self._is_abstract:
+                    self._operator._require_grade(DEFINITE, "Wishart: dispersion")
+
+    _size: int
+
+    @cached
+    def _operator(self) -> LinearOperator:
+        return as_operator(self, self.dispersion)
+
+    @cached
+    def _root(self) -> Array:
+        """The Cholesky factor of the dispersion, and NaN for an invalid one."""
+        xp, stored = self._placement.xp, self._operator._precise._stored
+        is_symmetric = xp.asarray(stored.is_symmetric(self._operator._eps))
+        return xp.where(is_symmetric[..., None, None], stored.lower, math.nan)
+
+    @cached
+    def _log_det(self) -> Array:
+        xp = self._placement.xp
+        return 2 * xp.log(diagonal_of(self._root)).sum(axis=-1)
+
+    @cached
+    def _degrees(self) -> Array:
+        """`df`, and NaN for an invalid one."""
+        xp, df = self._placement.xp, cast(self.df, FLOAT64)
+        return xp.where(xp.asarray((df > max(self._size - 1, 0)) & (df < math.inf)), df, math.nan)
+
+    @cached
+    def _squares(self) -> Any:
+        """The distribution of the squares of the diagonal of ``B``."""
+        halves = (self._degrees[..., None] - self._placement.xp.arange(self._size)) / 2
+        return Gamma(halves, scale=2, validate=False)
+
+    @property
+    def _powers(self) -> Array:
+        """Those of the squares in the Jacobian from ``B`` to ``B @ B.T``."""
+        return (self._size - 1 - self._placement.xp.arange(self._size)) / 2
+
+    @property
+    def _pairs(self) -> int:
+        return self._size * (self._size - 1) // 2
+
+    def _whitened(self, matrices: Array) -> Array:
+        """``inv(L) @ matrices``."""
+        solve = partial(solve_triangular, self._root, lower=True)
+        return by_columns(solve, self._root.shape[:-2], matrices)
+
+    def _values(self, method: str, x: Array) -> Array:
+        return self._density(Stored(cast(x, FLOAT64)), self._eps_of(x))[0]
+
+    def _eps_of(self, x: Array) -> float:
+        return float(np.finfo(x.dtype if x.dtype == np.float32 else self.dtype).eps)
+
+    def _density(self, x: Stored, eps: float) -> tuple[Array, Array]:
+        """The log density, and the diagonal of ``B``."""
+        xp, whitened = self._placement.xp, self._whitened(x.lower)
+        diagonal = diagonal_of(whitened)
+        terms = values_of(self._squares, "log_prob", diagonal**2)
+        terms = (terms - 2 * self._powers * xp.log(diagonal)).sum(axis=-1)
+        spread = (xp.tril(whitened, -1) ** 2).sum(axis=(-2, -1))
+        constant = self._pairs * LOG_2PI + (self._size + 1) * self._log_det
+        value = xp.asarray(terms - (spread + constant) / 2)
+        is_inside = xp.asarray(x.is_symmetric(eps) & (diagonal_of(x.lower) > 0).all(axis=-1))
+        if is_inside.all():
+            return value, diagonal
+        is_unknown = xp.isnan(x.matrices).any(axis=(-2, -1)) | xp.isnan(constant + self._degrees)
+        outside = xp.where(xp.asarray(x.grade(eps) >= SEMIDEFINITE), self._limit(x), -math.inf)
+        value = xp.where(is_inside, value, outside)
+        return xp.where(xp.asarray(is_unknown), math.nan, value), diagonal
+
+    def _limit(self, x: Stored) -> Array:
+        """The log density at a singular matrix, where the power of the determinant decides."""
+        xp, size, df = self._placement.xp, self._size, self._degrees
+        trace = diagonal_of(self._whitened(transposed(self._whitened(x.matrices)))).sum(axis=-1)
+        gammas = mapped(_log_gamma, self._squares.concentration)[0].sum(axis=-1)
+        scale = df * (size * math.log(2) + self._log_det) + self._pairs * math.log(math.pi)
+        level = -(trace + scale) / 2 - gammas
+        return xp.where(xp.asarray(df == size + 1), level, (size + 1 - df) * math.inf)
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        xp, stored, size = self._placement.xp, Stored(cast(x, FLOAT64)), self._size
+        values, diagonal = self._density(stored, self._eps_of(x))
+        weights = xp.where(xp.isnan(values) & (weights != 0), math.nan, weights)
+        weights, gradients = xp.where(xp.asarray(values == -math.inf), 0.0, weights), {}
+        each, df = weights[..., None, None], self._degrees[..., None, None]
+        if "df" in keys:
+            own = self._squares._score(diagonal**2, weights[..., None], ["concentration"], of)[1]
+            gradients["df"] = xp.asarray(own["concentration"].sum(axis=-1) / 2)
+        inverse = _inverse(self._root)
+        if "x" in keys:
+            by_x = weighted(df - size - 1, _inverse(stored.lower)) - inverse
+            gradients["x"] = sum_to(weighted(each, by_x / 2), x.shape)
+        if any(key.startswith("dispersion") for key in keys):
+            op = self._operator._precise
+            excess = weighted(each, stored.symmetric_part - df * op._stored.symmetric_part)
+            pull = inverse @ sum_to(excess, tuple(op.shape)) @ inverse
+            entries = Entries((pull + transposed(pull)) / 4, is_symmetric=True)
+            gradients |= pull_part("dispersion", op, entries, keys)
+        return values, gradients
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        xp, size = self._placement.xp, self._size
+        rows, columns = map(xp.asarray, np.tril_indices(size, -1))
+        along, factor = xp.arange(size), xp.zeros((*shape, size, size))
+        normal = _NORMAL._at(self._squares._placement)
+        factor[..., rows, columns] = normal._draw((*shape, self._pairs), branch_key(key, 0))
+        factor[..., along, along] = xp.sqrt(self._squares._draw((*shape, size), branch_key(key, 1)))
+        factor = self._root @ factor
+        draws = factor @ transposed(factor)
+        draws = draws / 2 + transposed(draws) / 2
+        # A few roundings more on the diagonal keep a nearly singular draw positive definite.
+        info = np.finfo(self.dtype)
+        margin = 1 + (2 + math.sqrt(size)) * float(info.eps) + size * EPS
+        draws[..., along, along] = xp.maximum(diagonal_of(draws) * margin, float(info.tiny))
+        return cast(draws, self.dtype)
+
+    def _statistic(self, name: str) -> Array:
+        xp, size = self._placement.xp, self._size
+        if name == "entropy":
+            squares = self._squares
+            logs = mapped(_digamma, squares.concentration)[0] + math.log(2)
+            terms = (squares._statistic("entropy") + self._powers * logs).sum(axis=-1)
+            return self._full(
+                terms + (self._pairs * (LOG_2PI + 1) + (size + 1) * self._log_det) / 2
+            )
+        df = self._degrees if self._validate else xp.asarray(self._degrees + 0 * self._log_det)
+        df, matrix = df[..., None, None], self._operator._precise._dense()
+        if name == "mean":
+            value = df * matrix
+        elif name == "mode":
+            # Short of n + 1, the density is infinite at every singular matrix; at n = 1 that is 0.
+            rise = xp.maximum(df - size - 1, 0)
+            value = xp.where((df < size + 1) & (size > 1), math.nan, rise) * matrix
+        else:
+            root = xp.sqrt(diagonal_of(matrix))
+            unit = root[..., :, None] * root[..., None, :]
+            value = xp.sqrt(df * (1 + (matrix / unit) ** 2)) * unit
+            value = value**2 if name == "variance" else value
+        return self._full(value, self.event_shape)
+
+
+def _inverse(lower: Array) -> Array:
+    """Of ``lower @ lower.T``."""
+    identity = namespace(lower).eye(lower.shape[-1])
+    half = by_columns(partial(solve_triangular, lower, lower=True), lower.shape[:-2], identity)
+    inverse = transposed(half) @ half
+    return inverse / 2 + transposed(inverse) / 2
+
+
+def _log_gamma(a: Expr) -> tuple[Expr]:
+    return (lgamma(a),)
+
+
+def _digamma(a: Expr) -> tuple[Expr]:
+    return (digamma(a),)
