@@ -357,6 +357,11 @@ class Parametrized:
         fields = {**self._shapes(), "dtype": self.dtype, "device": self.device}
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in fields.items())})"
 
+    def _repr_html_(self) -> str:
+        from probops.plotting import object_html
+
+        return object_html(self)
+
 
 class _Built:
     """Pickles as the result of a call, and leaves no trace of itself."""

@@ -339,6 +339,23 @@ class Distribution(Compiled):
         """The entropy of each member, in nats."""
         return self._summary("entropy")
 
+    def plot(self, kind: str = "density", ax: Any = None) -> Any:
+        """Draw with Matplotlib, which the extra ``plot`` installs, and return the axes.
+
+        Each member of a batch gets a line; of a large batch the first few do, and the legend says
+        so. Vectors of two entries get contours.
+
+        Parameters
+        ----------
+        kind
+            ``"density"`` (for counts, the mass), ``"cdf"`` or ``"sf"``.
+        ax
+            The axes to draw on; by default those of a new figure.
+        """
+        from probops.plotting import plot_distribution
+
+        return plot_distribution(self, kind, ax)
+
     def _summary(self, name: str) -> Array:
         if self._is_abstract:
             event = () if name == "entropy" else self.event_shape

@@ -92,6 +92,11 @@ class Fit:
         figures = ", ".join(f"{name} {text}" for name, text in self._figures().items())
         return _Text("\n".join([self._title(), figures, *table]))
 
+    def _repr_html_(self) -> str:
+        from probops.plotting import fit_html
+
+        return fit_html(self)
+
     def _title(self) -> str:
         converged = np.asarray(move(self.converged, "cpu"))
         name = type(self.distribution).__name__

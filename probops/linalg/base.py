@@ -195,6 +195,16 @@ class LinearOperator(Parametrized):
         forward, backward = on_host(self), on_host(self.T)
         return SciPyOperator(tuple(self.shape), forward, backward, forward, self.dtype, backward)
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw a heat map with Matplotlib, which the extra ``plot`` installs, and return the axes.
+
+        Of a large matrix only evenly spaced rows and columns are computed, and of a batch the first
+        member. The title says so.
+        """
+        from probops.plotting import plot_operator
+
+        return plot_operator(self, ax)
+
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, LinearOperator) or is_sparse(other):
             return _sibling("algebra").compose(self, other)

@@ -1,0 +1,15 @@
+"""Packages that only some features need."""
+
+from importlib import import_module
+from typing import Any
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """Import a module, or raise an `ImportError` that names the extra which installs it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(
+            f"{purpose} needs {package}: install the extra probops[{extra}]", name=package
+        ) from error
