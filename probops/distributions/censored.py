@@ -3,31 +3,77 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
+from probops.backend.objects import under, within
 from probops.distributions.base import Distribution
-from probops.distributions.scalar import ScalarDistribution
+from probops.distributions.composite.arrays import mapped, values_of, weighted
+from probops.distributions.composite.wrapper import Wrapper
 from probops.formula.control import cond, while_loop
 from probops.formula.graph import Expr
-from probops.formula.operations import exp, expm1, floor, isnan, log, log1p, where
+from probops.formula.operations import exp, expm1, floor, isnan, log, log1p, minimum, where
 
 # Below this share of its tail, an interval's mass is added up from the density instead.
 _NARROW = 1e-3
 _MOST_COUNTS = 64
 
 
-class Censored(ScalarDistribution):
-    """Its `log_prob` at ``low`` is the log chance of ``low < X <= high``, or the log density."""
+class Censored(Wrapper):
+    """Its `log_prob` at ``low`` is the log chance of ``low < X <= high``, or the log density.
+
+    Of a distribution that is no formula, such as a mixture, it is a difference of two tails alone.
+    """
 
     _ranks = {"high": 0}
     _counts = frozenset(_ranks)
-    distribution: Any
     high: Any
 
     def __init__(self, distribution: Distribution, high: ArrayLike) -> None:
         super().__init__(distribution=distribution, high=high, validate=False)
         self._set(_batch_shape=self._joint_batch())
+
+    def _terms_by_method(self, low: Array) -> tuple[Array, list[tuple[str, Array, Array]]]:
+        """The values, and the methods, points and factors that their derivative is the sum of."""
+        xp, parent, high = self._placement.xp, self.distribution, self.high
+        lower, upper = (
+            [values_of(parent, m, x) for x in (low, high)] for m in ("log_cdf", "log_sf")
+        )
+        is_exact, is_lower = low == high, lower[1] < upper[0]
+        large, small = (
+            xp.where(is_lower, lower[1], upper[0]),
+            xp.where(is_lower, lower[0], upper[1]),
+        )
+        mass, slope = mapped(_difference, large, small)
+        values = xp.where(is_exact, values_of(parent, "log_prob", low), mass)
+        by_lower, by_upper = is_lower & ~is_exact, ~is_lower & ~is_exact
+        return values, [
+            ("log_prob", low, xp.where(xp.asarray(is_exact), 1.0, 0)),
+            ("log_cdf", high, xp.where(by_lower, 1 + slope, 0)),
+            ("log_cdf", low, xp.where(by_lower, -slope, 0)),
+            ("log_sf", low, xp.where(by_upper, 1 + slope, 0)),
+            ("log_sf", high, xp.where(by_upper, -slope, 0)),
+        ]
+
+    def _values(self, method: str, x: Array) -> Array:
+        return self._terms_by_method(x)[0]
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        xp, (values, terms) = self._placement.xp, self._terms_by_method(x)
+        inner = within("distribution", keys)
+        parts = [
+            self.distribution._score(
+                xp.broadcast_to(point, values.shape), weighted(weights, factor), inner, method
+            )[1]
+            for method, point, factor in terms
+        ]
+        return values, under(
+            "distribution", {key: sum(part[key] for part in parts) for key in inner}
+        )
 
     def _traced_log_prob(self, low: Expr) -> Expr:
         return cond(low < self.high, lambda: self._log_mass(low), lambda: self._exact(low))
@@ -47,11 +93,10 @@ class Censored(ScalarDistribution):
         )
         larger, smaller = where(is_past, first, second), where(is_past, second, first)
         # Between tails on one side, the nearer less the further. Across the middle, 1 less both.
-        gap = where(smaller == -math.inf, -math.inf, smaller - larger)
-        within = larger + where(gap < -0.7, log1p(-exp(gap)), log(-expm1(gap)))
+        on_one_side, slope = _difference(larger, smaller)
         both = exp(first) + exp(second)
-        share = where(is_past ^ is_upper, where(is_past, both - 1, 1 - both), -expm1(gap))
-        mass = where(is_past ^ is_upper, where(is_past, log(share), log1p(-both)), within)
+        share = where(is_past ^ is_upper, where(is_past, both - 1, 1 - both), 1 / (1 + slope))
+        mass = where(is_past ^ is_upper, where(is_past, log(share), log1p(-both)), on_one_side)
         mass = where(share <= 0, -math.inf, mass)
         if self.distribution._is_discrete() and not self.distribution._draws_counts():
             return mass
@@ -81,3 +126,9 @@ class Censored(ScalarDistribution):
         if is_count:
             return where((turns == points) & (total > 0), first + log(total), otherwise)
         return where(abs(total - 1) < 1e-7, first + log(total) + log(2 * half), otherwise)
+
+
+def _difference(large: Expr, small: Expr) -> tuple[Expr, Expr]:
+    """From the logs of two numbers: that of their difference, and the smaller over it."""
+    gap = where(small == -math.inf, -math.inf, minimum(small - large, 0))
+    return large + where(gap < -0.7, log1p(-exp(gap)), log(-expm1(gap))), 1 / expm1(0 - gap)

@@ -98,3 +98,22 @@ def test_it_is_an_array_of_observations():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(po.CensoredData([1, 2], 3))
+
+
+@pytest.mark.not_simulated
+def test_a_mixture_is_the_sum_of_its_components():
+    low, high = np.array(INTERVALS[:10]).T
+    data = po.CensoredData(put(low), put(high))
+    value, gradients = po.Mixture(po.Normal([1, 3], 2), [0.25, 0.75]).value_and_grad(data, axis=())
+
+    def exact(first, second, ends):
+        pairs = (0.25, first), (0.75, second)
+        return mp.log(sum(p * mp.exp(normal_log_mass(*ends, loc, 2)) for p, loc in pairs))
+
+    with mp.workdps(80):
+        assert_close(value, [float(exact(1, 3, ends)) for ends in INTERVALS[:10]], 1e-12)
+        slopes = [
+            float(mp.diff(lambda a, b: sum(exact(a, b, e) for e in INTERVALS[:10]), (1, 3), order))
+            for order in [(1, 0), (0, 1)]
+        ]
+    assert_close(gradients["components.loc"], slopes, 1e-11)

@@ -1,0 +1,226 @@
+"""`Distribution.fit` for the families that have a vector or a matrix for a parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from probops.backend.devices import Array, Placement, first_index, join, move, quiet
+from probops.backend.inputs import as_operand
+from probops.backend.matrices import diagonal_of, transposed
+from probops.distributions.base import Distribution
+from probops.fitting.checks import refuse_where, require_frequencies, require_keys
+from probops.fitting.models import fit_model
+from probops.fitting.result import Fit, placed
+from probops.linalg.dense_factor import Stored
+from probops.linalg.grades import member
+from probops.shapes import ShapeError, Spec, broadcast_named
+
+
+class Rows(NamedTuple):
+    """Observations along the first axis, then a batch, then the event."""
+
+    owner: str
+    x: Array
+    """In float64, with zeros where the weight is 0."""
+    weights: Array
+    xp: Any
+
+    def mean(self, terms: Array) -> Array:
+        weights = self.weights[(..., *[None] * (terms.ndim - self.weights.ndim))]
+        return (weights * terms).sum(axis=0) / weights.sum(axis=0)
+
+
+class Estimate(NamedTuple):
+    parameters: dict[str, Array]
+    stderr: dict[str, Array] | None = None
+    """Given if the parameters are the maximum, and not just a start."""
+    df: int = 0
+
+
+def _moments(rows: Rows) -> tuple[Array, Array]:
+    xp, mean = rows.xp, rows.mean(rows.x)
+    scaled = xp.moveaxis(
+        (rows.x - mean) * xp.sqrt(rows.weights / rows.weights.sum(axis=0))[..., None], 0, -1
+    )
+    cov = Stored(scaled @ transposed(scaled))
+    if (index := first_index(xp.asarray(~cov.has_pivots))) is not None:
+        raise ValueError(
+            f"{rows.owner}: the observations{member(index)} are too few, constant or collinear, so "
+            "their covariance is singular"
+        )
+    return mean, cov.symmetric_part
+
+
+def _normal(rows: Rows) -> Estimate:
+    (mean, cov), xp = _moments(rows), rows.xp
+    count, size = xp.asarray(rows.weights.sum(axis=0))[..., None], mean.shape[-1]
+    units = xp.sqrt(diagonal_of(cov))
+    scales = units[..., None] * units[..., None, :]
+    errors = {
+        "loc": units / xp.sqrt(count),
+        "cov": scales * xp.sqrt((1 + (cov / scales) ** 2) / count[..., None]),
+    }
+    return Estimate({"loc": mean, "cov": cov}, errors, size * (size + 3) // 2)
+
+
+def _student_t(rows: Rows) -> Estimate:
+    mean, cov = _moments(rows)
+    return Estimate({"df": 5 * rows.xp.ones(mean.shape[:-1]), "loc": mean, "dispersion": 0.6 * cov})
+
+
+def _dirichlet(rows: Rows) -> Estimate:
+    mean = rows.mean(rows.x)
+    size = (mean * (1 - mean)).sum(axis=-1) / rows.mean((rows.x - mean) ** 2).sum(axis=-1) - 1
+    size = rows.xp.where(rows.xp.isfinite(size) & (size > 0), size, 1)
+    return Estimate({"concentration": rows.xp.maximum(mean * size[..., None], 1e-3)})
+
+
+def _wishart(rows: Rows) -> Estimate:
+    mean = rows.mean(rows.x)
+    ratio = rows.mean((diagonal_of(rows.x) / diagonal_of(mean) - 1) ** 2).mean(axis=-1)
+    df = rows.xp.clip(rows.xp.asarray(2 / ratio), mean.shape[-1], 1e9)
+    return Estimate({"df": df, "dispersion": mean / df[..., None, None]})
+
+
+def _shares(rows: Rows, counts: Array) -> Estimate:
+    total = counts.sum(axis=-1, keepdims=True)
+    if not (total > 0).all():
+        raise ValueError(f"{rows.owner}: too few observations: every count is 0")
+    probs = counts / total
+    errors = rows.xp.where(
+        (probs > 0) & (probs < 1), rows.xp.sqrt(probs * (1 - probs) / total), np.nan
+    )
+    return Estimate({"probs": probs}, {"probs": errors}, counts.shape[-1] - 1)
+
+
+def _categorical(rows: Rows) -> Estimate:
+    size, batch = int(rows.x.max()) + 1, rows.x.shape[1:]
+    if size * np.prod(batch) > max(2**24, rows.x.size):
+        raise ValueError(f"{rows.owner}: x holds {size - 1}; number the categories 0, 1, 2, ...")
+    slots = move(rows.x, "cpu").astype(int) + size * np.arange(np.prod(batch, dtype=int)).reshape(
+        batch
+    )
+    counts = np.bincount(
+        slots.ravel(), move(rows.weights, "cpu").ravel(), size * np.prod(batch, dtype=int)
+    )
+    return _shares(rows, rows.xp.asarray(counts.reshape(*batch, size)))
+
+
+def _multinomial(rows: Rows) -> Estimate:
+    totals = rows.x.sum(axis=-1)
+    estimate = _shares(rows, (rows.x * rows.weights[..., None]).sum(axis=0))
+    counts = {
+        "total_count": (totals[0] if (totals == totals[0]).all() else totals).astype(np.int64)
+    }
+    return estimate._replace(parameters=counts | estimate.parameters)
+
+
+RULES: Mapping[str, tuple[int, Callable[[Rows], Estimate]]] = {
+    "Categorical": (0, _categorical),
+    "Dirichlet": (1, _dirichlet),
+    "Multinomial": (1, _multinomial),
+    "MultivariateNormal": (1, _normal),
+    "MultivariateStudentT": (1, _student_t),
+    "Wishart": (2, _wishart),
+}
+"""By the family's public name: the rank of its events, and its rule."""
+
+
+@quiet
+def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[Fit, str | None]:
+    """In closed form, or else each member of the batch as a model."""
+    owner, (rank, rule) = f"{cls.__name__}.fit", RULES[cls.__name__]
+    rows, placement = _read(
+        owner, x, weights, axis, rank, cls.__name__ in ("Categorical", "Multinomial")
+    )
+    estimate, batch = rule(rows), rows.weights.shape[1:]
+    require_keys(owner, "fixed", fixed, estimate.parameters)
+    model: Distribution = cls(**{**estimate.parameters, **fixed})
+    held = [key for key in estimate.parameters if key in fixed or key in cls._counts]
+    fault, figures = None, {"converged": np.ones(batch, bool), "df": np.full(batch, estimate.df)}
+    errors = estimate.stderr
+    if errors is None or set(held) - cls._counts:
+        fits = [
+            fit_model(model[i], rows.x[:, *i], held, {}, rows.weights[:, *i], "raise")
+            for i in np.ndindex(batch)
+        ]
+        faults = (f + member(i) for (_, f), i in zip(fits, np.ndindex(batch), strict=True) if f)
+        fault = next(faults, None)
+
+        def stacked(field: str) -> dict[str, Array]:
+            return {
+                key: rows.xp.stack(
+                    [rows.xp.asarray(getattr(f, field)[key]) for f, _ in fits]
+                ).reshape(start.shape)
+                for key, start in estimate.parameters.items()
+                if key not in held
+            }
+
+        model, errors = model.replace(stacked("parameters")), stacked("stderr")
+        figures = {k: np.reshape([getattr(f, k) for f, _ in fits], batch) for k in figures}
+
+    level = rows.xp.asarray(model.log_likelihood(rows.x, weights=rows.weights, axis=0))
+    if not rows.xp.isfinite(level).all():
+        raise ValueError(f"{owner}: x has observations outside the support that fixed leaves")
+    model = model.to(dtype=placement.dtype)
+
+    def result(array: Array) -> Array:
+        return placed(move(array, "cpu"), placement)
+
+    return Fit(
+        distribution=model,
+        parameters={key: array[()] for key, array in model.parameters.items()},
+        stderr={
+            k: result(errors[k] if k in errors else np.zeros(a.shape))
+            for k, a in model.parameters.items()
+        },
+        log_likelihood=result(level),
+        **{k: placed(v, placement, False) if batch else v.item() for k, v in figures.items()},
+        nobs=result(rows.weights.sum(axis=0)),
+        fixed=tuple(held),
+        data=x,
+        weights=weights,
+    ), fault
+
+
+def _read(
+    owner: str, x: Any, weights: Any, axis: int, rank: int, is_count: bool
+) -> tuple[Rows, Placement]:
+    given = {"x": x, "weights": 1 if weights is None else weights}
+    operands = {name: as_operand(value, f"{owner}: {name}") for name, value in given.items()}
+    placement = join(owner, {name: operand.placement for name, operand in operands.items()})
+    xp, (data, frequencies) = (
+        placement.xp,
+        (move(o.array, placement.device) for o in operands.values()),
+    )
+    if isinstance(data, Spec) or isinstance(frequencies, Spec):
+        raise TypeError(f"{owner} needs values, not a Spec")
+    if data.ndim <= rank or not data.size:
+        raise ValueError(f"{owner}: too few observations in x of shape {data.shape}")
+    leading = data.shape[: data.ndim - rank]
+    axis = normalize_axis_index(axis, data.ndim, f"{owner}: axis")
+    if axis >= len(leading):
+        raise ShapeError(f"{owner}: axis {axis} of x {data.shape} is part of the event")
+    require_frequencies(owner, frequencies)
+    if frequencies.shape == (leading[axis],):
+        frequencies = frequencies.reshape([-1 if a == axis else 1 for a in range(len(leading))])
+    if (
+        broadcast_named(
+            owner, {"x": leading, "weights": frequencies.shape}, {"x": data.shape[len(leading) :]}
+        )
+        != leading
+    ):
+        raise ShapeError(f"{owner}: weights {frequencies.shape} stretch x {data.shape}")
+    frequencies = xp.broadcast_to(frequencies, leading).astype(float)
+    by_entry = frequencies[(..., *[None] * rank)]
+    refuse_where(xp.isnan(data), by_entry, "x", data, f"{owner}: not a number")
+    is_outside = xp.isinf(data) | (is_count & ((data < 0) | (xp.floor(data + 0.0) != data)))
+    refuse_where(is_outside, by_entry, "x", data, f"{owner}: outside the support")
+    if not (frequencies.sum(axis=axis) > 0).all():
+        raise ValueError(f"{owner}: too few observations: every weight is 0")
+    data = xp.where(by_entry > 0, data, 0).astype(float)
+    return Rows(owner, xp.moveaxis(data, axis, 0), xp.moveaxis(frequencies, axis, 0), xp), placement
