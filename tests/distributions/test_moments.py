@@ -180,3 +180,13 @@ def test_a_beta_binomials_two_tails_are_the_sums_of_its_masses():
     cdf, sf = masses.cumsum(0)[:-1:7], masses[::-1].cumsum(0)[::-1][1::7]
     assert_close(dist.cdf(k[:-1:7]), cdf.astype(float), 1e-12, 1e-300)
     assert_close(dist.sf(k[:-1:7]), sf.astype(float), 1e-12, 1e-300)
+
+
+def test_a_beta_binomials_two_sums_meet_at_the_mean():
+    rng = np.random.default_rng(0)
+    n = np.exp(rng.uniform(1, 36, 2000)).astype(int)
+    a, b = np.exp(rng.uniform(-12, rng.choice([3, 45], (2, 2000))))
+    dist = po.BetaBinomial(put(n), put(a), put(b))
+    k = np.ceil(get(dist.mean()))
+    step = get(dist.cdf(put(k))) - get(dist.cdf(put(k - 1)))
+    assert_close(step, dist.prob(put(k)), 0, 1e-13)
