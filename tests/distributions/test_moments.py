@@ -13,6 +13,8 @@ from probops.special.normal_interval import NormalInterval
 from tests.reference import exact
 from tests.support import assert_close, assert_same, get, put
 
+pytestmark = pytest.mark.not_simulated
+
 INF, NAN = np.inf, np.nan
 
 

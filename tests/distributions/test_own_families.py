@@ -66,6 +66,7 @@ def test_a_density_and_one_tail_give_the_rest(target):
     assert_fits(Exponential(put(2.0)).sample(50_000, 0), stats.expon(0, 0.5))
 
 
+@pytest.mark.not_simulated
 def test_it_behaves_as_a_family_of_the_library():
     own = Exponential(put([[1, 2, 4]], "f4"))
     assert (own.batch_shape, own.sample(2).shape) == ((1, 3), (2, 1, 3))
@@ -108,6 +109,7 @@ def test_each_side_comes_from_the_best_formula(given, low, high):
             assert_close(getattr(own, method)(x), getattr(po.Normal(0, 1), method)(x), 2e-13)
 
 
+@pytest.mark.not_simulated
 def test_inversion_at_any_place_and_scale(target):
     own = family(
         domains={"loc": real, "scale": positive},
@@ -125,6 +127,7 @@ def test_inversion_at_any_place_and_scale(target):
         assert_close(got, expected, 1e-13)
 
 
+@pytest.mark.not_simulated
 def test_inversion_of_heavy_tails_and_on_bounded_supports(target):
     a, p = np.array([0.01, 1, 50]), LEVELS
     lomax = family(
@@ -141,6 +144,7 @@ def test_inversion_of_heavy_tails_and_on_bounded_supports(target):
     assert_close(reversed_.quantile(put(p)), a + np.log(p), 1e-13)
 
 
+@pytest.mark.not_simulated
 def test_inversion_across_a_gap_and_past_an_overflow():
     gap = family(
         support=Domain(0, 3),
@@ -153,6 +157,7 @@ def test_inversion_across_a_gap_and_past_an_overflow():
     assert np.isnan(get(family(_cdf=lambda x: log(-1 - x * x))(a=put(1.0)).quantile(0.5)))
 
 
+@pytest.mark.not_simulated
 def test_a_plain_quantile():
     formulas = {
         "_quantile": lambda p, a: a * (log(p) - log1p(-p)),
@@ -196,6 +201,7 @@ def test_counts_without_bounds(target):
     assert_same(two_sided.quantile(put(LEVELS[:5])), expected)
 
 
+@pytest.mark.not_simulated
 def test_counts_between_open_ends():
     die = family(
         po.Discrete,

@@ -71,6 +71,7 @@ def test_draws_fit(name):
     assert_fits(dist.sample(DRAWS, 0), in_scipy(dist))
 
 
+@pytest.mark.cpu_only
 def test_gammas_of_any_name_have_a_divergence():
     gammas = (
         po.Gamma(put(1.5), 0.7),
