@@ -66,6 +66,12 @@ def grid(axes):
 
 @every_family
 def test_ordinary_values_are_scipys(name):
+    # The reference table runs the other families compiled.
+    with po.config(jit=name in CORE):
+        compare_with_scipy(name)
+
+
+def compare_with_scipy(name):
     ours = FAMILIES[name](Values((50,), (50,)))
     theirs = in_scipy(ours)
     p = np.linspace(0.001, 0.999, 20)[:, None]

@@ -15,6 +15,10 @@ from tests.support import assert_close, assert_same, few_on_the_stand_in, get, p
 
 OTHERS = set(FAMILIES) - set(CORE)
 every_distribution = few_on_the_stand_in("name", DISTRIBUTIONS, keep=set(DISTRIBUTIONS) - OTHERS)
+# Those share their sums with the core, and test_quadrature checks their draws and moments.
+all_but_other_families = pytest.mark.parametrize(
+    "name", [n for n in DISTRIBUTIONS if n not in OTHERS]
+)
 shapes = st.lists(st.sampled_from([0, 1, 1, 2, 3]), max_size=3).map(tuple)
 COUNTS = ("Categorical", "Multinomial", "Mixture, truncated")
 TAILS = ["cdf", "sf", "log_cdf", "log_sf", "quantile", "isf"]
@@ -24,8 +28,7 @@ TAILS = ["cdf", "sf", "log_cdf", "log_sf", "quantile", "isf"]
 def _spare_the_compiler(request):
     """Shapes and dtypes are the same code for every family, and each case is a kernel."""
     name = getattr(request.node, "callspec", None) and request.node.callspec.params.get("name")
-    is_plain = name in OTHERS and "target" not in request.fixturenames
-    with po.config(jit=False) if is_plain else contextlib.nullcontext():
+    with po.config(jit=False) if name in OTHERS else contextlib.nullcontext():
         yield
 
 
@@ -68,7 +71,7 @@ def test_a_batch_is_its_members(name, dtype):
             assert_close(result[index], getattr(dist[index], method)(), rtol)
 
 
-@every_distribution
+@all_but_other_families
 def test_draws_have_the_moments_and_entropy_and_are_independent(name):
     dist, count = DISTRIBUTIONS[name](Values((), (2,))), 40_000
     dist = dist if dist.batch_shape else DISTRIBUTIONS[name](Values((2,)))
@@ -79,8 +82,6 @@ def test_draws_have_the_moments_and_entropy_and_are_independent(name):
         ((x - get(dist.mean())) ** 2, dist.variance()),
         *([(-log_prob, dist.entropy())] if has_entropy(dist) else []),
     ):
-        if name.endswith("Cauchy") and not np.isfinite(get(expected)).any():
-            continue
         assert (abs(terms.mean(0) - get(expected)) <= 5 * terms.std(0) / count**0.5 + 1e-11).all()
     x, other = (
         draws.reshape(count, 2, -1)[..., 0] for draws in (x, get(dist.sample(count, rng=1)))
@@ -90,7 +91,7 @@ def test_draws_have_the_moments_and_entropy_and_are_independent(name):
         assert abs(np.corrcoef(list(map(power, series))) - np.eye(4)).max() < 5 / count**0.5
 
 
-@every_distribution
+@all_but_other_families
 def test_log_likelihood_is_the_weighted_sum(name, target):
     dist = DISTRIBUTIONS[name](Values((3,)))
     x, weights = dist.sample(50, rng=0), np.arange(50.0)[:, None]

@@ -16,6 +16,13 @@ SHARED = {"total_count", "NegativeBinomial.concentration", "Logistic.scale"}
 every_family = few_on_the_stand_in("name", FAMILIES, keep=["TruncatedNormal", "Poisson"])
 
 
+@pytest.fixture
+def uncompiled():
+    """The reference table runs these formulas compiled, and compiling is most of a test's time."""
+    with po.config(jit=False):
+        yield
+
+
 def rule(dist, *kinks):
     """Points and weights in panels, with the panels' upper edges."""
     if isinstance(dist, po.Discrete):
@@ -33,7 +40,7 @@ def log_density(dist, x):
 
 
 @every_family
-def test_the_density_adds_up_to_the_cdf_and_the_moments(name):
+def test_the_density_adds_up_to_the_cdf_and_the_moments(name, uncompiled):
     dist = FAMILIES[name](Values())
     x, weights, edges = rule(dist)
     log_prob = log_density(dist, x)
@@ -48,7 +55,7 @@ def test_the_density_adds_up_to_the_cdf_and_the_moments(name):
 
 
 @every_family
-def test_the_divergence_is_its_integral(name):
+def test_the_divergence_is_its_integral(name, uncompiled):
     p, q = FAMILIES[name](Values()), FAMILIES[name](Values(seed=1))
     if name in ("StudentT", "BetaBinomial"):
         with pytest.raises(NotImplementedError):
