@@ -7,18 +7,24 @@ off on every side, and construction is included except in the group "call".
 import argparse
 import statistics
 
-from benchmarks import accuracy, elementwise, families, low_rank, scaling, startup
+from benchmarks import accuracy, elementwise, families, fits, gradient, low_rank, scaling, startup
 from benchmarks.timing import Bench, measure
 
 GROUPS = {
     "density": elementwise.density,
     "tails": elementwise.tails,
     "sample": elementwise.sample,
+    "gradient": gradient.workloads,
     "families": families.workloads,
     "lowrank": low_rank.workloads,
     "call": elementwise.call,
 }
-REPORTS = {"scaling": scaling.report, "startup": startup.report, "accuracy": accuracy.report}
+REPORTS = {
+    "fits": fits.report,
+    "scaling": scaling.report,
+    "startup": startup.report,
+    "accuracy": accuracy.report,
+}
 
 
 def main():

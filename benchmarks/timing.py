@@ -32,6 +32,8 @@ class Workload:
     data: object
     """An array as large as the bytes that must move."""
     is_random: bool = False
+    compared: Callable = lambda result: result
+    """The array to compare, from anyone's result."""
 
 
 @dataclass
@@ -85,7 +87,7 @@ def on_host(array):
 
 
 def check_agreement(bench, workload, reference):
-    ours, theirs = on_host(workload.ours()), on_host(reference)
+    ours, theirs = (on_host(workload.compared(r)) for r in (workload.ours(), reference))
     if workload.is_random:
         ours, theirs = (np.quantile(draws, [0.25, 0.5, 0.75]) for draws in (ours, theirs))
         tolerance = 50 / np.sqrt(bench.size)

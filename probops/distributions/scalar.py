@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import lru_cache, partialmethod
+from operator import truediv
 from typing import Any
 
 import numpy as np
@@ -188,7 +189,11 @@ def _weighted_gradient(
     """Of the data, any weight, then the parameters. A value that is NaN makes its gradients so."""
 
     def run(x: Expr, *rest: Expr) -> list[Expr]:
-        value, *partials = gradient(formula, [x, *rest[is_weighted:]], positions)
+        # By a huge x, the derivatives of 1 / x and 1 / x^2 would underflow on the way.
+        unit = where((abs(x) > 1e60) & (abs(x) < math.inf), abs(x), 1)
+        sizes = [as_expr(1.0) if position else unit for position in positions]
+        value, *partials = gradient(formula, [x, *rest[is_weighted:]], positions, sizes)
+        partials = list(map(truediv, partials, sizes))
         results = [value, *(where(isnan(value), value, partial) for partial in partials)]
         if is_weighted:
             first = int(not weighs_value)

@@ -56,7 +56,7 @@ def fit(
     >>> dose = np.array([[1, 0], [1, 1], [1, 2], [1, 3]])
     >>> result = po.fit(po.Binomial(20, logits=0), [2, 6, 13, 18], covariates={"logits": dose})
     >>> result.parameters["logits"].round(3), result.stderr["logits"].round(3)
-    (array([-2.268,  1.462]), array([0.558, 0.314]))
+    (array([-2.28 ,  1.466]), array([0.558, 0.312]))
     """
     result, fault = fit_model(model, x, fixed or {}, covariates or {}, weights, missing)
     if fault:

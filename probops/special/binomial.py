@@ -3,6 +3,7 @@
 import math
 
 from probops.formula.control import cond
+from probops.formula.derivatives import with_tangent
 from probops.formula.graph import Expr
 from probops.formula.operations import clip, exp, floor, log, minimum, scaled, where
 from probops.special.deviance import Mean, deviance
@@ -51,11 +52,11 @@ def binomial_tail(k: Expr, n: Expr, chance: Chance) -> Tail:
         grid = floor(2.0 ** clip(bits * n, 0, 52) + 0.5)
         multiple = tail.factor * exp(tail.log_scale) * grid
         is_known = (bits * n <= 52) & (multiple < 2.0**_TRUSTED_BITS)
-        snapped = cond(
-            is_known, lambda: Tail.of(tail.upper, floor(multiple + 0.5) / grid), lambda: tail
-        )
         is_even = (n == 1) | ((p == 0.5) & (2 * k + 1 == n))
-        return cond(is_even, lambda: Tail.of(p < q, minimum(p, q)), lambda: snapped)
+        side = (is_even & (p < q)) | (~is_even & tail.upper)
+        value = where(is_even, minimum(p, q), floor(multiple + 0.5) / grid)
+        snapped = Tail.of(side, with_tangent(value, tail.probability(side)))
+        return cond(is_known | is_even, lambda: snapped, lambda: tail)
 
     sixteenths = 16 * chance.p
     is_short = floor(sixteenths) == sixteenths

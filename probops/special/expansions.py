@@ -27,7 +27,7 @@ def is_central(size: Expr, deviance: Expr) -> Expr:
 
 
 def uniform_tail(
-    size: Expr, deviance: Expr, upper: Expr, stirling: Expr, skew: Value, spread: Value
+    size: Expr, deviance: Expr, excess: Expr, stirling: Expr, skew: Value, spread: Value
 ) -> Tail:
     """Temme's (1979) uniform expansion about the normal tail, for beta and gamma alike.
 
@@ -35,15 +35,17 @@ def uniform_tail(
     `spread` ``p q``; a gamma is the limit ``p = 0``. `stirling` is the normaliser's Stirling
     error. The backward recurrence is that of Gil, Segura and Temme (2012).
     """
-    sign = where(upper, 1, -1)
-    inverse = 1 / size
-    zeta = sign * sqrt(2 * deviance * inverse)
+    upper, inverse = excess > 0, 1 / size
+    sign, unit = where(upper, 1, -1), sqrt(inverse)
+    # At the very centre the root has no derivative, but its limit, in `excess`, does.
+    root = where(deviance > 1e-40, sqrt(2 * deviance), sign * excess * unit)
+    zeta = sign * root * unit
     terms = [polynomial(spread, coefficients) for coefficients in tables.UNIFORM_EXPANSION]
     for n in reversed(range(len(terms) - 2)):
         terms[n] = fma(terms[n + 2] * (n + 2), inverse, terms[n])
     even, odd = (polynomial(zeta * zeta, terms[first::2]) for first in (0, 1))
-    correction = fma(even, skew, zeta * odd) * exp(stirling) * sqrt(inverse * (0.5 / math.pi))
-    return Tail(upper, -deviance, fma(sign, correction, mills(sqrt(2 * deviance))))
+    correction = fma(even, skew, zeta * odd) * exp(stirling) * (unit / math.sqrt(2 * math.pi))
+    return Tail(upper, -deviance, fma(sign, correction, mills(root)))
 
 
 def small_shape_tail(a: Expr, log_lead: Expr, rise: Callable[[Expr], Expr]) -> Tail:

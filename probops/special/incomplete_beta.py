@@ -72,7 +72,7 @@ def beta_point(shape_a: Value, shape_b: Value, at: Share, *, whole: bool = False
     # The first test is implied, but lets a constant shape remove the expansion from the kernel.
     tail = cond(
         (b >= LARGE_SIZE) & is_central(size, exponent),
-        lambda: _central(a, b, size, exponent, at.excess > 0, stirling),
+        lambda: _central(a, b, size, exponent, at.excess, stirling),
         outer,
     )
     return Point(tail, log_density, -at.excess)
@@ -94,9 +94,9 @@ def beta_tail(a: Expr, b: Expr, at: Share) -> Tail:
 
 
 @subroutine
-def _central(a: Expr, b: Expr, size: Expr, exponent: Expr, upper: Expr, stirling: Expr) -> Tail:
+def _central(a: Expr, b: Expr, size: Expr, exponent: Expr, excess: Expr, stirling: Expr) -> Tail:
     unit = 1 / (a + b)
-    return uniform_tail(size, exponent, upper, stirling, (b - a) * unit, size * unit)
+    return uniform_tail(size, exponent, excess, stirling, (b - a) * unit, size * unit)
 
 
 @subroutine

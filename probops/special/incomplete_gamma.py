@@ -43,7 +43,7 @@ def gamma_point(a: Expr, x: Mean, *, whole: bool = False) -> Point:
 
     tail = cond(
         is_central(a, exponent),
-        lambda: _central(a, exponent, x.excess > 0, -stirling),
+        lambda: _central(a, exponent, x.excess, -stirling),
         lambda: cond(
             (a < SMALL_SHAPE) & (x.value < 2) & (not whole),
             near_zero,
@@ -54,8 +54,8 @@ def gamma_point(a: Expr, x: Mean, *, whole: bool = False) -> Point:
 
 
 @subroutine
-def _central(a: Expr, exponent: Expr, upper: Expr, stirling: Expr) -> Tail:
-    return uniform_tail(a, exponent, upper, stirling, skew=1.0, spread=0.0)
+def _central(a: Expr, exponent: Expr, excess: Expr, stirling: Expr) -> Tail:
+    return uniform_tail(a, exponent, excess, stirling, skew=1.0, spread=0.0)
 
 
 @subroutine

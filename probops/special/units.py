@@ -64,7 +64,7 @@ def log_ratio(x: Expr, y: Expr) -> Expr:
     """``log(x / y)``, to full relative accuracy near 0, and where the ratio is out of range."""
     is_below = x < y
     rise = where(is_below, y - x, x - y) / where(is_below, x, y)
-    return cond(rise < 1e300, lambda: where(is_below, -1, 1) * log1p(rise), lambda: log(x) - log(y))
+    return cond(rise < 1e100, lambda: where(is_below, -1, 1) * log1p(rise), lambda: log(x) - log(y))
 
 
 def log_distance(x: Expr, y: Expr) -> Expr:

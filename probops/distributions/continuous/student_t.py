@@ -85,8 +85,16 @@ class StudentT(Continuous):
             factor = where(both.upper, both.probability(False), both.factor)
             return Tail(z > 0, where(both.upper, 0, both.log_scale), factor / 2)
 
+        def at_centre() -> Tail:
+            """A straight line, whose slope the beta's tail at z^2 would lose."""
+            return Tail.of(False, 0.5 + z * exp(log_half_step(half(df)) - LOG_2PI / 2))
+
         # The tails differ from the normal's by a share of about z^4 / df.
-        return cond(df >= 1e17 * (1 + z * z) ** 2, lambda: normal_tail(z), by_beta)
+        return cond(
+            df >= 1e17 * (1 + z * z) ** 2,
+            lambda: normal_tail(z),
+            lambda: cond(z * z <= 1e-40 * minimum(df, 1), at_centre, by_beta),
+        )
 
     @staticmethod
     def _quantile(p: Expr, upper: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
