@@ -20,6 +20,7 @@ from probops.backend.devices import (
 )
 from probops.backend.inputs import ArrayLike
 from probops.distributions.base import Distribution, Sizes, Terms, weighted_total
+from probops.distributions.censored_data import CensoredData
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.graph import Expr
 from probops.formula.operations import floor, scaled
@@ -71,6 +72,14 @@ class ArrayDistribution(Distribution):
             terms = terms._replace(placement=Placement("float64", terms.placement.device))
         value, gradients = Distribution._differentiate(self, terms, keys, of, **options)
         return value, {key: cast(gradient, dtype) for key, gradient in gradients.items()}
+
+    def _censoring(
+        self, method: str, data: CensoredData, weights: Any = None, axis: Any = ()
+    ) -> Distribution:
+        from probops.distributions.composite.censored import CensoredBlend
+
+        traced = super()._censoring(method, data, weights, axis)
+        return traced if is_traced(self) else CensoredBlend(self, data._given["high"])
 
     @property
     def _precise(self) -> Any:
