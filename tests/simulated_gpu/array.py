@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 METHODS = "all any argmax astype copy diagonal max mean min prod reshape std sum swapaxes transpose"
+METHODS += " argmin take"
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
 
 

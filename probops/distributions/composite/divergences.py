@@ -85,10 +85,10 @@ def _wishart_terms(a: Expr, other: Expr, stretch: Expr, row: Expr) -> tuple[Expr
 @register_kl(Wishart, Wishart)
 def _wishart(p: Wishart, q: Wishart) -> Array:
     """Between the entries of Bartlett's factors."""
-    xp, quotient = p._placement.xp, q._whitened(p._root)
+    xp, quotient = p._placement.xp, q._whitener @ p._root
     shapes = p._squares.concentration, q._squares.concentration
     terms = summed(_wishart_terms, *shapes, diagonal_of(quotient), xp.arange(p._size))[0]
-    return terms[..., 0] + p._degrees / 2 * (xp.tril(quotient, -1) ** 2).sum(axis=(-2, -1))
+    return terms[..., 0] + p._degrees / 2 * p._spread(quotient)
 
 
 def _joint(p: Any, terms: Array, rank: int) -> Array:

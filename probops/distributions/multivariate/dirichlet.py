@@ -11,7 +11,7 @@ import numpy as np
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, first_index, quiet
 from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import sum_to
+from probops.backend.matrices import dot, sum_to
 from probops.distributions.base import Sizes
 from probops.distributions.composite.arrays import (
     ArrayDistribution,
@@ -21,9 +21,9 @@ from probops.distributions.composite.arrays import (
     summed,
 )
 from probops.distributions.composite.weights import SUM_TOLERANCE
-from probops.formula import Domain, Expr, exp, isnan, log, positive, unit_interval, where
+from probops.formula import Domain, Expr, cond, exp, isnan, log, positive, unit_interval, where
 from probops.formula.operations import clip, limit_product
-from probops.kernels import Kernel, evaluate
+from probops.kernels import Kernel
 from probops.kernels.launch import formula_of
 from probops.linalg import Dense, Diag, LinearOperator, LowRankUpdate
 from probops.shapes import Shape, ShapeError, Spec
@@ -124,8 +124,11 @@ class Dirichlet(ArrayDistribution):
             (draws,) = mapped(_rescaled, draws, exponents[0], highest(exponents[0]))
         xp, info = self._placement.xp, np.finfo(self.dtype)
         ends = float(info.smallest_subnormal), 1 - float(info.epsneg) * (full[-1] > 1)
-        total = (draws @ xp.ones(full[-1]))[..., None]
-        return evaluate(_proportion, draws, total, *map(xp.asarray, ends), dtype=self.dtype)[0]
+        total = xp.asarray(dot(draws, xp.ones(full[-1])))[..., None]
+        out = draws if self.dtype == FLOAT64 else xp.empty(full, self.dtype)
+        kernel = Kernel(formula_of(_proportion, 4), tuple(map(xp.asarray, ends)), self.device)
+        kernel.map_into([draws, total], out)
+        return out
 
     def _statistic(self, name: str) -> Array:
         xp, a, total = self._placement.xp, cast(self.concentration, FLOAT64), self._sum
@@ -186,7 +189,7 @@ def _wide_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tupl
 
 def _plain_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tuple[Expr]:
     value, exponent = _wide_gamma(first_key, second_key, a, total)
-    return (value * exp(exponent),)
+    return (cond(exponent == 0, lambda: value, lambda: value * exp(exponent)),)
 
 
 def _rescaled(value: Expr, exponent: Expr, peak: Expr) -> tuple[Expr]:

@@ -25,12 +25,14 @@ from probops.distributions.composite.arrays import (
     ArrayDistribution,
     branch_key,
     mapped,
+    summed,
     values_of,
     weighted,
 )
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
-from probops.formula import Domain, Expr, digamma, lgamma, positive, real
+from probops.formula import Domain, Expr, digamma, lgamma, maximum, positive, real, where
+from probops.kernels import evaluate
 from probops.linalg import LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.cotangents import Entries
@@ -71,6 +73,7 @@ class Wishart(ArrayDistribution):
     support = real
     _ranks = {"df": 0, "dispersion": 2}
     _is_constrained = True
+    _size: int
     df: Array
     dispersion: LinearOperator | Array
 
@@ -88,8 +91,6 @@ class Wishart(ArrayDistribution):
             with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
                 if not self._is_abstract:
                     self._operator._require_grade(DEFINITE, "Wishart: dispersion")
-
-    _size: int
 
     @cached
     def _operator(self) -> LinearOperator:
@@ -128,26 +129,30 @@ class Wishart(ArrayDistribution):
     def _pairs(self) -> int:
         return self._size * (self._size - 1) // 2
 
-    def _whitened(self, matrices: Array) -> Array:
-        """``inv(L) @ matrices``."""
-        solve = partial(solve_triangular, self._root, lower=True)
-        return by_columns(solve, self._root.shape[:-2], matrices)
+    @cached
+    def _whitener(self) -> Array:
+        return _inverse(self._root)
+
+    def _spread(self, whitened: Array) -> Array:
+        """The sum of the squares below the diagonal."""
+        is_below = np.tri(self._size, k=-1, dtype=bool).reshape(-1)
+        flat = whitened.reshape((*whitened.shape[:-2], self._size**2))
+        return summed(_square_if, flat, is_below)[0][..., 0]
 
     def _values(self, method: str, x: Array) -> Array:
-        return self._density(Stored(cast(x, FLOAT64)), self._eps_of(x))[0]
+        return self._density(_stored(x), self._eps_of(x))[0]
 
     def _eps_of(self, x: Array) -> float:
         return float(np.finfo(x.dtype if x.dtype == np.float32 else self.dtype).eps)
 
     def _density(self, x: Stored, eps: float) -> tuple[Array, Array]:
         """The log density, and the diagonal of ``B``."""
-        xp, whitened = self._placement.xp, self._whitened(x.lower)
+        xp, whitened = self._placement.xp, self._whitener @ x.lower
         diagonal = diagonal_of(whitened)
         terms = values_of(self._squares, "log_prob", diagonal**2)
         terms = (terms - 2 * self._powers * xp.log(diagonal)).sum(axis=-1)
-        spread = (xp.tril(whitened, -1) ** 2).sum(axis=(-2, -1))
         constant = self._pairs * LOG_2PI + (self._size + 1) * self._log_det
-        value = xp.asarray(terms - (spread + constant) / 2)
+        value = xp.asarray(terms - (self._spread(whitened) + constant) / 2)
         is_inside = xp.asarray(x.is_symmetric(eps) & (diagonal_of(x.lower) > 0).all(axis=-1))
         if is_inside.all():
             return value, diagonal
@@ -159,7 +164,7 @@ class Wishart(ArrayDistribution):
     def _limit(self, x: Stored) -> Array:
         """The log density at a singular matrix, where the power of the determinant decides."""
         xp, size, df = self._placement.xp, self._size, self._degrees
-        trace = diagonal_of(self._whitened(transposed(self._whitened(x.matrices)))).sum(axis=-1)
+        trace = (_gram(self._whitener) * x.matrices).sum(axis=(-2, -1))
         gammas = mapped(_log_gamma, self._squares.concentration)[0].sum(axis=-1)
         scale = df * (size * math.log(2) + self._log_det) + self._pairs * math.log(math.pi)
         level = -(trace + scale) / 2 - gammas
@@ -168,7 +173,7 @@ class Wishart(ArrayDistribution):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
-        xp, stored, size = self._placement.xp, Stored(cast(x, FLOAT64)), self._size
+        xp, stored, size = self._placement.xp, _stored(x), self._size
         values, diagonal = self._density(stored, self._eps_of(x))
         weights = xp.where(xp.isnan(values) & (weights != 0), math.nan, weights)
         weights, gradients = xp.where(xp.asarray(values == -math.inf), 0.0, weights), {}
@@ -176,9 +181,9 @@ class Wishart(ArrayDistribution):
         if "df" in keys:
             own = self._squares._score(diagonal**2, weights[..., None], ["concentration"], of)[1]
             gradients["df"] = xp.asarray(own["concentration"].sum(axis=-1) / 2)
-        inverse = _inverse(self._root)
+        inverse = _gram(self._whitener)
         if "x" in keys:
-            by_x = weighted(df - size - 1, _inverse(stored.lower)) - inverse
+            by_x = weighted(df - size - 1, _gram(_inverse(stored.lower))) - inverse
             gradients["x"] = sum_to(weighted(each, by_x / 2), x.shape)
         if any(key.startswith("dispersion") for key in keys):
             op = self._operator._precise
@@ -190,19 +195,22 @@ class Wishart(ArrayDistribution):
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         xp, size = self._placement.xp, self._size
-        rows, columns = map(xp.asarray, np.tril_indices(size, -1))
-        along, factor = xp.arange(size), xp.zeros((*shape, size, size))
         normal = _NORMAL._at(self._squares._placement)
-        factor[..., rows, columns] = normal._draw((*shape, self._pairs), branch_key(key, 0))
-        factor[..., along, along] = xp.sqrt(self._squares._draw((*shape, size), branch_key(key, 1)))
-        factor = self._root @ factor
+        entries = [
+            normal._draw((*shape, self._pairs), branch_key(key, 0)),
+            xp.sqrt(self._squares._draw((*shape, size), branch_key(key, 1))),
+            xp.zeros((*shape, 1)),
+        ]
+        places = np.full((size, size), self._pairs + size)
+        places[np.tri(size, k=-1, dtype=bool)] = np.arange(self._pairs)
+        np.fill_diagonal(places, self._pairs + np.arange(size))
+        factor = self._root @ xp.concatenate(entries, axis=-1).take(xp.asarray(places), axis=-1)
         draws = factor @ transposed(factor)
-        draws = draws / 2 + transposed(draws) / 2
         # A few roundings more on the diagonal keep a nearly singular draw positive definite.
         info = np.finfo(self.dtype)
-        margin = 1 + (2 + math.sqrt(size)) * float(info.eps) + size * EPS
-        draws[..., along, along] = xp.maximum(diagonal_of(draws) * margin, float(info.tiny))
-        return cast(draws, self.dtype)
+        margins = xp.eye(size) * ((2 + math.sqrt(size)) * float(info.eps) + size * EPS)
+        operands = draws, transposed(draws), margins, xp.asarray(float(info.tiny))
+        return evaluate(_definite_entry, *operands, dtype=self.dtype)[0]
 
     def _statistic(self, name: str) -> Array:
         xp, size = self._placement.xp, self._size
@@ -229,12 +237,35 @@ class Wishart(ArrayDistribution):
         return self._full(value, self.event_shape)
 
 
+class _Symmetric(Stored):
+    """Matrices that are known to be exactly so."""
+
+    def __init__(self, matrices: Array) -> None:
+        super().__init__(matrices)
+        vars(self).update(symmetric_part=matrices, asymmetry=self.xp.zeros(matrices.shape[:-2]))
+
+
+def _stored(x: Array) -> Stored:
+    return (_Symmetric if (x == transposed(x)).all() else Stored)(cast(x, FLOAT64))
+
+
 def _inverse(lower: Array) -> Array:
-    """Of ``lower @ lower.T``."""
     identity = namespace(lower).eye(lower.shape[-1])
-    half = by_columns(partial(solve_triangular, lower, lower=True), lower.shape[:-2], identity)
-    inverse = transposed(half) @ half
-    return inverse / 2 + transposed(inverse) / 2
+    return by_columns(partial(solve_triangular, lower, lower=True), lower.shape[:-2], identity)
+
+
+def _gram(half: Array) -> Array:
+    product = transposed(half) @ half
+    return product / 2 + transposed(product) / 2
+
+
+def _definite_entry(entry: Expr, mirrored: Expr, margin: Expr, least: Expr) -> tuple[Expr]:
+    mean = entry / 2 + mirrored / 2
+    return (where(margin > 0, maximum(mean * (1 + margin), least), mean),)
+
+
+def _square_if(entry: Expr, is_wanted: Expr) -> tuple[Expr]:
+    return (where(is_wanted > 0, entry * entry, 0),)
 
 
 def _log_gamma(a: Expr) -> tuple[Expr]:
