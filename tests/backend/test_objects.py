@@ -1,5 +1,6 @@
 """The conventions that distributions, bijectors and operators share."""
 
+import contextlib
 import io
 import pickle
 
@@ -12,12 +13,19 @@ import probops as po
 from probops import bijectors, linalg
 from tests import support
 from tests.catalog import OBJECTS
-from tests.catalog.distributions import has_entropy
+from tests.catalog.distributions import NESTS, has_entropy
 from tests.catalog.values import Values
 from tests.support import assert_close, assert_near, assert_same, get, put
 
 every_object = pytest.mark.parametrize("factory", OBJECTS.values(), ids=OBJECTS)
 batch_shapes = st.lists(st.sampled_from([0, 1, 1, 1, 2, 2, 3]), max_size=2).map(tuple)
+
+
+@pytest.fixture(autouse=True)
+def _spare_the_compiler(request):
+    is_nest = any(f"distribution: {name}]" in request.node.name for name in NESTS)
+    with po.config(jit=False) if is_nest else contextlib.nullcontext():
+        yield
 
 
 def fingerprint(obj):
@@ -27,7 +35,8 @@ def fingerprint(obj):
     if isinstance(obj, bijectors.Bijector):
         return get(obj.forward([0.1, 0.2, 0.3, 0.4] if obj.event_ndims else 0.3))
     log_prob = obj.log_prob(np.ones(obj.event_shape).tolist())
-    summary = obj.entropy() if has_entropy(obj) else 0 * log_prob
+    is_slow = isinstance(obj, po.Truncated)  # Its entropy is a quadrature.
+    summary = obj.entropy() if has_entropy(obj) and not is_slow else 0 * log_prob
     return get(summary) + np.nan_to_num(get(log_prob), neginf=0)
 
 

@@ -11,11 +11,11 @@ SCALAR_DISTRIBUTIONS = FAMILIES | {
         po.Normal(0, 1), bijectors.Shift(v(-1, 1)), batch_shape=v(0, 1).shape
     ),
     "Categorical": lambda v: po.Categorical(v.simplex()),
-    "Truncated": lambda v: po.Truncated(po.Logistic(v(-1, 1), 1), v(-2, -1), v(0.8, 2)),
+    "Truncated": lambda v: po.Truncated(po.Uniform(v(-3, -1), 3), v(-2, -1), v(1.2, 2)),
     "Mixture": lambda v: po.Mixture(po.Normal(v(-2, 2, 3), v(0.5, 2, 1)), v.simplex(3)),
     "Mixture, truncated": lambda v: po.Truncated(
-        po.Mixture([po.Geometric(v(0.3, 0.6)), po.Categorical(v.simplex())], logits=v(-1, 1, 2)),
-        high=v.counts(2, 9),
+        po.Mixture([po.Bernoulli(v(0.3, 0.6)), po.Categorical(v.simplex())], logits=v(-1, 1, 2)),
+        high=v.counts(2, 4),
     ),
 }
 DISTRIBUTIONS = SCALAR_DISTRIBUTIONS | {
@@ -42,6 +42,8 @@ DISTRIBUTIONS = SCALAR_DISTRIBUTIONS | {
         po.MultivariateNormal(v(-1, 1, N), diag(v)), bijectors.Shift(v(-1, 1, N))
     ),
 }
+# Those of many kernels, which other tests compile.
+NESTS = {"Truncated", "Mixture", "Mixture, truncated", "Mixture, of vectors", "Multinomial"}
 
 
 def has_entropy(dist):

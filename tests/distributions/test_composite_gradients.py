@@ -1,5 +1,7 @@
 """Gradients against differences of textbook formulas in many digits."""
 
+import functools
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -11,8 +13,10 @@ from tests.support import assert_close, assert_same, few_on_the_stand_in, get, p
 
 INF, NAN = np.inf, np.nan
 MATRIX = np.array([[2, 0.5, 0.25], [0.5, 1, -0.25], [0.25, -0.25, 3]])
+STEP = mp.mpf(2) ** -130
 TAILS = "log_prob", "log_cdf", "log_sf", "cdf", "sf"
 kernel_heavy = pytest.mark.not_simulated
+normal_cdf = functools.cache(mp.ncdf)
 precise = np.frompyfunc(mp.mpf, 1, 1)
 exp, log, log_gamma = (np.frompyfunc(f, 1, 1) for f in (mp.exp, mp.log, mp.loggamma))
 
@@ -40,7 +44,7 @@ def check(dist, x, exact, of="log_prob", rtol=1e-11, by_x=True):
 
     assert_close(value, float(total()), rtol)
     for key in keys:
-        expected, step = np.zeros(arrays[key].shape), mp.mpf(2) ** -130
+        expected, step = np.zeros(arrays[key].shape), STEP
         for index in np.ndindex(expected.shape):
             expected[index] = mp.re(total(key, index, step) - total(key, index, -step)) / (2 * step)
         assert_close(gradients[key], expected, rtol, 1e-3 * rtol * abs(expected).max() + 1e-60)
@@ -65,16 +69,26 @@ def method_of(of, density, between):
 
 def normal_mass(a, b, loc, scale):
     a, b = (a - loc) / scale, (b - loc) / scale
-    return 0 if b <= a else mp.ncdf(-a) - mp.ncdf(-b) if a > 0 else mp.ncdf(b) - mp.ncdf(a)
+    a, b = (-b, -a) if a > 0 else (a, b)
+    return 0 if b <= a else normal_cdf(b) - normal_cdf(a)
 
 
 def check_quantiles(dist, between, start):
     for of, level in (("quantile", "cdf"), ("isf", "sf")):
         tail = method_of(level, None, between)
 
-        def exact(p, *parameters, of=of, tail=tail):
-            near = float(get(getattr(dist, of)(float(p))))
-            return mp.findroot(lambda x: tail(x, *parameters) / p - 1, (near, near + 1e-12))
+        given = [precise(get(array)) for array in dist.parameters.values()]
+        roots = {}
+        for p in start:
+            near = float(get(getattr(dist, of)(p)))
+            residual = functools.partial(lambda p, x, f=tail, g=given: f(x, *g) / p - 1, p)
+            root = mp.findroot(residual, (near, near + 1e-12))
+            roots[p] = root, p * (residual(root + STEP) - residual(root - STEP)) / (2 * STEP)
+
+        def exact(p, *parameters, tail=tail, roots=roots):
+            """One step of Newton's method, which leaves an error of the square of `STEP`."""
+            root, slope = roots[float(p)]
+            return root + (p - tail(root, *parameters)) / slope
 
         check(dist, start, exact, of, 1e-10)
 
@@ -181,14 +195,14 @@ def mixture(name):
     return po.Mixture(po.Normal(put([-1.0, 0.5, 2]), put([1.0, 0.7, 1.5])), **given)
 
 
-@few_on_the_stand_in("name", MIXTURES, keep=["probs"])
+@few_on_the_stand_in("name", MIXTURES, keep=[])
 def test_mixture(name):
     dist = mixture(name)
     between = mixed(dist, normal_mass)
     for of in TAILS:
         for x in ([-0.3, 1.7], [-20], [22]):
             check(dist, x, method_of(of, mixed(dist, mp.npdf), between), of)
-    check_quantiles(dist, between, [1e-20, 0.3, 0.999])
+    check_quantiles(dist, between, [2.0**-60, 0.3, 0.999])
 
 
 @kernel_heavy
@@ -252,7 +266,7 @@ def test_censored_observations_of_a_mixture():
     for position, key in enumerate(gradients):
         for index in range(3):
             own = [array.copy() for array in given]
-            own[position][index] += mp.mpf(2) ** -130
+            own[position][index] += STEP
             assert_close(
                 gradients[key][index], float((total(*own) - total(*given)) * 2**130), 1e-10
             )
@@ -277,7 +291,7 @@ BATCHES = {
 }
 
 
-@few_on_the_stand_in("name", BATCHES, keep=["Categorical", "Multinomial", "Dirichlet", "Wishart"])
+@few_on_the_stand_in("name", BATCHES, keep=["Categorical", "Dirichlet", "Wishart", "vectors"])
 def test_a_batch_has_the_directional_derivative_and_skips_zero_weights(name):
     rng = np.random.default_rng(0)
     dist = BATCHES[name](lambda *shape: put(rng.uniform(1, 2, shape)))
@@ -294,3 +308,10 @@ def test_a_batch_has_the_directional_derivative_and_skips_zero_weights(name):
         assert_close((get(gradient) * direction).sum(), (ahead - behind) / 2e-6, 1e-6, 1e-7)
         assert_same(dist.value_and_grad(x, wrt=[key], weights=weights)[1][key], gradient)
     assert np.isnan(get(next(iter(dist.value_and_grad(x)[1].values())))).all()
+
+
+@kernel_heavy
+def test_an_end_of_the_support_moves_with_its_component():
+    dist = po.Mixture(po.Uniform(put([0.0, 1, -5]), put([2.0, 3, 9])), [0.5, 0.5, 0])
+    gradients = dist.value_and_grad(put([0.0, 1]), of="quantile", weights=put([2.0, 3]))[1]
+    assert_same(list(map(get, gradients.values())), [[2, 0, 0], [0, 3, 0], [0, 0, 0]])

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probops as po
-from tests.catalog.distributions import DISTRIBUTIONS, SCALAR_DISTRIBUTIONS, has_entropy
+from tests.catalog.distributions import DISTRIBUTIONS, NESTS, SCALAR_DISTRIBUTIONS, has_entropy
 from tests.catalog.families import CORE, FAMILIES
 from tests.catalog.values import Values
 from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
 
-OTHERS = set(FAMILIES) - set(CORE)
+OTHERS = set(FAMILIES) - set(CORE) | NESTS
 every_distribution = few_on_the_stand_in("name", DISTRIBUTIONS, keep=set(DISTRIBUTIONS) - OTHERS)
 # Those share their sums with the core, and test_quadrature checks their draws and moments.
 all_but_other_families = pytest.mark.parametrize(

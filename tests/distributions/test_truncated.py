@@ -68,6 +68,11 @@ CONTINUOUS = {
 
 @few_on_the_stand_in("name", CONTINUOUS, keep=[])
 def test_densities_tails_quantiles_and_draws(name):
+    with po.config(jit=name == "normal"):
+        check_continuous(name)
+
+
+def check_continuous(name):
     parent, mass, density, intervals = CONTINUOUS[name]
     dist = po.Truncated(parent(), *map(put, np.transpose(intervals)))
     lower, upper = (get(method(put(LEVELS[:, None]))) for method in (dist.quantile, dist.isf))
@@ -130,8 +135,9 @@ def test_moments_across_a_kink_and_in_heavy_tails():
         assert_close(dist.mean(), exact.mean())
         assert_close(dist.variance(), exact.variance())
         assert np.isnan(get(po.Truncated(po.Cauchy(put(0.0), 1)).mean()))
-        with pytest.raises(NotImplementedError, match="does not settle"):
-            po.Truncated(po.Pareto(put(1.001), 1), 5).mean()
+        for barely_finite in (po.Pareto(put(1.001), 1), po.LogNormal(put(0.0), 30)):
+            with pytest.raises(NotImplementedError, match="does not settle"):
+                po.Truncated(barely_finite, 5).mean()
         with pytest.raises(NotImplementedError, match="terms"):
             po.Truncated(po.Geometric(put(1e-9)), 5).mean()
 
@@ -176,6 +182,8 @@ def test_transformed_counts_keep_their_atoms():
         assert_close(dist.cdf(put([-5, *(-k / 10), 5])), [0, *np.cumsum(masses), 1])
         assert_close(dist.quantile(put(np.cumsum(masses) - 0.01)), -k / 10)
         assert_close(dist.mean(), masses @ -k / 10)
+        end = po.Truncated(steps.to(dtype="float32"), high=-1)
+        assert_same(end.cdf(put([-1.1, -1], "float32")), [0, 1])
         back = po.TransformedDistribution(dist, bijectors.Scale(-10))
         assert_close(back.cdf(put(k[::-1])), np.cumsum(masses[::-1]))
         assert_close(po.Truncated(dist, -0.5).prob(put(-k[2:] / 10)), masses[2:] / masses[2:].sum())

@@ -228,9 +228,16 @@ class Blend:
         """Implicitly, from the tail that stays at `p`."""
         xp, x = self.xp, self.values(of, p)
         tail, sign = ("log_cdf", 1) if of == "quantile" else ("log_sf", -1)
-        log_density = xp.where((p > 0) & (p < 1), self.values("log_prob", x), math.nan)
+        log_density, is_end = self.values("log_prob", x), xp.asarray((p == 0) | (p == 1))
         pulls = weighted(weights, -sign * xp.exp(self.values(tail, x) - log_density))
-        _, gradients = self.score(x, pulls, [key for key in keys if key != "x"], tail)
+        own = [key for key in keys if key != "x"]
+        _, gradients = self.score(x, xp.where(is_end, 0.0, pulls), own, tail)
+        if is_end.any():  # An end of the support moves with the components that reach it.
+            reach = (self.terms(of, p) == x[..., None]) & (self.weights.log > -math.inf)
+            shares = weighted(
+                xp.where(is_end, weights, 0)[..., None], reach / reach.sum(-1)[..., None]
+            )
+            self._pull(self.parts, p, shares, gradients, of)
         if "x" in keys:
             gradients["x"] = sum_to(weighted(weights, sign * xp.exp(-log_density)), p.shape)
         return x, gradients
@@ -266,6 +273,8 @@ class Blend:
 
     def statistic(self, name: str) -> Array:
         xp = self.xp
+        if self.prior.size == 1 and not self.owner.event_shape:
+            return self.average(self.collected(lambda dist: dist._statistic(name)))[..., 0]
         if name in ("entropy", "mode") and not self.is_atomic:
             raise NotImplementedError(
                 f"the {name} of a mixture has no closed form; estimate it from sample()"

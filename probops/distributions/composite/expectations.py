@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ _EPS = sys.float_info.epsilon
 _LAST_TAIL, _MOST_ATOMS = 1e-40, 2**24
 # An integral runs over the log odds of the probability, at least this far and at most this far.
 _NEAREST_END, _FARTHEST_END = 40, 700
-_TOLERANCE, _MOST_PANELS = 1e-13, 500
+_TOLERANCE, _MOST_PANELS = 1e-13, 300
+# The intervals of the coarser rule, and the first panel, which it can just do.
+_COARSE, _FIRST_PANEL = 32, 6
 
 
 def statistic(dist: Any, name: str) -> Array:
@@ -91,6 +94,7 @@ def _by_quadrature(dist: Any, name: str) -> tuple[Array, Array]:
     return unit, xp.where(xp.isfinite(shift), second - shift * shift, math.nan)
 
 
+@cache
 def _clenshaw_curtis(intervals: int) -> Array:
     """The weights for a mean over Chebyshev's extreme points."""
     degrees = np.arange(intervals + 1)
@@ -110,14 +114,14 @@ def _half_integral(
     nodes, fine, coarse = (
         xp.asarray(array).reshape((-1,) + (1,) * len(batch))
         for array in (
-            np.sin(np.arange(33) * np.pi / 64) ** 2,
-            _clenshaw_curtis(32),
-            _clenshaw_curtis(16),
+            np.sin(np.arange(2 * _COARSE + 1) * np.pi / (4 * _COARSE)) ** 2,
+            _clenshaw_curtis(2 * _COARSE),
+            _clenshaw_curtis(_COARSE),
         )
     )
     is_unbounded = xp.isinf(values_of(dist, side, 0.0))
     is_open = xp.asarray(~xp.isnan(centre))
-    start, step, total = xp.zeros(batch), xp.ones(batch), 0 * centre
+    start, step, total = xp.zeros(batch), _FIRST_PANEL * xp.ones(batch), 0 * centre
     is_growing = xp.zeros(batch, bool)
     for _ in range(_MOST_PANELS):
         if not is_open.any():
@@ -136,7 +140,9 @@ def _half_integral(
         is_good = is_open & (error <= allowed) & xp.isfinite(part)
 
         total, start = xp.where(is_good, total + part, total), start + is_good * step
-        is_growing = xp.where(is_good, abs(terms[-1]) >= (1 - 1e-9) * abs(terms[0]), is_growing)
+        # Only growth that does not slow, as that of a power law, shows that the integral diverges.
+        early, late = terms[_COARSE] / terms[0], terms[-1] / terms[_COARSE]
+        is_growing = xp.where(is_good, late >= (1 - 1e-9) * xp.maximum(early, 1), is_growing)
         is_spent = abs(terms[-1]) < 1e-3 * _TOLERANCE * (1 + abs(total))
         is_open = is_open & ~(is_good & is_spent & (start >= _NEAREST_END))
         is_at_limit = is_open & ((start >= _FARTHEST_END) | (~xp.isfinite(part) & (step <= 1)))
@@ -144,7 +150,7 @@ def _half_integral(
         if (is_at_limit & ~diverges).any():
             break
         total, is_open = xp.where(diverges, total * math.inf, total), is_open & ~diverges
-        step = step * xp.where(is_good, xp.where(error < allowed / 8, 2.0, 1.0), 0.25)
+        step = step * xp.where(is_good, xp.where(error < allowed / 8, 3.0, 1.0), 0.25)
         step = xp.where(is_open, xp.minimum(step, _FARTHEST_END - start), 0)
     raise _refusal(name, "its integral does not settle within the range and precision of float64")
 

@@ -10,6 +10,8 @@ import math
 import sys
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64
 from probops.distributions.composite.wrapper import Wrapper
@@ -92,12 +94,12 @@ class Interval(Wrapper):
     def _terms(self) -> dict[str, Any]:
         parent, (start, end) = self.distribution, self.distribution._ends()
         first, last = low, high = maximum(self.low, start), minimum(self.high, end)
-        is_empty = ~(low <= high)
         if self._is_discrete():
-            first, last = 0 - floor(-self._position(low)), floor(self._position(high))
-            low, high, is_empty = self._atom(first), self._atom(last), is_empty | (first > last)
+            first, last = 0 - floor(-self._located(self.low)), floor(self._located(self.high))
+            low, high = self._atom(first), self._atom(last)
         before, after = parent._tails(low, True), parent._tails(high)
         mass = self._refined(Mass.between(before, after), first, last)
+        is_empty = first > last
         is_unknown = isnan(self.low) | isnan(self.high) | ~parent._is_valid()
         mass = Mass(
             where(is_empty, 0, mass.log_scale),
@@ -121,6 +123,15 @@ class Interval(Wrapper):
 
     def _nearest_atom(self, x: Expr) -> Expr:
         return self.distribution._nearest_atom(x)
+
+    def _located(self, x: Expr) -> Expr:
+        """The position of any point; half a step out if beyond an end by more than rounding."""
+        low, high = self.distribution._ends()
+        slack = 0 if self._draws_counts() else 2 * float(np.finfo(self.dtype).eps)
+        beyond = where(
+            x < low - slack * abs(low), -0.5, where(x > high + slack * abs(high), 0.5, 0)
+        )
+        return self._position(clip(x, low, high)) + beyond
 
     def _traced_log_mass(self, x: Expr) -> Expr:
         """The same at any `x`, which lets it be evaluated and differentiated as the methods are."""
@@ -176,7 +187,7 @@ class Interval(Wrapper):
     def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
         span, is_known = self._span, self._is_valid() & ~isnan(x)
         if self._is_discrete():
-            x = self._position(clip(x, *self.distribution._ends())) + _beyond(x, self.distribution)
+            x = self._located(x)
             x = where((floor(x) == x) & before, x - 1, floor(x))
         has_begun = (x >= span.first) & (x > -math.inf) if self._is_discrete() else x > span.first
         return cond(
@@ -281,13 +292,6 @@ class Interval(Wrapper):
 
 
 _WHOLE = Mass(as_expr(0.0), as_expr(1.0), as_expr(1.0))
-
-
-def _beyond(x: Expr, dist: Any) -> Expr:
-    """Half a step, for a point beyond an end of the support by more than rounding."""
-    low, high = dist._ends()
-    slack = 2 * _EPS * abs(x)
-    return where((x + slack < low) | (x == -math.inf), -0.5, where(x - slack > high, 0.5, 0))
 
 
 def _either(test: Expr, a: Tail, b: Tail) -> Tail:

@@ -112,7 +112,8 @@ class Truncated(Interval):
             return Domain(Spec(self.batch_shape, self.dtype), Spec(self.batch_shape, self.dtype))
         if not self._is_traced:
             return quiet(self._blend.support)()
-        (low, high), own = self._constant("_ends", self._placement), self.distribution.support
+        exact = self._precise if self._draws_counts() else self
+        (low, high), own = exact._constant("_ends", exact._placement), self.distribution.support
         return Domain(
             as_result(low),
             as_result(high),
