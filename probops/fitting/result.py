@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -92,6 +91,22 @@ class Fit:
         figures = ", ".join(f"{name} {text}" for name, text in self._figures().items())
         return _Text("\n".join([self._title(), figures, *table]))
 
+    def plot(self, index: int | tuple[int, ...] | None = None) -> Any:
+        """Draw the data against the fitted density, and a Q-Q plot; return the two axes.
+
+        Censored data is drawn as survival against Kaplan-Meier's or Turnbull's estimate. Where the
+        distribution differs between observations, residuals stand in for the data, and for vectors
+        their distances or log densities do. It needs the extra ``plot``.
+
+        Parameters
+        ----------
+        index
+            Which of a batch of fits to draw; by default the first.
+        """
+        from probops.plotting import plot_fit
+
+        return plot_fit(self, index)
+
     def _repr_html_(self) -> str:
         from probops.plotting import fit_html
 
@@ -117,15 +132,15 @@ class Fit:
     def _rows(self) -> Iterator[tuple[str, str, str]]:
         """A name, an estimate and a standard error; each parameter has its share of the rows."""
         share = max(_MOST_ROWS // max(len(self.parameters), 1), 4)
-        for key, array in self.parameters.items():
-            values, errors = (np.asarray(move(a, "cpu")) for a in (array, self.stderr[key]))
-            names = self.labels.get(key)
+        for key, values in self.parameters.items():
+            errors, names = self.stderr[key], self.labels.get(key)
             shown = values.size if names else min(values.size, 1 if key in self.fixed else share)
-            for index in islice(np.ndindex(values.shape), shown):
+            for flat in range(shown):
+                index = tuple(map(int, np.unravel_index(flat, values.shape)))
                 parts = [names[index[0]], *index[1:]] if names else index
                 name = f"{key}[{', '.join(map(str, parts))}]" if index else key
-                error = "fixed" if key in self.fixed else f"{errors[index]:.4g}"
-                yield name, f"{values[index]:.6g}", error
+                error = "fixed" if key in self.fixed else f"{float(errors[index]):.4g}"
+                yield name, f"{float(values[index]):.6g}", error
             if values.size > shown:
                 yield f"({values.size - shown} more of {key})", "", ""
 

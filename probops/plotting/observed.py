@@ -1,0 +1,84 @@
+"""The data of one fit, on the host and lined up with its distribution."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probops.backend.devices import Array, move
+from probops.backend.inputs import as_operand
+from probops.distributions.base import Distribution
+from probops.distributions.censored_data import CensoredData
+from probops.fitting import Fit
+from probops.plotting.members import Index
+
+_MOST_VALUES = 2_000_000
+
+
+class Observed(NamedTuple):
+    distribution: Distribution
+    x: Array
+    high: Array | None
+    """The upper bounds of censored data, whose lower bounds are `x`."""
+    weights: Array
+    stride: int = 1
+    """One in this many of the observations is here."""
+
+
+def observed_in(fit: Fit, index: Index) -> Observed:
+    """Of the member at `index`, if it is a batch of fits."""
+    data = fit.data
+    given = [data._given["low"], data._given["high"]] if isinstance(data, CensoredData) else [data]
+    arrays = [_read(value) for value in (1.0 if fit.weights is None else fit.weights, *given)]
+    if not index:
+        return _on_host(fit.distribution, arrays)
+
+    # A Fit does not record its axis of observations. Where shapes leave a choice, as in a square
+    # table, only the right one gives back the log-likelihood.
+    batch, shape = fit.log_likelihood.shape, np.broadcast_shapes(*(a.shape for a in arrays[1:]))
+    member = fit.distribution[(..., *index)]
+    choices = [
+        _on_host(member, [_along(array, shape, axis, index) for array in arrays])
+        for axis in range(len(shape))
+        if all(n in (1, m) for n, m in zip(shape[:axis] + shape[axis + 1 :], batch, strict=True))
+    ]
+
+    def misfit(own: Observed) -> float:
+        x = own.x if own.high is None else CensoredData(own.x, own.high)
+        level = own.stride * own.distribution.log_likelihood(x, weights=own.weights)
+        return np.nan_to_num(abs(level - float(fit.log_likelihood[index])), nan=np.inf)
+
+    return min(choices, key=misfit) if len(choices) > 1 else choices[0]
+
+
+def _read(value: Any) -> Array:
+    """A Dask array stays lazy until it has been thinned."""
+    is_lazy = hasattr(value, "__dask_graph__") and hasattr(value, "chunksize")
+    return value if is_lazy else as_operand(value, "Fit.plot: data").array
+
+
+def _along(array: Array, shape: Index, axis: int, index: Index) -> Array:
+    """One member's vector. A vector of weights runs along the observations, as in the fit."""
+    if array.shape == (shape[axis],):
+        return array
+    array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
+    own: list[Any] = [*index[:axis], slice(None), *index[axis:]]
+    return array[tuple(0 if n == 1 else i for i, n in zip(own, array.shape, strict=True))]
+
+
+def _on_host(dist: Distribution, arrays: list[Array]) -> Observed:
+    """From the weights, the data and any upper bounds."""
+    ranks = [0, len(dist.event_shape), 0]
+    leading = [a.shape[: a.ndim - rank] for a, rank in zip(arrays, ranks, strict=False)]
+    shape = np.broadcast_shapes(*leading, tuple(dist.batch_shape))
+    stride = math.ceil(math.prod(shape) * dist.event_shape.size / _MOST_VALUES) if shape else 1
+    if (stride := min([stride, *shape[:1]])) > 1:
+        arrays = [
+            a[::stride] if len(own) == len(shape) else a
+            for a, own in zip(arrays, leading, strict=True)
+        ]
+        dist = dist[::stride] if len(dist.batch_shape) == len(shape) else dist
+    weights, x, *high = (np.asarray(move(array, "cpu"), float) for array in arrays)
+    return Observed(dist.to("cpu", "float64"), x, high[0] if high else None, weights, stride)
