@@ -93,7 +93,9 @@ def _log1p(x: Expr) -> Expr:
     total = 1 + x
     k, f = _reduce_log(total)
     # What 1 + x rounded away is added back; while k is 0, x itself is the reduced argument.
-    lost = where(k == 0, 0, (x - (total - 1)) / total)
+    # It is a last bit, for which a reciprocal within an eighth will do, with no division.
+    rough = from_bits(2 * _ONE - to_bits(total))
+    lost = where((k == 0) | (k > 64), 0, (x - (total - 1)) * rough)
     result = _log_from_parts(k, where(k == 0, x, f), fma(k, _LOG2_LOW, lost))
     return where(abs(x) < 2.0**-54, x, _with_log_limits(total, result))
 

@@ -60,6 +60,12 @@ def z_score(x: Expr, loc: Expr, scale: Expr) -> Expr:
     )
 
 
+def quick_z_score(x: Expr, loc: Expr, scale: Expr) -> Expr:
+    """The same to one more rounding, by a reciprocal that many points can share."""
+    z = (x - loc) * (1 / scale)
+    return cond(abs(z) < math.inf, lambda: z, lambda: z_score(x, loc, scale))
+
+
 def log_ratio(x: Expr, y: Expr) -> Expr:
     """``log(x / y)``, to full relative accuracy near 0, and where the ratio is out of range."""
     is_below = x < y

@@ -7,7 +7,7 @@ from probops.special.gamma_function import LOG_2PI
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
-from probops.special.units import z_score
+from probops.special.units import quick_z_score, z_score
 from probops.special.variates import standard_normal
 
 
@@ -39,7 +39,7 @@ class Normal(Continuous):
 
     @staticmethod
     def _log_prob(x: Expr, loc: Expr, scale: Expr) -> Expr:
-        z = z_score(x, loc, scale)
+        z = quick_z_score(x, loc, scale)
         return -0.5 * z * z - (log(scale) + LOG_2PI / 2)
 
     @staticmethod

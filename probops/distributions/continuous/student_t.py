@@ -13,7 +13,7 @@ from probops.special.logistic import softplus
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
-from probops.special.units import Wide, log_distance, z_score
+from probops.special.units import Wide, log_distance, quick_z_score, z_score
 from probops.special.variates import standard_gamma, standard_normal
 
 # With this many degrees of freedom, no quantile and no draw can be told from the normal's.
@@ -53,8 +53,8 @@ class StudentT(Continuous):
 
     @staticmethod
     def _log_prob(x: Expr, df: Expr, loc: Expr, scale: Expr) -> Expr:
-        z = z_score(x, loc, scale)
-        ratio = z * z / df
+        z = quick_z_score(x, loc, scale)
+        ratio = z * z * (1 / df)
 
         def extreme() -> Expr:
             power = (df + 1) / 2 * softplus(_log_ratio(x, df, loc, scale))

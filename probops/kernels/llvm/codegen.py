@@ -6,7 +6,7 @@ others compute along and their results are discarded.
 
 import itertools
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 
 from probops.formula.elementary import EXPANSIONS
@@ -49,14 +49,14 @@ _INTRINSICS = {
 }
 
 
-def kernel_source(formula: Block, machine: Machine) -> str:
-    """A module that defines ``void kernel(double **slots, i64 count, i64 start)``.
+def kernel_source(formula: Block, machine: Machine, singles: Collection[int] = ()) -> str:
+    """A module that defines ``void kernel(void **slots, i64 count, i64 start)``.
 
-    The slots are the inputs, then the outputs, each with room for whole vectors. `start` is the
-    position of the first element.
+    The slots are the inputs, then the outputs, each with room for whole vectors. Those in `singles`
+    hold float32, and the others float64. `start` is the position of the first element.
     """
     module = _Module(machine)
-    _Function(module).define_kernel(formula)
+    _Function(module).define_kernel(formula, singles)
     return "\n".join([*module.definitions, *sorted(module.declarations), ATTRIBUTES])
 
 
@@ -92,9 +92,10 @@ class _Function:
         self.numbers = itertools.count()
         self.values: dict[Expr, str] = {}
         self.items: dict[Expr, list[str]] = {}
-        self.addresses: dict[Expr, str] = {}
+        self.addresses: dict[Expr, tuple[str, bool]] = {}
+        self.single = f"<{module.lanes} x float>"
 
-    def define_kernel(self, formula: Block) -> None:
+    def define_kernel(self, formula: Block, singles: Collection[int]) -> None:
         lanes, real, bits = self.module.lanes, self.types[REAL], self.types[BITS]
         slots = [
             self.emit(f"load ptr, ptr {self.emit(f'getelementptr ptr, ptr %slots, i64 {slot}')}")
@@ -103,7 +104,15 @@ class _Function:
         self.lines.append("br label %vector")
         self.enter("%vector")
         head = len(self.lines)
-        places = [self.emit(f"getelementptr double, ptr {slot}, i64 %i") for slot in slots]
+        places = [
+            (
+                self.emit(
+                    f"getelementptr {'float' if j in singles else 'double'}, ptr {slot}, i64 %i"
+                ),
+                j in singles,
+            )
+            for j, slot in enumerate(slots)
+        ]
         self.addresses = dict(zip(formula.params, places, strict=False))
         first = self.emit(
             f"insertelement {bits} poison, i64 {self.emit('add i64 %start, %i')}, i64 0"
@@ -115,8 +124,9 @@ class _Function:
         self.values[POSITION] = self.emit(f"add {bits} {spread}, <{offsets}>")
 
         results = self.block(formula, (), "splat (i1 true)")
-        for result, place in zip(results, places[len(formula.params) :], strict=True):
-            self.lines.append(f"store {real} {result}, ptr {place}, align 1")
+        for result, (place, is_single) in zip(results, places[len(formula.params) :], strict=True):
+            stored = f"{self.single} {self.narrowed(result)}" if is_single else f"{real} {result}"
+            self.lines.append(f"store {stored}, ptr {place}, align 1")
         self.lines.insert(head, f"%i = phi i64 [0, %entry], [%next, {self.label}]")
         self.lines.append(f"%next = add i64 %i, {lanes}")
         self.branch(self.emit("icmp slt i64 %next, %count"), "%vector", "%done")
@@ -161,8 +171,18 @@ class _Function:
             return _constant(value.data, value.kind)
         if value in self.addresses:
             # Loading at each use keeps the operands of rare branches out of the main path.
-            return self.emit(f"load {self.types[REAL]}, ptr {self.addresses[value]}, align 1")
+            place, is_single = self.addresses[value]
+            loaded = self.emit(
+                f"load {self.single if is_single else self.types[REAL]}, ptr {place}, align 1"
+            )
+            return self.widened(loaded) if is_single else loaded
         return self.values[value]
+
+    def narrowed(self, value: str) -> str:
+        return self.emit(f"fptrunc {self.types[REAL]} {value} to {self.single}")
+
+    def widened(self, value: str) -> str:
+        return self.emit(f"fpext {self.single} {value} to {self.types[REAL]}")
 
     def block(self, block: Block, args: Sequence[str], mask: str) -> list[str]:
         self.values.update(zip(block.params, args, strict=False))
@@ -196,9 +216,7 @@ class _Function:
                     f"bitcast {source} {args[0]} to {self.types[PRIMITIVES[op].result]}"
                 )
             case "round32":
-                single = f"<{self.module.lanes} x float>"
-                narrow = self.emit(f"fptrunc {real} {args[0]} to {single}")
-                return self.emit(f"fpext {single} {narrow} to {real}")
+                return self.widened(self.narrowed(args[0]))
             case "product_error":
                 product = self.primitive("neg", [self.primitive("mul", args)])
                 return self.intrinsic("fma", [*args, product])

@@ -6,8 +6,10 @@
 %Table = type { ptr, i64, i64, i64, [0 x i64] }
 
 ; The mover, whether the kernel can use the array in place, after how many elements the values
-; repeat, the number of axes (at least 2), and each axis's size and stride, the innermost first.
-%Record = type { ptr, i64, i64, i64, [0 x { i64, i64 }] }
+; repeat, the bytes of an element as the kernel sees it, the number of axes (at least 2), and each
+; axis's size and stride, the innermost first.
+%Record = type { ptr, i64, i64, i64, i64, [0 x { i64, i64 }] }
+%Head = type { ptr, i64, i64, i64, i64, i64, i64, i64, i64 }
 
 ; The address of the elements of tuple[index].
 define internal ptr @elements(ptr %tuple, i64 %index) #0 {
@@ -22,13 +24,14 @@ define internal ptr @elements(ptr %tuple, i64 %index) #0 {
 ; Moves count elements from start on, in patches: part of a row, or whole rows of the second axis.
 define internal void @transfer(ptr %record, ptr %data, ptr %buffer, i64 %start, i64 %count) #0 {
 entry:
-  %head = load { ptr, i64, i64, i64, i64, i64, i64, i64 }, ptr %record
-  %mover = extractvalue { ptr, i64, i64, i64, i64, i64, i64, i64 } %head, 0
-  %rank = extractvalue { ptr, i64, i64, i64, i64, i64, i64, i64 } %head, 3
-  %width = extractvalue { ptr, i64, i64, i64, i64, i64, i64, i64 } %head, 4
-  %stride = extractvalue { ptr, i64, i64, i64, i64, i64, i64, i64 } %head, 5
-  %height = extractvalue { ptr, i64, i64, i64, i64, i64, i64, i64 } %head, 6
-  %row.stride = extractvalue { ptr, i64, i64, i64, i64, i64, i64, i64 } %head, 7
+  %head = load %Head, ptr %record
+  %mover = extractvalue %Head %head, 0
+  %item = extractvalue %Head %head, 3
+  %rank = extractvalue %Head %head, 4
+  %width = extractvalue %Head %head, 5
+  %stride = extractvalue %Head %head, 6
+  %height = extractvalue %Head %head, 7
+  %row.stride = extractvalue %Head %head, 8
   br label %patch
 
 patch:
@@ -39,7 +42,7 @@ locate:
   %axis = phi i64 [0, %patch], [%axis.next, %locate]
   %outer = phi i64 [%position, %patch], [%outer.next, %locate]
   %offset = phi i64 [0, %patch], [%offset.next, %locate]
-  %axis.field = getelementptr %Record, ptr %record, i64 0, i32 4, i64 %axis
+  %axis.field = getelementptr %Record, ptr %record, i64 0, i32 5, i64 %axis
   %pair = load { i64, i64 }, ptr %axis.field
   %size = extractvalue { i64, i64 } %pair, 0
   %step = extractvalue { i64, i64 } %pair, 1
@@ -68,7 +71,8 @@ stack:
 move:
   %rows = phi i64 [1, %measure], [%rows.stacked, %stack]
   %memory = getelementptr i8, ptr %data, i64 %offset.next
-  %place = getelementptr double, ptr %buffer, i64 %moved
+  %moved.bytes = mul i64 %moved, %item
+  %place = getelementptr i8, ptr %buffer, i64 %moved.bytes
   call void %mover(ptr %memory, ptr %place, i64 %rows, i64 %columns, i64 %row.stride, i64 %stride)
   %area = mul i64 %rows, %columns
   %moved.next = add i64 %moved, %area
@@ -114,15 +118,17 @@ operand:
   %slot = getelementptr ptr, ptr %slots, i64 %j
   %buffer.offset = mul i64 %j, %spacing
   %buffer = getelementptr double, ptr %buffers, i64 %buffer.offset
-  %fields = load { ptr, i64, i64 }, ptr %record
-  %packed = extractvalue { ptr, i64, i64 } %fields, 1
-  %period = extractvalue { ptr, i64, i64 } %fields, 2
+  %fields = load %Head, ptr %record
+  %packed = extractvalue %Head %fields, 1
+  %period = extractvalue %Head %fields, 2
+  %item = extractvalue %Head %fields, 3
   %is.packed = icmp ne i64 %packed, 0
   %is.direct = and i1 %is.packed, %is.even
   br i1 %is.direct, label %direct, label %buffered
 direct:
   %direct.data = call ptr @elements(ptr %arrays, i64 %j)
-  %direct.place = getelementptr double, ptr %direct.data, i64 %t
+  %t.bytes = mul i64 %t, %item
+  %direct.place = getelementptr i8, ptr %direct.data, i64 %t.bytes
   store ptr %direct.place, ptr %slot
   br label %operand.end
 buffered:
@@ -142,15 +148,23 @@ recall:
   %is.ready = select i1 %was.filled, i1 %is.same, i1 false
   br i1 %is.ready, label %operand.end, label %fill
 
-; Lanes past the end repeat the last element, so they take no branch and prolong no loop.
+; Lanes past the end repeat the last element, so they take no branch and prolong no loop. Two
+; words make the pattern: a float64's halves, or one float32 twice.
 fill:
   %input = call ptr @elements(ptr %arrays, i64 %j)
   call void @transfer(ptr %record, ptr %input, ptr %buffer, i64 %t, i64 %count)
-  %end = getelementptr double, ptr %buffer, i64 %count
-  %last.place = getelementptr double, ptr %end, i64 -1
-  %last = load <1 x double>, ptr %last.place
-  %padding = shufflevector <1 x double> %last, <1 x double> poison, <$widest x i32> zeroinitializer
-  store <$widest x double> %padding, ptr %end, align 8
+  %count.bytes = mul i64 %count, %item
+  %end = getelementptr i8, ptr %buffer, i64 %count.bytes
+  %back = sub i64 0, %item
+  %first.place = getelementptr i8, ptr %end, i64 %back
+  %second.place = getelementptr i8, ptr %end, i64 -4
+  %first = load i32, ptr %first.place
+  %second = load i32, ptr %second.place
+  %half = insertelement <2 x i32> poison, i32 %first, i64 0
+  %halves = insertelement <2 x i32> %half, i32 %second, i64 1
+  %last = bitcast <2 x i32> %halves to <1 x i64>
+  %padding = shufflevector <1 x i64> %last, <1 x i64> poison, <$widest x i32> zeroinitializer
+  store <$widest x i64> %padding, ptr %end, align 4
   br label %operand.end
 operand.end:
   %j.next = add i64 %j, 1

@@ -1,4 +1,4 @@
-; Moves a patch of rows between an array and a packed buffer of float64. Strides are in bytes.
+; Moves a patch of rows between an array and a packed buffer of floats. Strides are in bytes.
 ; runtime.py fills in the dtype and the direction: read, write, or add to the array.
 
 define void @move(ptr %memory, ptr %buffer, i64 %rows, i64 %columns,
@@ -21,7 +21,7 @@ packed.start:
 packed:
   %p = phi i64 [0, %packed.start], [%p.next, %packed]
   %packed.memory = getelementptr $element, ptr %row.memory, i64 %p
-  %packed.buffer = getelementptr double, ptr %row.buffer, i64 %p
+  %packed.buffer = getelementptr $slot, ptr %row.buffer, i64 %p
 $move_eight
   %p.next = add i64 %p, 8
   %packed.more = icmp slt i64 %p.next, %whole
@@ -30,14 +30,14 @@ $move_eight
 ; Reading a row that is one value. The last store may run over, into the next row or the spare room.
 spread:
   %stored = load $element, ptr %row.memory, align 1
-  %value = $widen $element %stored to double
-  %first = insertelement <8 x double> poison, double %value, i64 0
-  %values = shufflevector <8 x double> %first, <8 x double> poison, <8 x i32> zeroinitializer
+  %value = $widen $element %stored to $slot
+  %first = insertelement <8 x $slot> poison, $slot %value, i64 0
+  %values = shufflevector <8 x $slot> %first, <8 x $slot> poison, <8 x i32> zeroinitializer
   br label %spread.loop
 spread.loop:
   %s = phi i64 [0, %spread], [%s.next, %spread.loop]
-  %spread.buffer = getelementptr double, ptr %row.buffer, i64 %s
-  store <8 x double> %values, ptr %spread.buffer, align 1
+  %spread.buffer = getelementptr $slot, ptr %row.buffer, i64 %s
+  store <8 x $slot> %values, ptr %spread.buffer, align 1
   %s.next = add i64 %s, 8
   %spread.more = icmp slt i64 %s.next, %columns
   br i1 %spread.more, label %spread.loop, label %row.end
@@ -75,7 +75,7 @@ single:
   %c = phi i64 [0, %rest], [%whole, %whole.end], [%c.next, %single]
   %offset = mul i64 %c, %stride
   %single.memory = getelementptr i8, ptr %row.memory, i64 %offset
-  %single.buffer = getelementptr double, ptr %row.buffer, i64 %c
+  %single.buffer = getelementptr $slot, ptr %row.buffer, i64 %c
 $move_one
   %c.next = add i64 %c, 1
   %single.more = icmp slt i64 %c.next, %columns
@@ -84,7 +84,7 @@ $move_one
 row.end:
   %r.next = add i64 %r, 1
   %memory.next = getelementptr i8, ptr %row.memory, i64 %row.stride
-  %buffer.next = getelementptr double, ptr %row.buffer, i64 %columns
+  %buffer.next = getelementptr $slot, ptr %row.buffer, i64 %columns
   %rows.more = icmp slt i64 %r.next, %rows
   br i1 %rows.more, label %row, label %done
 done:

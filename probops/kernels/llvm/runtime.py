@@ -1,11 +1,12 @@
 """The native loop that feeds a kernel from arrays of any layout, and the plans that steer it.
 
 The loop is ``drive.ll``. It cuts a range of elements into tiles that fit the first-level cache.
-Packed float64 is used where it lies; any other operand passes through a buffer, by one of the
-movers that ``mover.ll`` is the template for.
+Packed floats are used where they lie; any other operand passes through a buffer, by one of the
+movers that ``mover.ll`` is the template for. A buffer holds float32, or else float64.
 """
 
 import ctypes
+import itertools
 import math
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -13,7 +14,7 @@ from string import Template
 
 import numpy as np
 
-from probops.backend.devices import FLOAT64, Array, DType
+from probops.backend.devices import FLOAT32, Array, DType
 from probops.formula.graph import Block
 from probops.kernels.layout import Layout, Sizes, coalesce
 from probops.kernels.llvm.codegen import ATTRIBUTES, kernel_source
@@ -43,7 +44,8 @@ class Plan:
         added: tuple[bool, ...],
     ) -> None:
         self.size = math.prod(shape)
-        kernel, drive = _kernel(machine, formula), _drive(machine)
+        singles = tuple(j for j, layout in enumerate(inputs + outputs) if layout.dtype == FLOAT32)
+        kernel, drive = _kernel(machine, formula, singles), _drive(machine)
         self._drive = _Drive(drive.address)
         roles = ["read"] * len(inputs) + ["add" if is_added else "write" for is_added in added]
         operands = list(zip(inputs + outputs, roles, strict=True))
@@ -75,10 +77,11 @@ class Plan:
 def _record(shape: Sizes, layout: Layout, role: str, mover: Native) -> list[int]:
     """One operand's entry in the table; ``drive.ll`` describes it."""
     axes = [(size, stride) for size, (stride,) in coalesce(shape, [layout.strides_in(shape)])]
-    in_place = layout.dtype == FLOAT64 and role != "add" and [stride for _, stride in axes] == [8]
+    width = 4 if layout.dtype == FLOAT32 else 8
+    in_place = layout.dtype.kind == "f" and role != "add" and [step for _, step in axes] == [width]
     period = math.prod(size for size, _ in (axes[:-1] if axes and not axes[-1][1] else axes))
     axes += [(1, 0)] * (2 - len(axes))
-    return [mover.address, in_place, period, len(axes), *(entry for axis in axes for entry in axis)]
+    return [mover.address, in_place, period, width, len(axes), *itertools.chain(*axes)]
 
 
 def _tile(size: int, operands: int, periods: list[int]) -> int:
@@ -92,8 +95,8 @@ def _tile(size: int, operands: int, periods: list[int]) -> int:
 
 
 @lru_cache(maxsize=512)
-def _kernel(machine: Machine, formula: Block) -> Native:
-    return machine.load(kernel_source(formula, machine), "kernel")
+def _kernel(machine: Machine, formula: Block, singles: tuple[int, ...]) -> Native:
+    return machine.load(kernel_source(formula, machine, singles), "kernel")
 
 
 def _source(name: str, **fields: object) -> str:
@@ -112,10 +115,9 @@ def _drive(machine: Machine) -> Native:
 def mover_source(role: str, dtype: DType) -> str:
     """The template, with the role's way to move eight elements and to move one."""
     element = {"f4": "float", "f8": "double"}.get(dtype.str[1:], f"i{8 * dtype.itemsize}")
-    widen = {"f": "fpext", "i": "sitofp"}.get(dtype.kind, "uitofp")
-    narrow = "fptrunc" if dtype.kind == "f" else "fptosi"
-    if dtype == FLOAT64:
-        widen = narrow = "bitcast"
+    slot = "float" if dtype == FLOAT32 else "double"
+    widen = {"f": "bitcast", "i": "sitofp"}.get(dtype.kind, "uitofp")
+    narrow = "bitcast" if dtype.kind == "f" else "fptosi"
 
     def move(tag: str, stored: str, real: str) -> str:
         memory, buffer = f"ptr %{tag}.memory, align 1", f"ptr %{tag}.buffer, align 1"
@@ -134,10 +136,11 @@ def mover_source(role: str, dtype: DType) -> str:
     return _source(
         "mover.ll",
         element=element,
+        slot=slot,
         itemsize=dtype.itemsize,
         widen=widen,
-        move_eight=move("packed", f"<8 x {element}>", "<8 x double>"),
-        move_one=move("single", element, "double"),
+        move_eight=move("packed", f"<8 x {element}>", f"<8 x {slot}>"),
+        move_one=move("single", element, slot),
         still={"read": "spread", "add": "gather", "write": "rest"}[role],
     )
 
