@@ -10,6 +10,10 @@ FEATURES = {"AVX2": ("haswell", "+sse4.1,+avx,+avx2,+fma"), "plain x86-64": ("x8
 HOST = machine.current
 
 
+def named(name):
+    return HOST() if name == "host" else machine.Machine(HOST().triple, *FEATURES[name])
+
+
 @pytest.fixture(
     params=["host", *(pytest.param(name, marks=pytest.mark.cpu_only) for name in FEATURES)]
 )
@@ -17,5 +21,6 @@ def each_machine(request, monkeypatch):
     if request.param != "host":
         if platform.machine() not in ("x86_64", "AMD64") or not HOST().has("avx2"):
             pytest.skip("this processor cannot run that code")
-        other = machine.Machine(HOST().triple, *FEATURES[request.param])
+        other = named(request.param)
         monkeypatch.setattr(machine, "current", lambda: other)
+    return request.param
