@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
-from probops.backend.objects import under, within
 from probops.distributions.base import Distribution
-from probops.distributions.composite.arrays import mapped, values_of, weighted
-from probops.distributions.composite.wrapper import Wrapper
+from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond, while_loop
 from probops.formula.graph import Expr
 from probops.formula.operations import exp, expm1, floor, isnan, log, log1p, minimum, where
@@ -21,59 +17,17 @@ _NARROW = 1e-3
 _MOST_COUNTS = 64
 
 
-class Censored(Wrapper):
-    """Its `log_prob` at ``low`` is the log chance of ``low < X <= high``, or the log density.
-
-    Of a distribution that is no formula, such as a mixture, it is a difference of two tails alone.
-    """
+class Censored(ScalarDistribution):
+    """Its `log_prob` at ``low`` is the log chance of ``low < X <= high``, or the log density."""
 
     _ranks = {"high": 0}
     _counts = frozenset(_ranks)
+    distribution: Any
     high: Any
 
     def __init__(self, distribution: Distribution, high: ArrayLike) -> None:
         super().__init__(distribution=distribution, high=high, validate=False)
         self._set(_batch_shape=self._joint_batch())
-
-    def _terms_by_method(self, low: Array) -> tuple[Array, list[tuple[str, Array, Array]]]:
-        """The values, and the methods, points and factors that their derivative is the sum of."""
-        xp, parent, high = self._placement.xp, self.distribution, self.high
-        lower, upper = (
-            [values_of(parent, m, x) for x in (low, high)] for m in ("log_cdf", "log_sf")
-        )
-        is_exact, is_lower = low == high, lower[1] < upper[0]
-        large, small = (
-            xp.where(is_lower, lower[1], upper[0]),
-            xp.where(is_lower, lower[0], upper[1]),
-        )
-        mass, slope = mapped(_difference, large, small)
-        values = xp.where(is_exact, values_of(parent, "log_prob", low), mass)
-        by_lower, by_upper = is_lower & ~is_exact, ~is_lower & ~is_exact
-        return values, [
-            ("log_prob", low, xp.where(xp.asarray(is_exact), 1.0, 0)),
-            ("log_cdf", high, xp.where(by_lower, 1 + slope, 0)),
-            ("log_cdf", low, xp.where(by_lower, -slope, 0)),
-            ("log_sf", low, xp.where(by_upper, 1 + slope, 0)),
-            ("log_sf", high, xp.where(by_upper, -slope, 0)),
-        ]
-
-    def _values(self, method: str, x: Array) -> Array:
-        return self._terms_by_method(x)[0]
-
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        xp, (values, terms) = self._placement.xp, self._terms_by_method(x)
-        inner = within("distribution", keys)
-        parts = [
-            self.distribution._score(
-                xp.broadcast_to(point, values.shape), weighted(weights, factor), inner, method
-            )[1]
-            for method, point, factor in terms
-        ]
-        return values, under(
-            "distribution", {key: sum(part[key] for part in parts) for key in inner}
-        )
 
     def _traced_log_prob(self, low: Expr) -> Expr:
         return cond(low < self.high, lambda: self._log_mass(low), lambda: self._exact(low))

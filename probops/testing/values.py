@@ -16,10 +16,8 @@ class Values:
 
     A factory asks for the same parameters in the same order every time, and is otherwise fixed.
 
-    Attributes
-    ----------
-    dtype, device
-        Those of the parameters, for any array that the factory makes itself.
+    Its attributes ``dtype`` and ``device`` are the parameters', for any array that the factory
+    makes itself.
     """
 
     dtype: str
