@@ -34,6 +34,8 @@ class Surface(NamedTuple):
         if dist._is_discrete():
             atoms, first = np.unique(draws, axis=0, return_index=True)
             return cls(atoms, heights[first], None)
+        if draws.shape[1] == 2 and np.ptp(draws.sum(axis=1)) <= 1e-12 * np.ptp(draws[:, 0]):
+            raise ValueError(f"{owner}: the entries add up to a constant, so there are no contours")
         levels = np.quantile(heights, 1 - np.array(SHARES))
         grid = _grid_around(draws[heights >= levels[0], :2])
         if draws.shape[1] == 3:

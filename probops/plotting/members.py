@@ -26,7 +26,7 @@ def leading_indices(shape: Sequence[int], count: int) -> list[Index]:
 
 def drawable_indices(owner: str, obj: Parametrized, count: int) -> list[Index]:
     if obj._is_abstract:
-        raise TypeError(f"{owner} needs values, not a Spec")
+        raise TypeError(f"{owner} needs values, not a Spec or a lazy array")
     if not obj.batch_shape.size:
         raise ValueError(f"{owner}: a batch of shape {obj.batch_shape} has nothing to draw")
     return leading_indices(tuple(obj.batch_shape), count)

@@ -67,7 +67,7 @@ def extent_of(dist: Distribution) -> Extent | None:
     if not marks.size:
         return None
     first, median, last = marks[(np.array([0.1, 0.5, 0.9]) * len(marks)).astype(int)]
-    if median > 0 and last > 1e3 * median and not dist._is_discrete():
+    if marks[0] >= 0 and last > 1e3 * median > 0 and not dist._is_discrete():
         marks = marks[marks > 0]
         return Extent(marks[len(marks) // 50], marks[-1 - len(marks) // 50], marks, ends, True)
 

@@ -62,9 +62,8 @@ def _rows(obj: Parametrized, indent: str) -> Iterator[tuple[str, str, str]]:
             if len(parts) > _MOST_PARTS:
                 children.append((f"and {len(parts) - _MOST_PARTS:,} more", ...))
         elif value is not None:
-            children.append(
-                (name, given._replace(array=value) if type(given) is Operand else value)
-            )
+            is_array = isinstance(given, Operand)
+            children.append((name, Operand(value, obj._placement) if is_array else value))
 
     for position, (name, value) in enumerate(children, 1):
         branch, stem = ("└ ", "  ") if position == len(children) else ("├ ", "│ ")

@@ -48,6 +48,8 @@ def test_shared_axes_get_a_legend_and_rescale():
 def test_a_heavy_tail_is_cut_or_made_logarithmic():
     assert 5 < po.Cauchy(0, 1).plot(ax=axes()).get_xlim()[1] < 30
     assert po.Pareto(0.1, 1).plot("sf", axes()).get_xscale() == "log"
+    low, high = po.StudentT(0.05).plot(ax=axes()).get_xlim()
+    assert low < 0 < high
 
 
 def test_a_pole_does_not_flatten_the_plot():
@@ -134,6 +136,7 @@ def test_names_are_not_mathematics():
         (lambda: po.Normal(0, -1, validate=False).plot(), ValueError, "invalid"),
         (lambda: po.MultivariateNormal(0, np.eye(3)).plot(), ValueError, "marginal"),
         (lambda: po.MultivariateNormal(0, np.eye(2)).plot("cdf"), ValueError, "scalar events"),
+        (lambda: po.Mixture([po.Dirichlet([2, 3])], [1]).plot(), ValueError, "to a constant"),
         (lambda: po.Wishart(3, np.eye(2)).plot(), ValueError, r"events of shape \(2, 2\)"),
     ],
 )

@@ -14,7 +14,7 @@ from probops.plotting import views
 from tests.catalog import OBJECTS
 from tests.catalog.values import Values
 from tests.plotting.support import OnlyDensity, with_peak_bytes
-from tests.support import put, put_sparse
+from tests.support import few_on_the_stand_in, put, put_sparse
 
 HOSTILE = "<script>&\"'$"
 
@@ -36,7 +36,7 @@ def has_picture(obj):
     return parsed(obj).find(".//img") is not None
 
 
-@pytest.mark.parametrize("name", OBJECTS)
+@few_on_the_stand_in("name", OBJECTS, keep=[name for name in OBJECTS if "LowRank" in name])
 def test_every_class_shows_its_parameters(name, monkeypatch):
     monkeypatch.setattr(views, "thumbnail", lambda dist: "")  # It draws what `plot` does.
     obj = OBJECTS[name](Values((3,)))
