@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from probops.backend.caching import cached
-from probops.backend.devices import FLOAT64, Array, cast, namespace
+from probops.backend.devices import FLOAT64, Array, cast, namespace, on_gpu
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import by_columns, diagonal_of, solve_triangular, sum_to, transposed
 from probops.distributions.base import Sizes
@@ -31,8 +31,7 @@ from probops.distributions.composite.arrays import (
 )
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
-from probops.formula import Domain, Expr, digamma, lgamma, maximum, positive, real, where
-from probops.kernels import evaluate
+from probops.formula import Domain, Expr, digamma, lgamma, positive, real, where
 from probops.linalg import LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.cotangents import Entries
@@ -206,11 +205,13 @@ class Wishart(ArrayDistribution):
         np.fill_diagonal(places, self._pairs + np.arange(size))
         factor = self._root @ xp.concatenate(entries, axis=-1).take(xp.asarray(places), axis=-1)
         draws = factor @ transposed(factor)
+        if on_gpu(draws):  # NumPy computes one triangle of such a product and mirrors it.
+            draws = draws / 2 + transposed(draws) / 2
         # A few roundings more on the diagonal keep a nearly singular draw positive definite.
-        info = np.finfo(self.dtype)
-        margins = xp.eye(size) * ((2 + math.sqrt(size)) * float(info.eps) + size * EPS)
-        operands = draws, transposed(draws), margins, xp.asarray(float(info.tiny))
-        return evaluate(_definite_entry, *operands, dtype=self.dtype)[0]
+        info, along = np.finfo(self.dtype), xp.arange(size)
+        margin = 1 + (2 + math.sqrt(size)) * float(info.eps) + size * EPS
+        draws[..., along, along] = xp.maximum(diagonal_of(draws) * margin, float(info.tiny))
+        return cast(draws, self.dtype)
 
     def _statistic(self, name: str) -> Array:
         xp, size = self._placement.xp, self._size
@@ -257,11 +258,6 @@ def _inverse(lower: Array) -> Array:
 def _gram(half: Array) -> Array:
     product = transposed(half) @ half
     return product / 2 + transposed(product) / 2
-
-
-def _definite_entry(entry: Expr, mirrored: Expr, margin: Expr, least: Expr) -> tuple[Expr]:
-    mean = entry / 2 + mirrored / 2
-    return (where(margin > 0, maximum(mean * (1 + margin), least), mean),)
 
 
 def _square_if(entry: Expr, is_wanted: Expr) -> tuple[Expr]:
