@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -31,17 +32,20 @@ def loop_over_arrays(
     """The final variables, and if they are watched their histories."""
     device, variables = _read(start)
     invariants = _bound(invariants, variables)
-    if any(isinstance(variable, Spec) for variable in variables):
-        return _loop_over_specs(cond, body, variables, invariants)
+    over_specs = partial(_loop_over_specs, cond, body, variables, invariants)
 
     xp, history, running = Placement(None, device).xp, [], None
     variables = tuple(map(_copy, variables))
     for turn in itertools.count():
+        if any(isinstance(variable, Spec) for variable in variables):
+            return over_specs()
         if watch:
             history.append(tuple(map(_copy, variables)))
         if turn == most:
             break
-        going = _truth(cond(*variables), variables, device)
+        if isinstance(answer := cond(*variables), Spec):
+            return over_specs()
+        going = _truth(answer, variables, device)
         running = going if running is None or running.shape != going.shape else running & going
         if not running.any():
             break
@@ -174,7 +178,7 @@ def _where(running: Array, new: Any, old: Any, position: int, device: Device | N
             "members that have finished cannot keep their values"
         )
         raise mismatch(headline, before=before, after=after)
-    if not before:
+    if not before or isinstance(new, Spec):
         return new
     mask = running.reshape(running.shape + (1,) * (len(before) - running.ndim))
     return Placement(None, device).xp.where(mask, new, old)

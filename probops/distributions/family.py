@@ -20,6 +20,7 @@ from probops.distributions.declaration import (
 )
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond
+from probops.formula.derivatives import with_tangent
 from probops.formula.domains import Domain, all_hold, count
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import clip, exp, floor, isnan, log, minimum, rounded, sqrt, where
@@ -282,6 +283,22 @@ class Discrete(Family):
         return (
             0 - floor(-low) if self._support.includes_low else floor(low) + 1,
             floor(high) if self._support.includes_high else -floor(-high) - 1,
+        )
+
+    def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
+        tail, (low, high) = super()._tails(x, before), self._ends()
+        if not self._has("_log_prob"):
+            return tail
+        k = where((floor(x) == x) & before, x - 1, floor(x))
+
+        def beside_a_sure_count() -> Tail:
+            """An empty tail has no logarithm to differentiate, but that count's mass has."""
+            log_mass = self._formula("_log_prob")(where(tail.upper, k, k + 1))
+            return Tail.of(tail.upper, with_tangent(0, where(log_mass == 0, -log_mass, 0)))
+
+        is_empty = (tail.factor == 0) | (tail.log_scale == -math.inf)
+        return cond(
+            is_empty & (k >= low) & (k < high) & (k > -math.inf), beside_a_sure_count, lambda: tail
         )
 
     def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:

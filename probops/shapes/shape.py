@@ -262,7 +262,8 @@ def _quotient(top: Shape, bottom: Shape, is_inferred: bool) -> Any:
     if above == 0:
         return 0 if is_inferred or below == 0 or None in spare else ...
     if None in free or None in spare:
-        return ... if not free and (below == 0 or above % below) else None
+        is_short = not free and (below == 0 or above % below)
+        return ... if is_short or (not spare and not is_inferred and below % above) else None
     if spare or below == 0 or above % below or not (is_inferred or (above == below and not free)):
         return ...
     return size_product([above // below, *free])

@@ -59,6 +59,14 @@ class Spec(NDArrayOperatorsMixin):
         return self.shape.rank
 
     @property
+    def size(self) -> int:
+        """The number of elements. Raises `ShapeError` unless the shape is fully defined."""
+        return self.shape.size
+
+    def __len__(self) -> int:
+        return self.shape.with_rank_at_least(1)[:1].size
+
+    @property
     def T(self) -> Spec:
         """With the axes reversed."""
         return Spec(self.shape[::-1], self.dtype)

@@ -174,7 +174,7 @@ def cases(factory: Factory, kind: type, device: Device) -> Iterator[Case]:
         alternating,
         *([like_event] if Shape(like_event[0] if count else ()).size <= 8 else []),
     ]
-    grid = [(layout, "float64") for layout in layouts] + [(carried((2,)), "float32")]
+    grid = [(layout, "float64") for layout in layouts] + [(carried((2,)), "float32")] * (count > 0)
     for layout, dtype in dict.fromkeys((tuple(layout), dtype) for layout, dtype in grid):
         case = Case(factory, list(layout), dtype, device)
         with reporting(f"{title} {case}"):

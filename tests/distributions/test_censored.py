@@ -111,9 +111,11 @@ def test_a_mixture_is_the_sum_of_its_components():
         return mp.log(sum(p * mp.exp(normal_log_mass(*ends, loc, 2)) for p, loc in pairs))
 
     with mp.workdps(80):
-        assert_close(value, [float(exact(1, 3, ends)) for ends in INTERVALS[:10]], 1e-12)
+        assert_close(value, [float(exact(1, 3, ends)) for ends in INTERVALS[:10]], 1e-12, 1e-15)
         slopes = [
             float(mp.diff(lambda a, b: sum(exact(a, b, e) for e in INTERVALS[:10]), (1, 3), order))
             for order in [(1, 0), (0, 1)]
         ]
     assert_close(gradients["components.loc"], slopes, 1e-11)
+    apart = po.Mixture(po.Normal([0, 30], 1), [0.5, 0.5]).log_prob(po.CensoredData(put(9.0), 10))
+    assert_close(apart, float(normal_log_mass(9, 10, 0, 1)) + np.log(0.5))

@@ -7,6 +7,7 @@ from collections import defaultdict
 import mpmath as mp
 import numpy as np
 import pytest
+from scipy.special import digamma
 
 import probops as po
 from probops import bijectors
@@ -128,6 +129,30 @@ def test_through_a_transform_and_a_truncation(power):
                 found[name], float(mp.diff(exact, values, np.eye(5, dtype=int)[i].tolist())), 1e-11
             )
     assert found["high"] == 0
+
+
+@pytest.mark.parametrize(
+    ("dist", "x", "slopes"),
+    [
+        (po.Poisson([0, 0]), [0, 1], [1, 0]),
+        (po.Binomial(5, [0, 0, 1, 1]), [0, 1, 3, 4], [5, 0, 0, 5]),
+        (po.Bernoulli([0, 1]), 0, [1, 1]),
+        (po.Geometric([1, 1]), [0, 1], [-1, 0]),
+        (po.NegativeBinomial(mu=[0, 0], concentration=2), [0, 1], [1, 0]),
+    ],
+)
+def test_a_tail_has_its_slope_where_a_count_is_sure(dist, x, slopes):
+    with po.config(jit=False):
+        assert_close(next(iter(dist.value_and_grad(x, of="sf")[1].values())), slopes)
+
+
+@pytest.mark.parametrize("x", [-1e40, -1e120, -1e160, -1e300])
+def test_a_power_law_has_its_slopes_at_any_distance(x):
+    with po.config(jit=False):
+        _, gradients = po.StudentT(3).value_and_grad(x, of="log_cdf")
+    assert_close([gradients["loc"], gradients["scale"]], [3 / x, 3])
+    by_df = np.log(3) / 2 + 1 / 2 - np.log(-x) + (digamma(2) - digamma(2.5)) / 2
+    assert_close(gradients["df"], by_df)
 
 
 def test_edges():

@@ -64,6 +64,9 @@ def test_specs():
     start = 0, Spec(["b", "n"], "f4")
     for cond in (lambda i, v: i < 9, lambda i, v: abs(v).max(-1) > 1, lambda i, v: bool(v.any())):
         assert po.while_loop(cond, power, start) == (Spec([], int), start[1])
+    real_start = 0, np.zeros(3)
+    final = po.while_loop(lambda i, x: x < [0, 1, 1], lambda i, x: (i, x + Spec([3])), real_start)
+    assert final == (Spec([], int), Spec([3]))
     with pytest.raises(po.ShapeError, match=r"loop_vars\[1\] takes on shape \('b', 'n'\)"):
         po.while_loop(lambda i, v: True, power, (0, Spec(["n"])))
     final, history = po.while_loop(

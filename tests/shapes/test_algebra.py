@@ -83,6 +83,8 @@ def test_known_shapes_reshape_as_in_numpy(shape, target):
         (["n", 6], ["n", -1, 4], None),
         (["n", 6], ["m", 6], None),
         (["n", 6], [6], None),
+        ([None, 3], [2, 2], None),
+        ([None, 3], [2, 3], [2, 3]),
         ([6], ["n", -1], None),
     ],
 )

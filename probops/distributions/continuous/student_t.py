@@ -6,6 +6,7 @@ from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, exp, log, log1p, minimum, positive, real, sqrt, where
 from probops.formula.domains import extended_positive
+from probops.formula.graph import as_expr
 from probops.formula.operations import clip, copysign, maximum
 from probops.special.gamma_function import LOG_2PI, digamma_rise, log_half_step
 from probops.special.incomplete_beta import Share, beta_point, beta_quantile
@@ -89,11 +90,23 @@ class StudentT(Continuous):
             """A straight line, whose slope the beta's tail at z^2 would lose."""
             return Tail.of(False, 0.5 + z * exp(log_half_step(half(df)) - LOG_2PI / 2))
 
+        def far_out() -> Tail:
+            """A power law, whose slope the beta's tail at 1 / z^2 would lose."""
+            a, ratio = df / 2, z * z / df
+            log_ratio = cond(
+                ratio < 1e200, lambda: log(ratio), lambda: _log_ratio(x, df, loc, scale)
+            )
+            log_front = log_half_step(a) - log(4 * math.pi * a) / 2
+            return Tail(z > 0, log_front - a * log_ratio, as_expr(1.0))
+
+        is_far = (z * z > 1e60 * df) & (df > 1e-3)
         # The tails differ from the normal's by a share of about z^4 / df.
         return cond(
             df >= 1e17 * (1 + z * z) ** 2,
             lambda: normal_tail(z),
-            lambda: cond(z * z <= 1e-40 * minimum(df, 1), at_centre, by_beta),
+            lambda: cond(
+                z * z <= 1e-40 * minimum(df, 1), at_centre, lambda: cond(is_far, far_out, by_beta)
+            ),
         )
 
     @staticmethod
