@@ -2,11 +2,13 @@
 
 import numbers
 import sys
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from probops.backend.deferred import Deferred, dask_array, is_dask, refuse_dask
 from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, move, on_gpu
 from probops.shapes import Shape, ShapeError, Size, Spec
 
@@ -23,7 +25,7 @@ class Operand(NamedTuple):
     def plain(self) -> ArrayLike:
         """An ordinary value that `as_operand` reads as this operand again."""
         if isinstance(self.array, Spec):
-            return self.array
+            return self.array.source if isinstance(self.array, Deferred) else self.array
         if self.placement.device is None and self.array.size:
             return self.array[()] if self.placement.precision else self.array.tolist()
         if self.placement.precision is None and self.array.size == 0:
@@ -31,11 +33,50 @@ class Operand(NamedTuple):
         return self.array
 
 
+class Labelled(Operand):
+    """An operand that came from pandas."""
+
+    labels: Mapping[int, Any]
+    """The index of each axis that has one, counted from the end."""
+
+    def plain(self) -> ArrayLike:
+        array, pandas = super().plain(), sys.modules["pandas"]
+        if not isinstance(array, np.ndarray) or len(self.labels) != array.ndim:
+            return array
+        kind = pandas.Series if array.ndim == 1 else pandas.DataFrame
+        return kind(array, *(self.labels[axis] for axis in sorted(self.labels)))
+
+
+def labelled(array: Array, placement: Placement, labels: Mapping[int, Any] | None) -> Operand:
+    if not labels:
+        return Operand(array, placement)
+    operand = Labelled(array, placement)
+    operand.labels = labels
+    return operand
+
+
+def as_lazy_operand(value: ArrayLike, name: str) -> Operand:
+    """`as_operand`, where a Dask collection may stand. Its array is then a `Deferred`."""
+    if not is_dask(value):
+        return as_operand(value, name)
+    source = dask_array(value, name)
+    dtype = _native(np.empty(0, source.dtype), name).dtype
+    placement = Placement(_precision(source.dtype), "cpu")
+    if dtype != source.dtype or _is_masked(source._meta):
+        dtype = dtype if dtype.kind == "f" or not _is_masked(source._meta) else FLOAT64
+        source = source.map_blocks(_clean, name, dtype, meta=np.empty((0,) * source.ndim, dtype))
+    return Operand(Deferred(source), placement)
+
+
+def _clean(block: Any, name: str, dtype: DType) -> Array:
+    return cast(as_operand(block, name).array, dtype)
+
+
 def as_operand(value: ArrayLike, name: str) -> Operand:
     """Read the argument called `name`. A clean array is not copied."""
     if type(value) is float:
         return Operand(np.array(value), Placement())
-    if type(value) is Operand:
+    if isinstance(value, Operand):
         return value
     if isinstance(value, Spec):
         return Operand(_native(value, name), Placement(_precision(value.dtype), None))
@@ -47,13 +88,18 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
         return Operand(_native(np.asarray(value), name), Placement(_precision(value.dtype), None))
     if isinstance(value, int | list | tuple | range) or _is_missing(value):
         return Operand(cast(_from_python(value, name), FLOAT64), Placement())
-    if type(value).__module__.partition(".")[0] == "pandas" and hasattr(value, "to_numpy"):
-        return _from_pandas(value, name)
+    if type(value) is not np.ndarray:
+        refuse_dask(value, name)
+        packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
+        if "pandas" in packages and hasattr(value, "to_numpy") and hasattr(value, "ndim"):
+            return _from_pandas(value, name)
+        if "polars" in packages:
+            return _from_polars(value, name)
 
     array = np.asarray(value)
     is_array = isinstance(value, np.ndarray) or array.ndim > 0
     placement = Placement(_precision(array.dtype), "cpu" if is_array else None)
-    return Operand(_native(_unmask(value) if _is_masked(value) else array, name), placement)
+    return Operand(_native(_unmask(value, name) if _is_masked(value) else array, name), placement)
 
 
 def _precision(dtype: DType) -> Any:
@@ -95,20 +141,21 @@ def _is_masked(value: object) -> bool:
     return ma is not None and isinstance(value, ma.MaskedArray)
 
 
-def _unmask(value: Any) -> Any:
+def _unmask(value: Any, name: str) -> Any:
     """Masked entries as NaN, inside lists too, where NumPy would drop the masks."""
     if _is_masked(value):
         mask = np.ma.getmaskarray(value)
         numeric = value.dtype.kind in "fiubO"
         return np.where(mask, np.nan, value.data) if numeric and mask.any() else value.data
     if isinstance(value, list | tuple) and not set(map(type, value)) <= {int, float}:
-        return [_unmask(entry) for entry in value]
+        return [_unmask(entry, name) for entry in value]
+    refuse_dask(value, f"an entry of {name}")
     return value
 
 
 def _from_python(value: Any, name: str) -> Array:
     try:
-        array = np.asarray(_unmask(value))
+        array = np.asarray(_unmask(value, name))
     except ValueError as error:
         raise ShapeError(f"{name} is not rectangular: {error}") from None
     return _native(array, name)
@@ -127,11 +174,32 @@ def _from_pandas(value: Any, name: str) -> Operand:
     precision = max(precisions, default=None)
     if precision == "float32" and all(dtype.kind == "f" for dtype in dtypes):
         array = cast(array, FLOAT32)
+    axes = getattr(value, "axes", ())
+    return labelled(array, Placement(precision, "cpu"), dict(enumerate(axes, -len(axes))))
+
+
+def _from_polars(value: Any, name: str) -> Operand:
+    """As for pandas. Polars itself would make float32 of short integers that have a gap."""
+    polars = sys.modules["polars"]
+    if not isinstance(value, polars.Series | polars.DataFrame):
+        raise TypeError(f"{name} must hold values, not be a {type(value).__name__}; collect it")
+    dtypes = value.dtypes if isinstance(value, polars.DataFrame) else [value.dtype]
+    if any(dtype.is_nested() for dtype in dtypes):
+        return as_operand(value.to_numpy(), name)
+    for dtype in dtypes:
+        if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null)):
+            found = "text" if dtype == polars.String else dtype
+            raise TypeError(f"{name} must hold real numbers, not {found}")
+    floats = [dtype for dtype in dtypes if dtype.is_float()]
+    precision: Any = "float64" if polars.Float64 in floats else "float32" if floats else None
+    is_narrow = precision == "float32" and len(floats) == len(dtypes)
+    array = value.cast(polars.Float32 if is_narrow else polars.Float64).to_numpy()
     return Operand(array, Placement(precision, "cpu"))
 
 
 def read_indices(owner: str, indices: ArrayLike, size: Size) -> Array:
     """Distinct positions along an axis of that size, from a vector of integers or a mask."""
+    refuse_dask(indices, f"{owner}: indices")
     array: Array = indices if isinstance(indices, Spec) else np.asarray(move(indices, "cpu"))
     if array.shape != (0,) and array.dtype.kind not in "iub":
         raise TypeError(f"{owner}: indices must be integers or a mask, not {array.dtype}")

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from probops.backend.deferred import Deferred, refuse_dask
 from probops.backend.devices import (
     FLOAT32,
     FLOAT64,
@@ -23,7 +24,15 @@ from probops.backend.devices import (
     move,
     on_gpu,
 )
-from probops.backend.inputs import ArrayLike, Operand, as_operand
+from probops.backend.inputs import (
+    ArrayLike,
+    Labelled,
+    Operand,
+    as_lazy_operand,
+    as_operand,
+    labelled,
+)
+from probops.backend.labels import Marks, check_call, marks_of, selected_labels
 from probops.backend.selection import Selection
 from probops.shapes import Shape, ShapeError, Spec, broadcast_named
 
@@ -48,6 +57,8 @@ class Parametrized:
 
     _may_be_scalar: ClassVar[frozenset[str]] = frozenset()
     """Array arguments whose event axes may be left out."""
+    _takes_dask: ClassVar[bool] = False
+    """Whether the array arguments may be Dask's, as long as there are no parts."""
 
     _given: dict[str, Any]
     _placement: Placement
@@ -55,10 +66,15 @@ class Parametrized:
     """What `to` asked for, where no argument implies it."""
     _inherited: Mapping[str, Placement] = {}
     """For arrays that the library passes on, the placement of the value that they came from."""
+    _inherited_labels: Mapping[str, Mapping[int, Any]] = {}
+    _marks: Marks = {}
+    """The pandas labels of its axes."""
     _validate: bool
     _depth: int
     _is_abstract = False
     """Whether a `Spec` stands for any of its arrays. Its methods then give shapes alone."""
+    _is_lazy = False
+    """Whether it holds a Dask array, for which a `Deferred` stands. It is then abstract too."""
     _batch_shape: Shape
 
     def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
@@ -67,12 +83,18 @@ class Parametrized:
         asked = {name: v.placement for name, v in given.items() if isinstance(v, Operand)}
         depth = 1
         is_abstract = self._is_abstract or any(isinstance(given[k].array, Spec) for k in asked)
+        has_labels = Labelled in map(type, given.values())
         for path, part in _parts(given):
+            has_labels |= bool(part._marks)
             asked[path] = part._placement
             depth = max(depth, part._depth + 1)
             is_abstract |= part._is_abstract
         if depth > MAX_NESTING:
             raise ValueError(f"{owner}: objects cannot be nested more than {MAX_NESTING} deep")
+        if has_labels:
+            self._set(_marks=marks_of(type(self), given, self._ranks, _parts(given)))
+        if is_abstract:
+            self._set(_is_lazy=_holds_dask(owner, given, self._takes_dask))
 
         placement = join(owner, asked)
         pinned = Placement(
@@ -90,7 +112,8 @@ class Parametrized:
         if name not in self._ranks or (self._ranks[name] == 2 and isinstance(value, Parametrized)):
             return value  # Where a matrix is asked for, an operator may stand.
         label = f"{type(self).__name__}: {name}"
-        array, placement = as_operand(value, label)
+        array, placement = operand = as_lazy_operand(value, label)
+        labels = operand.labels if type(operand) is Labelled else self._inherited_labels.get(name)
         placement = self._inherited.get(name, placement)
         rank = self._ranks[name] if array.ndim is None else array.ndim
         if rank < self._ranks[name] and name not in self._may_be_scalar:
@@ -98,12 +121,14 @@ class Parametrized:
                 f"{label} needs at least {self._ranks[name]} axes, but has shape {array.shape}"
             )
         is_copied = copy and not isinstance(array, Spec)
-        return Operand(_frozen(_compact_copy(array) if is_copied else array), placement)
+        return labelled(_frozen(_compact_copy(array) if is_copied else array), placement, labels)
 
     def _place(self, name: str, value: Any) -> Any:
         if isinstance(value, Operand):
             is_exact = name in self._counts and self.dtype == FLOAT32
             array = _as_counts(value.array) if is_exact else cast(value.array, self.dtype)
+            if type(array) is Deferred:
+                return array.source
             return _frozen(move(array, self._placement.device))
         return _map_parts(value, lambda part: part._at(self._placement))
 
@@ -134,6 +159,8 @@ class Parametrized:
     @property
     def parameters(self) -> dict[str, Array]:
         """The arrays that were passed, read-only, by their dotted paths."""
+        if self._is_lazy:
+            return {key: vars(obj)[name] for key, (obj, name) in self._holders().items()}
         # CuPy has no read-only arrays.
         return {key: a.copy() if on_gpu(a) else _frozen(a) for key, a in self._arrays().items()}
 
@@ -164,7 +191,7 @@ class Parametrized:
         arrays = {}
         for name, given in self._given.items():
             if isinstance(given, Operand):
-                arrays[name] = vars(self)[name]
+                arrays[name] = given.array if type(given.array) is Deferred else vars(self)[name]
             for path, part in _parts({name: vars(self)[name]}):
                 arrays.update(under(path, part._arrays()))
         return arrays
@@ -252,8 +279,10 @@ class Parametrized:
                 array = _as_counts(array) if exact else cast(array, target.dtype)
                 precision = None if array.dtype.kind == "i" else target.precision
             if device and target.device:
+                if type(array) is Deferred and target.device == "gpu":
+                    refuse_dask(array.source, f"{type(self).__name__}.to: {name}")
                 array, device = move(array, target.device), target.device
-            return Operand(array, Placement(precision, device))
+            return labelled(array, Placement(precision, device), getattr(value, "labels", None))
 
         changes = {name: convert(name, value) for name, value in self._given.items()}
         return self._rebuild(changes, target, validate)
@@ -272,12 +301,18 @@ class Parametrized:
         """Read a method's arguments: the result's placement, and the arrays on its device."""
         owner = f"{type(self).__name__}.{method}"
         operands = {name: as_operand(value, f"{owner}: {name}") for name, value in values.items()}
+        if self._is_lazy:
+            raise TypeError(f"{owner} takes no lazy (Dask) parameters; call .compute() on them")
+        if Labelled in map(type, operands.values()):
+            check_call(owner, self, method, operands)
         asked = {name: operand.placement for name, operand in operands.items()}
         placement = join(owner, {f"the {type(self).__name__}": self._placement, **asked})
         return placement, [move(array, placement.device) for array, _ in operands.values()]
 
     def __getitem__(self, index: Any) -> Self:
         """Index the batch as NumPy would index an array of the batch's shape."""
+        for entry in index if type(index) is tuple else (index,):
+            refuse_dask(entry, "an index")
         return self._select(Selection.of(self.batch_shape, index))
 
     def _select(self, selection: Selection) -> Self:
@@ -286,7 +321,11 @@ class Parametrized:
     def _selected(self, name: str, selection: Selection) -> Any:
         value = self._given[name]
         if isinstance(value, Operand):
-            return Operand(selection.take(value.array, self._ranks[name]), value.placement)
+            array, rank = value.array, self._ranks[name]
+            if type(array) is Deferred:
+                return Operand(array.taken(selection), value.placement)
+            labels = selected_labels(value, selection, rank) if type(value) is Labelled else None
+            return labelled(selection.take(array, rank), value.placement, labels)
         return _map_parts(value, lambda part: part._select(selection))
 
     def __iter__(self) -> Iterator[Self]:
@@ -319,6 +358,8 @@ class Parametrized:
         operands = {name: v for name, v in arguments.items() if isinstance(v, Operand)}
         built = object.__new__(cls)
         built._set(_pinned=pinned, _inherited={k: v.placement for k, v in operands.items()})
+        if labels := {k: v.labels for k, v in operands.items() if type(v) is Labelled}:
+            built._set(_inherited_labels=labels)
         arrays = {name: operand.array for name, operand in operands.items()}
         cls.__init__(built, **{**arguments, **arrays}, **_flag(cls, validate))
         built._set(_validate=self._validate)
@@ -381,6 +422,16 @@ def under(path: str, entries: Mapping[str, T]) -> dict[str, T]:
 def within(path: str, keys: Iterable[str]) -> list[str]:
     """Those of an owner's keys that belong to a part, as the part knows them."""
     return [key.removeprefix(f"{path}.") for key in keys if key.startswith(f"{path}.")]
+
+
+def _holds_dask(owner: str, given: Mapping[str, Any], is_allowed: bool) -> bool:
+    parts = [part._is_lazy for _, part in _parts(given)]
+    for name, value in given.items():
+        if isinstance(value, Operand) and type(value.array) is Deferred:
+            if parts or not is_allowed:
+                refuse_dask(value.array.source, f"{owner}: {name}")
+            return True
+    return any(parts)
 
 
 def _same(a: Any, b: Any) -> bool:

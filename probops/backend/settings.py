@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 MAX_THREADS = 1024
@@ -44,6 +45,9 @@ def _default_jit() -> bool:
 
 
 settings = Settings(_default_threads(), _default_jit())
+
+in_task = ContextVar("in_task", default=False)
+"""Whether this is one of Dask's tasks, whose scheduler has the other cores busy."""
 
 
 class config:

@@ -10,8 +10,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from probops.backend.devices import Array, DType, Placement, as_result, cast, move
 from probops.backend.inputs import ArrayLike
+from probops.backend.lazy import is_lazy, lazy_map
 from probops.backend.matrices import sum_to
 from probops.distributions.censored_data import CensoredData
+from probops.distributions.lazy import lazy_draws, lazy_sum
 from probops.formula.domains import Domain
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready
@@ -74,22 +76,22 @@ class Distribution(Compiled):
                [-inf, -inf]])
         """
         if type(x) is CensoredData:
-            return self._censoring("log_prob", x).log_prob(x._given["low"], out=out)
-        return self._map("log_prob", "x", x, out)
+            return self._of_censored("log_prob", x, out)
+        return self._each("log_prob", "x", x, out)
 
     def prob(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """The density, or the mass of a count."""
         if type(x) is CensoredData:
-            return self._censoring("prob", x).prob(x._given["low"], out=out)
-        return self._map("prob", "x", x, out)
+            return self._of_censored("prob", x, out)
+        return self._each("prob", "x", x, out)
 
     def cdf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``P(X <= x)``."""
-        return self._map("cdf", "x", x, out)
+        return self._each("cdf", "x", x, out)
 
     def sf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``P(X > x)``, accurate where ``1 - cdf(x)`` is not."""
-        return self._map("sf", "x", x, out)
+        return self._each("sf", "x", x, out)
 
     def log_cdf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``log P(X <= x)``, finite long after `cdf` has underflowed.
@@ -99,11 +101,11 @@ class Distribution(Compiled):
         >>> po.Binomial(2000, 0.5).log_cdf(5).round(2)
         np.float64(-1353.08)
         """
-        return self._map("log_cdf", "x", x, out)
+        return self._each("log_cdf", "x", x, out)
 
     def log_sf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``log P(X > x)``, finite long after `sf` has underflowed."""
-        return self._map("log_sf", "x", x, out)
+        return self._each("log_sf", "x", x, out)
 
     def quantile(self, p: ArrayLike, *, out: Array | None = None) -> Array:
         """The smallest point of the support with ``cdf >= p``.
@@ -115,11 +117,11 @@ class Distribution(Compiled):
         >>> po.Binomial(4, 0.5).quantile([0, 5 / 16, 0.32, 1])
         array([0., 1., 2., 4.])
         """
-        return self._map("quantile", "p", p, out)
+        return self._each("quantile", "p", p, out)
 
     def isf(self, p: ArrayLike, *, out: Array | None = None) -> Array:
         """The smallest point of the support with ``sf <= p``."""
-        return self._map("isf", "p", p, out)
+        return self._each("isf", "p", p, out)
 
     def log_likelihood(
         self,
@@ -146,6 +148,8 @@ class Distribution(Compiled):
         >>> po.Uniform(0, [1, 2]).log_likelihood(x, weights=weights, axis=0)
         array([ 0.        , -2.07944154])
         """
+        if is_lazy(self, x, weights):
+            return lazy_sum(self, "log_likelihood", x, weights, axis)
         if type(x) is CensoredData:
             censored = self._censoring("log_likelihood", x, weights, axis)
             return censored.log_likelihood(x._given["low"], weights=weights, axis=axis)
@@ -191,6 +195,8 @@ class Distribution(Compiled):
         >>> po.Normal([0, 1], 1).value_and_grad([[1], [3]], wrt=["loc"], axis=0)[1]
         {'loc': array([4., 2.])}
         """
+        if is_lazy(self, x, weights):
+            return lazy_sum(self, "value_and_grad", x, weights, axis, wrt=wrt, of=of)
         if type(x) is not CensoredData:
             return self._value_and_grad(x, wrt, of, weights, axis)
         keys = wanted_keys(self, wrt, of)
@@ -202,6 +208,16 @@ class Distribution(Compiled):
             x._given["low"], wrt=inner, weights=weights, axis=axis
         )
         return value, dict(zip(keys, gradients.values(), strict=True))
+
+    def _each(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
+        if self._is_lazy or (type(x) is not np.ndarray and type(x) is not float and is_lazy(x)):
+            return lazy_map(self, method, {name: x}, out)
+        return self._map(method, name, x, out)
+
+    def _of_censored(self, method: str, data: CensoredData, out: Array | None) -> Array:
+        if is_lazy(self, data):
+            return lazy_map(self, method, {"x": data}, out)
+        return self._censoring(method, data)._map(method, "x", data._given["low"], out)
 
     def _censoring(
         self, method: str, data: CensoredData, weights: Any = None, axis: Any = ()
@@ -294,7 +310,7 @@ class Distribution(Compiled):
             return Terms(data, shape, tuple(range(shape.rank or 0)), axis is None, placement)
         return Terms(data, shape, normalize_axis_tuple(axis, shape.rank, "axis"), False, placement)
 
-    def sample(self, shape: ShapeLike = (), rng: Seed = None) -> Array:
+    def sample(self, shape: ShapeLike = (), rng: Seed = None, *, chunks: Any = None) -> Array:
         """Independent draws, of shape ``shape + batch_shape + event_shape``.
 
         Parameters
@@ -304,6 +320,8 @@ class Distribution(Compiled):
         rng
             Whatever `numpy.random.default_rng` takes. A generator is advanced. One seed gives the
             same draws at any number of threads, and on either device up to rounding.
+        chunks
+            As Dask takes them. The result is then a lazy Dask array of the same draws.
 
         Examples
         --------
@@ -312,10 +330,12 @@ class Distribution(Compiled):
         """
         name = f"{type(self).__name__}.sample: shape"
         sizes = read_shape(shape, name, may_be_partial=self._is_abstract) + self.batch_shape
-        if self._is_abstract:
+        if self._is_abstract and not self._is_lazy:
             return Spec(sizes + self.event_shape, self._draw_dtype())
         words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
         key = [move(words[half, ...], self._placement.device) for half in range(2)]
+        if self._is_lazy or chunks is not None:
+            return lazy_draws(self, sizes, key, chunks)
         with np.errstate(all="ignore"):
             return as_result(self._draw(tuple(sizes), key))
 
@@ -357,6 +377,8 @@ class Distribution(Compiled):
         return plot_distribution(self, kind, ax)
 
     def _summary(self, name: str) -> Array:
+        if self._is_lazy:
+            return lazy_map(self, name, {})
         if self._is_abstract:
             event = () if name == "entropy" else self.event_shape
             return Spec(self.batch_shape + event, self.dtype)

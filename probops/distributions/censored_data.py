@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
-from probops.backend.devices import Array, first_index, join, move
-from probops.backend.inputs import ArrayLike, Operand, as_operand
+from probops.backend.chunks import elementwise
+from probops.backend.deferred import Deferred, is_dask
+from probops.backend.devices import FLOAT64, Array, first_index, join, move, namespace
+from probops.backend.inputs import ArrayLike, as_lazy_operand, labelled
+from probops.backend.labels import Entry, agreed
 from probops.backend.objects import Parametrized
 from probops.shapes import Shape, Spec, broadcast_named
 
@@ -33,6 +37,7 @@ class CensoredData(Parametrized):
 
     _ranks = {"low": 0, "high": 0}
     _counts = frozenset(_ranks)
+    _takes_dask = True
     low: Array
     high: Array
 
@@ -59,17 +64,25 @@ class CensoredData(Parametrized):
         """
         owner = "CensoredData.right_censored"
         given = {"x": x, "censored": censored}
-        read = {name: as_operand(value, f"{owner}: {name}") for name, value in given.items()}
+        read = {name: as_lazy_operand(value, f"{owner}: {name}") for name, value in given.items()}
         shape = broadcast_named(owner, {name: o.array.shape for name, o in read.items()})
         device = join(owner, {name: o.placement for name, o in read.items()}).device
         placement = read["x"].placement._replace(device=device)
+        marks = agreed(owner, [Entry.of(name, operand, []) for name, operand in read.items()])
         values, flags = (move(operand.array, device) for operand in read.values())
-        if isinstance(values, Spec) or isinstance(flags, Spec):
+        if Spec in (type(values), type(flags)):
             return cls(x, Spec(shape, values.dtype))
-        if (index := first_index((flags != 0) & (flags != 1))) is not None:
-            raise ValueError(f"{owner}: censored must be true or false, but holds {flags[index]}")
-        high = placement.xp.asarray(placement.xp.where(flags == 1, math.inf, values))
-        return cls(Operand(values, placement), Operand(high, placement))
+        arrays = (a.source if isinstance(a, Deferred) else a for a in (values, flags))
+        dtype = values.dtype if values.dtype.kind == "f" else FLOAT64
+        high = elementwise(partial(_upper_bounds, owner), *arrays, dtype=dtype)
+        return cls(
+            labelled(values, placement, getattr(read["x"], "labels", None)),
+            labelled(
+                Deferred(high) if is_dask(high) else high,
+                placement,
+                {axis: mark.labels for axis, mark in marks.items()},
+            ),
+        )
 
     @property
     def shape(self) -> Shape:
@@ -92,3 +105,10 @@ class CensoredData(Parametrized):
 
     def _shapes(self) -> dict[str, Any]:
         return {"shape": self.shape}
+
+
+def _upper_bounds(owner: str, values: Array, flags: Array) -> Array:
+    if (index := first_index((flags != 0) & (flags != 1))) is not None:
+        raise ValueError(f"{owner}: censored must be true or false, but holds {flags[index]}")
+    xp = namespace(values)
+    return xp.asarray(xp.where(flags == 1, math.inf, values))

@@ -35,6 +35,8 @@ from probops.special.tail import Tail
 class ScalarDistribution(Distribution):
     """The hooks and the ``_traced`` methods run on twins, whose parameters are traced scalars."""
 
+    _takes_dask = True
+
     def _ends(self) -> tuple[Expr, Expr]:
         """The ends of the support."""
         raise NotImplementedError

@@ -15,8 +15,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from probops.backend.caching import cached
+from probops.backend.deferred import refuse_dask
 from probops.backend.devices import Array, DType, Placement, as_result, cast, join, move, on_gpu
 from probops.backend.inputs import ArrayLike, Operand, as_operand
+from probops.backend.lazy import is_lazy, lazy_attribute, lazy_map
 from probops.backend.objects import Parametrized
 from probops.backend.settings import settings
 from probops.formula.graph import Block, Expr
@@ -75,6 +77,8 @@ class Compiled(Parametrized):
 
     def _constant(self, method: str, placement: Placement) -> list[Array]:
         """A formula of the parameters alone, over the whole batch."""
+        if self._is_lazy:
+            return [lazy_attribute(self, method.removeprefix("_traced_"))]
         if self._is_abstract:
             return [Spec(self.batch_shape, placement.dtype)]
         return self._kernel(method, 0, placement).map((), tuple(self.batch_shape), placement.dtype)
@@ -92,6 +96,8 @@ class Compiled(Parametrized):
                 run((array, *constants, result))
                 return result if shape else result[()]
 
+        if is_lazy(self, x):
+            return lazy_map(self, method, {name: x}, out)
         owner = f"{type(self).__name__}.{method}"
         placement, (array,) = self._meet(method, **{name: x})
         static = broadcast_named(owner, {name: array.shape, "batch_shape": self.batch_shape})
@@ -126,6 +132,8 @@ class Compiled(Parametrized):
         compute: Callable[[Self, Array], Array],
     ) -> Array:
         """A public method that takes whole events, from array code on the object as placed."""
+        if is_lazy(self, x):
+            return lazy_map(self, method, {name: x}, out)
         owner = f"{type(self).__name__}.{method}"
         placement, (array,) = self._meet(method, **{name: x})
         batch, event = self._line_up(owner, name, array, self._core_shape())
@@ -156,6 +164,7 @@ def checked_out(owner: str, out: Array | None, shape: Shape, placement: Placemen
     """The placement of a result that is written to any `out`, if it can be."""
     if out is None:
         return placement
+    refuse_dask(out, f"{owner}: out")
     if not (isinstance(out, np.ndarray | Spec) or on_gpu(out)):
         raise TypeError(f"{owner}: out must be an array, not {type(out).__name__}")
     asked = as_operand(out, f"{owner}: out").placement

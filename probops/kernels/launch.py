@@ -16,6 +16,7 @@ from probops.formula.hoisting import hoist
 from probops.formula.rewrite import compile_ready
 from probops.kernels import cuda_target, llvm_target, numpy_target
 from probops.kernels.layout import Layout, Sizes, Sum, summed_shape
+from probops.kernels.positions import repositioned, window
 from probops.shapes import broadcast_named
 
 # Past this many elements, terms that few elements share cost more to store than to recompute.
@@ -60,6 +61,9 @@ class Kernel(NamedTuple):
         if 0 in shape:
             return Launch(lambda arrays: None, ())
         formula, constants = self._hoisted(len(data), shape)
+        if (outer := window.get()) is not None:
+            formula, positions = repositioned(formula, shape, outer)
+            constants += positions
         inputs = tuple(map(Layout.of, (*data, *constants)))
         return Launch(
             target_for(self.device).prepare_map(formula, shape, inputs, outputs), constants

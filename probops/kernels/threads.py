@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from probops.backend.settings import MAX_THREADS
+from probops.backend.settings import MAX_THREADS, in_task
 
 Task = Iterable[Callable[[], None]]
 """Short steps that one thread runs in order."""
@@ -29,6 +29,7 @@ def run_tasks(tasks: Sequence[Task], threads: int) -> None:
 
     An interrupt waits only for the steps that are running, and nothing writes after the return.
     """
+    threads = 1 if in_task.get() else threads
     queue = iter(tasks)
     stopped = threading.Event()
 

@@ -14,9 +14,11 @@ from probops.backend.blocks import by_blocks
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, Placement, cast, move, quiet
 from probops.backend.inputs import ArrayLike, read_indices
+from probops.backend.lazy import is_lazy, lazy_map
 from probops.backend.matrices import largest
 from probops.distributions.base import Distribution, Sizes, weighted_total
 from probops.distributions.continuous.normal import Normal
+from probops.distributions.lazy import lazy_sum
 from probops.distributions.multivariate.score import Score
 from probops.formula.domains import Domain, real
 from probops.linalg import Composition, Dense, LinearOperator
@@ -76,6 +78,8 @@ class Elliptical(Distribution):
         With ``missing="marginalize"``, each vector's NaN entries are integrated out; otherwise
         they make its result NaN. A singular matrix has no density, and raises.
         """
+        if is_lazy(x):
+            return lazy_map(self, "log_prob", {"x": x}, out, missing=missing)
         compute = partial(type(self)._log_density, marginalize=_marginalizes(missing))
         return self._map_events("log_prob", "x", x, out, False, compute)
 
@@ -88,6 +92,8 @@ class Elliptical(Distribution):
         missing: Missing = "propagate",
     ) -> Array:
         """The weighted sum of `log_prob`; see `Distribution.log_likelihood`."""
+        if is_lazy(x, weights):
+            return lazy_sum(self, "log_likelihood", x, weights, axis, missing=missing)
         marginalize = _marginalizes(missing)
 
         @quiet
@@ -117,6 +123,9 @@ class Elliptical(Distribution):
         >>> model.value_and_grad([[2, np.nan], [0, 2]], missing="marginalize")[1]["cov.diag"]
         array([1., 0.])
         """
+        if is_lazy(x, weights):
+            options = {"wrt": wrt, "of": of, "missing": missing}
+            return lazy_sum(self, "value_and_grad", x, weights, axis, **options)
         return self._value_and_grad(x, wrt, of, weights, axis, marginalize=_marginalizes(missing))
 
     @quiet

@@ -1,0 +1,124 @@
+"""The labels of pandas objects: axes that are paired must have equal ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from probops.backend.inputs import Labelled, Operand
+from probops.backend.selection import Selection
+from probops.backend.subscripts import Subscript, Tail, tail_of_argument, tail_of_operand
+from probops.shapes import Shape
+
+
+class Mark(NamedTuple):
+    """The labels of an axis, and the operand that brought them."""
+
+    operand: str
+    labels: Any
+
+
+Marks: TypeAlias = Mapping[int, Mark]
+"""By negative axis."""
+
+
+class Entry(NamedTuple):
+    """An operand, as it lines up with others."""
+
+    shape: Any
+    marks: Marks
+    tail: Tail
+
+    @classmethod
+    def of(cls, name: str, operand: Operand, tail: Tail) -> Entry:
+        labels = operand.labels if isinstance(operand, Labelled) else {}
+        return cls(operand.array.shape, {a: Mark(name, own) for a, own in labels.items()}, tail)
+
+    @classmethod
+    def of_object(cls, prefix: str, obj: Any, tail: Tail | None = None) -> Entry:
+        """Without a `tail`, in the object's own subscripts."""
+        core = obj._core_shape()
+        marks = {
+            key - len(core) if key < 0 else -key: mark._replace(operand=prefix + mark.operand)
+            for key, mark in obj._marks.items()
+        }
+        own: Tail = [(axis,) for axis in range(len(core), 0, -1)]
+        return cls(obj.batch_shape + core, marks, own if tail is None else tail)
+
+    def subscripts(self, axis: int) -> tuple[Subscript, ...]:
+        return self.tail[axis] if -axis <= len(self.tail) else (axis + len(self.tail),)
+
+
+def agreed(owner: str, entries: Iterable[Entry]) -> dict[int, Mark]:
+    """The labels of each batch and event axis. Unequal sizes are left to the shape checks."""
+    found: dict[Subscript, list[Mark]] = {}
+    stretched: set[Subscript] = set()
+    for entry in entries:
+        for axis in range(-(Shape(entry.shape).rank or 0), 0):
+            for subscript in entry.subscripts(axis):
+                if entry.shape[axis] != 1:
+                    stretched.add(subscript)
+                if axis in entry.marks:
+                    found.setdefault(subscript, []).append(entry.marks[axis])
+    result = {}
+    for subscript, marks in found.items():
+        marks = [mark for mark in marks if len(mark.labels) != 1 or subscript not in stretched]
+        for other in marks[1:]:
+            _compare(owner, marks[0], other)
+        if marks and isinstance(subscript, int):
+            result[subscript] = marks[0]
+    return result
+
+
+def _compare(owner: str, first: Mark, second: Mark) -> None:
+    a, b = first.labels, second.labels
+    if len(a) != len(b) or a.equals(b):
+        return
+    low, high = 0, len(a)
+    while high - low > 1:  # Bisecting leaves NaN, categories and levels to pandas.
+        middle = (low + high) // 2
+        low, high = (middle, high) if a[low:middle].equals(b[low:middle]) else (low, middle)
+    (own,), (other,) = (labels[low:high].tolist() for labels in (a, b))
+    names = f"{first.operand} and {second.operand}"
+    names = f"the rows and columns of {first.operand}" if first.operand == second.operand else names
+    raise ValueError(
+        f"{owner}: the labels of {names} disagree: at position {low} they are {own!r} and "
+        f"{other!r}. Align them, or pair by position with .to_numpy()."
+    )
+
+
+def marks_of(cls: type, given: Mapping[str, Any], ranks: Mapping[str, int], parts: Any) -> Marks:
+    """Check a constructor's arguments against each other; the result is by subscript."""
+    entries = [
+        Entry.of(name, value, tail_of_argument(cls, given, name, ranks[name]))
+        for name, value in given.items()
+        if isinstance(value, Operand)
+    ]
+    for path, part in parts:
+        tail = tail_of_argument(cls, given, path, len(part._core_shape()))
+        entries.append(Entry.of_object(f"{path}.", part, tail))
+    return agreed(cls.__name__, entries)
+
+
+def check_call(owner: str, obj: Any, method: str, operands: Mapping[str, Operand]) -> None:
+    """Check a method's arguments against each other and the object's parameters."""
+    rank = len(obj._core_shape())
+    entries = [
+        Entry.of(name, operand, tail_of_operand(method, name, operand.array.ndim or 0, rank))
+        for name, operand in operands.items()
+    ]
+    agreed(owner, [*entries, Entry.of_object("", obj)])
+
+
+def selected_labels(value: Labelled, selection: Selection, rank: int) -> dict[int, Any]:
+    """Those of the selected part of a parameter, where they still run along one axis."""
+    result, shape = {}, value.array.shape
+    for axis, labels in value.labels.items():
+        along = [size if a == axis else 1 for a, size in enumerate(shape, -len(shape))]
+        positions = selection.take(np.arange(len(labels)).reshape(along), rank)
+        long = [a for a in range(-positions.ndim, 0) if positions.shape[a] > 1]
+        if len(long) == 1 and len(labels) > 1:
+            result[long[0]] = labels.take(positions.ravel())
+    return result

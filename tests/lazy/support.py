@@ -1,0 +1,35 @@
+import contextlib
+
+import dask
+import dask.array as da
+import numpy as np
+
+
+def _refuse(*args, **options):
+    raise AssertionError("a Dask array was computed")
+
+
+@contextlib.contextmanager
+def nothing_computed():
+    with dask.config.set(scheduler=_refuse):
+        yield
+
+
+def chunked(array, chunks=2):
+    return da.from_array(np.asarray(array), chunks)
+
+
+def assert_same(lazy, expected, rtol=1e-11):
+    """A Dask array, or a tuple or dict of them, declares and gives the in-memory result."""
+    arrays, wanted = _flat(lazy), _flat(expected)
+    assert list(arrays) == list(wanted)
+    for key, value in dask.compute(arrays)[0].items():
+        assert isinstance(arrays[key], da.Array)
+        assert arrays[key].dtype == value.dtype == wanted[key].dtype
+        assert value.shape == wanted[key].shape
+        assert np.isnan(arrays[key].size) or arrays[key].shape == value.shape
+        np.testing.assert_allclose(value, wanted[key], rtol=rtol, atol=rtol, err_msg=key)
+
+
+def _flat(result):
+    return {"": result[0], **result[1]} if isinstance(result, tuple) else {"": result}
