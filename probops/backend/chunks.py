@@ -128,14 +128,18 @@ class Grid:
         *,
         tail: Sequence[int] = (),
         summed: Sequence[int] = (),
+        reduced: Sequence[int] = (),
     ) -> Array:
         """An array from what `map` gave, or from that item of it.
 
-        `tail` is the shape that follows the grid's axes. Along the `summed` axes each block has
-        been added up already; the blocks are added up too, and the axes dropped.
+        `tail` is the shape that follows the grid's axes. Along the `reduced` and `summed` axes each
+        block has one entry; along the latter the blocks are added up, and the axes dropped.
         """
         da, rank = dask_module(), len(self.chunks)
-        chunks = [(1,) * len(own) if a in summed else own for a, own in enumerate(self.chunks)]
+        chunks = [
+            (1,) * len(own) if a in (*summed, *reduced) else own
+            for a, own in enumerate(self.chunks)
+        ]
         stored = FLOAT64 if summed else dtype
         array = da.blockwise(
             partial(_unpack, part, rank + len(tail), stored),
@@ -164,10 +168,12 @@ def elementwise(function: Callable[..., Array], *arrays: Array, dtype: DType = F
     return grid.gathered(grid.map(function, "elementwise"), dtype)
 
 
-def with_known_sizes(array: Array) -> Array:
+def with_known_sizes(operand: Operand) -> Operand:
     """For what computes anyway. Dask's own method changes the array that it is called on."""
-    is_unknown = is_dask(array) and any(map(_is_unknown, array.chunks))
-    return array.copy().compute_chunk_sizes() if is_unknown else array
+    array = operand.array
+    if not isinstance(array, Deferred) or array.shape.is_fully_defined:
+        return operand
+    return Operand(Deferred(array.source.copy().compute_chunk_sizes()), operand.placement)
 
 
 def without_dask(obj: Any) -> Any:

@@ -63,6 +63,11 @@ def dask_array(value: Any, name: str) -> Any:
     return value
 
 
+def source_of(array: Any) -> Any:
+    """The Dask array that this stands for, or else itself."""
+    return array.source if isinstance(array, Deferred) else array
+
+
 def computed(*values: Any) -> tuple[Any, ...]:
     """The values, with the Dask arrays among them and in their dicts computed in one pass."""
     flat = (v for value in values for v in (value.values() if type(value) is dict else [value]))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from probops.backend.deferred import Deferred, dask_array, is_dask, refuse_dask
+from probops.backend.deferred import Deferred, dask_array, is_dask, refuse_dask, source_of
 from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, move, on_gpu
 from probops.shapes import Shape, ShapeError, Size, Spec
 
@@ -25,7 +25,7 @@ class Operand(NamedTuple):
     def plain(self) -> ArrayLike:
         """An ordinary value that `as_operand` reads as this operand again."""
         if isinstance(self.array, Spec):
-            return self.array.source if isinstance(self.array, Deferred) else self.array
+            return source_of(self.array)
         if self.placement.device is None and self.array.size:
             return self.array[()] if self.placement.precision else self.array.tolist()
         if self.placement.precision is None and self.array.size == 0:

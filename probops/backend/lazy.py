@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from probops.backend.chunks import Grid, without_dask
-from probops.backend.deferred import Deferred, is_dask
+from probops.backend.deferred import is_dask, source_of
 from probops.backend.devices import Array, Placement
 from probops.backend.inputs import Operand, as_lazy_operand
 from probops.backend.objects import Parametrized
@@ -47,7 +47,7 @@ class Call:
         for name, value in self.data.items():
             array = value.array if isinstance(value, Operand) else value
             rank = 0 if name == "weights" else len(self.obj._core_shape())
-            operands[name] = array.source if isinstance(array, Deferred) else array, rank
+            operands[name] = source_of(array), rank
         for value, _ in operands.values():
             arrays = value._arrays().values() if isinstance(value, Parametrized) else [value]
             if any(type(array) is Spec for array in arrays):

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from probops.backend.chunks import elementwise
-from probops.backend.deferred import Deferred, is_dask
+from probops.backend.deferred import Deferred, is_dask, source_of
 from probops.backend.devices import FLOAT64, Array, first_index, join, move, namespace
 from probops.backend.inputs import ArrayLike, as_lazy_operand, labelled
 from probops.backend.labels import Entry, agreed
@@ -72,7 +72,7 @@ class CensoredData(Parametrized):
         values, flags = (move(operand.array, device) for operand in read.values())
         if Spec in (type(values), type(flags)):
             return cls(x, Spec(shape, values.dtype))
-        arrays = (a.source if isinstance(a, Deferred) else a for a in (values, flags))
+        arrays = source_of(values), source_of(flags)
         dtype = values.dtype if values.dtype.kind == "f" else FLOAT64
         high = elementwise(partial(_upper_bounds, owner), *arrays, dtype=dtype)
         return cls(

@@ -5,14 +5,20 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from probops.backend.deferred import computed, is_dask
 from probops.backend.devices import Array, first_index, namespace
+
+
+def as_array(value: Any) -> Array:
+    """A Dask array stays lazy."""
+    return value if is_dask(value) else namespace(value).asarray(value)
 
 
 def refuse_where(
     is_bad: Array, weights: Array | None, name: str, values: Array, fault: str, event_rank: int = 0
 ) -> None:
     """Raise for the first bad value that has any weight. `fault` starts with the caller's name."""
-    is_bad = namespace(is_bad).asarray(is_bad if weights is None else is_bad & (weights != 0))
+    is_bad = as_array(is_bad if weights is None else is_bad & (weights != 0))
     if (index := first_index(is_bad)) is None:
         return
     shape = values.shape[: values.ndim - event_rank]
@@ -21,7 +27,9 @@ def refuse_where(
         for i, size in zip(index[len(index) - len(shape) :], shape, strict=True)
     )
     owner, _, fault = fault.partition(": ")
-    raise ValueError(f"{owner}: {name}{list(own) if own else ''} is {values[own]}, {fault}")
+    raise ValueError(
+        f"{owner}: {name}{list(own) if own else ''} is {computed(values[own])[0]}, {fault}"
+    )
 
 
 def require_frequencies(owner: str, weights: Array | None) -> None:

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from probops.backend.chunks import elementwise
+from probops.backend.deferred import computed, is_dask, refuse_dask, source_of
 from probops.backend.devices import Array, Placement, first_index, move, namespace
-from probops.backend.inputs import as_operand
+from probops.backend.inputs import Operand
 from probops.distributions.base import Distribution
+from probops.distributions.family import Family
 from probops.fitting.links import Link
 from probops.formula.domains import real
 from probops.linalg import Composition, Dense, LinearOperator
-from probops.shapes import ShapeError, Spec
+from probops.shapes import ShapeError
 
 # In natural units and for a weight of 1: a curvature below this is a standard error above 300.
 _FLAT = 1e-5
@@ -160,9 +163,9 @@ class Regression(Coordinates):
         xp, self.link, self.is_natural = namespace(design), link, link.is_natural
         self.rows, self.width, self.pinned = design.shape[:-1], width, pinned
         flat = design.reshape(-1, design.shape[-1]).astype(float)
-        sizes = move(abs(flat).max(axis=0), "cpu")
+        sizes = _on_host(abs(flat).max(axis=0))
         sizes = np.where(sizes > 0, sizes, 1)
-        triangle = move(xp.linalg.qr(flat / xp.asarray(sizes))[1], "cpu")
+        triangle = _triangle(flat / xp.asarray(sizes))
         _, spectrum, axes = np.linalg.svd(triangle)
         rank = int((spectrum > 1e-13 * math.sqrt(len(flat)) * spectrum[0]).sum())
         self.is_aliased: Array = (abs(axes[rank:]) > 1e-8).any(axis=0)
@@ -170,11 +173,14 @@ class Regression(Coordinates):
         self.basis = flat @ xp.asarray(self.to_beta)
 
         shape = self.rows if width is None else (*self.rows, width)
-        target = np.broadcast_to(
-            np.nan_to_num(link.free(first), posinf=0, neginf=0), shape
-        ).reshape(len(flat), -1)
+        target = np.nan_to_num(link.free(first), posinf=0, neginf=0)
+        if is_dask(design):
+            target = np.zeros_like(design[..., 0], dtype=float) + target
+        target = np.broadcast_to(target, shape).reshape(len(flat), -1)
         target = target[:, pinned:] - target[:, :pinned].sum(axis=-1, keepdims=True)
-        self.start = move(self.basis.T @ xp.asarray(target), "cpu").ravel() / len(flat)
+        self.start = _on_host(
+            self.basis.T @ (target if xp is np else xp.asarray(target))
+        ).ravel() / len(flat)
 
     def _columns(self, u: Array) -> Array:
         return np.pad(
@@ -184,8 +190,9 @@ class Regression(Coordinates):
 
     def value(self, u: Array) -> Array:
         predictor = self.basis @ namespace(self.basis).asarray(self._columns(u))
-        return self.link.bound(
-            predictor.reshape(self.rows + (() if self.width is None else (self.width,)))
+        return elementwise(
+            self.link.bound,
+            predictor.reshape(self.rows + (() if self.width is None else (self.width,))),
         )
 
     def pull(self, u: Array, gradient: Array) -> Array:
@@ -209,6 +216,19 @@ class Regression(Coordinates):
         return None if spectrum.min(initial=math.inf) <= floor else u
 
 
+def _on_host(array: Array) -> Array:
+    return np.asarray(move(array, "cpu"))
+
+
+def _triangle(matrix: Array) -> Array:
+    """The R of its QR factorisation; of a Dask array, that of its blocks' stacked."""
+    if not is_dask(matrix):
+        return move(namespace(matrix).linalg.qr(matrix)[1], "cpu")
+    chunks = tuple(min(rows, matrix.shape[1]) for rows in matrix.chunks[0]), matrix.chunks[1]
+    blocks = matrix.map_blocks(np.linalg.qr, "r", chunks=chunks, meta=np.empty((0, 0)))
+    return np.linalg.qr(blocks.compute(), "r")
+
+
 def coordinates_of(model: Distribution, key: str) -> Coordinates:
     """From the parameter's domain. In a covariance, what starts semidefinite stays so."""
     holder, name = model._holders()[key]
@@ -225,7 +245,7 @@ def coordinates_of(model: Distribution, key: str) -> Coordinates:
 
 
 def regression_of(
-    model: Distribution, key: str, covariates: Any, placement: Placement
+    model: Distribution, key: str, covariates: Operand, placement: Placement
 ) -> Regression:
     holder, name = model._holders()[key]
     label = f"fit: covariates[{key!r}]"
@@ -237,14 +257,18 @@ def regression_of(
         raise ValueError(
             f"{label}: a count, a vector of probs or a part of an operator takes no covariates"
         )
-    design = move(as_operand(covariates, label).array, placement.device)
-    if isinstance(design, Spec) or not design.ndim or not design.size:
+    design = move(source_of(covariates.array), placement.device)
+    if not isinstance(holder, Family):
+        refuse_dask(design, f"{label}, of a {type(holder).__name__},")
+    if not design.ndim or not design.size:
         raise ShapeError(
             f"{label} must be a matrix with a row for each observation, not of shape {design.shape}"
         )
     design = design[:, None] if design.ndim == 1 else design
+    design = design.rechunk({design.ndim - 1: -1}) if is_dask(design) else design
     if (index := first_index(~placement.xp.isfinite(design))) is not None:
-        raise ValueError(f"{label} must be finite, but at index {index} it is {design[index]}")
+        (value,) = computed(design[index])
+        raise ValueError(f"{label} must be finite, but at index {index} it is {value}")
 
     first = np.array(move(model._arrays()[key], "cpu"), float)
     is_shift_free = name in getattr(holder, "_shift_free", ())

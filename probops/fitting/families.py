@@ -65,7 +65,7 @@ def fit_family(
     estimates = {name: result(top.values[:, i]) for i, name in enumerate(free)}
     distribution = cls(**estimates, **fixed_values(sample, fixed)).to(placement.device)
     zeros = {
-        key: placement.xp.zeros(a.shape, placement.dtype)[()]
+        key: placement.xp.zeros_like(a, dtype=placement.dtype)[()]
         for key, a in distribution.parameters.items()
     }
     return Fit(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -27,10 +27,16 @@ class Likelihood:
         self.cls, self.sample, self.free = cls, sample, free
         self.links = [Link.of(cls.domains[name]) for name in free]
 
-    def family(self, values: Array, sample: Sample, validate: bool = False) -> Any:
+    def uncensored(self, values: Array, sample: Sample, validate: bool = False) -> Any:
         own = {name: sample.spread(values[:, i]) for i, name in enumerate(self.free)}
-        family: Any = self.cls(**own, **sample.fixed, **_flag(self.cls, validate))
+        return self.cls(**own, **sample.fixed, **_flag(self.cls, validate))
+
+    def family(self, values: Array, sample: Sample) -> Any:
+        family = self.uncensored(values, sample)
         return family if sample.high is None else Censored(family, sample.high)
+
+    def _added(self, method: str, width: int, *vectors: Array) -> Array:
+        return self.sample.added(partial(_of_sample, self.cls, self.free, method), width, *vectors)
 
     def units(self, values: Array) -> Array:
         """A location is measured in scales, so that no derivative overflows."""
@@ -47,7 +53,15 @@ class Likelihood:
     def slope(self, values: Array, units: Array, is_wanted: Array = True) -> Slope:
         """In one pass. Once few members are wanted, only their data is read."""
         count, size = values.shape
-        chosen = np.flatnonzero(np.broadcast_to(is_wanted, count))
+        wanted, width = np.broadcast_to(is_wanted, count), (size + 1) * (size + 2) // 2
+        sums = self._added("_derivatives", width, values, units, wanted)
+        hessian = np.empty((count, size, size))
+        upper = np.triu_indices(size)
+        hessian[:, *upper] = hessian[:, *upper[::-1]] = sums[:, 1 + size :]
+        return Slope(sums[:, 0], sums[:, 1 : 1 + size], hessian)
+
+    def _derivatives(self, values: Array, units: Array, is_wanted: Array) -> Array:
+        count, chosen = len(values), np.flatnonzero(is_wanted)
         is_few = 0 < 4 * len(chosen) < count
         sample, rows = (
             (self.sample.members(chosen), chosen) if is_few else (self.sample, slice(None))
@@ -66,15 +80,21 @@ class Likelihood:
         sums[rows] = np.stack(
             sample.sums(formula, [*kernel.parameters, *map(sample.spread, seeds.T)]), -1
         )
-        hessian = np.empty((count, size, size))
-        upper = np.triu_indices(size)
-        hessian[:, *upper] = hessian[:, *upper[::-1]] = sums[:, 1 + size :]
-        return Slope(sums[:, 0], sums[:, 1 : 1 + size], hessian)
+        return sums
 
     def level(self, values: Array) -> Array:
+        return self._added("_level", 1, values)[:, 0]
+
+    def _level(self, values: Array) -> Array:
         family = self.family(values, self.sample)
         kernel = family._kernel("_traced_log_prob", 1, family._placement)
-        return self.sample.sums(kernel.formula, kernel.parameters)[0]
+        return self.sample.sums(kernel.formula, kernel.parameters)[0][:, None]
+
+
+def _of_sample(
+    cls: type[Family], free: Sequence[str], method: str, sample: Sample, *vectors: Array
+) -> Array:
+    return getattr(Likelihood(cls, sample, free), method)(*vectors)
 
 
 @lru_cache(maxsize=128)

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from probops.backend.chunks import with_known_sizes
+from probops.backend.deferred import computed, is_dask, refuse_dask
 from probops.backend.devices import Array, Placement, move, quiet
 from probops.backend.inputs import ArrayLike
 from probops.distributions.base import Distribution
@@ -91,11 +93,17 @@ def fit_model(
     if not free:
         raise ValueError("fit: every parameter is fixed or a count, so there is nothing to fit")
 
+    if model._is_lazy:
+        for key in free:
+            refuse_dask(model.parameters[key], f"fit: the start of {key}")
+        given = {key: holder._given[name] for key, (holder, name) in model._holders().items()}
+        model = model.replace({key: with_known_sizes(value) for key, value in given.items()})
     ends = data.ends_of_support(model, [key for key in free if key not in covariates])
-    model = model.to(placement.device, "float64").replace(ends)
+    first, model = model, model.to(placement.device, "float64").replace(ends)
     blocks: dict[str, Coordinates] = {
-        key: regression_of(model, key, design, placement) for key, design in covariates.items()
+        key: regression_of(model, key, design, placement) for key, design in data.designs.items()
     }
+    data.check_labels(first, blocks)
     blocks |= {key: coordinates_of(model, key) for key in free if key not in {*blocks, *ends}}
     problem = _Problem(model, blocks, data)
     if len(problem.start) > MOST_COORDINATES:
@@ -114,8 +122,10 @@ def fit_model(
     is_held = u != summit.u
     curvature = summit.curvature.without(is_held)
     estimates = {key: array[()] for key, array in fitted.parameters.items()}
+    lazy = {k: np.zeros_like(a, dtype=placement.dtype) for k, a in estimates.items() if is_dask(a)}
     errors = {
-        key: np.full(a.shape, math.nan if key in ends else 0.0) for key, a in estimates.items()
+        key: np.full(() if key in lazy else a.shape, math.nan if key in ends else 0.0)
+        for key, a in estimates.items()
     }
     for key, cut in problem.cuts.items():
         block, jacobian = blocks[key], np.zeros((blocks[key].estimate(u[cut]).size, len(u)))
@@ -124,11 +134,12 @@ def fit_model(
         errors[key] = np.where(fault is None, found, math.nan).reshape(block.estimate(u[cut]).shape)
         if key in covariates:
             estimates[key] = placed(block.estimate(u[cut]), placement)
-    columns = {key: getattr(design, "columns", None) for key, design in covariates.items()}
+    columns = {key: _column_names(design) for key, design in covariates.items()}
     result = Fit(
         distribution=fitted,
         parameters=estimates,
-        stderr={key: placed(error, placement) for key, error in errors.items()},
+        stderr={key: placed(error, placement) for key, error in errors.items()}
+        | {key: zeros for key, zeros in lazy.items() if key not in covariates},
         log_likelihood=placed(data.level(problem.model_at(u)), placement),
         converged=fault is None,
         df=curvature.rank + int(is_held.sum()) + sum(end.size for end in ends.values()),
@@ -139,6 +150,14 @@ def fit_model(
         weights=weights,
     )
     return result, fault
+
+
+def _column_names(design: Any) -> Any:
+    """Those of a DataFrame, or the name of a Series. That of a Dask array is a task's."""
+    if hasattr(design, "columns") and len(design.shape) == 2:
+        return design.columns
+    name = None if hasattr(design, "numblocks") else getattr(design, "name", None)
+    return None if name is None or name == "" or len(design.shape) != 1 else [name]
 
 
 class _Problem:
@@ -159,19 +178,29 @@ class _Problem:
     def model_at(self, u: Array) -> Distribution:
         values = {key: self.blocks[key].value(u[cut]) for key, cut in self.cuts.items()}
         xp = Placement(None, self.data.placement.device).xp
-        return self.model.replace({key: xp.asarray(value) for key, value in values.items()})
+        return self.model.replace(
+            {k: v if is_dask(v) else xp.asarray(v) for k, v in values.items()}
+        )
+
+    def _evaluate(self, u: Array) -> tuple[float, dict[str, Array]]:
+        """A gradient for each observation is pulled back at once, within Dask's one pass."""
+        level, gradients = self.data.value_and_grad(self.model_at(u), list(self.blocks))
+        for key, block in self.blocks.items():
+            if isinstance(block, Regression):
+                gradients[key] = block.pull(u[self.cuts[key]], gradients[key])
+        level, gradients = computed(level, gradients)
+        return float(move(level, "cpu")), {key: move(g, "cpu") for key, g in gradients.items()}
 
     def __call__(self, u: Array) -> tuple[float, Array]:
         try:
-            level, gradients = self.data.value_and_grad(self.model_at(u), list(self.blocks))
+            level, gradients = self._evaluate(u)
         except ValueError:  # A parameter out of range, or a matrix that is not definite.
             return -math.inf, np.zeros(len(u))
         self.report(level)
         parts = [
-            block.pull(
-                u[self.cuts[key]],
-                move(gradients[key], None if isinstance(block, Regression) else "cpu"),
-            )
+            gradients[key]
+            if isinstance(block, Regression)
+            else block.pull(u[self.cuts[key]], gradients[key])
             for key, block in self.blocks.items()
         ]
         gradient = np.concatenate([[], *parts]) / self.data.mean_weight
@@ -181,7 +210,7 @@ class _Problem:
 
     def climb(self) -> Summit:
         # What the objective would swallow is a mistake in the model if it happens at the start.
-        self.data.value_and_grad(self.model_at(self.start), list(self.blocks))
+        self._evaluate(self.start)
         if self(self.start)[0] == -math.inf:
             raise ValueError("fit: the gradient is not finite at the start; start elsewhere")
         blocks = self.blocks.values()

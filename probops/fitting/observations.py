@@ -9,10 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, move
+from probops.backend.deferred import source_of
+from probops.backend.devices import Array, first_index, join, move
+from probops.backend.inputs import Labelled, labelled
+from probops.backend.labels import check_call
 from probops.distributions.base import Distribution
 from probops.distributions.censored_data import CensoredData
-from probops.fitting.checks import refuse_where, require_frequencies
+from probops.fitting.checks import as_array, refuse_where, require_frequencies
+from probops.fitting.reading import read_operands
+from probops.shapes import Spec
 
 
 class Observations:
@@ -26,20 +31,24 @@ class Observations:
         if missing not in ("raise", "marginalize"):
             raise ValueError(f"fit: missing must be 'raise' or 'marginalize', not {missing!r}")
         self.is_censored = isinstance(x, CensoredData)
-        given = {"x": x._given["low"], "high": x._given["high"]} if self.is_censored else {"x": x}
-        given |= {} if weights is None else {"weights": weights}
-        designs = {f"covariates[{key!r}]": design for key, design in covariates.items()}
-        self.placement, read = model._meet("fit", **given, **designs)
-        if model._lacks_values(*read):
+        names = {key: f"covariates[{key!r}]" for key in covariates}
+        read = read_operands("fit", x, weights, {names[key]: covariates[key] for key in names})
+        if any(type(array) is Spec for array in model._arrays().values()):
             raise TypeError("fit needs values, not a Spec")
-        xp, arrays = self.placement.xp, dict(zip(given, read, strict=False))
+        title, asked = type(model).__name__, {name: o.placement for name, o in read.items()}
+        self.placement = join(f"{title}.fit", {f"the {title}": model._placement, **asked})
+        self.designs = {key: read.pop(name) for key, name in names.items()}
+        self._operands, xp, device = read, self.placement.xp, self.placement.device
+        arrays = {name: move(source_of(o.array), device) for name, o in read.items()}
         self.values, self.weights = arrays["x"], arrays.get("weights")
-        self.x = x.to(self.placement.device) if self.is_censored else self.values
+        self.x = self.values
+        if self.is_censored:
+            self.x = CensoredData(read["x"], read["high"], validate=False).to(device)
         self.rank = len(model.event_shape)
         self.options: dict[str, Any] = {}
         require_frequencies("fit", self.weights)
 
-        self.is_missing = xp.asarray(
+        self.is_missing = as_array(
             xp.isnan(self.values) | xp.isnan(arrays.get("high", self.values))
         )
         if missing == "raise":
@@ -50,6 +59,21 @@ class Observations:
             self.options = {"missing": missing}
         else:
             raise ValueError(f"fit: a {type(model).__name__} cannot marginalize missing entries")
+
+    def check_labels(self, model: Distribution, regressions: Mapping[str, Any]) -> None:
+        """The rows of covariates are the axis of their parameter that they become."""
+        changes, note = {}, ""
+        for key, regression in regressions.items():
+            design, is_wide = self.designs[key], regression.width is not None
+            labels = design.labels if isinstance(design, Labelled) else {}
+            rows = {-1 - is_wide: labels[min(labels)]} if labels else {}
+            shape = regression.rows + (regression.width,) * is_wide
+            changes[key] = labelled(Spec(shape), design.placement, rows)
+            note += f" The labels of {key} are the rows of covariates[{key!r}]." * bool(rows)
+        try:
+            check_call("fit", model.replace(changes) if changes else model, "fit", self._operands)
+        except ValueError as error:
+            raise type(error)(f"{error}{note}") from None
 
     def ends_of_support(self, model: Distribution, keys: Sequence[str]) -> dict[str, Array]:
         """For free parameters that are finite ends of the support, the data's extremes.
@@ -87,9 +111,9 @@ class Observations:
         """Raise unless a model with so many free values can be fitted from that start."""
         xp = self.placement.xp
         self.level(start)  # Shapes that stretch each other are refused before they are formed.
-        terms = xp.asarray(start.log_prob(self.x, **self.options))
-        weights = xp.ones(()) if self.weights is None else xp.asarray(self.weights)
-        weights = xp.broadcast_to(weights, np.broadcast_shapes(weights.shape, terms.shape))
+        terms = as_array(start.log_prob(self.x, **self.options))
+        weights = xp.ones(()) if self.weights is None else as_array(self.weights)
+        weights = xp.broadcast_arrays(weights, terms)[0]
         size = int((weights > 0).sum())
         if size * start.event_shape.size < max(free, 1):
             raise ValueError(
@@ -107,10 +131,8 @@ class Observations:
         fault = "fit: where the density of the model that the fit starts from is not finite"
         refuse_where(~xp.isfinite(terms), weights, "x", self.values, fault, self.rank)
         if needs_spread and not (self.is_censored or self.options or start._is_discrete()):
-            rows = xp.broadcast_to(self.values, weights.shape + tuple(start.event_shape))[
-                weights > 0
-            ]
-            if (rows == rows[0]).all():
+            rows = xp.broadcast_to(self.values, weights.shape + tuple(start.event_shape))
+            if ((self.values == rows[first_index(weights > 0)]) | (by_entry == 0)).all():
                 raise ValueError("fit: the observations are constant, and leave no spread to fit")
 
     def level(self, model: Distribution) -> float:
@@ -118,10 +140,9 @@ class Observations:
 
     def value_and_grad(
         self, model: Distribution, keys: Sequence[str]
-    ) -> tuple[float, dict[str, Array]]:
+    ) -> tuple[Array, dict[str, Array]]:
+        """Lazy if the data is."""
         level, gradients = model.value_and_grad(
             self.x, wrt=keys, weights=self.weights, **self.options
         )
-        return float(move(level, "cpu")), {
-            key: self.placement.xp.asarray(g) for key, g in gradients.items()
-        }
+        return level, {key: as_array(gradient) for key, gradient in gradients.items()}

@@ -8,54 +8,79 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from probops.backend.chunks import Grid, with_known_sizes
+from probops.backend.deferred import computed, is_dask, source_of
 from probops.backend.devices import Array, Placement, join, move, namespace
-from probops.backend.inputs import as_operand
+from probops.backend.inputs import Operand, as_lazy_operand
+from probops.backend.labels import Entry, agreed
 from probops.distributions.censored_data import CensoredData
-from probops.fitting.checks import require_frequencies
+from probops.fitting.checks import refuse_where, require_frequencies
+from probops.fitting.chunked_sample import ChunkedSample
 from probops.fitting.sample import Sample
 from probops.shapes import ShapeError, Spec, broadcast_named
 
 
-def read_sample(
-    owner: str, x: Any, fixed: Mapping[str, Any], weights: Any, axis: int
-) -> tuple[Sample, Placement]:
+def read_operands(
+    owner: str, x: Any, weights: Any, others: Mapping[str, Any]
+) -> dict[str, Operand]:
+    """The data of any fit: ``"x"``, then ``"high"`` and ``"weights"`` if there are such."""
     given = (
         {"x": x._given["low"], "high": x._given["high"]}
         if isinstance(x, CensoredData)
         else {"x": x}
     )
     given |= {} if weights is None else {"weights": weights}
-    given |= {f"fixed[{name!r}]": value for name, value in fixed.items()}
-    operands = {name: as_operand(value, f"{owner}: {name}") for name, value in given.items()}
-    if any(isinstance(operand.array, Spec) for operand in operands.values()):
+    operands = {
+        name: with_known_sizes(as_lazy_operand(value, f"{owner}: {name}"))
+        for name, value in {**given, **others}.items()
+    }
+    if any(type(operand.array) is Spec for operand in operands.values()):
         raise TypeError(f"{owner} needs values, not a Spec")
+    if isinstance(x, CensoredData) and x._is_lazy and x._validate:
+        low, high = (source_of(operands[name].array) for name in ("x", "high"))
+        refuse_where(low > high, None, "low", low, "CensoredData: but low must be at most high")
+    return operands
+
+
+def read_sample(
+    owner: str, x: Any, fixed: Mapping[str, Any], weights: Any, axis: int
+) -> tuple[Sample, Placement]:
+    named = {f"fixed[{name!r}]": value for name, value in fixed.items()}
+    operands = read_operands(owner, x, weights, named)
     placement = join(owner, {name: operand.placement for name, operand in operands.items()})
-    arrays = {name: move(operand.array, placement.device) for name, operand in operands.items()}
+    arrays = {name: move(source_of(o.array), placement.device) for name, o in operands.items()}
     data = np.broadcast_shapes(arrays["x"].shape, arrays.get("high", arrays["x"]).shape)
     if not data:
         raise ValueError(f"{owner}: x must have an axis of observations, but is a scalar")
     axis = normalize_axis_index(axis, len(data), f"{owner}: axis")
     batch = data[:axis] + data[axis + 1 :]
 
-    def lined_up(name: str, array: Array) -> Array:
+    def axes_of(name: str, array: Array) -> list[int]:
         """A vector of weights runs along the observations, a fixed value along the batch."""
         is_data = name in ("x", "high", "weights")
         fits_batch = not is_data and array.shape[-1:] == batch[-1:]
         if name not in ("x", "high") and array.shape == (data[axis],) and not fits_batch:
-            return array.reshape([-1 if a == axis else 1 for a in range(len(data))])
+            return [axis - len(data)]
         if not is_data and array.ndim < len(data):
-            shape = (1,) * (len(batch) - array.ndim) + array.shape
-            return array.reshape(shape[:axis] + (1,) + shape[axis:])
-        return array.reshape((1,) * (len(data) - array.ndim) + array.shape)
+            return [a - len(data) for a in range(len(data)) if a != axis][len(batch) - array.ndim :]
+        return list(range(-array.ndim, 0))
 
-    arrays = {name: lined_up(name, array) for name, array in arrays.items()}
+    axes = {name: axes_of(name, array) for name, array in arrays.items()}
+    agreed(owner, [Entry.of(k, o, [(a,) for a in axes[k]]) for k, o in operands.items()])
+    for name, array in arrays.items():
+        full = range(-max(len(data), array.ndim), 0)
+        arrays[name] = array[(*(slice(None) if a in axes[name] else None for a in full), ...)]
     shape = tuple(broadcast_named(owner, {name: array.shape for name, array in arrays.items()}))
     if len(shape) > len(data) or shape[axis] != data[axis]:
         raise ShapeError(f"{owner}: x {data} is stretched to {shape} by weights or fixed")
     require_frequencies(owner, arrays.get("weights"))
+    arrays |= computed({key: arrays[key] for key in named if arrays[key].shape[axis] == 1})[0]
+    if is_lazy := any(map(is_dask, arrays.values())):
+        grid = Grid(owner, {name: (array, 0) for name, array in arrays.items()})
+        arrays |= {name: grid.aligned(a) for name, a in arrays.items() if name not in named}
     own = {name: arrays[f"fixed[{name!r}]"] for name in fixed}
     device = placement.device or "cpu"
-    return Sample(
+    return (ChunkedSample if is_lazy else Sample)(
         arrays["x"], arrays.get("high"), arrays.get("weights"), own, shape, axis, device
     ), placement
 
@@ -65,8 +90,9 @@ def fixed_values(sample: Sample, fixed: Mapping[str, Any]) -> dict[str, Any]:
 
     def shaped(name: str, array: Array) -> Any:
         if array.size == 1:
-            operand = as_operand(fixed[name], name)
-            return operand._replace(array=operand.array.reshape(()))
+            operand = as_lazy_operand(fixed[name], name)
+            own = array if isinstance(operand.array, Spec) else operand.array
+            return Operand(own.reshape(()), operand.placement)
         first = namespace(array).moveaxis(array, sample.axis, 0)
         return first[0] if len(first) == 1 else first
 

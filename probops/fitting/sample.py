@@ -76,9 +76,17 @@ class Sample:
         totals = kernel.totals(data, self.shape, [self.kept] * len(formula.results))
         return [move(total, "cpu").ravel() for total in totals]
 
+    def added(self, function: Callable[..., Array], width: int, *vectors: Array) -> Array:
+        """``function(self, *vectors)``: so many sums over the observations, for each member."""
+        return function(self, *vectors)
+
+    @staticmethod
+    def formula(function: Callable[..., Sequence[Expr]], vectors: Sequence[Array]) -> Block:
+        return formula_of(function, 1 + len(vectors))
+
     def means(self, function: Callable[..., Sequence[Expr]], *vectors: Array) -> list[Array]:
         """The weighted means of the results of a function of `x` and a value for each member."""
-        formula = formula_of(function, 1 + len(vectors))
+        formula = self.formula(function, vectors)
         return [total / self.count for total in self.sums(formula, list(map(self.spread, vectors)))]
 
     def _along(self, name: str, array: Array) -> Array:
@@ -124,25 +132,23 @@ class Sample:
     def most(self) -> Array:
         return self._along("max", self._counted(-math.inf))
 
+    def rows(self, array: Array, step: int = 1) -> Array:
+        """On the host, every so many observations of each member."""
+        full = namespace(array).broadcast_to(array, self.shape)
+        picked = np.asarray(
+            move(full[(*(slice(None),) * self.axis, slice(None, None, step))], "cpu")
+        )
+        return np.moveaxis(picked, self.axis, -1).reshape(-1, picked.shape[self.axis]).astype(float)
+
     def quantiles(self, levels: Sequence[float], *, exact: bool = False) -> Array:
         """Midway between two observations where a level falls between them."""
         step = 1 if exact or self.weights is not None else 1 + self.shape[self.axis] // _SUBSAMPLE
-
-        def rows(array: Array) -> Array:
-            full = namespace(array).broadcast_to(array, self.shape)
-            picked = move(full[(*(slice(None),) * self.axis, slice(None, None, step))], "cpu")
-            return (
-                np.moveaxis(picked, self.axis, -1)
-                .reshape(-1, picked.shape[self.axis])
-                .astype(float)
-            )
-
-        x = rows(self._counted(math.inf))
+        x = self.rows(self._counted(math.inf), step)
         if self.weights is None:
             return np.quantile(x, levels, axis=-1, method="averaged_inverted_cdf")
         options: dict[str, Any] = {
             "axis": -1,
-            "weights": rows(self.weights),
+            "weights": self.rows(self.weights),
             "method": "inverted_cdf",
         }
         above = -np.quantile(-x, 1 - np.array(levels), **options)

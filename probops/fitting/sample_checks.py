@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from probops.backend.chunks import elementwise
+from probops.backend.deferred import is_dask
 from probops.backend.devices import Array, first_index, namespace
+from probops.distributions.censored_data import CensoredData
 from probops.fitting.checks import refuse_where
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.sample import Sample
-from probops.formula.domains import Domain
 from probops.linalg.grades import member
 
 
@@ -37,15 +40,14 @@ def checked_points(owner: str, likelihood: Likelihood) -> Sample:
             x + sample.high,
             f"{owner}: not a number",
         )
-        x = _points(
-            xp.maximum(x, ends.low), xp.minimum(sample.high, ends.high), x == sample.high, x, ends
-        )
+        x = elementwise(partial(_points, support.integer), x, sample.high, ends.low, ends.high)
+    contains = partial(ends._holds, low=ends.low, high=ends.high, floor=xp.floor)
     points = replace(sample, x=x, high=None)
-    extremes = (ends.contains(sample.spread(v)).all() for v in (points.least, points.most))
+    extremes = (contains(sample.spread(v)).all() for v in (points.least, points.most))
     if support.integer or not np.isfinite([points.least, points.most]).all() or not all(extremes):
         refuse_where(xp.isnan(x), sample.weights, "x", x, f"{owner}: not a number")
         fault = f"{owner}: outside the support, where a value is {support}"
-        refuse_where(~ends.contains(x) | xp.isinf(x), sample.weights, "x", sample.x, fault)
+        refuse_where(~contains(x) | xp.isinf(x), sample.weights, "x", sample.x, fault)
     is_constant = (points.least == points.most).reshape(sample.batch)
     if needed > 1 and sample.high is None and (index := first_index(is_constant)) is not None:
         raise ValueError(
@@ -55,24 +57,29 @@ def checked_points(owner: str, likelihood: Likelihood) -> Sample:
     return points
 
 
-def _points(low: Array, high: Array, is_exact: Array, exact: Array, support: Domain) -> Array:
-    """A typical point of each interval."""
-    xp = namespace(low)
+def _points(is_whole: bool, exact: Array, bound: Array, first: Array, last: Array) -> Array:
+    """A typical point of each interval from `exact` to `bound`, within the support's ends."""
+    xp = namespace(exact)
+    low, high, is_exact = xp.maximum(exact, first), xp.minimum(bound, last), exact == bound
     inside = xp.where(
-        xp.isinf(high), low + support.integer, xp.where(xp.isinf(low), high, low / 2 + high / 2)
+        xp.isinf(high), low + is_whole, xp.where(xp.isinf(low), high, low / 2 + high / 2)
     )
     inside = xp.where(xp.isinf(inside), 0, xp.where(low > high, exact, inside))
-    return xp.where(is_exact, exact, -xp.floor(-inside) if support.integer else inside)
+    return xp.where(is_exact, exact, -xp.floor(-inside) if is_whole else inside)
 
 
 def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> None:
     """Raise, with the reason why the likelihood is not finite at the start."""
     sample, cls = likelihood.sample, likelihood.cls
-    for name in sample.fixed:
-        if not isinstance(cls.domains[name].low, str) and not isinstance(
-            cls.domains[name].high, str
-        ):
-            cls.domains[name]._check(owner, name, {name: sample.fixed[name].squeeze()})
+    for name, array in sample.fixed.items():
+        domain, values = cls.domains[name], array.squeeze()
+        if isinstance(domain.low, str) or isinstance(domain.high, str):
+            continue
+        if is_dask(values):
+            is_bad = ~domain._holds(values, domain.low, domain.high, np.floor)
+            refuse_where(is_bad, None, name, values, f"{owner}: but must be {domain}")
+        else:
+            domain._check(owner, name, {name: values})
     for end in (cls._support.low, cls._support.high):
         if not isinstance(end, str) and not cls._support.integer:
             is_at_end = (sample.x == end) & (sample.high is None or sample.high == end)
@@ -83,7 +90,8 @@ def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> 
         raise ValueError(
             f"{owner}: the observations{member(index)} are constant, and leave no spread to fit"
         )
-    terms = likelihood.family(values, sample, validate=True).log_prob(sample.x)
+    data = sample.x if sample.high is None else CensoredData(sample.x, sample.high, validate=False)
+    terms = likelihood.uncensored(values, sample, validate=True).log_prob(data)
     refuse_where(
         terms == -math.inf,
         sample.weights,

@@ -33,3 +33,14 @@ def assert_same(lazy, expected, rtol=1e-11):
 
 def _flat(result):
     return {"": result[0], **result[1]} if isinstance(result, tuple) else {"": result}
+
+
+def assert_same_fit(found, expected):
+    assert np.all(found.converged)
+    assert found.df == expected.df
+    np.testing.assert_array_equal(found.nobs, expected.nobs)
+    np.testing.assert_allclose(found.log_likelihood, expected.log_likelihood, rtol=1e-10)
+    for key, value in expected.parameters.items():
+        assert found.parameters[key].dtype == value.dtype
+        np.testing.assert_allclose(found.parameters[key], value, rtol=1e-6)
+        np.testing.assert_allclose(found.stderr[key], expected.stderr[key], rtol=1e-5)
