@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from probops.backend.deferred import is_dask
 from probops.backend.devices import Array, Placement, as_result, cast, move
 from probops.distributions.base import Distribution
 
@@ -133,6 +134,9 @@ class Fit:
         """A name, an estimate and a standard error; each parameter has its share of the rows."""
         share = max(_MOST_ROWS // max(len(self.parameters), 1), 4)
         for key, values in self.parameters.items():
+            if is_dask(values):
+                yield key, "not computed", "fixed"
+                continue
             errors, names = self.stderr[key], self.labels.get(key)
             shown = values.size if names else min(values.size, 1 if key in self.fixed else share)
             for flat in range(shown):

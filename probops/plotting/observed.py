@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from probops.backend.deferred import is_dask, source_of
 from probops.backend.devices import Array, move
-from probops.backend.inputs import as_operand
+from probops.backend.inputs import as_lazy_operand
 from probops.distributions.base import Distribution
 from probops.distributions.censored_data import CensoredData
 from probops.fitting import Fit
@@ -32,13 +34,14 @@ def observed_in(fit: Fit, index: Index) -> Observed:
     data = fit.data
     given = [data._given["low"], data._given["high"]] if isinstance(data, CensoredData) else [data]
     arrays = [_read(value) for value in (1.0 if fit.weights is None else fit.weights, *given)]
+    dist = _with_lazy_parameters(fit.distribution, _read)
     if not index:
-        return _on_host(fit.distribution, arrays)
+        return _on_host(dist, arrays)
 
     # A Fit does not record its axis of observations. Where shapes leave a choice, as in a square
     # table, only the right one gives back the log-likelihood.
     batch, shape = fit.log_likelihood.shape, np.broadcast_shapes(*(a.shape for a in arrays[1:]))
-    member = fit.distribution[(..., *index)]
+    member = dist[(..., *index)]
     choices = [
         _on_host(member, [_along(array, shape, axis, index) for array in arrays])
         for axis in range(len(shape))
@@ -55,8 +58,15 @@ def observed_in(fit: Fit, index: Index) -> Observed:
 
 def _read(value: Any) -> Array:
     """A Dask array stays lazy until it has been thinned."""
-    is_lazy = hasattr(value, "__dask_graph__") and hasattr(value, "chunksize")
-    return value if is_lazy else as_operand(value, "Fit.plot: data").array
+    array = source_of(as_lazy_operand(value, "Fit.plot: data").array)
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _with_lazy_parameters(dist: Distribution, change: Callable[[Array], Array]) -> Distribution:
+    """Lazy covariates or fixed values leave those in the fitted distribution."""
+    if not dist._is_lazy:
+        return dist
+    return dist.replace({key: change(a) for key, a in dist.parameters.items() if is_dask(a)})
 
 
 def _along(array: Array, shape: Index, axis: int, index: Index) -> Array:
@@ -80,5 +90,6 @@ def _on_host(dist: Distribution, arrays: list[Array]) -> Observed:
             for a, own in zip(arrays, leading, strict=True)
         ]
         dist = dist[::stride] if len(dist.batch_shape) == len(shape) else dist
+    dist = _with_lazy_parameters(dist, np.asarray)
     weights, x, *high = (np.asarray(move(array, "cpu"), float) for array in arrays)
     return Observed(dist.to("cpu", "float64"), x, high[0] if high else None, weights, stride)
