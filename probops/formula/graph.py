@@ -16,6 +16,7 @@ primitives, a step's ``op`` is one of these, each read through ``item`` steps:
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -29,6 +30,10 @@ from probops.formula.primitives import BITS, BOOL, PRIMITIVES, REAL, Kind
 
 Value: TypeAlias = "Expr | float"
 
+# Every pass recurses into branches and loops, and must stay within Python's limit.
+MAX_DEPTH = 64
+# This counts repeated and dead steps too, and only stops a trace that would not end.
+MAX_RECORDED = 250_000
 
 _OPERATORS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.add: operator.add,
@@ -179,6 +184,7 @@ class _Scope:
 
     block: Block
     is_loop: bool
+    recorded: Iterator[int] = field(default_factory=itertools.count)
     known: dict[tuple[Any, ...], Expr] = field(default_factory=dict)
 
 
@@ -201,6 +207,8 @@ def trace(
     block = Block()
     block.params = tuple(Expr("param", kind, home=block) for kind in kinds)
     scopes = (*(_scopes.get() if nested else ()), _Scope(block, is_loop))
+    if len(scopes) - 1 > MAX_DEPTH:
+        raise ValueError(f"a formula cannot nest branches and loops more than {MAX_DEPTH} deep")
     token = _scopes.set(scopes)
     try:
         block.results = tuple(map(as_expr, function(*block.params)))
@@ -262,6 +270,8 @@ def record(
     """Add a step to the block being traced, or find the equal step that is there already."""
     scopes = _scopes.get()
     _check_visible(args, scopes)
+    if next(scopes[0].recorded) >= MAX_RECORDED:
+        raise too_long(f"tracing it takes more than {MAX_RECORDED:,} operations")
     key = (op, data, blocks, *(a.data.tobytes() if a.op == "const" else id(a) for a in args))
     for scope in scopes:
         if key in scope.known:
@@ -276,6 +286,13 @@ def record(
     step = scope.known[key] = Expr(op, kind, args, data, blocks, scope.block)
     scope.block.steps.append(step)
     return step
+
+
+def too_long(fact: str) -> ValueError:
+    return ValueError(
+        f"the formula is too long to compile: {fact}. Write repeated steps as a while_loop, or "
+        "compose fewer distributions and bijectors."
+    )
 
 
 def captured(block: Block) -> list[Expr]:

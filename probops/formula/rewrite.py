@@ -3,20 +3,28 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 
-from probops.formula.graph import Block, Expr, Value, apply, record, trace
+from probops.formula.graph import Block, Expr, Value, apply, record, too_long, trace
 from probops.formula.primitives import BOOL, PRIMITIVES, REAL
 
 _GUESSED_ITERATIONS = 8
+# LLVM takes about a second for every 3,000 steps, and writes these functions out as polynomials.
+MAX_LENGTH, MAX_OPERANDS = 50_000, 2048
+_WRITTEN_OUT = {op: PRIMITIVES[op].cost for op in ("exp", "expm1", "log", "log1p", "pow")}
 
 
 def compile_ready(function: Callable[..., Iterable[Value]], arity: int) -> Block:
     """The formula that `function` makes of so many real operands, without its dead steps."""
+    if arity > MAX_OPERANDS:
+        raise too_long(f"it has {arity:,} operands, and the most is {MAX_OPERANDS:,}")
     return pruned(trace(function, [REAL] * arity))
 
 
 def pruned(formula: Block) -> Block:
     """The formula without the steps, branch results and loop variables that nothing reads."""
     live = needed(formula, formula.results)
+    length = sum(_WRITTEN_OUT.get(step.op, 1) for step in formula.walk() if step in live)
+    if length > MAX_LENGTH:
+        raise too_long(f"it has {length:,} steps, and the most is {MAX_LENGTH:,}")
 
     def again(*params: Expr) -> list[Expr]:
         return Replay(live).block(formula, params, formula.results)
@@ -121,16 +129,16 @@ class Replay:
         return record("loop", BOOL, tuple(self[step.args[i]] for i in carried), step.data, (block,))
 
 
-def step_cost(step: Expr) -> int:
-    """A rough count of the additions that a step is worth."""
+def step_cost(step: Expr, at_most: bool = False) -> int:
+    """A rough count of the additions that a step is worth; `at_most`, with loops at their bound."""
     if step.op in PRIMITIVES:
         return PRIMITIVES[step.op].cost
     if step.op == "call":
-        return cost(step.data)
-    inner = sum(step_cost(inner) for block in step.blocks for inner in block.steps)
-    return inner * _GUESSED_ITERATIONS if step.op == "loop" else inner
+        return cost(step.data, at_most)
+    inner = sum(step_cost(inner, at_most) for block in step.blocks for inner in block.steps)
+    return inner * (step.data if at_most else _GUESSED_ITERATIONS) if step.op == "loop" else inner
 
 
 @lru_cache(maxsize=1024)
-def cost(formula: Block) -> int:
-    return sum(map(step_cost, formula.steps))
+def cost(formula: Block, at_most: bool = False) -> int:
+    return sum(step_cost(step, at_most) for step in formula.steps)

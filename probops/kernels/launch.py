@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from probops.backend.devices import FLOAT64, Array, Device, DType, Placement, cast, on_gpu
-from probops.backend.settings import settings
 from probops.formula.graph import Block
 from probops.formula.hoisting import hoist
 from probops.formula.rewrite import compile_ready
 from probops.kernels import cuda_target, llvm_target, numpy_target
 from probops.kernels.layout import Layout, Sizes, Sum, summed_shape
+from probops.kernels.llvm.machine import is_enabled
 from probops.kernels.positions import repositioned, window
 from probops.shapes import broadcast_named
 
@@ -39,7 +39,7 @@ class Target(Protocol):
 def target_for(device: Device | None) -> Target:
     if device == "gpu":
         return cuda_target
-    return llvm_target if settings.jit else numpy_target
+    return llvm_target if is_enabled() else numpy_target
 
 
 class Launch(NamedTuple):

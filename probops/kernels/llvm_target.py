@@ -22,8 +22,10 @@ from probops.kernels.threads import run_tasks
 # Work is counted in additions. Waking a thread takes about as long as this many.
 _WORK_PER_THREAD = 1 << 21
 _MEMORY_COST = 24
-# The most elements between two chances to see an interrupt.
-_LONGEST_STEP = 1 << 18
+# The most elements, and the most work, between two chances to see an interrupt.
+_LONGEST_STEP, _WORK_PER_STEP = 1 << 18, 1 << 30
+# A loop's bound may be far above its need, so that alone never makes a step shorter than this.
+_SHORT_STEP, _VECTOR = 512, 16
 # A sum is cut into slabs by its shape alone, so that threads never change its rounding.
 # Their number and their length both grow with the root of the size, since each has a fixed cost.
 _MOST_SLABS = 64
@@ -38,13 +40,15 @@ def prepare_map(
     plan = _plan(machine.current(), formula, shape, inputs, outputs, (False,) * len(outputs))
     size = math.prod(shape)
     most_threads = _most_threads(formula, size)
-    if most_threads == 1:
+    step = _step_length(plan, formula)
+    if most_threads == 1 and size <= step:
         return plan.run
 
     def run(arrays: tuple[Array, ...]) -> None:
         threads = min(settings.threads, most_threads)
         length = plan.whole_tiles(min(size // (4 * threads), _LONGEST_STEP))
-        run_tasks([[step] for step in _steps(plan, arrays, length)], threads)
+        shares = (range(start, min(start + length, size), step) for start in range(0, size, length))
+        run_tasks([_steps(plan, arrays, share) for share in shares], threads)
 
     return run
 
@@ -73,7 +77,8 @@ def total(
             layouts = tuple(map(Layout.of, arrays))
             read, written = layouts[: len(inputs)], layouts[len(inputs) :]
             plans[own] = _plan(machine.current(), formula, own, read, written, added)
-        return _steps(plans[own], arrays, plans[own].whole_tiles(_LONGEST_STEP))
+        plan = plans[own]
+        return _steps(plan, arrays, range(0, plan.size, _step_length(plan, formula)))
 
     threads = min(settings.threads, _most_threads(formula, math.prod(shape)))
     run_tasks(list(map(task, range(slabs))), threads)
@@ -85,9 +90,18 @@ def _most_threads(formula: Block, size: int) -> int:
     return max(1, size * (cost(formula) + _MEMORY_COST) // _WORK_PER_THREAD)
 
 
-def _steps(plan: Plan, arrays: tuple[Array, ...], length: int) -> Iterator[Callable[[], None]]:
-    for start in range(0, plan.size, length):
-        yield partial(plan.run_range, arrays, start, min(start + length, plan.size))
+def _step_length(plan: Plan, formula: Block) -> int:
+    """Whole tiles, or whole vectors if even one tile would keep an interrupt waiting."""
+    length = max(
+        min(_WORK_PER_STEP // (cost(formula, True) + _MEMORY_COST), _LONGEST_STEP),
+        min(_WORK_PER_THREAD // (cost(formula) + _MEMORY_COST), _SHORT_STEP),
+    )
+    return min(plan.whole_tiles(length), (length // _VECTOR + 1) * _VECTOR)
+
+
+def _steps(plan: Plan, arrays: tuple[Array, ...], starts: range) -> Iterator[Callable[[], None]]:
+    for start in starts:
+        yield partial(plan.run_range, arrays, start, min(start + starts.step, starts.stop))
 
 
 @lru_cache(maxsize=256)

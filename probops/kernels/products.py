@@ -28,10 +28,10 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], d.shape[:-1], b.shape[:-2])
     (n, p), k = a.shape[-2:], b.shape[-1]
     members = math.prod(batch)
-    is_native = settings.jit and not on_gpu(b) and members * n * max(p, k) >= _LEAST_ENTRIES
+    is_native = not on_gpu(b) and members * n * max(p, k) >= _LEAST_ENTRIES
     operands = (a, 2), (d, 1), (b, 2)
     is_flat = all(math.prod(x.shape[:-rank]) in (1, members) for x, rank in operands)
-    if not (is_native and is_flat and p > 0 and 0 < k <= _WIDEST):
+    if not (is_native and is_flat and p > 0 and 0 < k <= _WIDEST and machine.is_enabled()):
         return transposed(a / d[..., None]) @ b if p <= k else transposed(a) @ (b / d[..., None])
 
     is_symmetric = a is b
@@ -56,6 +56,8 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
         (b.ctypes.data, b.strides[0], rows * b.strides[1], 0),
         (parts.ctypes.data, parts.strides[1], parts.strides[0], parts.strides[2]),
     ]
+    # A worker that a second interrupt leaves running must keep what those addresses point into.
+    vars(gram)["in_use"] = native, a, d, b, parts
 
     def task(member: int, part: int, column: int) -> list[Callable[[], None]]:
         addresses = [base + member * i + part * j + column * c for base, i, j, c in steps]

@@ -3,9 +3,13 @@
 import itertools
 import os
 import threading
+import warnings
+import weakref
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
+
+from probops.backend.settings import settings
 
 # LLVM's target machines are not thread-safe, and a fork must not copy one in mid-use.
 compile_lock = threading.RLock()
@@ -17,6 +21,9 @@ if hasattr(os, "register_at_fork"):
     )
 
 _library_numbers = itertools.count()
+# Unloading takes llvmlite's own lock, so it too must wait until `compile_lock` is held.
+_unused: list[Any] = []
+_may_execute: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -59,18 +66,41 @@ class Machine:
 
     def load(self, source: str, name: str) -> "Native":
         with compile_lock:
+            while _unused:
+                _unused.pop().close()
             builder = _llvm().JITLibraryBuilder().add_object_img(self.object_code(source))
             builder = builder.add_current_process().export_symbol(name)
             library = builder.link(_jit(), f"probops{next(_library_numbers)}")
-            return Native(library[name], library)
+            native = Native(library[name])
+            weakref.finalize(native, _unused.append, library)
+            return native
 
 
 @dataclass(frozen=True)
 class Native:
-    """A compiled function. Its code is unloaded when this object goes."""
+    """A compiled function. Once this object is gone, the next compilation unloads its code."""
 
     address: int
-    library: Any
+
+
+def is_enabled() -> bool:
+    """Whether the settings ask for compiled code, and the system lets it run."""
+    global _may_execute
+    if settings.jit and _may_execute is None:
+        with compile_lock:
+            if _may_execute is None:
+                try:
+                    _llvm().check_jit_execution()
+                    _may_execute = True
+                except OSError as error:
+                    _may_execute = False
+                    warnings.warn(
+                        "probops cannot run compiled code here, and uses slower NumPy calls: "
+                        f"{error}. Set PROBOPS_JIT=0 to choose that without this warning.",
+                        RuntimeWarning,
+                        stacklevel=2,
+                    )
+    return settings.jit and bool(_may_execute)
 
 
 @cache
