@@ -40,6 +40,8 @@ T = TypeVar("T")
 P = TypeVar("P", bound="Parametrized")
 
 MAX_NESTING = 32
+# These leave it to a subclass's constructor to set the shapes.
+_OPEN_BASES = "Bijector", "Distribution", "LinearOperator"
 
 
 class Parametrized:
@@ -361,8 +363,16 @@ class Parametrized:
         if labels := {k: v.labels for k, v in operands.items() if type(v) is Labelled}:
             built._set(_inherited_labels=labels)
         arrays = {name: operand.array for name, operand in operands.items()}
-        cls.__init__(built, **{**arguments, **arrays}, **_flag(cls, validate))
+        builder = builder_of(cls)
+        builder.__init__(built, **{**arguments, **arrays}, **_flag(builder, validate))
         built._set(_validate=self._validate)
+        return built
+
+    @classmethod
+    def _restored(cls, *, validate: bool = True, **arguments: Any) -> Self:
+        """From the arguments that reached the library's constructor. Pickles name this method."""
+        built, builder = object.__new__(cls), builder_of(cls)
+        builder.__init__(built, **arguments, **_flag(builder, validate))
         return built
 
     def _equals(self, other: Parametrized) -> bool:
@@ -388,6 +398,8 @@ class Parametrized:
         """A call that builds this object from public names alone."""
         arguments = self._arguments(self._given)
         plain = {k: v.plain() if isinstance(v, Operand) else v for k, v in arguments.items()}
+        if builder_of(type(self)).__init__ is not type(self).__init__:
+            return partial(self._restored, **plain, validate=self._validate)
         return partial(type(self), **plain, **_flag(type(self), self._validate))
 
     def _shapes(self) -> dict[str, Any]:
@@ -446,6 +458,15 @@ def _same(a: Any, b: Any) -> bool:
     if isinstance(a, Spec):
         return False  # Two placeholders may stand for different values.
     return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b
+
+
+def builder_of(cls: type) -> Any:
+    """The class whose constructor takes an object's stored arguments.
+
+    A user's subclass may have renamed or converted them on their way to the library's.
+    """
+    base = next(base for base in cls.__mro__ if base.__module__.partition(".")[0] == "probops")
+    return cls if base.__name__ in _OPEN_BASES else base
 
 
 def _flag(cls: type, validate: bool) -> dict[str, bool]:

@@ -352,7 +352,10 @@ class Distribution(Compiled):
         return self._summary("stddev")
 
     def mode(self) -> Array:
-        """Where the density is largest: NaN if it is flat, the larger of two tied counts."""
+        """Where the density is largest: NaN if it is flat.
+
+        Of two tied counts it is the larger, and of tied categories the first.
+        """
         return self._summary("mode")
 
     def entropy(self) -> Array:

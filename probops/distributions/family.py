@@ -71,7 +71,10 @@ class Family(ScalarDistribution):
             cls._support = _ALL_COUNTS if declared is count else declared
             cls.support = property(Family._own_support)  # type: ignore[assignment]
 
-    def __init__(self, *, validate: bool = True, **parameters: ArrayLike) -> None:
+    def __init__(self, *values: ArrayLike, validate: bool = True, **named: ArrayLike) -> None:
+        parameters = dict(zip(self.domains, values, strict=False), **named)
+        if len(parameters) != len(values) + len(named):
+            raise TypeError(f"{type(self).__name__} takes {', '.join(self.domains)}, once each")
         family: Any = type(self)
         check_declaration(family, tuple(parameters), self._is_discrete())
         super().__init__(validate=validate, **parameters)

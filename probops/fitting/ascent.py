@@ -23,7 +23,7 @@ MOST_COORDINATES = 2500
 
 _MOST_ROUNDS = 12
 # In units of a coordinate's standard error.
-_PROBE = 1e-4
+_PROBE, _WIDE_PROBE = 1e-4, 2.0
 # Where the diagonal is near 1, an eigenvalue below this cannot be told from 0.
 _NULL = 1e-7
 # In nats.
@@ -67,24 +67,31 @@ class Summit(NamedTuple):
     is_reached: bool
 
 
-def ascend(objective: Objective, u: Array, is_natural: Array) -> Summit:
-    """From a point where the objective is finite. It must be in nats, for weights near 1."""
+def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) -> Summit:
+    """From a point where the objective is finite. It must be in nats, for weights near 1.
+
+    Along a coordinate with kinks, the curvature is the average over many of them.
+    """
+    probes = np.where(is_kinked, _WIDE_PROBE, _PROBE)
     scale = np.where(is_natural | (u == 0), 1, abs(u))
     if not len(u):
         return Summit(u, objective(u)[0], Curvature.of(np.eye(0), scale), True)
     level, is_fresh = objective(u)[0], True
     for turn in range(_MOST_ROUNDS):
-        scale = _equilibrated(objective, u, scale, is_natural)
+        scale = _equilibrated(objective, u, scale, is_natural, probes)
         (u, level), before = _quasi_newton(objective, u, scale, 100 << min(turn, 5)), level
         # The scales were those of a distant point.
         if level - before > (0 if is_fresh else 1) + _SETTLED and turn < _MOST_ROUNDS - 1:
             is_fresh = False
             continue
-        curvature = _differenced(objective, u, scale)
+        curvature = _differenced(objective, u, scale, probes)
         step, promise = _newton_step(curvature, objective(u)[1])
         (u, level), earlier = _backtracked(objective, u, level, step), level
         if promise < _SETTLED or level - earlier < _SETTLED / 100:
-            return Summit(u, level, curvature, promise < 1000 * _SETTLED)
+            # At a kink the slope on either side promises what the other takes back.
+            return Summit(
+                u, level, curvature, promise < (1 if is_kinked.any() else 1000 * _SETTLED)
+            )
     return Summit(u, level, curvature, False)
 
 
@@ -104,16 +111,25 @@ def widened(objective: Objective, u: Array, is_spread: Array) -> Array:
     return while_loop(lambda *state: state[-1], double, start, maximum_iterations=1000)[0]
 
 
-def _equilibrated(objective: Objective, u: Array, scale: Array, is_natural: Array) -> Array:
+def _equilibrated(
+    objective: Objective, u: Array, scale: Array, is_natural: Array, lengths: Array
+) -> Array:
     """Scales under which the Hessian's rows have a norm near 1 (Bradley and Murray, 2011)."""
     rng, here = np.random.default_rng(0), objective(u)[1]
+    is_apart = len(u) <= 3 or (lengths > _PROBE).any()
 
     def sweep(scale: Array, change: float) -> tuple[Array, float]:
-        probes = rng.choice([-1.0, 1.0], (3, len(u))) if len(u) > 3 else np.eye(len(u))
-        ends = [objective(u + _PROBE * scale * probe) for probe in probes]
+        probes = np.eye(len(u)) if is_apart else rng.choice([-1.0, 1.0], (3, len(u)))
+        ends = [objective(u + lengths * scale * probe) for probe in probes]
         if not all(math.isfinite(level) for level, _ in ends):
             return scale / 30, math.inf
-        rows = np.array([scale * (gradient - here) / _PROBE for _, gradient in ends])
+        rows = np.array([scale * (gradient - here) for _, gradient in ends])
+        # A short probe that crosses a kink would see it as an enormous curvature.
+        rows = (
+            np.where(lengths[:, None] < lengths, 0, rows / lengths[:, None])
+            if is_apart
+            else rows / _PROBE
+        )
         norms = np.linalg.norm(rows, axis=0) / np.linalg.norm(probes, axis=0)
         wanted = scale * np.clip(np.where(norms > 0, norms, 1e-4) ** -0.5, 1e-4, 1e2)
         wanted = np.where(is_natural, np.minimum(wanted, 1), wanted)
@@ -149,14 +165,15 @@ def _quasi_newton(objective: Objective, u: Array, scale: Array, most: int) -> tu
     return best[0], best[1]
 
 
-def _differenced(objective: Objective, u: Array, scale: Array) -> Curvature:
+def _differenced(objective: Objective, u: Array, scale: Array, probes: Array) -> Curvature:
     matrix = np.zeros((len(u), len(u)))
-    for i, size in enumerate(np.maximum(_PROBE * scale, 4 * np.spacing(abs(u)))):
+    for i, size in enumerate(np.maximum(probes * scale, 4 * np.spacing(abs(u)))):
         ahead, behind = u.copy(), u.copy()
         ahead[i] += size
         behind[i] -= size
         change = objective(behind)[1] - objective(ahead)[1]
         matrix[i] = scale * change * (scale[i] / (ahead[i] - behind[i]))
+    matrix = np.where(probes[:, None] < probes, matrix.T, matrix)
     return Curvature.of(np.nan_to_num(matrix + matrix.T) / 2, scale)
 
 

@@ -22,6 +22,8 @@ from probops.shapes import ShapeError
 _FLAT = 1e-5
 # So many standard errors from 0, a root is 0.
 _NEAR = 1e-3
+# A hundredth from an end, or a hundred towards infinity.
+_INSIDE = math.log(100)
 _COVARIANCES = frozenset({"cov", "precision", "dispersion"})
 
 
@@ -34,6 +36,8 @@ class Coordinates:
 
     is_spread: Array = False
     """Which coordinates are the roots of variances."""
+    is_kinked = False
+    """Whether the likelihood's slope jumps at each observation."""
 
     def value(self, u: Array) -> Array:
         """The parameter."""
@@ -61,12 +65,15 @@ class Coordinates:
 
 
 class Elementwise(Coordinates):
-    """Through the domain's link. An entry that starts at an end of the domain stays there."""
+    """Through the domain's link. An entry at an end of it starts a little inside.
 
-    def __init__(self, first: Array, link: Link) -> None:
+    An infinite bound of the support stays, since no data can move it.
+    """
+
+    def __init__(self, first: Array, link: Link, is_bound: bool = False) -> None:
         self.first, self.link, self.is_natural = first, link, link.is_natural
-        self.is_free = np.isfinite(link.free(first))
-        self.start = link.free(first[self.is_free])
+        self.is_free = np.isfinite(first) | (not is_bound)
+        self.start = np.nan_to_num(link.free(first[self.is_free]), posinf=_INSIDE, neginf=-_INSIDE)
 
     def value(self, u: Array) -> Array:
         array = self.first.copy()
@@ -211,6 +218,8 @@ class Regression(Coordinates):
 
     def at_limit(self, u: Array, information: Array) -> Array | None:
         """The basis is orthogonal, so a flat direction is one that only saturated rows inform."""
+        if self.is_kinked:
+            return u
         spectrum = np.linalg.eigvalsh(information)
         floor = _FLAT if self.is_natural else 1e-9 * spectrum.max(initial=0)
         return None if spectrum.min(initial=math.inf) <= floor else u
@@ -241,7 +250,7 @@ def coordinates_of(model: Distribution, key: str) -> Coordinates:
         is_matrix = name in _COVARIANCES | {"core", "base"} or type(holder) is Dense
         if is_matrix and first.shape[-1] == first.shape[-2] and _is_semidefinite(first):
             return Covariances(first)
-    return Elementwise(first, _link(holder, name))
+    return Elementwise(first, _link(holder, name), name in ("low", "high"))
 
 
 def regression_of(

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from probops.backend.devices import Array, first_index, quiet
+from probops.backend.objects import builder_of
 from probops.distributions.family import Family
 from probops.fitting.checks import require_keys
 from probops.fitting.likelihood import Likelihood
@@ -17,7 +18,7 @@ from probops.fitting.progress import progress
 from probops.fitting.reading import fixed_values, read_sample
 from probops.fitting.result import Fit, placed
 from probops.fitting.sample import Sample
-from probops.fitting.sample_checks import checked_points, explain
+from probops.fitting.sample_checks import checked_points, explain, has_no_maximum
 from probops.fitting.starts import RULES, Start, search
 from probops.linalg.grades import member
 
@@ -48,6 +49,8 @@ def fit_family(
         top = climb(
             evaluate, likelihood.links, units, values, is_held, first, sample.count / sample.size
         )
+    is_endless = not cls._support.integer and has_no_maximum(sample, len(free))
+    top = top._replace(status=np.where(is_endless, NO_MAXIMUM, top.status))
     converged = top.status == CONVERGED
     fault = None
     if not converged.all():
@@ -63,7 +66,7 @@ def fit_family(
         return placed(vector.reshape(sample.batch), placement, is_float)
 
     estimates = {name: result(top.values[:, i]) for i, name in enumerate(free)}
-    distribution = cls(**estimates, **fixed_values(sample, fixed)).to(placement.device)
+    distribution = cls._restored(**estimates, **fixed_values(sample, fixed)).to(placement.device)
     zeros = {
         key: placement.xp.zeros_like(a, dtype=placement.dtype)[()]
         for key, a in distribution.parameters.items()
@@ -79,6 +82,7 @@ def fit_family(
         fixed=tuple(fixed),
         data=x,
         weights=weights,
+        axis=sample.axis,
     ), fault
 
 
@@ -87,7 +91,7 @@ def free_parameters(owner: str, cls: Any, fixed: Any) -> list[str]:
     if not isinstance(fixed, Mapping):
         raise TypeError(f"{owner}: fixed must map keys to values, not be a {type(fixed).__name__}")
     require_keys(owner, "fixed", fixed, cls._ranks)
-    arguments = inspect.signature(cls).parameters
+    arguments = inspect.signature(builder_of(cls)).parameters
     choices = [name for name in arguments if name in cls._ranks and arguments[name].default is None]
     unused = choices[0 if any(name in fixed for name in choices) else 1 :]
     free = [name for name in cls._ranks if name not in fixed and name not in unused]

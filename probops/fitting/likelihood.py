@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from probops.backend.devices import Array
-from probops.backend.objects import _flag
 from probops.distributions.censored import Censored
 from probops.distributions.family import Family
 from probops.fitting.links import Link
@@ -27,9 +26,9 @@ class Likelihood:
         self.cls, self.sample, self.free = cls, sample, free
         self.links = [Link.of(cls.domains[name]) for name in free]
 
-    def uncensored(self, values: Array, sample: Sample, validate: bool = False) -> Any:
+    def uncensored(self, values: Array, sample: Sample) -> Any:
         own = {name: sample.spread(values[:, i]) for i, name in enumerate(self.free)}
-        return self.cls(**own, **sample.fixed, **_flag(self.cls, validate))
+        return self.cls._restored(**own, **sample.fixed, validate=False)
 
     def family(self, values: Array, sample: Sample) -> Any:
         family = self.uncensored(values, sample)

@@ -39,7 +39,7 @@ def fit(
     ----------
     model
         Any distribution. Every parameter that is not a count is free within its domain, but for
-        entries that start at an end of it. The parts of a covariance stay semidefinite.
+        infinite bounds of the support. The parts of a covariance stay semidefinite.
     x
         The data, or `CensoredData`.
     fixed
@@ -105,6 +105,8 @@ def fit_model(
     }
     data.check_labels(first, blocks)
     blocks |= {key: coordinates_of(model, key) for key in free if key not in {*blocks, *ends}}
+    for key, block in blocks.items():
+        block.is_kinked = holders[key][1] in getattr(holders[key][0], "_kinks", ())
     problem = _Problem(model, blocks, data)
     if len(problem.start) > MOST_COORDINATES:
         raise ValueError(
@@ -214,11 +216,11 @@ class _Problem:
         if self(self.start)[0] == -math.inf:
             raise ValueError("fit: the gradient is not finite at the start; start elsewhere")
         blocks = self.blocks.values()
-        is_natural, is_spread = (
+        is_natural, is_spread, is_kinked = (
             np.concatenate([[], *(np.resize(getattr(b, flag), b.start.size) for b in blocks)]) > 0
-            for flag in ("is_natural", "is_spread")
+            for flag in ("is_natural", "is_spread", "is_kinked")
         )
-        return ascend(self, widened(self, self.start, is_spread), is_natural)
+        return ascend(self, widened(self, self.start, is_spread), is_natural, is_kinked)
 
     def on_boundaries(self, summit: Summit) -> tuple[Array, str | None]:
         """The summit, moved onto the boundaries that it has all but reached, and any fault."""

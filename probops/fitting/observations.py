@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from probops.distributions.base import Distribution
 from probops.distributions.censored_data import CensoredData
 from probops.fitting.checks import as_array, refuse_where, require_frequencies
 from probops.fitting.reading import read_operands
-from probops.shapes import Spec
+from probops.shapes import ShapeError, Spec
 
 
 class Observations:
@@ -110,7 +111,14 @@ class Observations:
     def check(self, start: Distribution, free: int, needs_spread: bool) -> None:
         """Raise unless a model with so many free values can be fitted from that start."""
         xp = self.placement.xp
-        self.level(start)  # Shapes that stretch each other are refused before they are formed.
+        try:
+            self.level(start)  # Shapes that stretch each other are refused before they are formed.
+        except ShapeError as error:
+            message = re.sub(r"^\w+\.log_likelihood| If that is meant.*", "", str(error))
+            rows = "".join(
+                f"\nThe batch has the rows of covariates[{key!r}]." for key in self.designs
+            )
+            raise ShapeError(f"fit{message}{rows}") from None
         terms = as_array(start.log_prob(self.x, **self.options))
         weights = xp.ones(()) if self.weights is None else as_array(self.weights)
         weights = xp.broadcast_arrays(weights, terms)[0]
@@ -126,7 +134,9 @@ class Observations:
         if not self.options:
             fault = "fit: not a number; missing='marginalize' integrates such entries out"
             refuse_where(self.is_missing, by_entry, "x", self.values, fault)
-        fault = "fit: outside the support of the model that the fit starts from"
+        fault = (
+            "fit: outside the support of the model that the fit starts from, or too far out in it"
+        )
         refuse_where(terms == -math.inf, weights, "x", self.values, fault, self.rank)
         fault = "fit: where the density of the model that the fit starts from is not finite"
         refuse_where(~xp.isfinite(terms), weights, "x", self.values, fault, self.rank)

@@ -52,6 +52,8 @@ def read_sample(
     data = np.broadcast_shapes(arrays["x"].shape, arrays.get("high", arrays["x"]).shape)
     if not data:
         raise ValueError(f"{owner}: x must have an axis of observations, but is a scalar")
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"{owner}: axis must be the one axis of the observations, not {axis!r}")
     axis = normalize_axis_index(axis, len(data), f"{owner}: axis")
     batch = data[:axis] + data[axis + 1 :]
 

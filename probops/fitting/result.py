@@ -53,7 +53,7 @@ class Fit:
         The keys that were not fitted.
     labels
         For covariates that came with column names, those names.
-    data, weights
+    data, weights, axis
         What was fitted, not copied, for `plot`.
     """
 
@@ -68,6 +68,7 @@ class Fit:
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     data: Any = None
     weights: Any = None
+    axis: int = 0
 
     @property
     def aic(self) -> Array:

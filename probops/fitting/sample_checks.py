@@ -40,6 +40,17 @@ def checked_points(owner: str, likelihood: Likelihood) -> Sample:
             x + sample.high,
             f"{owner}: not a number",
         )
+        is_void = ((x < ends.low) | ((x == ends.low) & (not support.integer))) & (
+            sample.high >= ends.high
+        )
+        if is_void.any():  # Such a row says nothing, and its point would be an end of the support.
+            sample = replace(
+                sample, weights=~is_void * (1.0 if sample.weights is None else sample.weights)
+            )
+            if not sample.size.all():
+                raise ValueError(
+                    f"{owner}: too few observations: every interval holds the whole support"
+                )
         x = elementwise(partial(_points, support.integer), x, sample.high, ends.low, ends.high)
     contains = partial(ends._holds, low=ends.low, high=ends.high, floor=xp.floor)
     points = replace(sample, x=x, high=None)
@@ -49,12 +60,19 @@ def checked_points(owner: str, likelihood: Likelihood) -> Sample:
         fault = f"{owner}: outside the support, where a value is {support}"
         refuse_where(~contains(x) | xp.isinf(x), sample.weights, "x", sample.x, fault)
     is_constant = (points.least == points.most).reshape(sample.batch)
-    if needed > 1 and sample.high is None and (index := first_index(is_constant)) is not None:
+    if needed > 1 and (index := first_index(is_constant)) is not None:
         raise ValueError(
             f"{owner}: the observations{member(index)} are constant, so they cannot tell "
             f"{' from '.join(likelihood.free[:2])}"
         )
     return points
+
+
+def has_no_maximum(sample: Sample, free: int) -> Array:
+    """Where the intervals all touch one point, a family can always do better by narrowing there."""
+    if sample.high is None or sample.fixed or free < 2:
+        return False
+    return sample.most <= replace(sample, x=sample.high).least
 
 
 def _points(is_whole: bool, exact: Array, bound: Array, first: Array, last: Array) -> Array:
@@ -72,14 +90,14 @@ def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> 
     """Raise, with the reason why the likelihood is not finite at the start."""
     sample, cls = likelihood.sample, likelihood.cls
     for name, array in sample.fixed.items():
-        domain, values = cls.domains[name], array.squeeze()
+        domain, given = cls.domains[name], array.squeeze()
         if isinstance(domain.low, str) or isinstance(domain.high, str):
             continue
-        if is_dask(values):
-            is_bad = ~domain._holds(values, domain.low, domain.high, np.floor)
-            refuse_where(is_bad, None, name, values, f"{owner}: but must be {domain}")
+        if is_dask(given):
+            is_bad = ~domain._holds(given, domain.low, domain.high, np.floor)
+            refuse_where(is_bad, None, name, given, f"{owner}: but must be {domain}")
         else:
-            domain._check(owner, name, {name: values})
+            domain._check(owner, name, {name: given})
     for end in (cls._support.low, cls._support.high):
         if not isinstance(end, str) and not cls._support.integer:
             is_at_end = (sample.x == end) & (sample.high is None or sample.high == end)
@@ -91,7 +109,7 @@ def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> 
             f"{owner}: the observations{member(index)} are constant, and leave no spread to fit"
         )
     data = sample.x if sample.high is None else CensoredData(sample.x, sample.high, validate=False)
-    terms = likelihood.uncensored(values, sample, validate=True).log_prob(data)
+    terms = likelihood.uncensored(values, sample).log_prob(data)
     refuse_where(
         terms == -math.inf,
         sample.weights,

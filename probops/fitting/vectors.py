@@ -28,6 +28,8 @@ class Rows(NamedTuple):
     """In float64, with zeros where the weight is 0."""
     weights: Array
     xp: Any
+    axis: int
+    """Where the observations were."""
 
     def mean(self, terms: Array) -> Array:
         weights = self.weights[(..., *[None] * (terms.ndim - self.weights.ndim))]
@@ -184,6 +186,7 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
         fixed=tuple(held),
         data=x,
         weights=weights,
+        axis=rows.axis,
     ), fault
 
 
@@ -223,4 +226,6 @@ def _read(
     if not (frequencies.sum(axis=axis) > 0).all():
         raise ValueError(f"{owner}: too few observations: every weight is 0")
     data = xp.where(by_entry > 0, data, 0).astype(float)
-    return Rows(owner, xp.moveaxis(data, axis, 0), xp.moveaxis(frequencies, axis, 0), xp), placement
+    return Rows(
+        owner, xp.moveaxis(data, axis, 0), xp.moveaxis(frequencies, axis, 0), xp, axis
+    ), placement

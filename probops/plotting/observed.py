@@ -38,22 +38,8 @@ def observed_in(fit: Fit, index: Index) -> Observed:
     if not index:
         return _on_host(dist, arrays)
 
-    # A Fit does not record its axis of observations. Where shapes leave a choice, as in a square
-    # table, only the right one gives back the log-likelihood.
-    batch, shape = fit.log_likelihood.shape, np.broadcast_shapes(*(a.shape for a in arrays[1:]))
-    member = dist[(..., *index)]
-    choices = [
-        _on_host(member, [_along(array, shape, axis, index) for array in arrays])
-        for axis in range(len(shape))
-        if all(n in (1, m) for n, m in zip(shape[:axis] + shape[axis + 1 :], batch, strict=True))
-    ]
-
-    def misfit(own: Observed) -> float:
-        x = own.x if own.high is None else CensoredData(own.x, own.high)
-        level = own.stride * own.distribution.log_likelihood(x, weights=own.weights)
-        return np.nan_to_num(abs(level - float(fit.log_likelihood[index])), nan=np.inf)
-
-    return min(choices, key=misfit) if len(choices) > 1 else choices[0]
+    shape = np.broadcast_shapes(*(array.shape for array in arrays[1:]))
+    return _on_host(dist[(..., *index)], [_along(a, shape, fit.axis, index) for a in arrays])
 
 
 def _read(value: Any) -> Array:

@@ -69,7 +69,7 @@ def quick_z_score(x: Expr, loc: Expr, scale: Expr) -> Expr:
 def log_ratio(x: Expr, y: Expr) -> Expr:
     """``log(x / y)``, to full relative accuracy near 0, and where the ratio is out of range."""
     is_below = x < y
-    rise = where(is_below, y - x, x - y) / where(is_below, x, y)
+    rise = where(is_below, y - x, x - y) / (where(is_below, x, y) + 0.0)
     return cond(rise < 1e100, lambda: where(is_below, -1, 1) * log1p(rise), lambda: log(x) - log(y))
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import math
 from fractions import Fraction
@@ -91,8 +92,7 @@ def compare_with_scipy(name):
         "stddev": "std",
         "entropy": "entropy",
     }.items():
-        if name != "HalfCauchy" or other not in ("var", "std"):  # SciPy's is inf, not undefined.
-            assert_close(getattr(ours, own)(), getattr(theirs, other)(), 1e-10)
+        assert_close(getattr(ours, own)(), getattr(theirs, other)(), 1e-10)
     if name != "Uniform":
         assert (get(ours.log_prob(ours.mode())) >= get(ours.log_prob(put(x)))).all()
 
@@ -269,3 +269,20 @@ def test_ties_fall_on_the_right_side(n, p, target):
     assert_same(binomial.quantile(put(levels)), np.arange(n))
     assert_same(binomial.quantile(put(np.nextafter(levels, 2))), np.arange(n) + 1)
     assert_same(po.Binomial(put([101, 10**9 + 1]), 0.5).quantile(0.5), [50, 5 * 10**8])
+
+
+@pytest.mark.not_simulated
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_negative_zero_is_a_zero(name):
+    plain = FAMILIES[name](Values())
+
+    def results(dist, zero):
+        x = put([zero, 0.5, 1])
+        return [get(method(x)) for method in (dist.log_prob, dist.log_cdf, dist.sf, dist.quantile)]
+
+    with po.config(jit=False):
+        assert_same(results(plain, -0.0), results(plain, 0.0))
+        for key in plain.parameters:
+            with contextlib.suppress(ValueError):  # Where 0 is outside the domain.
+                negative, positive = (plain.replace({key: zero}) for zero in (-0.0, 0.0))
+                assert_same(results(negative, 0.0), results(positive, 0.0))

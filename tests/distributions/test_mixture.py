@@ -284,3 +284,8 @@ def test_bad_mixtures():
     ]
     abstract = po.Mixture(po.Normal(po.Spec(["n", "k"]), 1), logits=po.Spec(["k"]))
     assert abstract.responsibilities(po.Spec(["m", 1])) == po.Spec(["m", "n", "k"])
+
+
+def test_an_entry_outside_the_support_outweighs_a_pole():
+    joint = po.Independent(po.Gamma(put([0.5, 2]), 1), 1)
+    assert_close(joint.log_prob([[0, -1], [0, 1], [np.nan, -1]]), [-np.inf, np.inf, np.nan])

@@ -74,8 +74,8 @@ def test_weibull_and_log_normal_spreads():
 def test_divergent_moments_and_modes_at_the_ends():
     shapes = put([0.5, 1, 1.5, 2, 3])
     assert_close(po.Pareto(shapes, 1).mean(), [INF, INF, 3, 2, 1.5])
-    assert_close(po.Pareto(shapes, 1).variance(), [NAN, NAN, INF, INF, 0.75])
-    assert_close(po.InverseGamma(shapes, 1).variance(), [NAN, NAN, INF, INF, 0.25])
+    assert_close(po.Pareto(shapes, 1).variance(), [INF, INF, INF, INF, 0.75])
+    assert_close(po.InverseGamma(shapes, 1).variance(), [INF, INF, INF, INF, 0.25])
     a, b = put([[0.5], [1], [3]]), put([0.5, 1, 2])
     assert_close(po.Beta(a, b).mode(), [[NAN, 0, 0], [1, NAN, 0], [1, 1, 2 / 3]])
     assert_same(po.BetaBinomial(7, a, b).mode(), [[7, 0, 0], [7, NAN, 0], [7, 7, 5]])

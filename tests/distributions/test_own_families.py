@@ -282,3 +282,21 @@ def test_mistakes_in_a_declaration(members, message):
 def test_a_parameter_cannot_hide_a_method():
     with pytest.raises(TypeError, match=r"would hide Own\.mean"):
         family(domains={"mean": real})(mean=1)
+
+
+class PerMinute(po.Exponential):
+    def __init__(self, hourly):
+        super().__init__(hourly / 60)
+
+
+def test_a_constructor_may_rename_and_convert_its_arguments():
+    dist = PerMinute(put([60.0, 30.0]))
+    for same in (
+        pickle.loads(pickle.dumps(dist)),
+        dist[:],
+        dist.to(dtype="float32"),
+        dist.replace({}),
+    ):
+        assert type(same) is PerMinute
+        assert_close(same.mean(), [1, 2])
+    assert_close(PerMinute.fit(put([1, 3])).distribution.mean(), 2, 1e-7)

@@ -146,6 +146,7 @@ def test_nearly_constant_data():
     [
         lambda: po.Exponential.fit(po.CensoredData(put([1, 2]), INF)),
         lambda: po.fit(po.Exponential(1), po.CensoredData(put([1, 2]), INF)),
+        lambda: po.Normal.fit(po.CensoredData(put([0, 0, 1]), [1, 1, 2])),
         lambda: po.Cauchy.fit(put([0] * 7 + [1, 2])),
         lambda: po.BetaBinomial.fit(put([4, 5, 5, 6]), fixed={"total_count": 10}),
     ],
@@ -201,6 +202,14 @@ def test_interval_censoring_is_scipys():
     assert_close([float(v) for v in result.parameters.values()], expected.x, 1e-6)
 
 
+@slow
+@pytest.mark.parametrize("family", [po.Weibull, po.LogNormal])
+def test_an_interval_that_says_nothing_changes_nothing(family):
+    x = [1, 2, 4, 7]
+    padded = po.CensoredData(put([0, -INF, *x]), [INF, INF, *x])
+    assert_close(family.fit(padded).log_likelihood, family.fit(put(x)).log_likelihood)
+
+
 def test_dtypes_and_pickles():
     result = pickle.loads(pickle.dumps(po.Normal.fit(put([1, 2, 4], "f4"))))
     arrays = result.aic, result.bic, result.stderr["loc"], result.distribution.loc
@@ -228,6 +237,9 @@ def test_dtypes_and_pickles():
         (lambda: po.Normal.fit(put([1, 2]), fixed={"loc": 0, "scale": 1}), "nothing to fit"),
         (lambda: po.Normal.fit(put([1, 2]), weights=[1, 2, 3]), "cannot broadcast"),
         (lambda: po.Normal.fit(put([1, 2]), axis=1), "axis"),
+        (lambda: po.Normal.fit(po.CensoredData(put([0, 0]), 1)), "constant"),
+        (lambda: po.Normal.fit(po.CensoredData(put([-INF] * 2), INF)), "too few"),
+        (lambda: po.Gamma.fit(put([0, 1, 2]), fixed={"rate": 1}), "end of the support"),
         (lambda: po.Normal.fit(1), "axis of observations"),
     ],
 )

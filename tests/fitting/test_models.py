@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 
 import probops as po
 from probops import bijectors, linalg
@@ -125,7 +126,7 @@ NORMAL = po.Normal(0, 1)
         (
             lambda: po.fit(NORMAL, put([1, 2]), covariates={"loc": [1, 2, 3]}),
             po.ShapeError,
-            "broadcast",
+            r"(?s)fit: cannot broadcast.*covariates\['loc'\]",
         ),
         (
             lambda: po.fit(NORMAL, put([[1], [2]]), covariates={"loc": [1, 2]}),
@@ -141,3 +142,34 @@ NORMAL = po.Normal(0, 1)
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@slow
+@pytest.mark.parametrize("seed", range(4))
+def test_median_regression_is_the_linear_programs(seed):
+    design, _ = regression(200)
+    y = design @ [1, 2, 3] + np.random.default_rng(seed).laplace(size=200)
+    least = linprog(
+        np.r_[0, 0, 0, np.ones(400)],
+        A_eq=np.c_[design, np.eye(200), -np.eye(200)],
+        b_eq=y,
+        bounds=[(None, None)] * 3 + [(0, None)] * 400,
+    ).fun
+    result = po.fit(po.Laplace(0, 1), put(y), covariates={"loc": put(design)})
+    assert result.converged
+    assert_close(result.log_likelihood, -200 * (np.log(2 * least / 200) + 1), 0, 1e-3)
+    assert_close(result.stderr["loc"], np.full(3, 200**-0.5), 0.5)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("edge", "inside"),
+    [
+        (po.StudentT(np.inf), po.StudentT(5)),
+        (po.Mixture(po.Poisson([0, 5]), [0.5, 0.5]), po.Mixture(po.Poisson([1, 5]), [0.5, 0.5])),
+        (po.Mixture(po.Poisson([1, 5]), [1, 0]), po.Mixture(po.Poisson([1, 5]), [0.5, 0.5])),
+    ],
+)
+def test_a_start_at_an_end_of_a_domain_is_left(edge, inside):
+    counts = put(np.random.default_rng(0).poisson([1] * 9 + [8], (20, 10)).ravel())
+    assert_close(po.fit(edge, counts).log_likelihood, po.fit(inside, counts).log_likelihood)

@@ -91,7 +91,7 @@ def _by_quadrature(dist: Any, name: str) -> tuple[Array, Array]:
     if name == "mean":
         return unit, centre + unit * shift
     second = mean_of(2)
-    return unit, xp.where(xp.isfinite(shift), second - shift * shift, math.nan)
+    return unit, xp.where(xp.isinf(shift), math.inf, second - shift * shift)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,7 +100,12 @@ class Independent(ArrayDistribution):
             return values_of(self.distribution, method, x)
         leading = x.shape[: x.ndim - len(self.event_shape)]
         shape = np.broadcast_shapes(leading, tuple(self.batch_shape))
-        return self._total([x], shape, (), self._placement)
+        xp, value = self._placement.xp, self._total([x], shape, (), self._placement)
+        if not (self._validate and self._members._validate and xp.isnan(value).any()):
+            return value
+        # An entry outside the support outweighs another that sits on a pole.
+        has_gap = xp.isnan(x).any(axis=tuple(range(-len(self.event_shape), 0)))
+        return xp.where(xp.isnan(value) & ~has_gap, -math.inf, value)
 
     @quiet
     def _total(

@@ -107,8 +107,8 @@ class Weights:
         return 0 - weighted(self.probs, self.log).sum(axis=-1)
 
     def heaviest(self) -> Array:
-        """The index of the largest weight, and the last of several."""
-        return self.xp.asarray(self.size - 1 - self.log[..., ::-1].argmax(axis=-1))
+        """The index of the largest weight, and the first of several."""
+        return self.xp.asarray(self.log.argmax(axis=-1))
 
     def gradient(self, counts: Array) -> Array:
         """Of ``sum(counts * log)``, by the parameter."""

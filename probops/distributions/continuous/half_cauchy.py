@@ -61,7 +61,7 @@ class HalfCauchy(Continuous):
 
     @staticmethod
     def _stddev() -> float:
-        return math.nan
+        return math.inf
 
     @staticmethod
     def _mode() -> float:

@@ -76,7 +76,7 @@ class InverseGamma(Continuous):
     @staticmethod
     def _stddev(concentration: Expr, scale: Expr) -> Expr:
         a = concentration
-        return where(a > 2, scale / (a - 1) / sqrt(a - 2), where(a > 1, math.inf, math.nan))
+        return where(a > 2, scale / (a - 1) / sqrt(a - 2), math.inf)
 
     @staticmethod
     def _entropy(concentration: Expr, scale: Expr) -> Expr:

@@ -34,6 +34,7 @@ class Laplace(Continuous):
 
     domains = {"loc": real, "scale": positive}
     support = real
+    _kinks = frozenset({"loc"})
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(loc=loc, scale=scale, validate=validate)

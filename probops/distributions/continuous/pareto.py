@@ -69,7 +69,7 @@ class Pareto(Continuous):
     def _stddev(concentration: Expr, scale: Expr) -> Expr:
         a = concentration
         finite = scale / (a - 1) * sqrt(a / (a - 2))
-        return where(a > 2, finite, where(a > 1, math.inf, math.nan))
+        return where(a > 2, finite, math.inf)
 
     @staticmethod
     def _entropy(concentration: Expr, scale: Expr) -> Expr:
