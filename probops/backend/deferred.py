@@ -52,7 +52,7 @@ def refuse_dask(value: Any, name: str) -> None:
 
 def dask_array(value: Any, name: str) -> Any:
     """The Dask array of a collection."""
-    if hasattr(type(value), "to_dask_array"):
+    if hasattr(type(value), "to_dask_array") and type(value).__name__ != "Scalar":
         value = value.to_dask_array()
     elif hasattr(type(value), "dims") and hasattr(type(value), "data"):
         value = value.data

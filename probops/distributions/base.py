@@ -210,7 +210,8 @@ class Distribution(Compiled):
         return value, dict(zip(keys, gradients.values(), strict=True))
 
     def _each(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
-        if self._is_lazy or (type(x) is not np.ndarray and type(x) is not float and is_lazy(x)):
+        """`_map`, which a subclass may replace without a thought for Dask."""
+        if is_lazy(self, x):
             return lazy_map(self, method, {name: x}, out)
         return self._map(method, name, x, out)
 
@@ -262,7 +263,9 @@ class Distribution(Compiled):
         {'loc': array([ 2., 20.]), 'scale': array([ 1., 10.])}
         """
         from probops.fitting import fit_class, warn_unconverged
+        from probops.fitting.vector_labels import check_vector_labels
 
+        check_vector_labels(cls, x, fixed, weights, axis)
         result, fault = fit_class(cls, x, {} if fixed is None else fixed, weights, axis)
         if fault:
             warn_unconverged(f"{cls.__name__}.fit", fault)

@@ -69,7 +69,10 @@ def lazy_draws(dist: Any, sizes: Shape, key: Sequence[Array], chunks: Any) -> Ar
         chunks = ("auto",) * (len(shape) - len(own)) + own + event
     elif isinstance(chunks, str | int | np.integer):
         chunks = (chunks,) * len(shape) + event
-    chunks = da.core.normalize_chunks(chunks, shape + event, dtype=dtype)
+    try:
+        chunks = da.core.normalize_chunks(chunks, shape + event, dtype=dtype)
+    except (ValueError, ZeroDivisionError) as error:
+        raise ValueError(f"{owner}: chunks {chunks} do not cut {shape + event}: {error}") from None
 
     operands: dict[str, Any] = {"self": (dist, 0)}
     for axis, size in enumerate(shape):

@@ -37,6 +37,11 @@ class ScalarDistribution(Distribution):
 
     _takes_dask = True
 
+    def __init_subclass__(cls) -> None:
+        # `Compiled._map` looks for Dask itself, after its fast path, which spares small calls.
+        own: Any = cls
+        own._each = own._map if own._map is Compiled._map else Distribution._each
+
     def _ends(self) -> tuple[Expr, Expr]:
         """The ends of the support."""
         raise NotImplementedError

@@ -98,6 +98,14 @@ PAIRS = [
     ("x and weights", lambda i: po.Normal.fit(frame(NAMES, UNRELATED), weights=series(i))),
     ("x and fixed['loc']", lambda i: po.Normal.fit(frame(UNRELATED), fixed={"loc": series(i)})),
     ("x and fixed['loc']", lambda i: po.Normal.fit(series(), fixed={"loc": 0 * series(i)})),
+    ("x and weights", lambda i: po.Categorical.fit(series(values=[0, 1, 1]), weights=series(i))),
+    (
+        "x and fixed['loc']",
+        lambda i: po.MultivariateNormal.fit(
+            pd.DataFrame(np.sin(np.arange(30) ** 2).reshape(10, 3), None, NAMES),
+            fixed={"loc": series(i)},
+        ),
+    ),
     ("x and weights", lambda i: po.fit(po.Exponential(1), series(), weights=series(i))),
     ("x and scale", lambda i: po.fit(po.Normal(0, 1), series(), fixed={"scale": series(i)})),
     (

@@ -60,6 +60,12 @@ def test_draws_of_any_shape(shape, chunks):
     assert_same(dist.sample(shape, 1, chunks=chunks), dist.sample(shape, 1), rtol=0)
 
 
+@pytest.mark.parametrize("chunks", [0, ((3, 3),)])
+def test_chunks_that_do_not_fit(chunks):
+    with pytest.raises(ValueError, match=r"do not cut \(10,\)"):
+        po.Normal(0, 1).sample(10, chunks=chunks)
+
+
 def test_compiled_draws_far_into_a_huge_sample():
     dist = po.Normal(0, 1)
     draws = dist.sample((2**10, 2**23), 3, chunks=(1, 2**12 * 8))

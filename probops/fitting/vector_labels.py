@@ -1,0 +1,37 @@
+"""The pandas labels of `Distribution.fit`'s arguments, for the families that `vectors` fits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from probops.backend.inputs import as_operand
+from probops.backend.labels import Entry, agreed
+from probops.backend.objects import Parametrized
+from probops.backend.subscripts import Tail, plain, tail_of_argument
+from probops.fitting.vectors import RULES
+
+
+def check_vector_labels(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> None:
+    """Arguments that are wrong in other ways are left to the fit."""
+    if cls.__name__ not in RULES or isinstance(x, Parametrized):
+        return
+    owner, rank = f"{cls.__name__}.fit", RULES[cls.__name__][0]
+    data = as_operand(x, f"{owner}: x")
+    ndim = data.array.ndim or 0
+    if not -ndim <= axis < ndim or (axis := axis % ndim) >= ndim - rank:
+        return
+    leading: Tail = [(a,) for a in range(rank + 1 - ndim, 0)]
+    leading.insert(axis, ("observation",))
+    entries = [Entry.of("x", data, leading + plain(rank))]
+    if weights is not None:
+        own = as_operand(weights, f"{owner}: weights")
+        is_along = own.array.shape == (data.array.shape[axis],)
+        entries.append(Entry.of("weights", own, [leading[axis]] if is_along else leading))
+    for key, value in fixed.items() if isinstance(fixed, Mapping) else ():
+        name, tail = f"fixed[{key!r}]", tail_of_argument(cls, {}, key, cls._ranks.get(key, 0))
+        if isinstance(value, Parametrized):
+            entries.append(Entry.of_object(f"{name}.", value, tail))
+        elif hasattr(value, "axes"):
+            entries.append(Entry.of(name, as_operand(value, f"{owner}: {name}"), tail))
+    agreed(owner, entries)
