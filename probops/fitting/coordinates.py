@@ -177,7 +177,7 @@ class Regression(Coordinates):
         rank = int((spectrum > 1e-13 * math.sqrt(len(flat)) * spectrum[0]).sum())
         self.is_aliased: Array = (abs(axes[rank:]) > 1e-8).any(axis=0)
         self.to_beta = axes[:rank].T / spectrum[:rank] / sizes[:, None] * math.sqrt(len(flat))
-        self.basis = flat @ xp.asarray(self.to_beta)
+        self.basis = _product(flat, xp.asarray(self.to_beta))
 
         shape = self.rows if width is None else (*self.rows, width)
         target = np.nan_to_num(link.free(first), posinf=0, neginf=0)
@@ -196,7 +196,7 @@ class Regression(Coordinates):
         )
 
     def value(self, u: Array) -> Array:
-        predictor = self.basis @ namespace(self.basis).asarray(self._columns(u))
+        predictor = _product(self.basis, namespace(self.basis).asarray(self._columns(u)))
         return elementwise(
             self.link.bound,
             predictor.reshape(self.rows + (() if self.width is None else (self.width,))),
@@ -206,7 +206,7 @@ class Regression(Coordinates):
         if not self.link.is_identity:
             gradient = gradient * self.link.slope(self.value(u))
         columns = gradient.reshape(len(self.basis), -1)[:, self.pinned :]
-        return move(self.basis.T @ columns, "cpu").ravel()
+        return move(_product(self.basis.T, columns), "cpu").ravel()
 
     def estimate(self, u: Array) -> Array:
         beta = self.to_beta @ self._columns(u)
@@ -227,6 +227,11 @@ class Regression(Coordinates):
 
 def _on_host(array: Array) -> Array:
     return np.asarray(move(array, "cpu"))
+
+
+def _product(a: Array, b: Array) -> Array:
+    """Without BLAS in Dask's tasks, where its threads would compete with the scheduler's."""
+    return np.einsum("ij,jk->ik", a, b) if is_dask(a) or is_dask(b) else a @ b
 
 
 def _triangle(matrix: Array) -> Array:
