@@ -90,7 +90,7 @@ def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> 
     """Raise, with the reason why the likelihood is not finite at the start."""
     sample, cls = likelihood.sample, likelihood.cls
     for name, array in sample.fixed.items():
-        domain, given = cls.domains[name], array.squeeze()
+        domain, given = cls.domains[name], array.reshape([n for n in array.shape if n != 1])
         if isinstance(domain.low, str) or isinstance(domain.high, str):
             continue
         if is_dask(given):
