@@ -8,12 +8,25 @@ import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from probops.backend.devices import DType
-from probops.formula.graph import POSITION, Block, Expr
+from probops.backend.devices import FLOAT32, DType
+from probops.formula.graph import POSITION, Block, Expr, too_long
 from probops.formula.primitives import BITS, BOOL, NEGLIGIBLE, PRIMITIVES, REAL
 
 OPTIONS = ("--fmad=false",)
 THREADS = 256
+# A launch holds 32,764 bytes of arguments.
+_MOST_ARGUMENTS = 4095
+
+# CuPy always compiles with -ftz=true, under which a plain cast turns float32 subnormals into 0.
+_CONVERSIONS = """#ifdef __CUDA_ARCH__
+static __device__ __forceinline__ double widen(float x) {
+double y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x)); return y; }
+static __device__ __forceinline__ float narrow(double x) {
+float y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x)); return y; }
+#else
+static double widen(float x) { return x; }
+static float narrow(double x) { return x; }
+#endif"""
 
 _TYPES = {REAL: "double", BOOL: "bool", BITS: "unsigned long long"}
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
@@ -37,7 +50,7 @@ _SPECIAL = {
     "abs": "fabs({0})",
     "where": "{0} ? {1} : {2}",
     "product_error": "fma({0}, {1}, -({0} * {1}))",
-    "round32": "(double)(float){0}",
+    "round32": "widen(narrow({0}))",
     "pow": "pow({0} < 0 ? __longlong_as_double(0x7ff8000000000000LL) : fabs({0}), {1})",
     "negligible": f"!(fabs({{0}}) > {NEGLIGIBLE!r} * fabs({{1}}))",
     "to_bits": "(unsigned long long)__double_as_longlong({0})",
@@ -64,9 +77,9 @@ for (int u = 0; u < {unroll}; ++u) {{
 const long long i = (blockIdx.x * {unroll}LL + u) * {THREADS} + threadIdx.x;
 if (i >= size) break;
 {_indices("i", range(rank))}"""
-    loads = [f"x[u][{j}] = {_element(j, operands[j], rank)};" for j in range(inputs)]
+    loads = [f"x[u][{j}] = {_load(j, operands[j], rank)};" for j in range(inputs)]
     stores = [
-        f"{_element(j, operands[j], rank)} = y[{j - inputs}];" for j in range(inputs, len(operands))
+        _store(j, operands[j], rank, f"y[{j - inputs}]") for j in range(inputs, len(operands))
     ]
     lines = [
         f"double x[{unroll}][{max(inputs, 1)}], y[{len(formula.results)}];",
@@ -95,10 +108,10 @@ def sum_source(formula: Block, operands: Sequence[Access], summed: int, rank: in
         f"double x[{max(inputs, 1)}], y[{results}], sums[{results}] = {{}};",
         "for (long long term = by_row ? i / rows : i % parts; term < terms; term += parts) {",
         _indices("term", range(summed)),
-        *(f"x[{j}] = {_element(j, operands[j], rank)};" for j in range(inputs)),
+        *(f"x[{j}] = {_load(j, operands[j], rank)};" for j in range(inputs)),
         "scalar(0, x, y);",
         *(f"sums[{j}] += y[{j}];" for j in added),
-        *(f"{_element(j, operands[j], rank)} = y[{j - inputs}];" for j in stored),
+        *(_store(j, operands[j], rank, f"y[{j - inputs}]") for j in stored),
         "}",
         *(f"a{inputs + j}[i] = sums[{j}];" for j in added),
     ]
@@ -112,12 +125,13 @@ def _module(
     for j, operand in enumerate(operands):
         counts += [f"s{j}_{axis}" for axis in range(rank) if operand.mode == "strided"]
     pointers = [f"{_c_type(operand.dtype)}* a{j}" for j, operand in enumerate(operands)]
+    if (arguments := len(pointers) + len(counts)) > _MOST_ARGUMENTS:
+        raise too_long(f"it has {arguments:,} arguments, and a GPU takes {_MOST_ARGUMENTS:,}")
     params = ", ".join(pointers + [f"long long {name}" for name in counts])
+    head = f'extern "C" __global__ void kernel({params}) {{'
     writer = _Writer()
     writer.define("__forceinline__ void scalar", "unsigned long long position, ", formula)
-    return "\n".join(
-        [*writer.definitions, f'extern "C" __global__ void kernel({params}) {{', *lines, "}"]
-    )
+    return "\n".join([_CONVERSIONS, *writer.definitions, head, *lines, "}"])
 
 
 def _c_type(dtype: DType) -> str:
@@ -137,6 +151,16 @@ def _indices(flat: str, axes: range) -> str:
             lines.append(f"const long long i{axis} = {flat} - q{axis} * n{axis};")
             flat = f"q{axis}"
     return "\n".join(lines)
+
+
+def _load(j: int, operand: Access, rank: int) -> str:
+    element = _element(j, operand, rank)
+    return f"widen({element})" if operand.dtype == FLOAT32 else element
+
+
+def _store(j: int, operand: Access, rank: int, value: str) -> str:
+    stored = f"narrow({value})" if operand.dtype == FLOAT32 else value
+    return f"{_element(j, operand, rank)} = {stored};"
 
 
 def _element(j: int, operand: Access, rank: int) -> str:

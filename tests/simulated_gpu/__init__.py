@@ -11,18 +11,35 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from tests.simulated_gpu.array import lifted, ndarray, unwrap
+from tests.simulated_gpu.array import (
+    all_are_arrays,
+    all_are_elementwise,
+    first_is_an_array,
+    lifted,
+    ndarray,
+    unwrap,
+)
 from tests.simulated_gpu.kernel import RawKernel
 
-# Only names that CuPy 14 has.
-FUNCTIONS = """
-arange argpartition broadcast_arrays broadcast_to clip concatenate cumsum empty exp exp2 eye floor
-isfinite isinf isnan log log2 maximum minimum moveaxis multiply ones sign sqrt stack tril triu where
-zeros zeros_like
-bincount log1p searchsorted sort
-""".split()  # noqa: SIM905
-# These read attributes of their first argument, so a scalar will not do.
-NEED_AN_ARRAY = {"where", "broadcast_to", "clip", "moveaxis", "zeros_like", "cumsum"}
+UFUNCS = "exp exp2 floor isfinite isinf isnan log log1p log2 maximum minimum multiply sign sqrt"
+# Only names that CuPy 14 has, with the arguments and keywords that it takes for each.
+FUNCTIONS = {
+    **dict.fromkeys(UFUNCS.split(), (all_are_elementwise, "out dtype")),
+    **dict.fromkeys(["arange", "empty", "ones", "zeros"], (lambda args: True, "dtype")),
+    **dict.fromkeys(["concatenate", "stack"], (lambda args: all_are_arrays(args[0]), "axis dtype")),
+    **dict.fromkeys(["argpartition", "sort"], (first_is_an_array, "axis")),
+    **dict.fromkeys(["broadcast_to", "moveaxis"], (first_is_an_array, "")),
+    **dict.fromkeys(["tril", "triu"], (first_is_an_array, "k")),
+    **dict.fromkeys(
+        ["clip", "where"], (lambda args: first_is_an_array(args) and all_are_elementwise(args), "")
+    ),
+    "bincount": (first_is_an_array, "weights minlength"),
+    "broadcast_arrays": (all_are_arrays, ""),
+    "cumsum": (first_is_an_array, "axis dtype out"),
+    "eye": (lambda args: True, "k dtype"),
+    "searchsorted": (all_are_arrays, "side"),
+    "zeros_like": (first_is_an_array, "dtype"),
+}
 
 
 def asarray(value, dtype=None):
@@ -35,18 +52,20 @@ def asarray(value, dtype=None):
 
 
 def cholesky(matrices):
-    """NaN where it fails, and no error."""
-    result = np.full(matrices.shape, np.nan)
+    """No error where it fails, and NaN only from the first bad pivot on."""
+    result = np.empty_like(matrices)
     for member in np.ndindex(matrices.shape[:-2]):
         lower, failed = scipy.linalg.lapack.dpotrf(matrices[member], lower=True)
-        result[member] = np.nan if failed else lower
+        if failed:
+            lower[failed - 1 :, failed - 1 :] = np.nan
+        result[member] = np.tril(lower)
     return result
 
 
 def solve_triangular(a, b, lower):
     if a.shape[:-2] != b.shape[:-2] or b.size == 0:
         raise ValueError("batches must be equal and not empty")
-    result = np.empty(b.shape)
+    result = np.empty(b.shape, a.dtype)
     for member in np.ndindex(a.shape[:-2]):
         result[member] = scipy.linalg.blas.dtrsm(1, a[member], b[member], lower=lower)
     return result
@@ -58,6 +77,8 @@ class csr_matrix:
     def __init__(self, parts, shape):
         self.data, self.indices, self.indptr = parts
         self.shape = shape
+        if self.data.dtype.char not in "?fdFD":
+            raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
         self.host = scipy.sparse.csr_array(unwrap(parts), shape=shape)
 
     def tocsr(self, copy):
@@ -80,12 +101,18 @@ def module(name, **members):
 
 
 def install():
-    fft = {name: lifted(getattr(np.fft, name)) for name in ("fft", "ifft", "rfft", "irfft")}
-    linalg = {name: lifted(getattr(np.linalg, name)) for name in ("eigh", "qr", "slogdet", "svd")}
+    fft = {
+        name: lifted(getattr(np.fft, name), first_is_an_array, "n axis")
+        for name in ("fft", "ifft", "rfft", "irfft")
+    }
+    linalg = {
+        name: lifted(getattr(np.linalg, name), all_are_arrays, "mode full_matrices")
+        for name in ("eigh", "qr", "slogdet", "svd")
+    }
     module(
         "cupy",
-        **{name: lifted(getattr(np, name), name in NEED_AN_ARRAY) for name in FUNCTIONS},
-        linalg=module("cupy.linalg", cholesky=lifted(cholesky), **linalg),
+        **{name: lifted(getattr(np, name), *rules) for name, rules in FUNCTIONS.items()},
+        linalg=module("cupy.linalg", cholesky=lifted(cholesky, all_are_arrays), **linalg),
         fft=module("cupy.fft", **fft),
         ndarray=ndarray,
         asarray=asarray,
@@ -95,7 +122,7 @@ def install():
     )
     module("cupyx")
     module("cupyx.scipy")
-    module("cupyx.scipy.linalg", solve_triangular=lifted(solve_triangular))
+    module("cupyx.scipy.linalg", solve_triangular=lifted(solve_triangular, all_are_arrays, "lower"))
     module(
         "cupyx.scipy.sparse", csr_matrix=csr_matrix, issparse=lambda x: isinstance(x, csr_matrix)
     )

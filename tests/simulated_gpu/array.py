@@ -4,8 +4,20 @@ from types import SimpleNamespace
 
 import numpy as np
 
-METHODS = "all any argmax astype copy diagonal max mean min prod reshape std sum swapaxes transpose"
-METHODS += " argmin take"
+# The methods that probops may use, and the keywords that CuPy 14 gives each.
+METHODS = {
+    **dict.fromkeys(["all", "any", "max", "min", "argmax", "argmin"], "axis out keepdims"),
+    **dict.fromkeys(["mean", "prod", "sum"], "axis dtype out keepdims"),
+    **dict.fromkeys(["conj", "transpose"], ""),
+    "astype": "dtype order copy",
+    "copy": "order",
+    "diagonal": "offset axis1 axis2",
+    "reshape": "order",
+    "squeeze": "axis",
+    "std": "axis dtype out ddof keepdims",
+    "swapaxes": "axis1 axis2",
+    "take": "indices axis out",
+}
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
 
 
@@ -23,10 +35,24 @@ def wrap(value):
     return ndarray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
 
 
-def lifted(function, needs_an_array=False):
+def first_is_an_array(args):
+    return isinstance(args[0], ndarray)
+
+
+def all_are_arrays(args):
+    return all(isinstance(arg, ndarray) for arg in args)
+
+
+def all_are_elementwise(args):
+    """CuPy's ufuncs and operators take no list, and no None."""
+    return all(isinstance(arg, ndarray | int | float | complex | np.generic) for arg in args)
+
+
+def lifted(function, accepts=lambda args: True, keywords=""):
     def call(*args, **options):
-        if needs_an_array and not isinstance(args[0], ndarray):
-            raise TypeError(f"{function.__name__} needs a cupy.ndarray, not {type(args[0])}")
+        if not accepts(args) or not set(options) <= set(keywords.split()):
+            kinds = [type(arg).__name__ for arg in args]
+            raise TypeError(f"CuPy's {function.__name__} does not take {[*kinds, *options]}")
         with np.errstate(all="ignore"):
             return wrap(function(*unwrap(args), **{k: unwrap(v) for k, v in options.items()}))
 
@@ -65,7 +91,20 @@ class ndarray:
         return wrap(self.host[_index(index)])
 
     def __setitem__(self, index, value):
-        self.host[_index(index)] = unwrap(value)
+        index, target = _index(index), self.host[_index(index)]
+        if any(isinstance(entry, np.ndarray | list) for entry in index):
+            # Unlike NumPy, it drops no leading axis of size 1, and repeated indices race.
+            spread = np.broadcast_to(unwrap(value), target.shape)
+            self.host[index] = spread
+            kept = np.array_equal(self.host[index], spread.astype(self.dtype), equal_nan=True)
+            assert kept, "CuPy does not say which value a repeated index keeps"
+        elif not all_are_elementwise([value]):
+            raise TypeError(f"a slice of a CuPy array cannot be set to a {type(value).__name__}")
+        else:
+            self.host[index] = unwrap(value)
+
+    def __iter__(self):
+        return (self[position] for position in range(len(self)))
 
     def __format__(self, spec):
         return format(self.host, spec)
@@ -78,7 +117,7 @@ def _index(index):
 
 
 def _binary(name):
-    call = lifted(getattr(np.ndarray, name))
+    call = lifted(getattr(np.ndarray, name), all_are_elementwise)
 
     def method(self, other):
         is_foreign = not isinstance(other, ndarray) and getattr(other, "__array_ufunc__", 0) is None
@@ -87,8 +126,8 @@ def _binary(name):
     return method
 
 
-for _name in [*METHODS.split(), "conj"]:
-    setattr(ndarray, _name, lifted(getattr(np.ndarray, _name)))
+for _name, _keywords in METHODS.items():
+    setattr(ndarray, _name, lifted(getattr(np.ndarray, _name), keywords=_keywords))
 for _name in ["neg", "abs", "invert", "bool", "int", "float", "len", "repr"]:
     setattr(ndarray, f"__{_name}__", lifted(getattr(np.ndarray, f"__{_name}__")))
 for _name in [

@@ -12,6 +12,7 @@ import numpy as np
 
 from tests.simulated_gpu.array import ndarray
 
+CUPYS_OPTIONS = ["-ftz=true"]  # It adds this to whatever the caller asks for.
 PRELUDE = """
 #define __global__
 #define __device__
@@ -52,15 +53,20 @@ def nvrtc():
 def compile_for_gpu(source, options):
     library, program, size = nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
     library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
-    flags = [flag.encode() for flag in (*options, "--gpu-architecture=compute_90")]
+    flags = [flag.encode() for flag in (*options, *CUPYS_OPTIONS, "--gpu-architecture=compute_90")]
     status = library.nvrtcCompileProgram(
         program, len(flags), (ctypes.c_char_p * len(flags))(*flags)
     )
     library.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value)
     library.nvrtcGetProgramLog(program, log)
-    library.nvrtcDestroyProgram(ctypes.byref(program))
     assert status == 0, log.value.decode()
+    library.nvrtcGetPTXSize(program, ctypes.byref(size))
+    code = ctypes.create_string_buffer(size.value)
+    library.nvrtcGetPTX(program, code)
+    library.nvrtcDestroyProgram(ctypes.byref(program))
+    flushing = re.search(rb"cvt\S*\.ftz\.(f32\.f64|f64\.f32)", code.value)
+    assert not flushing, "a GPU would flush float32 subnormals to 0, which the host's build hides"
 
 
 @cache
