@@ -1,5 +1,6 @@
 """What the tests of this folder run, each in an interpreter of its own."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -103,7 +104,7 @@ def forget_kernels():
     """Empty the bounded caches, as enough other work would."""
     for name, module in list(sys.modules.items()):
         for value in list(vars(module).values()) if name.startswith("probops") else ():
-            if hasattr(value, "cache_clear") and value.cache_info().maxsize:
+            if hasattr(value, "cache_clear") and (value.cache_info().maxsize or 0) > 1:
                 value.cache_clear()
 
 
@@ -175,12 +176,12 @@ def growth(action, count):
     return (measure(range(count, 2 * count)) - before) / count
 
 
-def leaks(calls, models, classes):
+def leaks(calls, models, classes, is_traced=True):
     normal, x = po.Normal(0, 1), np.ones(400)
     po.config(threads=2)
 
     def call(number):
-        normal.log_prob(x[: number % 40]) if number % 50 else normal.log_likelihood(x)
+        normal.log_prob(x[: number % 20]) if number % 50 else normal.log_likelihood(x)
 
     def build(number):
         po.Mixture([po.Normal(number, 1), po.Gumbel(0, 2)], [0.5, 0.5]).log_prob(x[: number % 400])
@@ -193,8 +194,20 @@ def leaks(calls, models, classes):
     actions = {"calls": (call, calls), "models": (build, models), "classes": (define, classes)}
     for action, _ in actions.values():
         action(0)
-    tracemalloc.start()
+    if is_traced:
+        tracemalloc.start()
     print({name: growth(*pair).tolist() for name, pair in actions.items()})
+
+
+def unloaded_code_leaves_nothing():
+    def load(number):
+        return machine.current().load(f"define i64 @f() {{ ret i64 {number} }}", "f")
+
+    first = load(7)
+    with mock.patch.object(machine, "_LIBRARIES_PER_ENGINE", 16):
+        resident = growth(load, 256)[2]
+    assert resident < 3000, resident
+    assert ctypes.CFUNCTYPE(ctypes.c_int64)(first.address)() == 7
 
 
 def jit_is_forbidden(first):

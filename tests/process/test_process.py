@@ -58,6 +58,11 @@ def test_calls_models_and_classes_leak_nothing():
         assert traced < most[1], left
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_unloaded_code_leaves_nothing_and_the_rest_still_runs():
+    in_child(scenarios.unloaded_code_leaves_nothing)
+
+
 @pytest.mark.parametrize("first", ["product", "formula"])
 def test_numpy_takes_over_where_compiled_code_may_not_run(first):
     in_child(scenarios.jit_is_forbidden, first)

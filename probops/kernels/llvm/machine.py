@@ -6,7 +6,7 @@ import threading
 import warnings
 import weakref
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from probops.backend.settings import settings
@@ -21,8 +21,10 @@ if hasattr(os, "register_at_fork"):
     )
 
 _library_numbers = itertools.count()
+# An engine keeps 10 kB for each library that it has ever held, so each serves only so many.
+_LIBRARIES_PER_ENGINE = 128
 # Unloading takes llvmlite's own lock, so it too must wait until `compile_lock` is held.
-_unused: list[Any] = []
+_unused: list[tuple[Any, Any]] = []
 _may_execute: bool | None = None
 
 
@@ -67,12 +69,15 @@ class Machine:
     def load(self, source: str, name: str) -> "Native":
         with compile_lock:
             while _unused:
-                _unused.pop().close()
+                _unused[0][0].close()
+                del _unused[0]
             builder = _llvm().JITLibraryBuilder().add_object_img(self.object_code(source))
             builder = builder.add_current_process().export_symbol(name)
-            library = builder.link(_jit(), f"probops{next(_library_numbers)}")
+            number = next(_library_numbers)
+            engine = _engine(number // _LIBRARIES_PER_ENGINE)
+            library = builder.link(engine, f"probops{number}")
             native = Native(library[name])
-            weakref.finalize(native, _unused.append, library)
+            weakref.finalize(native, _unused.append, (library, engine))
             return native
 
 
@@ -130,6 +135,6 @@ def _target_machine(machine: Machine) -> Any:
     )
 
 
-@cache
-def _jit() -> Any:
+@lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
     return _llvm().create_lljit_compiler()
