@@ -1,5 +1,6 @@
 """Turning what users hold into arrays."""
 
+import math
 import numbers
 import sys
 from collections.abc import Mapping
@@ -14,6 +15,9 @@ from probops.shapes import Shape, ShapeError, Size, Spec
 
 ArrayLike: TypeAlias = Any
 """A number, a nested list, a NumPy or CuPy array, a pandas object, or anything NumPy converts."""
+
+MAX_RANK = 32
+"""The most axes that NumPy's functions for broadcasting take."""
 
 
 class Operand(NamedTuple):
@@ -108,6 +112,8 @@ def _precision(dtype: DType) -> Any:
 
 def _native(array: Array, name: str) -> Array:
     dtype = array.dtype
+    if (array.ndim or 0) > MAX_RANK:
+        raise ShapeError(f"{name} has {array.ndim} axes, and the most is {MAX_RANK}")
     if dtype.kind == "f":
         return cast(array, FLOAT32 if dtype.itemsize <= 4 else FLOAT64)
     if dtype.kind in "iub":
@@ -156,6 +162,8 @@ def _unmask(value: Any, name: str) -> Any:
 def _from_python(value: Any, name: str) -> Array:
     try:
         array = np.asarray(_unmask(value, name))
+    except RecursionError:
+        raise ShapeError(f"{name} is nested too deep: the most axes is {MAX_RANK}") from None
     except ValueError as error:
         raise ShapeError(f"{name} is not rectangular: {error}") from None
     return _native(array, name)
@@ -227,6 +235,14 @@ def as_size(value: Any, name: str) -> int:
     if value < 0:
         raise ValueError(f"{name} cannot be negative, but is {value}")
     return int(value)
+
+
+def check_room(shape: Shape, name: str) -> None:
+    """Refuse a result that no array could hold, however much memory there is."""
+    if (shape.rank or 0) > MAX_RANK:
+        raise ShapeError(f"{name} gives {shape.rank} axes, and the most is {MAX_RANK}")
+    if shape.is_fully_defined and math.prod(size or 1 for size in map(int, shape)) >= 2**60:
+        raise ShapeError(f"{name} gives the shape {shape}, but an array has under 2**60 elements")
 
 
 def exactly_one(owner: str, **options: Any) -> dict[str, Any]:

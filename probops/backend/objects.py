@@ -42,6 +42,8 @@ P = TypeVar("P", bound="Parametrized")
 MAX_NESTING = 32
 # These leave it to a subclass's constructor to set the shapes.
 _OPEN_BASES = "Bijector", "Distribution", "LinearOperator"
+# A part counts at each use, so a few levels of repeats could otherwise stand for billions.
+MAX_PARTS = 100_000
 
 
 class Parametrized:
@@ -73,6 +75,7 @@ class Parametrized:
     """The pandas labels of its axes."""
     _validate: bool
     _depth: int
+    _part_count: int
     _is_abstract = False
     """Whether a `Spec` stands for any of its arrays. Its methods then give shapes alone."""
     _is_lazy = False
@@ -83,16 +86,18 @@ class Parametrized:
         owner = type(self).__name__
         given = {name: self._read(name, value, validate) for name, value in arguments.items()}
         asked = {name: v.placement for name, v in given.items() if isinstance(v, Operand)}
-        depth = 1
+        depth, count = 1, 0
         is_abstract = self._is_abstract or any(isinstance(given[k].array, Spec) for k in asked)
         has_labels = Labelled in map(type, given.values())
         for path, part in _parts(given):
             has_labels |= bool(part._marks)
             asked[path] = part._placement
-            depth = max(depth, part._depth + 1)
+            depth, count = max(depth, part._depth + 1), count + part._part_count + 1
             is_abstract |= part._is_abstract
         if depth > MAX_NESTING:
             raise ValueError(f"{owner}: objects cannot be nested more than {MAX_NESTING} deep")
+        if count > MAX_PARTS:
+            raise ValueError(f"{owner}: an object cannot have more than {MAX_PARTS:,} parts in all")
         if has_labels:
             self._set(_marks=marks_of(type(self), given, self._ranks, _parts(given)))
         if is_abstract:
@@ -106,7 +111,7 @@ class Parametrized:
         placement = Placement(
             placement.precision or pinned.precision, placement.device or pinned.device
         )
-        self._set(_given=given, _placement=placement, _pinned=pinned)
+        self._set(_given=given, _placement=placement, _pinned=pinned, _part_count=count)
         self._set(_validate=validate, _depth=depth, _is_abstract=is_abstract, _memo={})
         self._set(**{name: self._place(name, value) for name, value in given.items()})
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from probops.backend.devices import Array, DType, Placement, as_result, cast, move
-from probops.backend.inputs import ArrayLike
+from probops.backend.inputs import ArrayLike, check_room
 from probops.backend.lazy import is_lazy, lazy_map
 from probops.backend.matrices import sum_to
 from probops.distributions.censored_data import CensoredData
@@ -335,6 +335,7 @@ class Distribution(Compiled):
         sizes = read_shape(shape, name, may_be_partial=self._is_abstract) + self.batch_shape
         if self._is_abstract and not self._is_lazy:
             return Spec(sizes + self.event_shape, self._draw_dtype())
+        check_room(sizes + self.event_shape, name)
         words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
         key = [move(words[half, ...], self._placement.device) for half in range(2)]
         if self._is_lazy or chunks is not None:
