@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from probops.backend.optional import loaded
 from probops.shapes import Spec
 
 Array: TypeAlias = Any
@@ -77,8 +77,7 @@ def cupy_module() -> Any:
 
 def on_gpu(value: object) -> bool:
     """Whether this is a CuPy array. Never imports CuPy."""
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(value, cupy.ndarray)
+    return type(value) is not np.ndarray and isinstance(value, loaded("cupy", "ndarray") or ())
 
 
 def namespace(array: Array) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 
 from probops.backend.deferred import Deferred, dask_array, is_dask, refuse_dask, source_of
 from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, move, on_gpu
+from probops.backend.optional import loaded
 from probops.shapes import Shape, ShapeError, Size, Spec
 
 ArrayLike: TypeAlias = Any
@@ -138,13 +139,13 @@ def _number(entry: object, name: str) -> float:
 
 
 def _is_missing(value: object) -> bool:
-    pandas, ma = sys.modules.get("pandas"), sys.modules.get("numpy.ma")
-    return bool((pandas and value is pandas.NA) or (ma and value is ma.masked))
+    if value is None or type(value) is np.ndarray:
+        return False
+    return value is loaded("pandas", "NA") or value is loaded("numpy.ma", "masked")
 
 
 def _is_masked(value: object) -> bool:
-    ma = sys.modules.get("numpy.ma")
-    return ma is not None and isinstance(value, ma.MaskedArray)
+    return isinstance(value, loaded("numpy.ma", "MaskedArray") or ())
 
 
 def _unmask(value: Any, name: str) -> Any:

@@ -1,7 +1,13 @@
 """Packages that only some features need."""
 
+import sys
 from importlib import import_module
 from typing import Any
+
+
+def loaded(module: str, name: str) -> Any:
+    """A member of a module, or ``None`` if no thread has got that far with importing it."""
+    return getattr(sys.modules.get(module), name, None)
 
 
 def require(module: str, extra: str, purpose: str) -> Any:

@@ -1,15 +1,15 @@
 """Sparse matrices of SciPy and of CuPy."""
 
-import sys
 from typing import Any
 
 from probops.backend.devices import Array, move, on_gpu
+from probops.backend.optional import loaded
 
 
 def is_sparse(value: object) -> bool:
     """Imports neither library: whoever holds such a matrix has done so."""
-    modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
-    return any(module is not None and module.issparse(value) for module in modules)
+    tests = (loaded(module, "issparse") for module in ("scipy.sparse", "cupyx.scipy.sparse"))
+    return any(test is not None and test(value) for test in tests)
 
 
 def compressed_rows(values: Array, columns: Array, starts: Array, shape: tuple[int, int]) -> Any:

@@ -7,9 +7,12 @@ import subprocess
 import sys
 import time
 from importlib.util import find_spec
+from types import ModuleType
 
+import numpy as np
 import pytest
 
+import probops as po
 from tests.child import ROOT, command, in_child
 from tests.process import scenarios
 
@@ -18,6 +21,13 @@ pytestmark = pytest.mark.cpu_only
 
 def test_threads_may_compile_build_and_fit_at_once():
     in_child(scenarios.threads_compile_and_call, 8)
+
+
+def test_a_module_that_another_thread_is_importing_is_ignored(monkeypatch):
+    for name in ("cupy", "cupyx.scipy.sparse", "numpy.ma", "pandas", "scipy.sparse"):
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    assert po.Normal(0, 1).cdf(np.zeros(1)) == 0.5
+    assert po.linalg.add(po.linalg.Diag([1]), np.ones((1, 1))) == 2
 
 
 @pytest.mark.parametrize(("method", "count"), [("fork", 8), ("spawn", 1)])
