@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from probops.backend.devices import Array, as_result, cast, join, quiet
+from probops.backend.labels import Entry, agreed
 from probops.distributions.base import Distribution
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate.normal import MultivariateNormal
@@ -66,6 +67,9 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
     batches, events = {"p": p.batch_shape, "q": q.batch_shape}, dict.fromkeys("pq", p.event_shape)
     batch = broadcast_named("kl_divergence", batches, events)
     placement = join("kl_divergence", {"p": p._placement, "q": q._placement})
+    if p._is_lazy or q._is_lazy:
+        raise TypeError("kl_divergence: a parameter cannot be lazy (Dask); .compute() it first")
+    agreed("kl_divergence", [Entry.of_object("p.", p), Entry.of_object("q.", q)])
     if p._is_abstract or q._is_abstract:
         return Spec(batch, placement.dtype)
     value = placement.xp.asarray(rule(p._at(placement), q._at(placement)))

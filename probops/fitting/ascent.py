@@ -191,6 +191,6 @@ def _newton_step(curvature: Curvature, gradient: Array) -> tuple[Array, float]:
 def _backtracked(objective: Objective, u: Array, level: float, step: Array) -> tuple[Array, float]:
     for length in 0.25 ** np.arange(12):
         found = objective(u + length * step)[0]
-        if found >= level - 1e-14 * abs(level):
+        if found >= level - 1e-12 * abs(level):
             return u + length * step, found
     return u, level

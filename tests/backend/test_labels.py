@@ -188,3 +188,10 @@ def test_polars_and_xarray(x, expected, dtype):
 def test_polars_without_numbers(x):
     with pytest.raises(TypeError, match="x must hold"):
         po.Normal(0, 1).cdf(x)
+
+
+def test_a_divergence_compares_labels():
+    p, q = (po.Normal(pd.Series([0.0, 1.0], list(labels)), 1) for labels in ("ab", "ba"))
+    assert po.kl_divergence(p, p).tolist() == [0, 0]
+    with pytest.raises(ValueError, match=r"p\.loc and q\.loc disagree"):
+        po.kl_divergence(p, q)

@@ -303,3 +303,8 @@ def test_dask_is_optional():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stderr.endswith("needs dask: install the extra probops[dask]\n")
+
+
+def test_a_divergence_says_to_compute_first():
+    with pytest.raises(TypeError, match="compute"):
+        po.kl_divergence(po.Normal(da.zeros(3), 1), po.Normal(0, 1))
