@@ -1,3 +1,6 @@
+import os
+from collections import defaultdict
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -23,9 +26,22 @@ def pytest_addoption(parser):
         default="cpu",
         help="gpu needs CuPy; simulated stands in for it with NVRTC and g++",
     )
+    parser.addoption("--cases", type=int, help="run at most so many cases of each test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not (most := config.getoption("--cases")):
+        return
+    by_test = defaultdict(list)
+    for item in items:
+        if not is_skipped(item):
+            by_test[item.nodeid.partition("[")[0]].append(item)
+    items[:] = [item for cases in by_test.values() for item in cases[:: -(-len(cases) // most)]]
 
 
 def pytest_configure(config):
+    # For parallel workers, whose BLAS threads would spin on each other's cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     choice = config.getoption("--device")
     if choice == "simulated":
         from tests.simulated_gpu import install
@@ -34,15 +50,21 @@ def pytest_configure(config):
     support.DEVICE = "cpu" if choice == "cpu" else "gpu"
 
 
+def is_skipped(item):
+    """Why the test does not run on this device, if it does not."""
+    device = item.config.getoption("--device")
+    if device == "simulated" and item.get_closest_marker("not_simulated"):
+        return "compiles too many kernels for the stand-in"
+    if device != "cpu" and item.get_closest_marker("cpu_only"):
+        return "tests the CPU alone"
+    if device == "cpu" and item.get_closest_marker("gpu_only"):
+        return "needs --device gpu or --device simulated"
+    return None
+
+
 def pytest_runtest_setup(item):
-    if item.config.getoption("--device") == "simulated" and item.get_closest_marker(
-        "not_simulated"
-    ):
-        pytest.skip("compiles too many kernels for the stand-in")
-    if support.DEVICE != "cpu" and item.get_closest_marker("cpu_only"):
-        pytest.skip("tests the CPU alone")
-    if support.DEVICE == "cpu" and item.get_closest_marker("gpu_only"):
-        pytest.skip("needs --device gpu or --device simulated")
+    if reason := is_skipped(item):
+        pytest.skip(reason)
 
 
 @pytest.fixture(params=["jit", pytest.param("numpy", marks=pytest.mark.cpu_only)])

@@ -108,7 +108,8 @@ def climb_process(y):
         return -float(level), -(slopes @ get(gradients["cov.column"]))
 
     start = np.log([35, 40, 3, 170, 1.5, 0.5, 15, 1, 0.2, 0.15, 0.03])
-    return minimize(loss, start, jac=True, method="L-BFGS-B", options={"ftol": 1e-13})
+    bounds = np.c_[start - 4, start + 4]  # Further out, rounding can leave the matrix indefinite.
+    return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-13})
 
 
 def test_a_gaussian_process_by_the_chain_rule():
