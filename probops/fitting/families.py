@@ -17,7 +17,6 @@ from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Slope, climb
 from probops.fitting.progress import progress
 from probops.fitting.reading import fixed_values, read_sample
 from probops.fitting.result import Fit, placed
-from probops.fitting.sample import Sample
 from probops.fitting.sample_checks import checked_points, explain, has_no_maximum
 from probops.fitting.starts import RULES, Start, search
 from probops.linalg.grades import member
@@ -33,7 +32,10 @@ def fit_family(
     sample, placement = read_sample(owner, x, fixed, weights, axis)
     likelihood = Likelihood(cls, sample, free)
     points = checked_points(owner, likelihood)
-    values, is_held, known_errors = _start(owner, likelihood, points)
+    start = Start(points, free)
+    values, is_held, known_errors = _first_values(owner, likelihood, start)
+    if start.sufficient is not None and sample.high is None:
+        likelihood = Likelihood(cls, start.sufficient, free)
     units = likelihood.units(values)
     first = likelihood.slope(values, units)
     if not np.isfinite(first.level).all():
@@ -102,10 +104,10 @@ def free_parameters(owner: str, cls: Any, fixed: Any) -> list[str]:
     return free
 
 
-def _start(owner: str, likelihood: Likelihood, points: Sample) -> tuple[Array, Array, Array]:
+def _first_values(owner: str, likelihood: Likelihood, start: Start) -> tuple[Array, Array, Array]:
     """Each member's first values, which of them Newton's method leaves, and the errors of those."""
     cls, free, is_censored = likelihood.cls, likelihood.free, likelihood.sample.high is not None
-    start = Start(points, free)
+    points = start.sample
     # The likelihood grows as the support closes in on the data.
     ends = {cls._support.low: points.least, cls._support.high: points.most}
     for name in ends.keys() & free:

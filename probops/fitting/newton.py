@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probops.backend.devices import Array
+from probops.backend.matrices import cholesky, solve_triangular
 from probops.fitting.links import Link
 from probops.formula.loops import while_loop
 
@@ -121,11 +122,15 @@ def _solve(gradient: Array, hessian: Array, is_held: Array) -> tuple[Array, Arra
     size = np.sqrt(abs(information.diagonal(0, -2, -1)))
     size = np.where(size > 0, size, 1)
     information = information / size[:, :, None] / size[:, None, :]
-    is_finite: Array = np.isfinite(information).all(axis=(-2, -1))
-    values, vectors = np.linalg.eigh(np.where(is_finite[:, None, None], information, 0))
+    # The inverse is vectors @ vectors.T. Eigenvalues are slow, and only a saddle needs them.
+    lower, units = cholesky(information), np.eye(is_held.shape[-1])[:, None, :]
+    vectors = np.moveaxis(solve_triangular(lower, units, lower=True), 0, -2)
+    is_concave: Array = np.isfinite(vectors).all(axis=(-2, -1))
+    is_saddle = ~is_concave & np.isfinite(information).all(axis=(-2, -1))
+    values, axes = np.linalg.eigh(information[is_saddle])
+    vectors[is_saddle] = axes / np.sqrt(np.maximum(abs(values), 1e-16))[:, None, :]
     vectors = vectors / size[:, :, None]
-    curvature = np.where(is_finite[:, None], np.maximum(abs(values), 1e-16), np.nan)
     along = np.einsum("bij,bi->bj", vectors, np.where(is_held, 0, gradient))
-    step = np.where(is_held, 0, np.einsum("bij,bj->bi", vectors, along / curvature))
-    variance = np.einsum("bij,bj->bi", vectors**2, 1 / curvature)
-    return step, (along**2 / curvature).sum(axis=-1), variance, values[:, 0] > 0
+    step = np.where(is_held, 0, np.einsum("bij,bj->bi", vectors, along))
+    variance = np.einsum("bij,bij->bi", vectors, vectors)
+    return step, np.einsum("bj,bj->b", along, along), variance, is_concave

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from probops.backend.devices import Array
+from probops.backend.devices import Array, Placement
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.links import Link
 from probops.fitting.sample import Sample
@@ -30,6 +30,17 @@ class Start:
         self.values = {name: sample.average(array) for name, array in sample.fixed.items()}
         self.held: dict[str, Array] = {}
         """The standard errors of those that are at a maximum where there is no derivative."""
+        self.sufficient: Sample | None = None
+        """A smaller sample with the same likelihood."""
+
+    def stand_in(self, *points: Array) -> None:
+        """Name equally weighted points that have the sample's sufficient statistics."""
+        own = self.sample
+        if all(array.shape[own.axis] == 1 for array in own.fixed.values()):
+            xp = Placement(None, own.device).xp
+            x = xp.concatenate(list(map(own.spread, points)), axis=own.axis)
+            weights = own.spread(own.count / len(points))
+            self.sufficient = Sample(x, None, weights, own.fixed, x.shape, own.axis, own.device)
 
     def set(self, name: str, value: Array) -> Array:
         """Returns the value that the parameter has, which for a fixed one is that."""
@@ -117,7 +128,12 @@ def _log_normal(s: Start) -> None:
 
 def _gamma(s: Start) -> None:
     mean = s.mean()
-    a = s.set("concentration", evaluate(_gamma_shape, s.sample.means(_log_shortfall, mean)[0])[0])
+    (shortfall,) = s.sample.means(_log_shortfall, mean)
+    a = s.set("concentration", evaluate(_gamma_shape, shortfall)[0])
+    above = 1 + np.sqrt(-np.expm1(-2 * shortfall))
+    points = mean * above, mean * np.exp(-2 * shortfall) / above
+    if ((points[1] > 1e-300) & (points[0] < math.inf) & (shortfall < 300)).all():
+        s.stand_in(*points)
     s.set("rate", a / mean)
     s.set("scale", mean / a)
 

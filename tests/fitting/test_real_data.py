@@ -109,7 +109,9 @@ def climb_process(y):
 
     start = np.log([35, 40, 3, 170, 1.5, 0.5, 15, 1, 0.2, 0.15, 0.03])
     bounds = np.c_[start - 4, start + 4]  # Further out, rounding can leave the matrix indefinite.
-    return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-13})
+    return minimize(
+        loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-13}
+    )
 
 
 def test_a_gaussian_process_by_the_chain_rule():
