@@ -13,6 +13,7 @@ from probops.backend.matrices import transposed
 from probops.backend.settings import settings
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.gram import ARGUMENTS, gram_source, tile_shape
+from probops.kernels.llvm.projection import band_shape, projection_source
 from probops.kernels.threads import run_tasks
 
 # Below this many entries a native call gains nothing, and past this width BLAS is as fast.
@@ -21,6 +22,7 @@ _LEAST_ENTRIES, _WIDEST = 1 << 15, 64
 _TASK = 1 << 18
 
 _Gram = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * len(ARGUMENTS))
+_Project = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 4)
 
 
 def weighted_product(a: Array, d: Array, b: Array) -> Array:
@@ -71,6 +73,50 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
     if is_symmetric and k > width:
         total = np.where(np.tri(k, dtype=bool), total, transposed(total))
     return total.reshape((*batch, p, k))
+
+
+def projected_deviations(x: Array, centre: Array, d: Array, w: Array) -> tuple[Array, Array] | None:
+    """``(r / d) @ w`` and ``sum(r * r / d)`` for ``r = x - centre``, in one pass over `x`.
+
+    ``None`` unless `x` is packed floats on the CPU, and the others have no batch.
+    """
+    n, k = w.shape[-2:]
+    is_plain = x.shape[-1:] == centre.shape == d.shape == w.shape[:-1] and not on_gpu(w)
+    is_packed = x.dtype in (np.float32, np.float64) and x.flags.c_contiguous
+    is_worthwhile = x.size >= _LEAST_ENTRIES and 0 < k <= _WIDEST
+    if not (is_plain and is_packed and is_worthwhile and machine.is_enabled()):
+        return None
+    rows, target = x.size // n, machine.current()
+    centre, d, w = (np.ascontiguousarray(array, np.float64) for array in (centre, d, w))
+    height, vectors = band_shape(target, rows, k)
+    native = _compiled_projection(target, height, vectors, x.itemsize)
+    project = _Project(native.address)
+    # A task takes as much of w as stays in the cache, and some bands of x.
+    length = min(n, _TASK // 2 // k)
+    group = max(2 * _TASK // (length * height), 1) * height
+    parts = np.zeros((-(-n // length), rows, k + 1))
+    data, means, divisors, factor, sums = (a.ctypes.data for a in (x, centre, d, w, parts))
+
+    def task(part: int, row: int) -> list[Callable[[], None]]:
+        start = part * length
+        read = data + x.itemsize * (row * n + start), means + 8 * start, divisors + 8 * start
+        rest = factor + 8 * k * start, sums + 8 * (k + 1) * (part * rows + row)
+        return [
+            partial(project, *read, *rest, min(group, rows - row), min(length, n - start), k, n)
+        ]
+
+    starts = itertools.product(range(len(parts)), range(0, rows, group))
+    run_tasks(list(itertools.starmap(task, starts)), settings.threads)
+    total = (parts.sum(axis=0) if len(parts) > 1 else parts[0]).reshape(*x.shape[:-1], k + 1)
+    return total[..., :k], total[..., k]
+
+
+@cache
+def _compiled_projection(
+    target: machine.Machine, height: int, vectors: int, itemsize: int
+) -> machine.Native:
+    element = "float" if itemsize == 4 else "double"
+    return target.load(projection_source(target.lanes // 2, height, vectors, element), "project")
 
 
 @cache

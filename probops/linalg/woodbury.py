@@ -21,7 +21,7 @@ from probops.backend.matrices import (
 )
 from probops.formula import Expr, log
 from probops.kernels.launch import row_sums
-from probops.kernels.products import weighted_product
+from probops.kernels.products import projected_deviations, weighted_product
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import QR, Cholesky, Factor, LogDet
 from probops.linalg.refinement import refined
@@ -92,7 +92,10 @@ class Woodbury(Factor):
         )
 
     def distance(self, x: Array, centre: Array) -> Array:
-        """For many vectors it never forms the differences, but projects `x` and `centre` apart."""
+        """For many vectors it never forms the differences whole."""
+        if fused := projected_deviations(x, centre, self.d, self.w):
+            result = fused[1] - self.small.inv_quad(fused[0])
+            return self._mended(result, fused[1], x, centre)
         shape = np.broadcast_shapes(x.shape, centre.shape, self.d.shape)
         if math.prod(shape) < _MANY_VECTORS * max(centre.size, self.d.size):
             return super().distance(x, centre)
@@ -105,7 +108,11 @@ class Woodbury(Factor):
         result = whole - self.small.inv_quad(projected - self._project(centre))
         # Subtracting the projections cancels by as much as the centre outweighs the differences.
         reach = self.xp.sqrt(whole * dot(centre / self.d, centre))
-        is_lost = whole + reach > MOST_CANCELLATION * result
+        return self._mended(result, whole + reach, x, centre)
+
+    def _mended(self, result: Array, size: Array, x: Array, centre: Array) -> Array:
+        """The distances, computed again where terms of that size have cancelled."""
+        is_lost = size > MOST_CANCELLATION * result
         return (
             self.xp.where(is_lost, super().distance(x, centre), result) if is_lost.any() else result
         )

@@ -12,7 +12,7 @@ from probops.formula import cond, floor, sqrt, while_loop
 from probops.formula.rewrite import compile_ready, with_results
 from probops.kernels import Kernel
 from probops.kernels.llvm import machine
-from probops.kernels.products import weighted_product
+from probops.kernels.products import projected_deviations, weighted_product
 from tests import simulated_gpu
 from tests.kernels import machines
 from tests.kernels.guarded import guarded_allocations, random_view
@@ -149,6 +149,21 @@ def weighted_products(case):
     np.testing.assert_array_equal(product, a.astype(float).mT @ (b / d[..., None]))
 
 
+def projections(case):
+    rng = case.rng
+    rows, k = int(rng.choice([1, 2, 7, 9, 70])), int(rng.integers(1, 65))
+    n = int(2**15 // rows + rng.integers(1, 300))
+    with guarded_allocations(at_end=True):
+        x = np.empty((rows, n), rng.choice(["f8", "f4"]))
+        centre, d, w = np.empty(n), np.empty(n), np.empty((n, k))
+        for array in x, centre, w:
+            array[...] = rng.integers(0, 12, array.shape)
+        d[...] = 2.0 ** rng.integers(-2, 3, n)
+        results = projected_deviations(x, centre, d, w)
+    r = x - centre
+    assert_all_same(results, [(r / d) @ w, (r * r / d).sum(-1)])
+
+
 def check_layouts(processor, first, last):
     """`processor` is a name in `machines`, or "simulated" for the CUDA source."""
     checks = [maps_and_sums, overlapping_out]
@@ -157,8 +172,8 @@ def check_layouts(processor, first, last):
     else:
         chosen = machines.named(processor)
         machine.current = lambda: chosen
-        checks += public_calls, weighted_products
+        checks += public_calls, weighted_products, projections
     for seed in range(first, last):
-        for check in checks[: 4 if seed % 4 == 0 else 3]:
+        for check in checks[: 5 if seed % 4 == 0 else 3]:
             print(check.__name__, seed, flush=True)
             check(Case(seed, "gpu" if processor == "simulated" else "cpu"))

@@ -15,7 +15,7 @@ from probops.formula import log
 from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel, llvm_target
 from probops.kernels.llvm import machine, runtime
-from probops.kernels.products import weighted_product
+from probops.kernels.products import projected_deviations, weighted_product
 from tests import support
 from tests.support import assert_close, assert_near, assert_same, get, put
 
@@ -180,3 +180,22 @@ def test_only_the_result_is_allocated(target):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < allowed + x.nbytes / 3
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    ("leading", "n", "k", "dtype"),
+    [
+        ((), 40_001, 33, "f8"),
+        ((3, 7), 2051, 20, "f4"),
+        ((11_003,), 3, 1, "f8"),
+        ((9,), 4099, 64, "f8"),
+    ],
+)
+def test_projected_deviations_are_numpys(leading, n, k, dtype, each_machine):
+    rng = np.random.default_rng(0)
+    x, centre = rng.normal(size=(*leading, n)).astype(dtype), rng.normal(size=n)
+    d, w = rng.uniform(1, 2, n), rng.normal(size=(n, k))
+    projection, squares = projected_deviations(x, centre, d, w)
+    assert_near(projection, ((x - centre) / d) @ w, 1e-13)
+    assert_near(squares, ((x - centre) ** 2 / d).sum(axis=-1), 1e-13)

@@ -8,6 +8,7 @@ import probops as po
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.codegen import kernel_source
 from probops.kernels.llvm.gram import gram_source, tile_shape
+from probops.kernels.llvm.projection import band_shape, projection_source
 from probops.kernels.llvm.runtime import drive_source, mover_source
 from tests.catalog.families import CORE
 from tests.catalog.values import Values
@@ -63,6 +64,7 @@ def test_the_runtime_compiles_for_aarch64(arm):
     movers = [("read", "f4"), ("read", "i8"), ("write", "i8"), ("add", "f8")]
     for source in (
         drive_source(),
+        projection_source(arm.lanes // 2, *band_shape(arm, 9, 9), "float"),
         gram_source(*tile_shape(arm, 9, 9, False)),
         *(mover_source(r, np.dtype(d)) for r, d in movers),
     ):
