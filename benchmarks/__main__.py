@@ -9,9 +9,11 @@ import statistics
 
 from benchmarks import accuracy, elementwise, families, fits, gradient, low_rank, scaling, startup
 from benchmarks.timing import Bench, measure
+from probops.kernels.llvm import machine
 
 GROUPS = {
     "density": elementwise.density,
+    "layouts": elementwise.layouts,
     "tails": elementwise.tails,
     "sample": elementwise.sample,
     "gradient": gradient.workloads,
@@ -33,11 +35,18 @@ def main():
     parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--dtype", choices=["float64", "float32"], default="float64")
     parser.add_argument("--log2-size", type=int, help="default 22 on the CPU, 26 on a GPU")
+    parser.add_argument(
+        "--validate", action="store_true", help="ours alone, in density, layouts and tails"
+    )
+    parser.add_argument("--avx2", action="store_true", help="compile ours alone without AVX-512")
     args = parser.parse_args()
     if unknown := set(args.groups) - set(GROUPS | REPORTS):
         parser.error(f"no group {', '.join(unknown)}")
     size = 2 ** (args.log2_size or (26 if args.device == "gpu" else 22))
-    bench = Bench(args.device, args.dtype, size)
+    bench = Bench(args.device, args.dtype, size, args.validate)
+    if args.avx2:
+        older = machine.Machine(machine.current().triple, "haswell", "+sse4.1,+avx,+avx2,+fma")
+        machine.current = lambda: older
 
     for group in args.groups or GROUPS | REPORTS:
         print(f"\n{group}, {args.dtype}, {args.device}")

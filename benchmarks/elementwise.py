@@ -30,8 +30,8 @@ class Family:
     quantile: Callable | None = None
     """From ``scipy.special`` or ``cupyx.scipy.special``, where there is a direct way."""
 
-    def ours(self, *parameters):
-        return getattr(po, self.name)(*parameters, validate=False)
+    def ours(self, *parameters, validate=False):
+        return getattr(po, self.name)(*parameters, validate=validate)
 
     def torch(self, *parameters):
         return getattr(torch.distributions, self.name)(*parameters)
@@ -104,9 +104,8 @@ def method_workload(bench, name, family, method, parameters, x):
     arrays = x, *parameters
     peers |= bench.torch_peers(lambda x, *p: getattr(family.torch(*p), shared)(x), arrays)
     peers |= bench.numpyro_peer(lambda x, *p: getattr(family.numpyro(*p), shared)(x), arrays)
-    return Workload(
-        name, lambda: getattr(family.ours(*own), ours)(own_x), peers, moved(bench, *arrays)
-    )
+    build = partial(family.ours, *own, validate=bench.validate)
+    return Workload(name, lambda: getattr(build(), ours)(own_x), peers, moved(bench, *arrays))
 
 
 def moved(bench, *arrays):
@@ -125,6 +124,18 @@ def density(bench):
             x = draws(family, parameters, bench.size)
             name = f"{family.name}, {kind}"
             yield method_workload(bench, name, family, log_prob_of(family), parameters, x)
+
+
+def layouts(bench):
+    """Densities of a table, whose parameters vary along one axis."""
+    for family in FAMILIES[:2]:
+        for columns in (3, 2048):
+            shape = bench.size // columns, columns
+            for kind, own in (("column", (columns,)), ("row", (shape[0], 1))):
+                parameters = family.parameters(own)
+                x = family.ours(*(np.broadcast_to(p, shape) for p in parameters)).sample(rng=RNG)
+                name = f"{family.name}, {columns} wide, by {kind}"
+                yield method_workload(bench, name, family, log_prob_of(family), parameters, x)
 
 
 def tails(bench):

@@ -41,6 +41,7 @@ class Bench:
     device: str
     dtype: str
     size: int
+    validate: bool = False
 
     @property
     def xp(self):

@@ -140,6 +140,14 @@ class Expr:
 
     __int__ = __float__
 
+    def __floordiv__(self, other: Value) -> NoReturn:
+        raise TypeError(
+            "a traced value has no // or %. Write floor(a / b), or a - b * floor(a / b), with "
+            "probops.formula.floor."
+        )
+
+    __rfloordiv__ = __mod__ = __rmod__ = __floordiv__
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Expr:
         # A NumPy scalar on the left of an operator arrives here, sometimes as a 0-d array.
         if ufunc in _OPERATORS and method == "__call__" and not options:

@@ -111,6 +111,8 @@ def leaking(x):
     [
         (lambda x: [1 if x > 0 else 2], "where"),
         (lambda x: [math.log(x)], "probops.formula"),
+        (lambda x: [x % 2], "formula.floor"),
+        (lambda x: [7 // x], "formula.floor"),
         (lambda x: [x + (x > 0)], "truth values"),
         (lambda x: [x + "1"], "not str"),
         (lambda x: cond(x > 0, lambda: (x,), lambda: (x, x)), "branches"),
