@@ -33,6 +33,7 @@ from probops.backend.inputs import (
     labelled,
 )
 from probops.backend.labels import Marks, check_call, marks_of, selected_labels
+from probops.backend.passes import copied
 from probops.backend.selection import Selection
 from probops.shapes import Shape, ShapeError, Spec, broadcast_named
 
@@ -502,7 +503,7 @@ def _map_parts(value: Any, function: Callable[[Parametrized], Any]) -> Any:
 def _compact_copy(array: Array) -> Array:
     """A copy in which the axes of a broadcast view stay unstored."""
     if on_gpu(array) or 0 not in array.strides or array.size == 0:
-        return array.copy()
+        return copied(array)
     stored = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
     return np.broadcast_to(stored.copy(), array.shape)
 

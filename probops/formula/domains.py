@@ -11,6 +11,7 @@ import numpy as np
 
 from probops.backend.devices import Array, as_result, first_index, move, namespace, on_gpu
 from probops.backend.inputs import ArrayLike, as_operand
+from probops.backend.passes import extremes
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import floor
 from probops.shapes import Spec
@@ -85,13 +86,10 @@ class Domain:
         if any(isinstance(value, Spec) for value in (array, low, high)):
             return
         is_fixed = not isinstance(self.low, str) and not isinstance(self.high, str)
-        if array.size and is_fixed and self.includes_zero and not self.integer:
-            # The extremes decide, and need no array of truth values. NaN spreads to both.
-            extremes = (
-                {float(array)} if array.ndim == 0 else {float(array.min()), float(array.max())}
-            )
-            if all(self._holds(value, low, high, None) for value in extremes):
-                return
+        # There the extremes decide, and need no array of truth values.
+        is_interval = array.size and is_fixed and self.includes_zero and not self.integer
+        if is_interval and all(self._holds(value, low, high, None) for value in extremes(array)):
+            return
         with np.errstate(all="ignore"):
             bad = ~self._holds(array, low, high, xp.floor)
         index = first_index(bad)

@@ -12,12 +12,12 @@ import numpy as np
 
 from probops.backend.devices import Array
 from probops.backend.settings import settings
+from probops.backend.threads import run_tasks
 from probops.formula.graph import Block
 from probops.formula.rewrite import cost
 from probops.kernels.layout import Layout, Sizes, Sum
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.runtime import Plan
-from probops.kernels.threads import run_tasks
 
 # Work is counted in additions. Waking a thread takes about as long as this many.
 _WORK_PER_THREAD = 1 << 21

@@ -14,7 +14,7 @@ import xarray as xr
 import probops as po
 from probops import bijectors, linalg
 from probops.backend.chunks import elementwise
-from probops.kernels.threads import run_tasks
+from probops.backend.threads import run_tasks
 from tests.catalog import BIJECTORS, DISTRIBUTIONS
 from tests.catalog.families import CORE, FAMILIES
 from tests.catalog.values import Values

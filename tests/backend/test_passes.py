@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+import probops as po
+
+pytestmark = pytest.mark.cpu_only
+
+SHAPE = 3, 400_001
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_parameter_is_copied_whole(dtype, order):
+    loc = np.arange(np.prod(SHAPE), dtype=dtype).reshape(SHAPE, order=order)
+    expected = loc.copy()
+    with po.config(threads=3):
+        normal = po.Normal(loc, 1)
+    loc[...] = -1
+    np.testing.assert_array_equal(normal.loc, expected, strict=True)
+
+
+@pytest.mark.parametrize("bad", [0, np.inf, np.nan])
+@pytest.mark.parametrize("index", [(0, 0), (0, 65_535), (1, 124_287), (2, 400_000)])
+def test_one_bad_value_among_many_is_found(bad, index):
+    scale = np.ones(SHAPE)
+    scale[index] = bad
+    with po.config(threads=3), pytest.raises(ValueError, match=rf"\[{index[0]}, {index[1]}\]"):
+        po.Normal(0, scale)
