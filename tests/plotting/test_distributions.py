@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import mpmath
 import numpy as np
 import pytest
 from matplotlib import pyplot
@@ -69,7 +70,10 @@ def test_counts():
     assert_close(y, stats.binom(10, 0.3).pmf(x))
     x, y = po.Binomial(10**12, 0.3).plot(ax=axes()).lines[0].get_data()
     assert len(x) < 1000
-    assert_close(y, stats.binom(10**12, 0.3).pmf(x), 1e-6)
+    with mpmath.workdps(40):  # SciPy 1.13 has only four digits here.
+        n, p = 10**12, mpmath.mpf(0.3)
+        masses = [mpmath.binomial(n, k) * p**k * (1 - p) ** (n - k) for k in map(int, x)]
+    assert_close(y, np.array(masses, float), 1e-6)
     steps = po.Bernoulli(0.3).plot("cdf", axes()).lines[0]
     assert steps.get_drawstyle() == "steps-post"
     assert_close(steps.get_ydata(), [0, 0.7, 1, 1])
