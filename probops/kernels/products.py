@@ -80,8 +80,10 @@ def projected_deviations(x: Array, centre: Array, d: Array, w: Array) -> tuple[A
 
     ``None`` unless `x` is packed floats on the CPU, and the others have no batch.
     """
+    if on_gpu(w):
+        return None
     n, k = w.shape[-2:]
-    is_plain = x.shape[-1:] == centre.shape == d.shape == w.shape[:-1] and not on_gpu(w)
+    is_plain = x.shape[-1:] == centre.shape == d.shape == w.shape[:-1]
     is_packed = x.dtype in (np.float32, np.float64) and x.flags.c_contiguous
     is_worthwhile = x.size >= _LEAST_ENTRIES and 0 < k <= _WIDEST
     if not (is_plain and is_packed and is_worthwhile and machine.is_enabled()):
