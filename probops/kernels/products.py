@@ -98,6 +98,7 @@ def projected_deviations(x: Array, centre: Array, d: Array, w: Array) -> tuple[A
     group = max(2 * _TASK // (length * height), 1) * height
     parts = np.zeros((-(-n // length), rows, k + 1))
     data, means, divisors, factor, sums = (a.ctypes.data for a in (x, centre, d, w, parts))
+    vars(project)["in_use"] = native, x, centre, d, w, parts  # As in `weighted_product`.
 
     def task(part: int, row: int) -> list[Callable[[], None]]:
         start = part * length
