@@ -6,6 +6,7 @@ member of a batch. This loop does none of that.
 
 from probops.kernels.llvm.codegen import ATTRIBUTES
 from probops.kernels.llvm.machine import Machine
+from probops.kernels.llvm.snippets import advance, splat
 
 # Rows are taken this many at a time, so that every tile finds them in the cache, while the next
 # ones are fetched.
@@ -38,23 +39,12 @@ def gram_source(height: int, lanes: int) -> str:
 
     counts = ", ".join(f"i64 %{name}" for name in ARGUMENTS)
 
-    def splat(name: str, element: str) -> str:
-        vector = f"<{lanes} x {element}>"
-        return f"""{name}.one = insertelement {vector} poison, {element} {name}, i64 0
-{name}.all = shufflevector {vector} {name}.one, {vector} poison, <{lanes} x i32> zeroinitializer"""
-
     def each(template: str) -> str:
         return "\n".join(template.replace("#", str(h)) for h in range(height))
 
     def place(name: str, base: str, index: str, stride: str) -> str:
         return f"""{name}.offset = mul i64 {index}, {stride}
 {name} = getelementptr double, ptr {base}, i64 {name}.offset"""
-
-    def advance(name: str, step: int, stop: str, again: str, onward: str) -> str:
-        return f"""%{name}.next = add i64 %{name}, {step}
-%{name}.more = icmp slt i64 %{name}.next, {stop}
-br i1 %{name}.more, label %{again}, label %{onward}
-{onward}:"""
 
     # A tile that hangs over the last column of a reads that column again, and stores nothing.
     choose_columns = each("""%i# = add i64 %i, #
@@ -69,7 +59,7 @@ call void @llvm.prefetch.p0(ptr %line{lane}, i32 0, i32 2, i32 1)"""
     sums = each(f"%sum# = phi {real} [zeroinitializer, %tile], [%next#, %row]")
     multiply = each(f"""%a#.at = getelementptr double, ptr %a.r, i64 %column#
 %a# = load double, ptr %a#.at, align 1
-{splat("%a#", "double")}
+{splat("%a#", "double", lanes)}
 %next# = call {real} {fma}({real} %a#.all, {real} %weighted, {real} %sum#)""")
     add = each(f"""{place("%out#", "%out.j", "%clamped#", "%b.columns")}
 %mask# = select i1 %has#, {mask} %mask, {mask} zeroinitializer
@@ -106,7 +96,7 @@ br label %tile
 tile:
 %j = phi i64 [0, %band], [%j.next, %tile.end]
 %room = sub i64 %b.columns, %j
-{splat("%room", "i64")}
+{splat("%room", "i64", lanes)}
 %mask = icmp slt {ints} <{", ".join(f"i64 {lane}" for lane in range(lanes))}>, %room.all
 %b.j = getelementptr double, ptr %b.m, i64 %j
 %out.j = getelementptr double, ptr %out.m, i64 %j
@@ -119,7 +109,7 @@ row:
 {place("%b.r", "%b.j", "%r", "%b.row")}
 %divisor = load double, ptr %d.r, align 1
 %weight = fdiv double 1.0, %divisor
-{splat("%weight", "double")}
+{splat("%weight", "double", lanes)}
 %entries = call {real} {load}(ptr %b.r, i32 1, {mask} %mask, {real} zeroinitializer)
 %ahead = getelementptr double, ptr %b.r, i64 %chunk.size
 {prefetch}

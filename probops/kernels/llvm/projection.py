@@ -5,6 +5,7 @@ It reads `x` once, in its own dtype, and forms ``r / d`` only a few thousand ent
 
 from probops.kernels.llvm.codegen import ATTRIBUTES
 from probops.kernels.llvm.machine import Machine
+from probops.kernels.llvm.snippets import advance, splat
 
 _CHUNK = 256
 
@@ -30,15 +31,10 @@ def projection_source(lanes: int, height: int, vectors: int, element: str) -> st
         vector, function = f"<{lanes} x {kind}>", f"@llvm.masked.load.{suffix[kind]}.p0"
         return f"call {vector} {function}(ptr {place}, i32 1, {mask} {chosen}, {vector} {rest})"
 
-    def splat(name: str, kind: str) -> str:
-        vector = f"<{lanes} x {kind}>"
-        return f"""{name}.one = insertelement {vector} poison, {kind} {name}, i64 0
-{name}.all = shufflevector {vector} {name}.one, {vector} poison, <{lanes} x i32> zeroinitializer"""
-
     def first_lanes(name: str, stop: str, start: str) -> str:
         offsets = ", ".join(f"i64 {lane}" for lane in range(lanes))
         return f"""{name}.room = sub i64 {stop}, {start}
-{splat(f"{name}.room", "i64")}
+{splat(f"{name}.room", "i64", lanes)}
 {name} = icmp slt {ints} <{offsets}>, {name}.room.all"""
 
     def each_row(template: str) -> str:
@@ -46,12 +42,6 @@ def projection_source(lanes: int, height: int, vectors: int, element: str) -> st
 
     def each_vector(template: str) -> str:
         return "\n".join(template.replace("$", str(v)) for v in range(vectors))
-
-    def advance(name: str, step: int, stop: str, again: str, onward: str) -> str:
-        return f"""%{name}.next = add i64 %{name}, {step}
-%{name}.more = icmp slt i64 %{name}.next, {stop}
-br i1 %{name}.more, label %{again}, label %{onward}
-{onward}:"""
 
     # A band that hangs over the last row reads its first one again, and adds nothing.
     choose_rows = each_row(f"""%i# = add i64 %i, #
@@ -83,7 +73,7 @@ store double %after#, ptr %last#""")
 %w$ = {load("%w$.at", "%mask$")}""")
     multiply = each_row(f"""%a#.at = getelementptr [{_CHUNK} x double], ptr %buffer, i64 #, i64 %t
 %a# = load double, ptr %a#.at
-{splat("%a#", "double")}
+{splat("%a#", "double", lanes)}
 {each_vector(f"%next#.$ = call {real} {fma}({real} %a#.all, {real} %w$, {real} %total#.$)")}""")
     add = f"""%out#.$ = getelementptr double, ptr %out#, i64 %j$
 %mask#.$ = select i1 %has#, {mask} %mask$, {mask} zeroinitializer
