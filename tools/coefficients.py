@@ -2,11 +2,12 @@
 
     python tools/coefficients.py
 
-rewrites the two generated modules and prints each approximation's largest relative error.
+rewrites the generated modules and prints each approximation's largest relative error.
 Approximations are near-minimax: linearised least squares on Chebyshev points, reweighted by the
 last denominator (Loeb) and by the last error (Lawson).
 """
 
+import math
 from fractions import Fraction
 from pathlib import Path
 
@@ -119,6 +120,37 @@ def uniform_expansion():
         v.append(add((half, w[n]), *((-half, term) for term in convolve(v, v, n, 1, n - 1))))
         f.append(add(*((-1, term) for term in convolve(v, f, n, 1, n))))
     return tuple(tuple(map(float, poly)) for poly in f[1:])
+
+
+def logarithm_nodes():
+    """Floats near 1 / (1 + j / 15), and their negated logarithms, which are all but exact (Gal).
+
+    Past sqrt(2) a logarithm is added to a rounded -log(2), so it must share that rounding.
+    """
+    reciprocals, logarithms = [], []
+    for j in range(16):
+        shift = float(mp.log(2)) - mp.log(2) if j > 6 else 0
+        start = 15 / (15 + j)
+        nearby = [start + step * math.ulp(start) for step in range(1 if j in (0, 15) else 4096)]
+        pairs = [(y, shift - mp.log(y)) for y in nearby]
+        reciprocal, logarithm = min(pairs, key=lambda pair: abs(pair[1] - float(pair[1])))
+        reciprocals.append(reciprocal)
+        logarithms.append(float(logarithm))
+    return tuple(reciprocals), tuple(logarithms)
+
+
+def lookup_tables():
+    reach, half = mp.mpf("1.001") / 30, mp.log(2) / 32 + mp.mpf("1e-5")
+    yield (
+        "LOG",
+        "(log(1 + r) - r) / r^2 for |r| <= 1 / 30",
+        (lambda r: (mp.log1p(r) - r) / r**2, chebyshev_points(-reach, reach), 8),
+    )
+    yield (
+        "EXP",
+        "(exp(r) - 1 - r) / r^2 for |r| <= log(2) / 32",
+        (lambda r: (mp.expm1(r) - r) / r**2, chebyshev_points(-half, half), 5),
+    )
 
 
 def formula_tables():
@@ -239,6 +271,13 @@ def main():
     )
     tables = [*fitted(special_tables()), expansion]
     write("special/tables.py", "Coefficients of the special functions.", tables)
+    powers = tuple(float(2 ** (mp.mpf(j) / 16)) for j in range(16))
+    tables = [
+        *fitted(lookup_tables()),
+        ("LOG_NODES", "Floats y near 15 / (15 + j), and each -log(y)", logarithm_nodes()),
+        ("POWERS", "2^(j / 16)", powers),
+    ]
+    write("kernels/llvm/tables.py", "Coefficients of the functions for AVX-512.", tables)
 
 
 if __name__ == "__main__":

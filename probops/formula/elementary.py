@@ -23,10 +23,10 @@ from probops.formula.operations import (
 from probops.formula.primitives import split_product_error
 
 # log(2) in two parts. The first has 32 bits, so its product with an exponent is exact.
-_LOG2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
-_LOG2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
+LOG2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
+LOG2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 # Adding this rounds to a whole number, and leaves that number in the low bits.
-_ROUNDER = 1.5 * 2.0**52
+ROUNDER = 1.5 * 2.0**52
 _BIAS = 1023
 _ONE = _BIAS << 52
 _ROOT_HALF = 0x3FE6A09E667F3BCD
@@ -34,13 +34,13 @@ _ROOT_HALF = 0x3FE6A09E667F3BCD
 
 def _reduce_exp(x: Expr) -> tuple[Expr, Expr, Expr]:
     """``k`` and ``r`` with ``x = k log(2) + r``, and ``expm1(r) - r``."""
-    k = fma(x, 1 / math.log(2), _ROUNDER) - _ROUNDER
-    r = fma(k, -_LOG2_LOW, fma(k, -_LOG2_HIGH, x))
+    k = fma(x, 1 / math.log(2), ROUNDER) - ROUNDER
+    r = fma(k, -LOG2_LOW, fma(k, -LOG2_HIGH, x))
     return k, r, r * r * polynomial(r, tables.EXP)
 
 
 def _power_of_two(k: Expr) -> Expr:
-    return from_bits(to_bits(k + (_ROUNDER + _BIAS)) << 52)
+    return from_bits(to_bits(k + (ROUNDER + _BIAS)) << 52)
 
 
 def _exp(x: Expr) -> Expr:
@@ -48,7 +48,7 @@ def _exp(x: Expr) -> Expr:
     is_zero = x < -745.2
     k, r, rest = _reduce_exp(where(is_zero, 0, where(x > 710, 710, x)))
     # Two factors reach both the subnormals and 2^1024.
-    half = fma(k, 0.5, _ROUNDER) - _ROUNDER
+    half = fma(k, 0.5, ROUNDER) - ROUNDER
     return where(is_zero, 0, (1 + (r + rest)) * _power_of_two(half) * _power_of_two(k - half))
 
 
@@ -76,7 +76,7 @@ def _log_from_parts(k: Expr, f: Expr, low: Expr) -> Expr:
     # log(1 + f) = 2 atanh(s), and 2 s = f - s f keeps the rounding of s out of the leading term.
     s = f / (2 + f)
     z = s * s
-    return fma(k, _LOG2_HIGH, f + fma(s, fma(z, polynomial(z, tables.ATANH), -f), low))
+    return fma(k, LOG2_HIGH, f + fma(s, fma(z, polynomial(z, tables.ATANH), -f), low))
 
 
 def _with_log_limits(x: Expr, result: Expr) -> Expr:
@@ -86,7 +86,7 @@ def _with_log_limits(x: Expr, result: Expr) -> Expr:
 
 def _log(x: Expr) -> Expr:
     k, f = _reduce_any_log(x)
-    return _with_log_limits(x, _log_from_parts(k, f, k * _LOG2_LOW))
+    return _with_log_limits(x, _log_from_parts(k, f, k * LOG2_LOW))
 
 
 def _log1p(x: Expr) -> Expr:
@@ -96,7 +96,7 @@ def _log1p(x: Expr) -> Expr:
     # It is a last bit, for which a reciprocal within an eighth will do, with no division.
     rough = from_bits(2 * _ONE - to_bits(total))
     lost = where((k == 0) | (k > 64), 0, (x - (total - 1)) * rough)
-    result = _log_from_parts(k, where(k == 0, x, f), fma(k, _LOG2_LOW, lost))
+    result = _log_from_parts(k, where(k == 0, x, f), fma(k, LOG2_LOW, lost))
     return where(abs(x) < 2.0**-54, x, _with_log_limits(total, result))
 
 
@@ -117,9 +117,9 @@ def _pow(x: Expr, y: Expr) -> Expr:
     # The leading coefficient, 2/3, is split off so that the cubic term keeps its low part too.
     third, third_low = cube * (2 / 3), product_error(cube, 2 / 3) + cube * (2.0**-53 / 3)
     rest = cube * z * polynomial(z, [2 / n for n in range(5, 27, 2)])
-    high, first = _two_sum(k * _LOG2_HIGH, 2 * s)
+    high, first = _two_sum(k * LOG2_HIGH, 2 * s)
     high, second = _two_sum(high, third)
-    low = k * _LOG2_LOW + 2 * s_low / (1 - z) + third_low + cube_low * (2 / 3) + first + second
+    low = k * LOG2_LOW + 2 * s_low / (1 - z) + third_low + cube_low * (2 / 3) + first + second
     high, low = _two_sum(high, rest + low)
 
     exponent = y * _with_log_limits(x, high)

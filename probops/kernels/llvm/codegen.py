@@ -1,22 +1,31 @@
 """A formula as explicit vector LLVM IR.
 
-Every value is a vector of lanes. A mask says which lanes a branch or loop is running for; the
-others compute along and their results are discarded.
+Every value is a few registers of lanes, so that one hides the latency of another. A line that
+holds `_EACH` is written out once for each of them: LLVM would split one wide vector too, but it
+packs the masks together and apart again at every step.
+
+A mask says which lanes a branch or loop is running for; the others compute along and their results
+are discarded.
 """
 
 import itertools
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 
 from probops.formula.elementary import EXPANSIONS
-from probops.formula.graph import POSITION, Block, Expr
+from probops.formula.graph import POSITION, Block, Expr, trace
 from probops.formula.primitives import BITS, BOOL, NEGLIGIBLE, PRIMITIVES, REAL, Kind
-from probops.formula.rewrite import compile_ready
+from probops.formula.rewrite import step_cost
+from probops.kernels.llvm import avx512
 from probops.kernels.llvm.machine import Machine
 
 ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 
+_EACH = "^"
+# A branch that costs no more than this is run sooner than it is tested for.
+_CHEAP = 2
+_ALL = "splat (i1 true)"
 _ELEMENTS = {REAL: "double", BOOL: "i1", BITS: "i64"}
 _INSTRUCTIONS = {
     "add": "fadd",
@@ -57,21 +66,27 @@ def kernel_source(formula: Block, machine: Machine, singles: Collection[int] = (
     """
     module = _Module(machine)
     _Function(module).define_kernel(formula, singles)
-    return "\n".join([*module.definitions, *sorted(module.declarations), ATTRIBUTES])
+    return "\n".join([*module.definitions, ATTRIBUTES])
 
 
 @cache
-def _expansion(op: str) -> Block:
-    return compile_ready(lambda *args: [EXPANSIONS[op](*args)], len(PRIMITIVES[op].operands))
+def _expansions(machine: Machine) -> dict[str, Callable[..., Expr]]:
+    """The primitives that this machine has no instruction for."""
+    native = {"floor": machine.has_floor, "product_error": machine.has_fma}
+    functions = EXPANSIONS | (avx512.EXPANSIONS if machine.has("avx512f") else {})
+    return {op: function for op, function in functions.items() if not native.get(op)}
+
+
+@cache
+def _traced(function: Callable[..., Expr], arity: int) -> Block:
+    return trace(lambda *args: [function(*args)], [REAL] * arity)
 
 
 class _Module:
     def __init__(self, machine: Machine) -> None:
-        self.lanes = machine.lanes
-        native = {"floor": machine.has_floor, "product_error": machine.has_fma}
-        self.expanded = {op for op in EXPANSIONS if not native.get(op)}
+        self.width, self.registers = machine.width, machine.lanes // machine.width
+        self.expansions = _expansions(machine)
         self.definitions: list[str] = []
-        self.declarations: set[str] = set()
         self.subroutines: dict[Block, str] = {}
 
     def subroutine(self, block: Block) -> str:
@@ -86,72 +101,79 @@ class _Function:
 
     def __init__(self, module: _Module) -> None:
         self.module = module
-        self.types = {kind: f"<{module.lanes} x {element}>" for kind, element in _ELEMENTS.items()}
+        self.types = {kind: f"<{module.width} x {element}>" for kind, element in _ELEMENTS.items()}
         self.lines = ["entry:"]
         self.label = "%entry"
         self.numbers = itertools.count()
         self.values: dict[Expr, str] = {}
         self.items: dict[Expr, list[str]] = {}
         self.addresses: dict[Expr, tuple[str, bool]] = {}
-        self.single = f"<{module.lanes} x float>"
+        self.single = f"<{module.width} x float>"
 
     def define_kernel(self, formula: Block, singles: Collection[int]) -> None:
-        lanes, real, bits = self.module.lanes, self.types[REAL], self.types[BITS]
+        width, real = self.module.width, self.types[REAL]
         slots = [
-            self.emit(f"load ptr, ptr {self.emit(f'getelementptr ptr, ptr %slots, i64 {slot}')}")
+            self.once(f"load ptr, ptr {self.once(f'getelementptr ptr, ptr %slots, i64 {slot}')}")
             for slot in range(len(formula.params) + len(formula.results))
         ]
         self.lines.append("br label %vector")
         self.enter("%vector")
         head = len(self.lines)
-        places = [
-            (
-                self.emit(
-                    f"getelementptr {'float' if j in singles else 'double'}, ptr {slot}, i64 %i"
-                ),
-                j in singles,
-            )
-            for j, slot in enumerate(slots)
-        ]
+        index = self.emit(f"add i64 %i, {self.emit(f'mul i64 {_EACH}, {width}')}")
+        places = []
+        for j, slot in enumerate(slots):
+            element = "float" if j in singles else "double"
+            place = self.emit(f"getelementptr {element}, ptr {slot}, i64 {index}")
+            places.append((place, j in singles))
         self.addresses = dict(zip(formula.params, places, strict=False))
-        first = self.emit(
-            f"insertelement {bits} poison, i64 {self.emit('add i64 %start, %i')}, i64 0"
-        )
-        spread = self.emit(
-            f"shufflevector {bits} {first}, {bits} poison, <{lanes} x i32> zeroinitializer"
-        )
-        offsets = ", ".join(f"i64 {lane}" for lane in range(lanes))
-        self.values[POSITION] = self.emit(f"add {bits} {spread}, <{offsets}>")
+        self.values[POSITION] = self.counting_from(self.emit(f"add i64 %start, {index}"))
 
-        results = self.block(formula, (), "splat (i1 true)")
+        results = self.block(formula, (), _ALL)
         for result, (place, is_single) in zip(results, places[len(formula.params) :], strict=True):
             stored = f"{self.single} {self.narrowed(result)}" if is_single else f"{real} {result}"
             self.lines.append(f"store {stored}, ptr {place}, align 1")
         self.lines.insert(head, f"%i = phi i64 [0, %entry], [%next, {self.label}]")
-        self.lines.append(f"%next = add i64 %i, {lanes}")
-        self.branch(self.emit("icmp slt i64 %next, %count"), "%vector", "%done")
+        self.lines.append(f"%next = add i64 %i, {width * self.module.registers}")
+        self.branch(self.once("icmp slt i64 %next, %count"), "%vector", "%done")
         self.enter("%done")
         self.finish("void @kernel(ptr %slots, i64 %count, i64 %start)", "ret void")
 
+    def counting_from(self, first: str) -> str:
+        width, bits = self.module.width, self.types[BITS]
+        one = self.emit(f"insertelement {bits} poison, i64 {first}, i64 0")
+        spread = self.emit(
+            f"shufflevector {bits} {one}, {bits} poison, <{width} x i32> zeroinitializer"
+        )
+        return self.emit(f"add {bits} {spread}, <{', '.join(f'i64 {i}' for i in range(width))}>")
+
     def define_subroutine(self, name: str, block: Block) -> None:
-        args = [self.name() for _ in block.params]
+        mask, *args = (self.name() + _EACH for _ in range(1 + len(block.params)))
         record, result = self.record_type(block), "poison"
-        values = self.block(block, args, "%mask")
-        for slot, value in enumerate(self.typed(block.results, values)):
-            result = self.emit(f"insertvalue {record} {result}, {value}, {slot}")
-        params = ", ".join([f"{self.types[BOOL]} %mask", *self.typed(block.params, args)])
+        values = self.block(block, args, mask)
+        for slot, value in enumerate(self.each(self.typed(block.results, values))):
+            result = self.once(f"insertvalue {record} {result}, {value}, {slot}")
+        params = self.arguments(mask, block, args)
         self.finish(f"internal fastcc {record} {name}({params})", f"ret {record} {result}")
 
     def finish(self, signature: str, last: str) -> None:
-        self.module.definitions += [f"define {signature} #0 {{", *self.lines, last, "}"]
+        lines = (self.each([line]) if _EACH in line else [line] for line in self.lines)
+        body = itertools.chain.from_iterable(lines)
+        self.module.definitions += [f"define {signature} #0 {{", *body, last, "}"]
+
+    def each(self, texts: Iterable[str]) -> list[str]:
+        return [text.replace(_EACH, str(i)) for text in texts for i in range(self.module.registers)]
 
     def name(self) -> str:
-        return f"%v{next(self.numbers)}"
+        return f"%v{next(self.numbers)}."
 
-    def emit(self, instruction: str) -> str:
-        name = self.name()
+    def emit(self, instruction: str, suffix: str = _EACH) -> str:
+        name = self.name() + suffix
         self.lines.append(f"{name} = {instruction}")
         return name
+
+    def once(self, instruction: str) -> str:
+        """An instruction that serves all registers."""
+        return self.emit(instruction, "")
 
     def enter(self, label: str) -> None:
         self.label = label
@@ -164,7 +186,10 @@ class _Function:
         return [f"{self.types[v.kind]} {name}" for v, name in zip(values, names, strict=True)]
 
     def record_type(self, block: Block) -> str:
-        return "{" + ", ".join(self.types[result.kind] for result in block.results) + "}"
+        return "{" + ", ".join(self.each(self.types[r.kind] for r in block.results)) + "}"
+
+    def arguments(self, mask: str, block: Block, args: Sequence[str]) -> str:
+        return ", ".join(self.each([f"{self.types[BOOL]} {mask}", *self.typed(block.params, args)]))
 
     def read(self, value: Expr) -> str:
         if value.op == "const":
@@ -191,8 +216,10 @@ class _Function:
                 self.values[step] = self.items[step.args[0]][step.data]
                 continue
             operands = [self.read(arg) for arg in step.args]
-            if step.op in self.module.expanded:
-                (self.values[step],) = self.block(_expansion(step.op), operands, mask)
+            if function := self.module.expansions.get(step.op):
+                (self.values[step],) = self.block(_traced(function, len(operands)), operands, mask)
+            elif step.op == avx512.INSTRUCTION:
+                self.values[step] = self.emit(step.data.format(*self.typed(step.args, operands)))
             elif step.op in PRIMITIVES:
                 self.values[step] = self.primitive(step.op, operands)
             else:
@@ -228,8 +255,7 @@ class _Function:
 
     def intrinsic(self, name: str, args: Sequence[str]) -> str:
         real = self.types[REAL]
-        function = f"{real} @llvm.{name}.v{self.module.lanes}f64"
-        self.module.declarations.add(f"declare {function}({', '.join([real] * len(args))})")
+        function = f"{real} @llvm.{name}.v{self.module.width}f64"
         return self.emit(f"call {function}({', '.join(f'{real} {arg}' for arg in args)})")
 
     def select(self, kind: Kind, test: str, if_true: str, if_false: str) -> str:
@@ -239,49 +265,59 @@ class _Function:
         )
 
     def any(self, mask: str) -> str:
-        word = f"i{self.module.lanes}"
-        packed = self.emit(f"bitcast {self.types[BOOL]} {mask} to {word}")
-        return self.emit(f"icmp ne {word} {packed}, 0")
+        word, (joint, *others) = f"i{self.module.width}", self.each([mask])
+        for other in others:
+            joint = self.once(f"or {self.types[BOOL]} {joint}, {other}")
+        packed = self.once(f"bitcast {self.types[BOOL]} {joint} to {word}")
+        return self.once(f"icmp ne {word} {packed}, 0")
 
     def cond(self, step: Expr, operands: Sequence[str], mask: str) -> list[str]:
-        tests = operands[0], self.primitive("not", operands)
-        sides = [
-            self.guarded(block, self.primitive("and", [mask, test]))
-            for block, test in zip(step.blocks, tests, strict=True)
-        ]
-        pairs = zip(step.blocks[0].results, *sides, strict=True)
-        return [self.select(result.kind, tests[0], a, b) for result, a, b in pairs]
+        """The shorter side first, so that blending is skipped along with the longer one."""
+        sides = zip(step.blocks, (operands[0], self.primitive("not", operands)), strict=True)
+        values: list[str] = []
+        for block, test in sorted(sides, key=lambda side: len(side[0].steps)):
+            values = self.side(block, test, self.primitive("and", [mask, test]), values)
+        return values
 
-    def guarded(self, block: Block, mask: str) -> list[str]:
-        """A block's results, or zeros if no lane wants them."""
-        if not block.steps:
-            return self.block(block, (), mask)
+    def side(self, block: Block, test: str, mask: str, others: Sequence[str]) -> list[str]:
+        """A block's results where `test` holds, and any `others` elsewhere."""
+
+        def blended() -> list[str]:
+            values = self.block(block, (), mask)
+            if not others:
+                return values
+            triples = zip(block.results, values, others, strict=True)
+            return [self.select(result.kind, test, own, other) for result, own, other in triples]
+
+        if sum(map(step_cost, block.steps)) <= _CHEAP:
+            return blended()
         before, inside, after = self.label, self.name(), self.name()
         self.branch(self.any(mask), inside, after)
         self.enter(inside)
-        values = self.block(block, (), mask)
+        values = blended()
         last = self.label
         self.lines.append(f"br label {after}")
         self.enter(after)
+        skipped = others or ["zeroinitializer"] * len(values)
         return [
-            self.emit(f"phi {self.types[r.kind]} [{value}, {last}], [zeroinitializer, {before}]")
-            for r, value in zip(block.results, values, strict=True)
+            self.emit(f"phi {self.types[r.kind]} [{value}, {last}], [{other}, {before}]")
+            for r, value, other in zip(block.results, values, skipped, strict=True)
         ]
 
     def loop(self, step: Expr, operands: Sequence[str], mask: str) -> list[str]:
         (block,) = step.blocks
         starts = ["0", self.primitive("and", [mask, operands[0]]), *operands[1:]]
-        turn, going, *variables = state = [self.name() for _ in starts]
+        turn, going, *variables = state = [self.name(), *(self.name() + _EACH for _ in operands)]
         before, head, body, after = self.label, self.name(), self.name(), self.name()
         self.lines.append(f"br label {head}")
         self.enter(head)
         phis = len(self.lines)
-        in_bound = self.emit(f"icmp slt i32 {turn}, {step.data}")
-        self.branch(self.emit(f"and i1 {self.any(going)}, {in_bound}"), body, after)
+        in_bound = self.once(f"icmp slt i32 {turn}, {step.data}")
+        self.branch(self.once(f"and i1 {self.any(going)}, {in_bound}"), body, after)
 
         self.enter(body)
         again, *results = self.block(block, variables, going)
-        updates = [self.emit(f"add i32 {turn}, 1"), self.primitive("and", [going, again])]
+        updates = [self.once(f"add i32 {turn}, 1"), self.primitive("and", [going, again])]
         for param, new, old in zip(block.params, results, variables, strict=True):
             updates.append(self.select(param.kind, going, new, old))
         self.lines.append(f"br label {head}")
@@ -295,11 +331,12 @@ class _Function:
 
     def call(self, step: Expr, operands: Sequence[str], mask: str) -> list[str]:
         record = self.record_type(step.data)
-        args = ", ".join([f"{self.types[BOOL]} {mask}", *self.typed(step.args, operands)])
-        result = self.emit(f"call fastcc {record} {self.module.subroutine(step.data)}({args})")
-        return [
-            self.emit(f"extractvalue {record} {result}, {i}") for i in range(len(step.data.results))
-        ]
+        name, args = self.module.subroutine(step.data), self.arguments(mask, step.data, operands)
+        result = self.once(f"call fastcc {record} {name}({args})")
+        values = [self.name() + _EACH for _ in step.data.results]
+        for slot, value in enumerate(self.each(values)):
+            self.lines.append(f"{value} = extractvalue {record} {result}, {slot}")
+        return values
 
 
 def _constant(value: float, kind: Kind) -> str:

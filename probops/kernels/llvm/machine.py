@@ -44,9 +44,13 @@ class Machine:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def width(self) -> int:
+        """How many float64 a register holds."""
+        return 8 if self.has("avx512f") else 4 if self.has("avx") else 2
+
+    @property
     def lanes(self) -> int:
-        """Two registers' worth of float64, so that one hides the latency of the other."""
-        return 16 if self.has("avx512f") else 8 if self.has("avx") else 4
+        return 2 * self.width
 
     @property
     def has_fma(self) -> bool:

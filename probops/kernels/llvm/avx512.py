@@ -1,0 +1,92 @@
+"""Logarithms and exponentials for AVX-512, in half the steps of `probops.formula.elementary`.
+
+It can split a float, scale one, and look up 16 entries, each in one instruction. So these are the
+table methods of Tang (1989, 1990), with no division, and their limits need no tests. Each is
+within 2 ULP.
+"""
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+
+from probops.formula.elementary import LOG2_HIGH, LOG2_LOW, ROUNDER
+from probops.formula.graph import Expr, record
+from probops.formula.operations import fma, minimum, polynomial, to_bits, where
+from probops.formula.primitives import REAL
+from probops.kernels.llvm import tables
+
+INSTRUCTION = "instruction"
+"""The ``op`` of a step whose ``data`` is IR, with a ``{}`` for each typed operand."""
+
+_VECTOR = "<8 x double>"
+# All lanes, in the current rounding mode.
+_UNMASKED = f"{_VECTOR} poison, i8 -1, i32 4"
+
+
+def _call(name: str, arguments: str, *operands: Expr) -> Expr:
+    text = f"call {_VECTOR} @llvm.x86.avx512.{name}.pd.512({arguments})"
+    return record(INSTRUCTION, REAL, operands, text)
+
+
+def _exponent(x: Expr) -> Expr:
+    """``floor(log2(abs(x)))``, which is infinite at 0 and at infinity."""
+    return _call("mask.getexp", f"{{}}, {_UNMASKED}", x)
+
+
+def _mantissa(x: Expr) -> Expr:
+    """From 1 to 2. It is 1 at 0 and at infinity, and NaN below 0."""
+    return _call("mask.getmant", f"{{}}, i32 12, {_UNMASKED}", x)
+
+
+def _scaled(x: Expr, power: Expr) -> Expr:
+    """``x * 2^floor(power)``."""
+    return _call("mask.scalef", f"{{}}, {{}}, {_UNMASKED}", x, power)
+
+
+def _entry(table: Sequence[float], index: Expr) -> Expr:
+    """The entry that the last four bits of `index` name."""
+    entries = [f"double 0x{struct.pack('>d', value).hex()}" for value in table]
+    low, high = (f"{_VECTOR} <{', '.join(half)}>" for half in (entries[:8], entries[8:]))
+    return _call("vpermi2var", f"{low}, {{}}, {high}", to_bits(index))
+
+
+def _remainder(r: Expr, coefficients: Sequence[float]) -> Expr:
+    """``r + r^2 p(r)``. The even and the odd terms are two short chains, which run side by side."""
+    square = r * r
+    even, odd = (polynomial(square, coefficients[start::2]) for start in (0, 1))
+    return fma(square, fma(r, odd, even), r)
+
+
+def _reduce_log(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """``k``, ``y`` and ``-log(y)``, where ``y x / 2^k`` is within 1/30 of 1."""
+    index = fma(_mantissa(x), 15, ROUNDER - 15)
+    reciprocals, logarithms = tables.LOG_NODES
+    return _exponent(x), _entry(reciprocals, index), _entry(logarithms, index)
+
+
+def _log(x: Expr) -> Expr:
+    k, y, log_node = _reduce_log(x)
+    return fma(k, math.log(2), log_node) + _remainder(fma(_mantissa(x), y, -1), tables.LOG)
+
+
+def _log1p(x: Expr) -> Expr:
+    total = 1 + x
+    k, y, log_node = _reduce_log(total)
+    # What 1 + x rounded away is added back, wherever it can matter.
+    lost = where(abs(k) < 64, _scaled(x - (total - 1), -k), 0)
+    r = fma(lost, y, fma(_mantissa(total), y, -1))
+    return where(abs(x) < 2.0**-54, x, fma(k, math.log(2), log_node) + _remainder(r, tables.LOG))
+
+
+def _exp(x: Expr) -> Expr:
+    # A product that underflows stalls the processor, so lanes bound for 0 get there by selection.
+    is_zero = x < -745.2
+    x = where(is_zero, 0, minimum(x, 710))
+    index = fma(x, 1 / math.log(2), ROUNDER / 16)
+    sixteenths = index - ROUNDER / 16
+    r = fma(sixteenths, -LOG2_LOW, fma(sixteenths, -LOG2_HIGH, x))
+    power = _entry(tables.POWERS, index)
+    return where(is_zero, 0, _scaled(fma(power, _remainder(r, tables.EXP), power), sixteenths))
+
+
+EXPANSIONS: dict[str, Callable[..., Expr]] = {"exp": _exp, "log": _log, "log1p": _log1p}
