@@ -131,7 +131,8 @@ class Family(ScalarDistribution):
         return all_hold(self.domains, self._given)
 
     def _contains(self, x: Expr) -> Expr:
-        return self._support._traced_holds(x, self._given) & (abs(x) < math.inf)
+        holds = self._support._traced_holds(x, self._given)
+        return holds if self._support._is_finite() else holds & (abs(x) < math.inf)
 
     def _traced_log_prob(self, x: Expr) -> Expr:
         # Data outside the support is rare, so computing regardless is cheaper than a branch.

@@ -67,6 +67,11 @@ class Domain:
             holds = holds & (floor(x + 0.0) == x)
         return holds if self.includes_zero else holds & (x != 0)
 
+    def _is_finite(self) -> bool:
+        """Whether infinity is left out, whatever the values of any parameters at the ends."""
+        ends = (self.low, self.includes_low), (self.high, self.includes_high)
+        return not any(has and (isinstance(end, str) or math.isinf(end)) for end, has in ends)
+
     def _ends(self, parameters: Mapping[str, Any]) -> tuple[Any, Any]:
         low, high = (parameters[e] if isinstance(e, str) else e for e in (self.low, self.high))
         return low, high

@@ -119,7 +119,7 @@ def _compiled_projection(
     target: machine.Machine, height: int, vectors: int, itemsize: int
 ) -> machine.Native:
     element = "float" if itemsize == 4 else "double"
-    return target.load(projection_source(target.lanes // 2, height, vectors, element), "project")
+    return target.load(projection_source(target.width, height, vectors, element), "project")
 
 
 @cache

@@ -64,7 +64,7 @@ def test_the_runtime_compiles_for_aarch64(arm):
     movers = [("read", "f4"), ("read", "i8"), ("write", "i8"), ("add", "f8")]
     for source in (
         drive_source(),
-        projection_source(arm.lanes // 2, *band_shape(arm, 9, 9), "float"),
+        projection_source(arm.width, *band_shape(arm, 9, 9), "float"),
         gram_source(*tile_shape(arm, 9, 9, False)),
         *(mover_source(r, np.dtype(d)) for r, d in movers),
     ):

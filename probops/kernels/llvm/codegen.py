@@ -1,8 +1,8 @@
 """A formula as explicit vector LLVM IR.
 
-Every value is a few registers of lanes, so that one hides the latency of another. A line that
-holds `_EACH` is written out once for each of them: LLVM would split one wide vector too, but it
-packs the masks together and apart again at every step.
+Every value is one register of lanes, or two, so that each hides the latency of the other. A line
+that holds `_EACH` is written out once for each of them. LLVM would split one wide vector too, but
+it packs the masks together and apart again at every step.
 
 A mask says which lanes a branch or loop is running for; the others compute along and their results
 are discarded.
@@ -64,9 +64,15 @@ def kernel_source(formula: Block, machine: Machine, singles: Collection[int] = (
     The slots are the inputs, then the outputs, each with room for whole vectors. Those in `singles`
     hold float32, and the others float64. `start` is the position of the first element.
     """
-    module = _Module(machine)
+    module = _Module(machine, _registers(formula, machine))
     _Function(module).define_kernel(formula, singles)
     return "\n".join([*module.definitions, ATTRIBUTES])
+
+
+def _registers(formula: Block, machine: Machine) -> int:
+    """With AVX-512 and no loop, one is as fast as two, and compiles in two thirds of the time."""
+    has_loop = any(step.op in ("loop", "call") for step in formula.walk())
+    return 1 if machine.has("avx512f") and not has_loop else 2
 
 
 @cache
@@ -83,8 +89,8 @@ def _traced(function: Callable[..., Expr], arity: int) -> Block:
 
 
 class _Module:
-    def __init__(self, machine: Machine) -> None:
-        self.width, self.registers = machine.width, machine.lanes // machine.width
+    def __init__(self, machine: Machine, registers: int) -> None:
+        self.width, self.registers = machine.width, registers
         self.expansions = _expansions(machine)
         self.definitions: list[str] = []
         self.subroutines: dict[Block, str] = {}

@@ -49,10 +49,6 @@ class Machine:
         return 8 if self.has("avx512f") else 4 if self.has("avx") else 2
 
     @property
-    def lanes(self) -> int:
-        return 2 * self.width
-
-    @property
     def has_fma(self) -> bool:
         return self.is_arm or self.has("fma")
 

@@ -42,13 +42,17 @@ spread.loop:
   %spread.more = icmp slt i64 %s.next, %columns
   br i1 %spread.more, label %spread.loop, label %row.end
 
-; Adding a row to one value. There are eight accumulators on every processor, so sums agree.
+; Adding a row to one value. The accumulators are the same on every processor, so sums agree.
+; Four sets of eight take turns, so that no addition waits for the one before.
 gather:
   %gather.any = icmp ne i64 %whole, 0
   br i1 %gather.any, label %gather.loop, label %rest
 gather.loop:
   %g = phi i64 [0, %gather], [%g.next, %gather.loop]
-  %sums = phi <8 x double> [zeroinitializer, %gather], [%sums.next, %gather.loop]
+  %sums = phi <8 x double> [zeroinitializer, %gather], [%sums.1, %gather.loop]
+  %sums.1 = phi <8 x double> [zeroinitializer, %gather], [%sums.2, %gather.loop]
+  %sums.2 = phi <8 x double> [zeroinitializer, %gather], [%sums.3, %gather.loop]
+  %sums.3 = phi <8 x double> [zeroinitializer, %gather], [%sums.next, %gather.loop]
   %gather.buffer = getelementptr double, ptr %row.buffer, i64 %g
   %terms = load <8 x double>, ptr %gather.buffer, align 1
   %sums.next = fadd <8 x double> %sums, %terms
@@ -56,8 +60,11 @@ gather.loop:
   %gather.more = icmp slt i64 %g.next, %whole
   br i1 %gather.more, label %gather.loop, label %gather.end
 gather.end:
-  %low = shufflevector <8 x double> %sums.next, <8 x double> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>
-  %high = shufflevector <8 x double> %sums.next, <8 x double> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>
+  %older = fadd <8 x double> %sums.1, %sums.2
+  %newer = fadd <8 x double> %sums.3, %sums.next
+  %all = fadd <8 x double> %older, %newer
+  %low = shufflevector <8 x double> %all, <8 x double> poison, <4 x i32> <i32 0, i32 1, i32 2, i32 3>
+  %high = shufflevector <8 x double> %all, <8 x double> poison, <4 x i32> <i32 4, i32 5, i32 6, i32 7>
   %halves = fadd <4 x double> %low, %high
   %sum = call double @llvm.vector.reduce.fadd.v4f64(double -0.0, <4 x double> %halves)
   %before = load double, ptr %row.memory, align 1

@@ -12,7 +12,7 @@ _CHUNK = 256
 
 def band_shape(machine: Machine, rows: int, k: int) -> tuple[int, int]:
     """How many rows of the result, and vectors of each, stay in registers."""
-    registers, native = 24 if machine.has("avx512f") or machine.is_arm else 12, machine.lanes // 2
+    registers, native = 24 if machine.has("avx512f") or machine.is_arm else 12, machine.width
     height = 1 if rows == 1 else registers // 3
     return height, min(-(-k // native), registers // height, 8)
 
