@@ -22,15 +22,15 @@ def copied(array: Array) -> Array:
     return copy
 
 
-def extremes(array: Array) -> set[float]:
+def extremes(array: Array) -> tuple[float, float]:
     """The least and the greatest entry of an array that has any. NaN spreads to both."""
     if array.ndim == 0:
-        return {float(array)}
+        return (float(array),) * 2
     if _is_large(array):
         flat, found = array.reshape(-1), list[float]()
         _in_pieces(lambda p: found.extend((flat[p].min(), flat[p].max())), array.size, _PIECE)
         array = np.array(found)
-    return {float(array.min()), float(array.max())}
+    return float(array.min()), float(array.max())
 
 
 def _is_large(array: Array) -> bool:

@@ -29,7 +29,11 @@ def run_tasks(tasks: Sequence[Task], threads: int) -> None:
 
     An interrupt waits only for the steps that are running, and nothing writes after the return.
     """
-    threads = 1 if in_task.get() else threads
+    if threads == 1 or len(tasks) == 1 or in_task.get():
+        for task in tasks:
+            for step in task:
+                step()
+        return
     queue = iter(tasks)
     stopped = threading.Event()
 

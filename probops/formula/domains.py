@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import mod
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,8 @@ class Domain:
         return not any(has and (isinstance(end, str) or math.isinf(end)) for end, has in ends)
 
     def _ends(self, parameters: Mapping[str, Any]) -> tuple[Any, Any]:
-        low, high = (parameters[e] if isinstance(e, str) else e for e in (self.low, self.high))
-        return low, high
+        low = parameters[self.low] if isinstance(self.low, str) else self.low
+        return low, parameters[self.high] if isinstance(self.high, str) else self.high
 
     def _traced_ends(self, parameters: Mapping[str, Expr]) -> tuple[Expr, Expr]:
         low, high = self._ends(parameters)
@@ -86,26 +87,28 @@ class Domain:
     def _check(self, owner: str, name: str, parameters: Mapping[str, Array]) -> None:
         """Raise unless the parameter called `name` lies in the set."""
         array = parameters[name]
-        xp = namespace(array)
         low, high = self._ends(parameters)
-        if any(isinstance(value, Spec) for value in (array, low, high)):
+        if isinstance(array, Spec) or isinstance(low, Spec) or isinstance(high, Spec):
             return
-        is_fixed = not isinstance(self.low, str) and not isinstance(self.high, str)
+        is_fixed = low is self.low and high is self.high
         # There the extremes decide, and need no array of truth values.
-        is_interval = array.size and is_fixed and self.includes_zero and not self.integer
-        if is_interval and all(self._holds(value, low, high, None) for value in extremes(array)):
-            return
+        if (
+            is_fixed
+            and array.size
+            and (not array.ndim or (self.includes_zero and not self.integer))
+        ):
+            least, most = extremes(array)
+            if self._holds(least, low, high, np.floor) and self._holds(most, low, high, np.floor):
+                return
         with np.errstate(all="ignore"):
-            bad = ~self._holds(array, low, high, xp.floor)
+            bad = ~self._holds(array, low, high, namespace(array).floor)
         index = first_index(bad)
         if index is None:
             return
 
         def entry(key: str) -> str:
             shape = parameters[key].shape
-            own = tuple(i if n > 1 else 0 for i, n in zip(index[::-1], shape[::-1], strict=False))[
-                ::-1
-            ]
+            own = tuple(map(mod, index[len(index) - len(shape) :], shape))
             return f"{key}{list(own) if own else ''} is {parameters[key][own]}"
 
         involved = [name, *(end for end in (self.low, self.high) if isinstance(end, str))]

@@ -16,7 +16,18 @@ import numpy as np
 
 from probops.backend.caching import cached
 from probops.backend.deferred import refuse_dask
-from probops.backend.devices import Array, DType, Placement, as_result, cast, join, move, on_gpu
+from probops.backend.devices import (
+    FLOAT64,
+    Array,
+    Device,
+    DType,
+    Placement,
+    as_result,
+    cast,
+    join,
+    move,
+    on_gpu,
+)
 from probops.backend.inputs import ArrayLike, Operand, as_operand
 from probops.backend.lazy import is_lazy, lazy_attribute, lazy_map
 from probops.backend.objects import Parametrized
@@ -24,15 +35,18 @@ from probops.backend.settings import settings
 from probops.formula.graph import Block, Expr
 from probops.formula.rewrite import compile_ready
 from probops.kernels.launch import Kernel
-from probops.kernels.layout import Layout
+from probops.kernels.layout import Arrays, layouts_of
 from probops.shapes import Shape, Spec, broadcast_named, split_event
 from probops.shapes.shape import mismatch
 
 Structure: TypeAlias = Any
 """A class and its arguments' names, each with ``None`` for an array or a part's own structure."""
+Key: TypeAlias = tuple[Any, ...]
+"""A method, and all but the values of its argument."""
 
-# An object remembers this many prepared launches, if their hoisted terms are this small.
+# So many launches are remembered. An object keeps their hoisted terms if its batch is this small.
 _MOST_LAUNCHES, _SMALL_BATCH = 32, 4096
+_NUMBERS = frozenset({float, int, np.float64})
 
 
 class Compiled(Parametrized):
@@ -57,8 +71,7 @@ class Compiled(Parametrized):
 
     def _kernel(self, method: str, data: int, placement: Placement) -> Kernel:
         """The twin's `method` of so many scalars. Parameters stay in the dtype they have."""
-        own = self._at(Placement(self._placement.precision, placement.device))
-        arrays = own._operands
+        arrays = self._operands_on(placement.device)
         formula = _formula(self._structure, method, data, len(arrays), placement.dtype)
         return Kernel(formula, arrays, placement.device)
 
@@ -68,11 +81,22 @@ class Compiled(Parametrized):
         return {}
 
     @cached
-    def _operands(self) -> tuple[Array, ...]:
+    def _operands(self) -> Arrays:
         return tuple(self._arrays().values())
 
+    def _operands_on(self, device: Device | None) -> Arrays:
+        is_there = (device or "cpu") == self.device
+        return (self if is_there else self._at(self._placement._replace(device=device)))._operands
+
     @cached
-    def _launches(self) -> dict[tuple[Any, ...], tuple[Any, ...]]:
+    def _launches(self) -> dict[Key, Any]:
+        """Those of earlier calls, shared by all objects that differ only in their values."""
+        layouts = layouts_of(self._operands)
+        return _shared(self._structure, self._placement, self.batch_shape, layouts)
+
+    @cached
+    def _ready(self) -> dict[Key, Any]:
+        """Those that have this object's constants already."""
         return {}
 
     def _constant(self, method: str, placement: Placement) -> list[Array]:
@@ -86,15 +110,16 @@ class Compiled(Parametrized):
     def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
         """The public `method`, from the twin's ``_traced_<method>``; `name` is its argument's."""
         key = None
-        if out is None and (type(x) is np.ndarray or type(x) is float):
+        is_number = type(x) in _NUMBERS and abs(x) < 1e300
+        if out is None and (type(x) is np.ndarray or is_number or on_gpu(x)):
             # A call like an earlier one skips all reading, checking and planning.
-            array = np.asarray(x)
+            array: Array = np.array(x, FLOAT64) if is_number else x
             key = method, settings.jit, type(x), array.shape, array.strides, array.dtype
-            if ready := self._launches.get(key):
-                run, constants, shape, dtype = ready
-                result = np.empty(shape, dtype)
+            if ready := self._ready.get(key) or self._adopted(key):
+                run, constants, empty, shape, dtype = ready
+                result = empty(shape, dtype)
                 run((array, *constants, result))
-                return result if shape else result[()]
+                return result if shape else as_result(result)
 
         if is_lazy(self, x):
             return lazy_map(self, method, {name: x}, out)
@@ -104,23 +129,29 @@ class Compiled(Parametrized):
         placement = checked_out(owner, out, static, placement)
         if self._lacks_values(array, out):
             return Spec(static, placement.dtype)
-        shape = tuple(static)
+        shape, kernel = tuple(static), self._kernel(f"_traced_{method}", 1, placement)
         if out is not None:
-            self._kernel(f"_traced_{method}", 1, placement).map_into(
-                [move(array, placement.device)], out
-            )
+            kernel.map_into([move(array, placement.device)], out)
             return out
 
         result = placement.xp.empty(shape, placement.dtype)
-        kernel = self._kernel(f"_traced_{method}", 1, placement)
-        run, constants = kernel.prepare([array], shape, (Layout.of(result),))
-        run((array, *constants, result))
-        is_repeatable = key and placement.device != "gpu" and (array is x or type(x) is float)
-        if is_repeatable and key and math.prod(self.batch_shape) <= _SMALL_BATCH:
-            if len(self._launches) >= _MOST_LAUNCHES:
-                self._launches.clear()
-            self._launches[key] = run, constants, shape, placement.dtype
+        launch = kernel.prepare([array], shape, [result])
+        launch.run((array, *launch.constants(kernel.parameters), result))
+        if key and (array is x or (is_number and placement.device != "gpu")):
+            _keep(self._launches, key, (launch, shape, placement))
         return as_result(result)
+
+    def _adopted(self, key: Key) -> tuple[Any, ...] | None:
+        """A like object's launch, with this one's constants."""
+        if self._is_abstract or not (found := self._launches.get(key)):
+            return None
+        (run, constants), shape, placement = found
+        operands = self._operands_on(placement.device)
+        ready = run, constants(operands), placement.xp.empty, shape, placement.dtype
+        # A GPU's terms are not kept, since the next call may be on another stream.
+        if placement.device != "gpu" and math.prod(self.batch_shape) <= _SMALL_BATCH:
+            _keep(self._ready, key, ready)
+        return ready
 
     def _map_events(
         self,
@@ -154,6 +185,17 @@ class Compiled(Parametrized):
         leading, event = split_event(owner, name, x.shape, event)
         shapes = {name: leading, "batch_shape": self.batch_shape}
         return broadcast_named(owner, shapes, {name: event}), event
+
+
+@lru_cache(maxsize=128)
+def _shared(*form: Any) -> dict[Key, Any]:
+    return {}
+
+
+def _keep(launches: dict[Key, Any], key: Key, launch: tuple[Any, ...]) -> None:
+    if len(launches) >= _MOST_LAUNCHES:
+        launches.clear()
+    launches[key] = launch
 
 
 def _is_list_of_parts(value: Any) -> bool:

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from probops.backend.devices import FLOAT64, Array, Device, DType, Placement, cast, on_gpu
+from probops.backend.devices import (
+    FLOAT64,
+    Array,
+    Device,
+    DType,
+    Placement,
+    cast,
+    namespace,
+    on_gpu,
+)
 from probops.formula.graph import Block
 from probops.formula.hoisting import hoist
 from probops.formula.rewrite import compile_ready
 from probops.kernels import cuda_target, llvm_target, numpy_target
-from probops.kernels.layout import Layout, Sizes, Sum, summed_shape
+from probops.kernels.layout import Arrays, Layout, Layouts, Sizes, Sum, layouts_of, summed_shape
 from probops.kernels.llvm.machine import is_enabled
 from probops.kernels.positions import repositioned, window
 from probops.shapes import broadcast_named
@@ -24,10 +33,10 @@ _LARGE_TERM = 1 << 16
 _LEAST_SHARING = 8
 
 
-class Target(Protocol):
+class Target(Hashable, Protocol):
     def prepare_map(
         self, formula: Block, shape: Sizes, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]
-    ) -> Callable[[tuple[Array, ...]], None]:
+    ) -> Callable[[Arrays], None]:
         """A function that takes the inputs, then the outputs, and fills the outputs."""
 
     def total(
@@ -43,38 +52,33 @@ def target_for(device: Device | None) -> Target:
 
 
 class Launch(NamedTuple):
-    """A map that is ready for any data of the layout that it was prepared for."""
+    """A map that is ready for any arrays of the layouts that it was prepared for."""
 
-    run: Callable[[tuple[Array, ...]], None]
-    """Takes the data, then `constants`, then the outputs."""
-    constants: tuple[Array, ...]
+    run: Callable[[Arrays], None]
+    """Takes the data, then the constants, then the outputs."""
+    constants: Callable[[Arrays], Arrays]
+    """Takes the parameters, and gives those that `run` reads and the terms hoisted from them."""
 
 
 class Kernel(NamedTuple):
     """A formula of some data followed by some parameters, and the parameters' arrays."""
 
     formula: Block
-    parameters: tuple[Array, ...]
+    parameters: Arrays
     device: Device | None
 
-    def prepare(self, data: Sequence[Array], shape: Sizes, outputs: tuple[Layout, ...]) -> Launch:
-        if 0 in shape:
-            return Launch(lambda arrays: None, ())
-        formula, constants = self._hoisted(len(data), shape)
-        if (outer := window.get()) is not None:
-            formula, positions = repositioned(formula, shape, outer)
-            constants += positions
-        inputs = tuple(map(Layout.of, (*data, *constants)))
-        return Launch(
-            target_for(self.device).prepare_map(formula, shape, inputs, outputs), constants
-        )
+    def prepare(self, data: Sequence[Array], shape: Sizes, outputs: Sequence[Array]) -> Launch:
+        layouts = map(layouts_of, (data, self.parameters, outputs))
+        return _launch(target_for(self.device), self.formula, shape, *layouts)
 
     def map(self, data: Sequence[Array], shape: Sizes, dtype: DType) -> list[Array]:
         """Each result of the formula at every element of `shape`."""
-        xp = Placement(None, self.device).xp
+        kernel, xp = self, Placement(None, self.device).xp
+        if (outer := window.get()) is not None and 0 not in shape:
+            formula, positions = repositioned(self.formula, shape, outer)
+            kernel = Kernel(formula, self.parameters + positions, self.device)
         outputs = [xp.empty(shape, dtype) for _ in self.formula.results]
-        run, constants = self.prepare(data, shape, tuple(map(Layout.of, outputs)))
-        run((*data, *constants, *outputs))
+        kernel._fill(data, shape, outputs)
         return outputs
 
     def map_into(self, data: Sequence[Array], out: Array) -> None:
@@ -82,8 +86,11 @@ class Kernel(NamedTuple):
         if any(_is_unsafe(out, operand) for operand in (*data, *self.parameters)):
             out[...] = self.map(data, out.shape, out.dtype)[0]
         else:
-            run, constants = self.prepare(data, out.shape, (Layout.of(out),))
-            run((*data, *constants, out))
+            self._fill(data, out.shape, [out])
+
+    def _fill(self, data: Sequence[Array], shape: Sizes, outputs: Sequence[Array]) -> None:
+        run, constants = self.prepare(data, shape, outputs)
+        run((*data, *constants(self.parameters), *outputs))
 
     def total(self, data: Sequence[Array], shape: Sizes, axes: Sizes) -> list[Array]:
         """Each result summed over `axes` in float64, with no array of terms."""
@@ -99,25 +106,52 @@ class Kernel(NamedTuple):
             return [Placement(None, self.device).xp.zeros(own, dtype) for own in shapes]
         padded = [(1,) * (len(shape) - len(own)) + own for own in shapes]
         sums = [Sum(own, dtype if own == shape else FLOAT64) for own in padded]
-        formula, constants = self._hoisted(len(data), shape)
-        results = target_for(self.device).total(formula, shape, (*data, *constants), sums)
+        target, layouts = target_for(self.device), layouts_of(self.parameters)
+        formula, _, constants = _hoisted(target, self.formula, shape, len(data), layouts)
+        results = target.total(formula, shape, (*data, *constants(self.parameters)), sums)
         return [cast(r.reshape(own), dtype) for r, own in zip(results, shapes, strict=True)]
 
-    def _hoisted(self, offset: int, shape: Sizes) -> tuple[Block, tuple[Array, ...]]:
-        """The formula that is left after hoisting, and its operands after the data."""
-        chosen, own_shape = _small(tuple(p.shape for p in self.parameters), shape, offset > 0)
-        if not chosen:
-            return self.formula, self.parameters
-        stages = hoist(self.formula, offset, tuple(offset + i for i in chosen))
-        if not stages.terms.results:
-            return self.formula, self.parameters
-        small = Kernel(stages.terms, tuple(self.parameters[i] for i in chosen), self.device)
-        terms = small.map((), own_shape, FLOAT64)
-        return stages.rest, (*(self.parameters[i - offset] for i in stages.reads), *terms)
+
+@lru_cache(maxsize=512)
+def _launch(
+    target: Target,
+    formula: Block,
+    shape: Sizes,
+    data: Layouts,
+    parameters: Layouts,
+    outputs: Layouts,
+) -> Launch:
+    if 0 in shape:
+        return Launch(lambda arrays: None, lambda arrays: ())
+    rest, layouts, constants = _hoisted(target, formula, shape, len(data), parameters)
+    inputs, outputs = (tuple(map(Layout._make, own)) for own in (data + layouts, outputs))
+    return Launch(target.prepare_map(rest, shape, inputs, outputs), constants)
 
 
-@lru_cache(maxsize=1024)
-def _small(shapes: tuple[Sizes, ...], shape: Sizes, has_data: bool) -> tuple[Sizes, Sizes]:
+@lru_cache(maxsize=512)
+def _hoisted(
+    target: Target, formula: Block, shape: Sizes, offset: int, parameters: Layouts
+) -> tuple[Block, Layouts, Callable[[Arrays], Arrays]]:
+    """The formula that is left after hoisting, its constants' layouts, and how to make them."""
+    chosen, joint = _small([own for own, _, _ in parameters], shape, offset > 0)
+    stages = hoist(formula, offset, tuple(offset + i for i in chosen)) if chosen else None
+    if not stages or not stages.terms.results:
+        return formula, parameters, tuple
+    layouts = (Layout.packed(joint, FLOAT64),) * len(stages.terms.results)
+    first = _launch(target, stages.terms, joint, (), tuple(parameters[i] for i in chosen), layouts)
+    read = [position - offset for position in stages.reads]
+
+    def constants(arrays: Arrays) -> Arrays:
+        small = tuple([arrays[i] for i in chosen])
+        empty = namespace(small[0]).empty
+        terms = [empty(joint, FLOAT64) for _ in layouts]
+        first.run((*first.constants(small), *terms))
+        return (*[arrays[i] for i in read], *terms)
+
+    return stages.rest, (*(parameters[i] for i in read), *layouts), constants
+
+
+def _small(shapes: Sequence[Sizes], shape: Sizes, has_data: bool) -> tuple[Sizes, Sizes]:
     """Which parameters are worth computing with at their own size, and their joint shape."""
     size = math.prod(shape)
     chosen: list[int] = []

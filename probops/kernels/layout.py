@@ -1,11 +1,16 @@
 """How an array's elements line up with the elements of a broadcast result."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from probops.backend.devices import Array, DType
 
 Sizes: TypeAlias = tuple[int, ...]
+Arrays: TypeAlias = tuple[Array, ...]
+Layouts: TypeAlias = tuple[tuple[Sizes, Sizes, DType], ...]
+
+_FIELDS = attrgetter("shape", "strides", "dtype")
 
 
 class Layout(NamedTuple):
@@ -30,6 +35,11 @@ class Layout(NamedTuple):
         """Its strides in bytes once it is broadcast to `shape`."""
         own = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
         return (0,) * (len(shape) - len(self.shape)) + tuple(own)
+
+
+def layouts_of(arrays: Sequence[Array]) -> Layouts:
+    """Each array's `Layout` as a plain tuple, which makes a key in a quarter of the time."""
+    return tuple(map(_FIELDS, arrays))
 
 
 def coalesce(shape: Sizes, strides: Sequence[Sizes]) -> list[tuple[int, Sizes]]:

@@ -1,6 +1,6 @@
 """Formulas compiled to vector code for this CPU, and run on threads.
 
-A compiled kernel sees only packed tiles of float64. `probops.kernels.llvm.runtime` feeds it from
+A compiled kernel sees only packed tiles of floats. `probops.kernels.llvm.runtime` feeds it from
 arrays of any layout and dtype, so neither ever causes a kernel to be compiled again.
 """
 
@@ -15,7 +15,7 @@ from probops.backend.settings import settings
 from probops.backend.threads import run_tasks
 from probops.formula.graph import Block
 from probops.formula.rewrite import cost
-from probops.kernels.layout import Layout, Sizes, Sum
+from probops.kernels.layout import Arrays, Layout, Sizes, Sum, layouts_of
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.runtime import Plan
 
@@ -36,15 +36,15 @@ _plan = lru_cache(maxsize=256)(Plan)
 
 def prepare_map(
     formula: Block, shape: Sizes, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...]
-) -> Callable[[tuple[Array, ...]], None]:
-    plan = _plan(machine.current(), formula, shape, inputs, outputs, (False,) * len(outputs))
+) -> Callable[[Arrays], None]:
+    plan = _plan(machine.current(), formula, shape, inputs + outputs, (False,) * len(outputs))
     size = math.prod(shape)
     most_threads = _most_threads(formula, size)
     step = _step_length(plan, formula)
     if most_threads == 1 and size <= step:
         return plan.run
 
-    def run(arrays: tuple[Array, ...]) -> None:
+    def run(arrays: Arrays) -> None:
         threads = min(settings.threads, most_threads)
         length = plan.whole_tiles(min(size // (4 * threads), _LONGEST_STEP))
         shares = (range(start, min(start + length, size), step) for start in range(0, size, length))
@@ -56,34 +56,32 @@ def prepare_map(
 def total(
     formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
 ) -> list[Array]:
-    axis, slabs = _slabs(shape, tuple(own.shape for own in sums))
-    added = tuple(own.shape != shape for own in sums)
-    outputs = [
-        np.zeros((slabs if slabs > 1 and own.shape[axis] == 1 else 1, *own.shape))
-        if is_added
-        else np.empty((1, *shape), own.dtype)
-        for own, is_added in zip(sums, added, strict=True)
-    ]
-    plans: dict[Sizes, Plan] = {}
+    axis, slabs = _slabs(shape, tuple([own.shape for own in sums]))
+    added = tuple([own.shape != shape for own in sums])
 
-    def task(slab: int) -> Iterator[Callable[[], None]]:
-        arrays = (*inputs, *(copies[slab % len(copies), ...] for copies in outputs))
-        own = shape
-        if slabs > 1:
-            start, stop = (shape[axis] * end // slabs for end in (slab, slab + 1))
-            own = (*shape[:axis], stop - start, *shape[axis + 1 :])
-            arrays = tuple(_cut(array, axis - len(shape), start, stop) for array in arrays)
-        if own not in plans:
-            layouts = tuple(map(Layout.of, arrays))
-            read, written = layouts[: len(inputs)], layouts[len(inputs) :]
-            plans[own] = _plan(machine.current(), formula, own, read, written, added)
-        plan = plans[own]
+    def task(own: Sizes, arrays: Arrays) -> Iterator[Callable[[], None]]:
+        plan = _plan(machine.current(), formula, own, layouts_of(arrays), added)
         return _steps(plan, arrays, range(0, plan.size, _step_length(plan, formula)))
 
+    def output(own: Sum, *copies: int) -> Array:
+        return (np.empty if own.shape == shape else np.zeros)((*copies, *own.shape), own.dtype)
+
+    if slabs == 1:
+        outputs = list(map(output, sums))
+        run_tasks([task(shape, (*inputs, *outputs))], 1)
+        return outputs
+
+    def slab(index: int) -> Iterator[Callable[[], None]]:
+        start, stop = (shape[axis] * end // slabs for end in (index, index + 1))
+        arrays = (*inputs, *(copies[index % len(copies)] for copies in outputs))
+        own = (*shape[:axis], stop - start, *shape[axis + 1 :])
+        return task(own, tuple(_cut(array, axis - len(shape), start, stop) for array in arrays))
+
+    outputs = [output(own, slabs if own.shape[axis] == 1 else 1) for own in sums]
     threads = min(settings.threads, _most_threads(formula, math.prod(shape)))
-    run_tasks(list(map(task, range(slabs))), threads)
+    run_tasks(list(map(slab, range(slabs))), threads)
     with np.errstate(all="ignore"):
-        return [copies.sum(axis=0) if len(copies) > 1 else copies[0, ...] for copies in outputs]
+        return [copies.sum(axis=0) if len(copies) > 1 else copies[0] for copies in outputs]
 
 
 def _most_threads(formula: Block, size: int) -> int:
@@ -99,7 +97,7 @@ def _step_length(plan: Plan, formula: Block) -> int:
     return min(plan.whole_tiles(length), (length // _VECTOR + 1) * _VECTOR)
 
 
-def _steps(plan: Plan, arrays: tuple[Array, ...], starts: range) -> Iterator[Callable[[], None]]:
+def _steps(plan: Plan, arrays: Arrays, starts: range) -> Iterator[Callable[[], None]]:
     for start in starts:
         yield partial(plan.run_range, arrays, start, min(start + starts.step, starts.stop))
 

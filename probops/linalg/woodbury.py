@@ -41,8 +41,7 @@ class Woodbury(Factor):
     def __init__(self, d: Array, w: Array, careful: Callable[[], Factor]) -> None:
         self.xp, self.d, self.w, self.careful = namespace(d), d, w, careful
         capacitance = weighted_product(w, d, w)
-        for i in range(w.shape[-1]):
-            capacitance[..., i, i] += 1
+        capacitance += self.xp.eye(w.shape[-1])
         self.small = Cholesky(cholesky(capacitance))
         pivots = diagonal_of(self.small.lower) ** 2
         self.is_sound = bool((diagonal_of(capacitance) < MOST_CANCELLATION * pivots).all())

@@ -4,10 +4,17 @@ import platform
 
 import pytest
 
+from probops.kernels import compiled, launch
 from probops.kernels.llvm import machine
 
 FEATURES = {"AVX2": ("haswell", "+sse4.1,+avx,+avx2,+fma"), "plain x86-64": ("x86-64", "+sse2")}
 HOST = machine.current
+
+
+def forget_launches():
+    """They hold code for the machine that was current."""
+    for cache in (launch._launch, launch._hoisted, compiled._shared):
+        cache.cache_clear()
 
 
 def named(name):
@@ -23,4 +30,6 @@ def each_machine(request, monkeypatch):
             pytest.skip("this processor cannot run that code")
         other = named(request.param)
         monkeypatch.setattr(machine, "current", lambda: other)
-    return request.param
+    forget_launches()
+    yield request.param
+    forget_launches()

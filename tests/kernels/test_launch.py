@@ -17,6 +17,7 @@ from probops.kernels import Kernel, llvm_target
 from probops.kernels.llvm import machine, runtime
 from probops.kernels.products import projected_deviations, weighted_product
 from tests import support
+from tests.kernels.machines import forget_launches
 from tests.support import assert_close, assert_near, assert_same, get, put
 
 FORMULA = compile_ready(lambda x, a, b: [x * log(a) + b / a, x - b], 3)
@@ -156,6 +157,8 @@ def test_a_forked_child_computes_and_compiles():
 def test_code_that_a_cache_drops_stays_loaded_while_it_is_in_use():
     normal, x = po.Normal(0, 1), np.arange(9, dtype="i2")
     expected = normal.log_prob(x)
+    normal.log_prob(x)
+    forget_launches()
     for cache in (runtime._kernel, runtime._drive, runtime._mover, llvm_target._plan):
         cache.cache_clear()
     gc.collect()
@@ -199,3 +202,31 @@ def test_projected_deviations_are_numpys(leading, n, k, dtype, each_machine):
     projection, squares = projected_deviations(x, centre, d, w)
     assert_near(projection, ((x - centre) / d) @ w, 1e-13)
     assert_near(squares, ((x - centre) ** 2 / d).sum(axis=-1), 1e-13)
+
+
+def test_like_objects_share_a_launch_but_not_their_values():
+    x = np.linspace(0.5, 2, 4)
+    for rate in ([1, 2, 3, 4], [4, 3, 2, 1], [[5], [6]], 7, 8):
+        dist, rate = po.Gamma(2, put(rate, float)), np.array(rate)
+        expected = 2 * np.log(rate) + np.log(x) - rate * x
+        for _ in range(3):
+            assert_close(dist.log_prob(put(x)), expected, atol=1e-14)
+
+
+@pytest.mark.cpu_only
+def test_a_shared_launch_keeps_the_dtype_rules():
+    three = np.array(3, "f4")
+    for _ in range(3):
+        for mean, x, dtype in [
+            (3.0, three, "f4"),
+            (np.float64(3), three, "f8"),
+            (three, 3, "f4"),
+            (three, 3.0, "f4"),
+            (three, np.float64(3), "f8"),
+        ]:
+            result = po.Normal(mean, 1).log_prob(x)
+            assert type(result) is np.dtype(dtype).type
+            assert result == result.dtype.type(-math.log(2 * math.pi) / 2)
+        assert po.Normal(0, 1).cdf(1) > 0.8
+        with pytest.raises(ValueError, match="too large"):
+            po.Normal(0, 1).cdf(10**400)

@@ -16,7 +16,7 @@ import numpy as np
 
 from probops.backend.devices import FLOAT32, Array, DType
 from probops.formula.graph import Block
-from probops.kernels.layout import Layout, Sizes, coalesce
+from probops.kernels.layout import Layout, Layouts, Sizes, coalesce
 from probops.kernels.llvm.codegen import ATTRIBUTES, kernel_source
 from probops.kernels.llvm.machine import Machine, Native
 
@@ -32,33 +32,33 @@ _Drive = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.c_int
 
 
 class Plan:
-    """A kernel over operands of given layouts. `added` says which outputs are added to."""
+    """A kernel over inputs, then outputs. `added` says of each output whether it is added to."""
 
     def __init__(
         self,
         machine: Machine,
         formula: Block,
         shape: Sizes,
-        inputs: tuple[Layout, ...],
-        outputs: tuple[Layout, ...],
+        layouts: Layouts,
         added: tuple[bool, ...],
     ) -> None:
         self.size = math.prod(shape)
-        singles = tuple(j for j, layout in enumerate(inputs + outputs) if layout.dtype == FLOAT32)
+        inputs = len(layouts) - len(added)
+        singles = tuple(j for j, (_, _, dtype) in enumerate(layouts) if dtype == FLOAT32)
         kernel, drive = _kernel(machine, formula, singles), _drive(machine)
         self._drive = _Drive(drive.address)
-        roles = ["read"] * len(inputs) + ["add" if is_added else "write" for is_added in added]
-        operands = list(zip(inputs + outputs, roles, strict=True))
+        roles = ["read"] * inputs + ["add" if is_added else "write" for is_added in added]
+        operands = list(zip(map(Layout._make, layouts), roles, strict=True))
         movers = [_mover(machine, role, layout.dtype) for layout, role in operands]
         # A cache may drop any of these, as when two threads compile one at the same time.
         self._in_use = kernel, drive, movers
         records = [
             _record(shape, *pair, mover) for pair, mover in zip(operands, movers, strict=True)
         ]
-        periods = [record[2] for record in records[: len(inputs)] if record[2] < self.size]
+        periods = [record[2] for record in records[:inputs] if record[2] < self.size]
         self._tile = _tile(self.size, len(records), periods)
 
-        header = [kernel.address, len(inputs), len(records), self._tile]
+        header = [kernel.address, inputs, len(records), self._tile]
         starts = np.cumsum([len(header) + len(records), *map(len, records[:-1])])
         self._table = np.concatenate([header, starts, *records], dtype=np.int64)
         # A slot and a phase for each operand, room to align, then the buffers.
