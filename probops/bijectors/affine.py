@@ -15,6 +15,8 @@ from probops.shapes import Shape
 
 
 class Affine(Bijector):
+    """An elementwise subclass gives its `_slope`."""
+
     def _is_affine(self) -> bool:
         return True
 

@@ -34,8 +34,9 @@ class Bijector(Compiled):
     def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
         super().__init__(validate=validate, **arguments)
         self._set(_batch_shape=self._find_batch())
-        for name, domain in self.domains.items() if validate else ():
-            domain._check(type(self).__name__, name, self._arrays())
+        if validate:
+            for name, domain in self.domains.items():
+                domain._check(type(self).__name__, name, self._arrays())
 
     def _find_batch(self) -> Shape:
         return self._joint_batch()
@@ -72,6 +73,7 @@ class Bijector(Compiled):
         return self._map_events(method, name, value, out, not is_jacobian, compute)
 
     def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
+        """Any of the four public methods, for a map of vectors."""
         raise NotImplementedError
 
     def _pull(
@@ -143,6 +145,7 @@ class Bijector(Compiled):
         return valid
 
     def _members(self) -> Sequence[Bijector]:
+        """The bijectors that this one is made from."""
         return ()
 
     def _slope(self) -> Expr:
@@ -151,12 +154,11 @@ class Bijector(Compiled):
 
     def _image(self, low: Value, high: Value) -> tuple[Expr, Expr]:
         """The ends of an interval's image: NaN if the interval leaves the domain."""
-        a, b, swap = (
-            self._forward(as_expr(low)),
-            self._forward(as_expr(high)),
-            self._is_decreasing(),
-        )
+        a, b = self._forward(as_expr(low)), self._forward(as_expr(high))
+        swap = self._is_decreasing()
         return where(swap, b, a), where(swap, a, b)
+
+    # What follows turns the hooks into kernels.
 
     def _traced_forward(self, x: Expr) -> Expr:
         return where(self._is_valid(), self._forward(x), math.nan)

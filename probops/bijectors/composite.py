@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import mul, xor
 from typing import Any
@@ -71,15 +71,17 @@ class Chain(Bijector):
         return stages[::-1]
 
     def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
-        direction, total = "inverse" if is_inverse else "forward", 0
+        direction = "inverse" if is_inverse else "forward"
         stages = self._stages[::-1] if is_inverse else self._stages
-        for stage in stages:
-            if is_jacobian:
-                terms = getattr(stage, f"{direction}_log_det_jacobian")(x)
-                total = total + (terms if stage.event_ndims else terms.sum(axis=-1))
-            if not is_jacobian or stage is not stages[-1]:
+        if not is_jacobian:
+            for stage in stages:
                 x = getattr(stage, direction)(x)
-        return total if is_jacobian else x
+            return x
+        total = 0
+        for stage, point in zip(stages, _inputs(stages, x, is_inverse), strict=True):
+            terms = getattr(stage, f"{direction}_log_det_jacobian")(point)
+            total = total + (terms if stage.event_ndims else terms.sum(axis=-1))
+        return total
 
     def _pull(
         self, x: Array, is_inverse: bool, slopes: Array, weights: Array, keys: Keys
@@ -87,16 +89,11 @@ class Chain(Bijector):
         if not self.event_ndims:
             return super()._pull(x, is_inverse, slopes, weights, keys)
         order = list(enumerate(self.bijectors))[:: 1 if is_inverse else -1]
-        inputs = [x]
+        inputs = list(_inputs([member for _, member in order], x, is_inverse))
+        by_entry = self._placement.xp.broadcast_to(weights[..., None], x.shape)
         gradients: Gradients = {}
-        for _, member in order[:-1]:
-            inputs.append((member.inverse if is_inverse else member.forward)(inputs[-1]))
         for i, member in reversed(order):
-            own = (
-                weights
-                if member.event_ndims
-                else self._placement.xp.broadcast_to(weights[..., None], x.shape)
-            )
+            own = weights if member.event_ndims else by_entry
             wanted = ["x", *within(f"bijectors.{i}", keys)]
             found = member._pull(inputs.pop(), is_inverse, slopes, own, wanted)
             slopes = found.pop("x")
@@ -137,6 +134,14 @@ class Chain(Bijector):
 
     def _slope(self) -> Expr:
         return reduce(mul, (member._slope() for member in self.bijectors), as_expr(1.0))
+
+
+def _inputs(maps: Sequence[Bijector], x: Array, is_inverse: bool) -> Iterator[Array]:
+    """What each of these maps is given, as they act on `x` in turn."""
+    yield x
+    for bijector in maps[:-1]:
+        x = bijector.inverse(x) if is_inverse else bijector.forward(x)
+        yield x
 
 
 class Invert(Bijector):

@@ -75,6 +75,15 @@ def test_outside_the_domain_is_nan():
     assert np.isnan(get(bijectors.Scale(0, validate=False).forward(put(1.0))))
 
 
+def test_a_chain_may_hold_one_bijector_twice():
+    matrix, x = np.array([[2.0, 1.0], [0.0, 3.0]]), np.array([0.3, 0.2])
+    linear = bijectors.ScaleMatvec(put(matrix))
+    chain = bijectors.Chain([linear, bijectors.Exp(), linear])
+    expected = np.linalg.slogdet(matrix * np.exp(matrix @ x) @ matrix)[1]
+    assert_close(chain.forward_log_det_jacobian(put(x)), expected)
+    assert_close(chain.inverse_log_det_jacobian(chain.forward(put(x))), -expected)
+
+
 def test_an_empty_chain_is_the_identity():
     assert_same(bijectors.Chain([]).forward(put([1.0, 2.0])), [1, 2])
 
