@@ -3,26 +3,55 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.inputs import ArrayLike
+from probops.backend.objects import under, within
 from probops.distributions.base import Distribution
-from probops.distributions.scalar import ScalarDistribution
+from probops.distributions.censored_data import CensoredData
+from probops.distributions.composite.arrays import values_of
+from probops.distributions.composite.masses import Mass, Rule
+from probops.distributions.composite.truncated import Truncated
+from probops.distributions.composite.wrapper import Wrapper, position
+from probops.distributions.terms import read_terms
 from probops.formula.control import cond, while_loop
 from probops.formula.graph import Expr
-from probops.formula.operations import exp, expm1, floor, isnan, log, log1p, minimum, where
+from probops.formula.operations import floor, log1p, where
+from probops.shapes import Spec
+from probops.special.tail import Tail
 
-# Below this share of its tail, an interval's mass is added up from the density instead.
-_NARROW = 1e-3
-_MOST_COUNTS = 64
+# Coarser than a truncation's, since every observation has an interval of its own.
+_RULE = Rule(1e-3, nodes=3)
 
 
-class Censored(ScalarDistribution):
+def call_censored(dist: Distribution, method: str, data: CensoredData, **arguments: Any) -> Any:
+    """A public method of `dist`, as that of a `Censored` at the lower bounds."""
+    if dist.event_shape:
+        raise TypeError(
+            f"{type(dist).__name__}.{method}: CensoredData needs a distribution of scalars"
+        )
+    keys = arguments.get("wrt", ())
+    if "x" in keys or arguments.get("of", "log_prob") != "log_prob":
+        raise ValueError("with CensoredData, value_and_grad is of log_prob, and not by x")
+    # So that a clash of shapes names what the caller passed.
+    read_terms(dist, method, Spec(data.shape), arguments.get("weights"), arguments.get("axis", ()))
+    censored, low = Censored(dist, data._given["high"]), data._given["low"]
+    if method != "value_and_grad":
+        return getattr(censored, method)(low, **arguments)
+    arguments["wrt"] = [f"distribution.{key}" for key in keys]
+    value, gradients = censored.value_and_grad(low, **arguments)
+    return value, dict(zip(keys, gradients.values(), strict=True))
+
+
+class Censored(Wrapper):
     """Its `log_prob` at ``low`` is the log chance of ``low < X <= high``, or the log density."""
 
     _ranks = {"high": 0}
     _counts = frozenset(_ranks)
-    distribution: Any
     high: Any
 
     def __init__(self, distribution: Distribution, high: ArrayLike) -> None:
@@ -30,59 +59,69 @@ class Censored(ScalarDistribution):
         self._set(_batch_shape=self._joint_batch())
 
     def _traced_log_prob(self, low: Expr) -> Expr:
-        return cond(low < self.high, lambda: self._log_mass(low), lambda: self._exact(low))
-
-    def _exact(self, x: Expr) -> Expr:
-        return where(x == self.high, self.distribution._traced_log_prob(x), math.nan)
+        return cond(
+            low < self.high,
+            lambda: self._log_mass(low),
+            lambda: where(low == self.high, self.distribution._traced_log_prob(low), math.nan),
+        )
 
     def _log_mass(self, low: Expr) -> Expr:
+        dist, (before, after) = self.distribution, self._both_tails(low)
+        first, last = low, self.high
+        if self._is_discrete():
+            first, last = floor(position(dist, first)) + 1, floor(position(dist, last))
+        below, above = before.probability(False), after.probability(True)
+        if not self._is_discrete():  # A bound at an end of the support moves with that end.
+            below, above = where(below == 0, 0, below), where(above == 0, 0, above)
+
+        def by_difference() -> Expr:
+            mass = _RULE.refined(Mass.between(before, after), dist, first, last)
+            return where(mass.factor == 0, -math.inf, mass.log())  # No mass has no gradient.
+
+        is_most = ~before.upper & after.upper & (below + above < 0.5)
+        return cond(is_most, lambda: log1p(0 - (below + above)), by_difference)
+
+    def _both_tails(self, low: Expr) -> tuple[Tail, Tail]:
+        """By a loop, so that the tail is compiled once."""
+
         def look(turn: Expr, *seen: Expr) -> tuple[Expr, ...]:
-            tail = self.distribution._tails(where(turn == 0, low, self.high))
-            return turn + 1, *seen[2:], tail.log_scale + log(tail.factor), tail.upper
+            return turn + 1, *seen[3:], *self.distribution._tails(where(turn == 0, low, self.high))
 
-        # A loop, so that the tail is compiled once.
-        start = 0, 0, False, 0, False
-        _, first, is_past, second, is_upper = while_loop(
-            lambda *_: True, look, start, maximum_iterations=2
+        start = 0, *Tail.of(False, 0), *Tail.of(False, 0)
+        _, *seen = while_loop(lambda *_: True, look, start, maximum_iterations=2)
+        return Tail(*seen[:3]), Tail(*seen[3:])
+
+    # A distribution that is no formula, such as a mixture, is truncated to each interval.
+
+    def _truncated(self, low: Array) -> Truncated:
+        xp, start = self._placement.xp, cast(low, FLOAT64)
+        if self._draws_counts():
+            start = xp.floor(start) + 1
+        elif self._is_discrete():  # Clear of what counts as the atom at low.
+            info = np.finfo(self.dtype)
+            step = xp.maximum(4 * float(info.eps) * abs(start), float(info.tiny))
+            start = xp.where(xp.isinf(start), start, start + step)
+        bounds = {"low": xp.asarray(start), "high": self.high}
+        return self._derive(Truncated, distribution=self.distribution, **bounds)
+
+    def _either(self, low: Array, exact: Array, mass: Array) -> Array:
+        xp = self._placement.xp
+        return xp.where(low == self.high, exact, xp.where(low < self.high, mass, math.nan))
+
+    def _values(self, method: str, x: Array) -> Array:
+        mass = values_of(self._truncated(x), "log_mass", 0.0)
+        return self._either(x, values_of(self.distribution, method, x), mass)
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        if self._is_traced:
+            return super()._score(x, weights, keys, of)
+        xp, own, is_exact = self._placement.xp, within("distribution", keys), x == self.high
+        points = xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(self.batch_shape)))
+        exact, first = self.distribution._score(points, xp.where(is_exact, weights, 0), own, of)
+        mass, second = self._truncated(x)._score(
+            xp.zeros(()), xp.where(is_exact, 0, weights), keys, "log_mass"
         )
-        larger, smaller = where(is_past, first, second), where(is_past, second, first)
-        # Between tails on one side, the nearer less the further. Across the middle, 1 less both.
-        on_one_side, slope = _difference(larger, smaller)
-        both = exp(first) + exp(second)
-        share = where(is_past ^ is_upper, where(is_past, both - 1, 1 - both), 1 / (1 + slope))
-        mass = where(is_past ^ is_upper, where(is_past, log(share), log1p(-both)), on_one_side)
-        mass = where(share <= 0, -math.inf, mass)
-        if self.distribution._is_discrete() and not self.distribution._draws_counts():
-            return mass
-        return cond(
-            (share < _NARROW) & ~isnan(mass), lambda: self._added_up(low, mass), lambda: mass
-        )
-
-    def _added_up(self, low: Expr, otherwise: Expr) -> Expr:
-        """The counts one by one, or Gauss's rule of three points if the density is flat enough."""
-        is_count, half = self.distribution._is_discrete(), self.high / 2 - low / 2
-        points = floor(self.high) - floor(low) if is_count else 3
-
-        def add(turn: Expr, first: Expr, total: Expr) -> tuple[Expr, ...]:
-            side = where(turn == 0, 0, 2 * turn - 3) * math.sqrt(0.6)
-            x = floor(self.high) - turn if is_count else low + half * (1 + side)
-            value = self.distribution._traced_log_prob(x)
-            first = where(turn == 0, value, first)
-            return (
-                turn + 1,
-                first,
-                total + exp(value - first) * (1 if is_count else where(turn == 0, 8, 5) / 18),
-            )
-
-        turns, first, total = while_loop(
-            lambda turn, *_: turn < points, add, (0, 0, 0), maximum_iterations=_MOST_COUNTS
-        )
-        if is_count:
-            return where((turns == points) & (total > 0), first + log(total), otherwise)
-        return where(abs(total - 1) < 1e-7, first + log(total) + log(2 * half), otherwise)
-
-
-def _difference(large: Expr, small: Expr) -> tuple[Expr, Expr]:
-    """From the logs of two numbers: that of their difference, and the smaller over it."""
-    gap = where(small == -math.inf, -math.inf, minimum(small - large, 0))
-    return large + where(gap < -0.7, log1p(-exp(gap)), log(-expm1(gap))), 1 / expm1(0 - gap)
+        gradients = {key: g + second[key] for key, g in under("distribution", first).items()}
+        return self._either(x, exact, mass), gradients

@@ -1,20 +1,13 @@
 """The Kullback-Leibler divergence, by a registry of pairs that have a closed form."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from probops.backend.devices import Array, as_result, cast, join, quiet
 from probops.backend.labels import Entry, agreed
-from probops.distributions.base import Distribution
-from probops.distributions.continuous.normal import Normal
-from probops.distributions.multivariate.normal import MultivariateNormal
-from probops.formula import Expr, log
-from probops.kernels import evaluate
-from probops.linalg.grades import DEFINITE, SEMIDEFINITE
-from probops.linalg.partition import trace_of_quotient
+from probops.distributions.base import Distribution, require_distribution
 from probops.shapes import Spec, broadcast_named
 from probops.shapes.shape import mismatch
-from probops.special.deviance import Mean, deviance
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Array])
 
@@ -51,11 +44,9 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
     >>> po.kl_divergence(po.Normal([0, 2], 1), po.Normal(0, 1))
     array([0., 2.])
     """
-    for name, value in (("p", p), ("q", q)):
-        if not isinstance(value, Distribution):
-            raise TypeError(f"kl_divergence: {name} must be a distribution, not {value!r}")
-    pairs = ((a, b) for a in type(p).__mro__ for b in type(q).__mro__)
-    rule = next((_rules[pair] for pair in pairs if pair in _rules), None)
+    require_distribution(p, "kl_divergence: p")
+    require_distribution(q, "kl_divergence: q")
+    rule = most_specific(_rules, p, q)
     if rule is None:
         raise NotImplementedError(
             f"no divergence of {type(p).__name__} from {type(q).__name__} is registered; add one "
@@ -76,23 +67,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
     return as_result(placement.xp.broadcast_to(cast(value, placement.dtype), tuple(batch)).copy())
 
 
-def _between_normals(loc: Expr, scale: Expr, other_loc: Expr, other_scale: Expr) -> tuple[Expr]:
-    ratio = scale / other_scale
-    excess = (scale - other_scale) / other_scale * (ratio + 1)
-    squared = Mean(ratio * ratio, excess, lambda: 2 * (log(scale) - log(other_scale)))
-    return ((deviance(1, squared, relative=True) + ((loc - other_loc) / other_scale) ** 2) / 2,)
-
-
-@register_kl(Normal, Normal)
-def _normal(p: Any, q: Any) -> Array:
-    return evaluate(_between_normals, p.loc, p.scale, q.loc, q.scale)[0]
-
-
-@register_kl(MultivariateNormal, MultivariateNormal)
-def _multivariate_normal(p: MultivariateNormal, q: MultivariateNormal) -> Array:
-    invalid = p._invalid(SEMIDEFINITE) + q._invalid(DEFINITE)
-    top, bottom = p._matrix._precise, q._matrix._precise
-    distance = bottom._factor.distance(p._centre, q._centre)
-    logdet = bottom._logdet.logabsdet - top._logdet.logabsdet
-    spread = p._placement.xp.maximum(trace_of_quotient(top, bottom) - p._size + logdet, 0)
-    return (spread + distance) / 2 + invalid
+def most_specific(rules: Mapping[tuple[type, type], Rule], p: object, q: object) -> Rule | None:
+    """The rule for the nearest classes of the two, those of `p` counting first."""
+    pairs = ((a, b) for a in type(p).__mro__ for b in type(q).__mro__)
+    return next((rules[pair] for pair in pairs if pair in rules), None)

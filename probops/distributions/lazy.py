@@ -94,9 +94,8 @@ def _block_draws(whole: Sequence[int], key: Sequence[Array], dist: Any, *indices
 
 
 def _require_positional(owner: str, obj: Parametrized) -> None:
-    """Other mixtures draw from each component as often as it has been chosen so far."""
-    parts: Any = obj._given.get("components")
-    if parts is not None and not getattr(parts, "_is_traced", hasattr(parts, "_traced_sample")):
+    """A block can be drawn alone only if each draw follows from its position."""
+    if getattr(obj, "_draws_in_turn", False):
         raise NotImplementedError(
             f"{owner}: a mixture has lazy draws only if its components are one batched family of "
             "scalars; sample it in memory, without chunks= or Dask parameters"

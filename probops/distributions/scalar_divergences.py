@@ -20,6 +20,7 @@ from probops.distributions.continuous.inverse_gamma import InverseGamma
 from probops.distributions.continuous.laplace import Laplace
 from probops.distributions.continuous.log_normal import LogNormal
 from probops.distributions.continuous.logistic import Logistic
+from probops.distributions.continuous.normal import Normal
 from probops.distributions.continuous.pareto import Pareto
 from probops.distributions.continuous.truncated_normal import TruncatedNormal
 from probops.distributions.continuous.uniform import Uniform
@@ -29,7 +30,7 @@ from probops.distributions.discrete.binomial import Binomial
 from probops.distributions.discrete.geometric import Geometric
 from probops.distributions.discrete.negative_binomial import NegativeBinomial, failure_chance
 from probops.distributions.discrete.poisson import Poisson
-from probops.distributions.divergence import register_kl
+from probops.distributions.divergence import most_specific, register_kl
 from probops.distributions.family import Family
 from probops.formula.control import cond
 from probops.formula.functions import log_add_exp, softplus
@@ -37,7 +38,7 @@ from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import expm1, limit_product, log, log1p, maximum, sqrt, where
 from probops.kernels.compiled import Compiled
 from probops.shapes import broadcast_named
-from probops.special.deviance import exp_remainder
+from probops.special.deviance import Mean, deviance, exp_remainder
 from probops.special.divergences import log_change, mass_divergence, shape_divergence
 from probops.special.gamma_function import log_gamma_1p
 from probops.special.units import Units, log_distance, log_ratio, times_exp, z_score
@@ -69,8 +70,8 @@ class _Pair(Compiled):
         self._set(_batch_shape=broadcast_named("kl_divergence", self._batches()))
 
     def _traced_divergence(self) -> Expr:
-        pairs = ((a, b) for a in type(self.p).__mro__ for b in type(self.q).__mro__)
-        formula = next(_formulas[pair] for pair in pairs if pair in _formulas)
+        formula = most_specific(_formulas, self.p, self.q)
+        assert formula is not None
         return cond(
             self.p._is_valid() & self.q._is_valid(),
             lambda: maximum(formula(_Terms(self.p), _Terms(self.q)), 0),
@@ -108,7 +109,8 @@ def _between(
     return register
 
 
-def _gammas(a: Expr, other: Expr, log_rate_change: Expr) -> Expr:
+def between_gammas(a: Expr, other: Expr, log_rate_change: Expr) -> Expr:
+    """From the two shapes, and the logarithm of the second rate over the first."""
     log_mean_change = log_ratio(a, other) + log_rate_change
     lead = mass_divergence(other, times_exp(other, log_mean_change), log_mean_change)
     return lead + shape_divergence(a, other)
@@ -127,7 +129,7 @@ def _gamma(p: _Terms, q: _Terms) -> Expr:
     else:
         product = units.size * other_units.size
         change = log_change(product - 1, log(units.size) + log(other_units.size))
-    return _gammas(a, other, change if other_units.is_rate else -change)
+    return between_gammas(a, other, change if other_units.is_rate else -change)
 
 
 @_between(Exponential)
@@ -137,7 +139,7 @@ def _exponential(p: _Terms, q: _Terms) -> Expr:
 
 @_between(InverseGamma)
 def _inverse_gamma(p: _Terms, q: _Terms) -> Expr:
-    return _gammas(p.concentration, q.concentration, log_ratio(q.scale, p.scale))
+    return between_gammas(p.concentration, q.concentration, log_ratio(q.scale, p.scale))
 
 
 @_between(Beta)
@@ -161,11 +163,15 @@ def _beta(p: _Terms, q: _Terms) -> Expr:
 
 @_between(HalfNormal)
 def _half_normal(p: _Terms, q: _Terms) -> Expr:
-    return exp_remainder(2 * log_ratio(p.scale, q.scale)) / 2
+    ratio = p.scale / q.scale
+    excess = (p.scale - q.scale) / q.scale * (ratio + 1)
+    squared = Mean(ratio * ratio, excess, lambda: 2 * (log(p.scale) - log(q.scale)))
+    return deviance(1, squared, relative=True) / 2
 
 
+@_between(Normal)
 @_between(LogNormal)
-def _log_normal(p: _Terms, q: _Terms) -> Expr:
+def _normal(p: _Terms, q: _Terms) -> Expr:
     return _half_normal(p, q) + z_score(p.loc, q.loc, q.scale) ** 2 / 2
 
 
@@ -257,24 +263,22 @@ def _chance_changes(p: _Terms, q: _Terms) -> tuple[Expr, Expr]:
     """The log ratios, from `p` to `q`, of the chances of a success and of a failure."""
     own, other = p.chance, q.chance
     if "logits" in p.given and "logits" in q.given:
-        success, failure = (
-            other.q * expm1(q.logits - p.logits),
-            other.p * expm1(p.logits - q.logits),
-        )
+        success = other.q * expm1(q.logits - p.logits)
+        failure = other.p * expm1(p.logits - q.logits)
     else:
         rise = (other.anchor - own.anchor) + (other.offset - own.offset)
         success, failure = rise / own.p, -rise / own.q
-    return log_change(success, other.log_p - own.log_p), log_change(
-        failure, other.log_q - own.log_q
+    return (
+        log_change(success, other.log_p - own.log_p),
+        log_change(failure, other.log_q - own.log_q),
     )
 
 
 @_between(Bernoulli)
 def _bernoulli(p: _Terms, q: _Terms) -> Expr:
     success, failure = _chance_changes(p, q)
-    return mass_divergence(p.chance.p, q.chance.p, success) + mass_divergence(
-        p.chance.q, q.chance.q, failure
-    )
+    own, other = p.chance, q.chance
+    return mass_divergence(own.p, other.p, success) + mass_divergence(own.q, other.q, failure)
 
 
 @_between(Binomial, unless=("total_count", "grows"))

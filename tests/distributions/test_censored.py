@@ -72,6 +72,25 @@ def test_counts_leave_out_the_lower_bound():
     assert_close(poisson.prob(data), expected, 1e-13)
 
 
+@pytest.mark.not_simulated
+def test_narrow_intervals_of_many_counts_or_across_a_kink():
+    with mp.workdps(60):
+        q = 1 - mp.mpf(1e-9)
+        counts = mp.log(q ** (10**9 + 1) - q ** (10**9 + 201))
+        kink = mp.log(1 - mp.exp(mp.mpf(-1e-6)) / 2 - mp.exp(mp.mpf(-1e-3)) / 2)
+    many = po.CensoredData(put(1e9), 1e9 + 200)
+    assert_close(po.Geometric(1e-9).log_prob(many), float(counts), 1e-13)
+    assert_close(po.Laplace(0, 1).log_prob(po.CensoredData(put(-1e-6), 1e-3)), float(kink), 1e-13)
+
+
+@pytest.mark.not_simulated
+def test_gradients_of_no_count_and_of_a_sure_one():
+    data = po.CensoredData(put([0.2, -1]), put([0.7, 0]))
+    value, gradients = po.Poisson([3, 0]).value_and_grad(data, axis=())
+    assert_same(value, [-INF, 0])
+    assert_close(gradients["rate"], [0, -1])
+
+
 def test_it_is_an_array_of_observations():
     data = po.CensoredData.right_censored(put([1, 2, NAN, -1], "f4"), [0, 1, 1, 0])
     assert (data.shape, len(data), data[1:].shape) == ((4,), 4, (3,))

@@ -18,6 +18,7 @@ NEARBY = {
     "InverseGamma": ({"concentration": 40, "scale": 40}, [0.2, 1, 3, 30]),
     "Beta": ({"concentration1": 30, "concentration0": 4}, [0, 0.8, 1]),
     "Exponential": ({"rate": 3}, [0, 2, 30]),
+    "Normal": ({"loc": 1, "scale": 2}, [-30, -5, 1, 7, 30]),
     "HalfNormal": ({"scale": 3}, [0, 9, 40]),
     "LogNormal": ({"loc": 0.5, "scale": 0.1}, [0.5, 1.5, 5]),
     "Cauchy": ({"loc": 1, "scale": 2}, [-INF, -3, 1, 5, INF]),
@@ -69,9 +70,7 @@ def test_nearby_distributions(name):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(
-    "name", [n for n in EXTREMES if n not in ("StudentT", "BetaBinomial", "Normal")]
-)
+@pytest.mark.parametrize("name", [n for n in EXTREMES if n not in ("StudentT", "BetaBinomial")])
 def test_extremes_give_a_number(name):
     build, axes = EXTREMES[name]
     columns = grid([axis[:: 1 + len(axes) // 3] for axis in axes])
@@ -111,8 +110,13 @@ def test_pairs_with_no_closed_form():
             po.kl_divergence(p, q)
 
 
-def test_dtype_batch_and_invalid_parameters():
-    p = po.Weibull(put([[1], [-1]], "f4"), 1, validate=False)
-    divergence = get(po.kl_divergence(p, po.Weibull([1, 1], 1)))
+@pytest.mark.parametrize("family", [po.Weibull, po.Normal])
+def test_dtype_batch_and_invalid_parameters(family):
+    p = family(*[put([[1], [-1]], "f4")] * 2, validate=False)
+    divergence = get(po.kl_divergence(p, family([1, 1], 1)))
     assert divergence.dtype == np.float32
     assert_same(divergence, [[0, 0], [np.nan, np.nan]])
+
+
+def test_normals_whose_distance_overflows():
+    assert_close(po.kl_divergence(po.Normal(put(1e308), 1e308), po.Normal(-1e308, 1e308)), 2.0)

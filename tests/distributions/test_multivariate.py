@@ -270,6 +270,20 @@ def test_a_semidefinite_covariance_imputes_from_a_regular_block():
             normal.impute([1, 2])
 
 
+def test_gaps_under_a_scale_whose_square_is_singular_to_rounding():
+    tiny = 1e-17
+    scale = linalg.Triangular(put([[1, 0, 0], [1, tiny, 0], [1, 0, 1]]))
+    x = put([[0, 0, 0], [0, np.nan, 0], [0, 0, np.nan]])
+    expected = [-1.5 * np.log(2 * np.pi) - np.log(tiny), -np.log(2 * np.pi), np.nan]
+    normal = po.MultivariateNormal(0, scale=scale)
+    assert_close(normal.log_prob(x[:2], missing="marginalize"), expected[:2])
+    for method in (normal.log_prob, normal.value_and_grad):
+        with pytest.raises(LinAlgError, match="singular on the entries"):
+            method(x, missing="marginalize")
+    unchecked = po.MultivariateNormal(0, scale=scale, validate=False)
+    assert_close(unchecked.log_prob(x, missing="marginalize"), expected)
+
+
 def test_the_t_goes_on_where_the_squared_distance_overflows():
     df, x = (
         put([0.01, 3, np.inf]),

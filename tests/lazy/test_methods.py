@@ -251,6 +251,14 @@ def test_shapes_are_checked_at_once_and_values_with_their_chunk():
         lambda x: po.Normal(0, 1).cdf(X, out=x),
         lambda x: po.Normal(0, 1).cdf(x, out=np.empty(12)),
         lambda x: po.Normal(0, 1).support.contains(x),
+        lambda x: po.Truncated(po.Normal(x, 1), 0).support,
+        lambda x: po.Mixture(po.Normal(x, 1), logits=X).support,
+        lambda x: po.TransformedDistribution(po.Normal(x, 1), bijectors.Exp()).support,
+        lambda x: po.Independent(po.Normal(x, 1), 1).covariance(),
+        lambda x: po.Mixture([po.Independent(po.Normal(x, 1), 1)], [1]).covariance(),
+        lambda x: po.TransformedDistribution(
+            po.Normal(x, 1), bijectors.Scale(2), event_shape=[2]
+        ).covariance(),
     ],
 )
 def test_elsewhere_an_error_says_to_compute(call):

@@ -20,13 +20,8 @@ from probops.backend.matrices import concatenate, sum_to
 from probops.backend.objects import under
 from probops.distributions.base import Sizes
 from probops.distributions.composite import blend_draws, blend_quantile
-from probops.distributions.composite.arrays import (
-    highest,
-    mapped,
-    summed,
-    values_of,
-    weighted,
-)
+from probops.distributions.composite.arrays import values_of
+from probops.distributions.composite.rows import highest, mapped, summed, weighted
 from probops.distributions.composite.weights import Weights
 from probops.formula.domains import Domain
 from probops.formula.graph import Expr
@@ -45,6 +40,7 @@ class Part(NamedTuple):
         return cls(dist, {key: f"{path}.{key}" for key in dist._arrays()})
 
     def nested(self) -> Part:
+        """By the keys of a wrapper of its owner."""
         return Part(self.dist, {k: f"distribution.{key}" for k, key in self.names.items()})
 
 
@@ -122,6 +118,7 @@ class Blend:
         return by_blocks(run, flat, self.owner.batch_shape, self.prior.size)
 
     def _lifted(self, x: Array) -> Array:
+        """With an axis for the components, if one part holds them all."""
         rank = len(self.owner.event_shape)
         return x[(..., None, *[slice(None)] * rank)] if self.is_stacked else x
 
@@ -173,6 +170,7 @@ class Blend:
     def _score_block(
         self, x: Array, weights: Array, gradients: dict[str, Array], wants_x: bool, of: str
     ) -> tuple[Array, list[Array]]:
+        """Add to the gradients. Returns the values, and any gradient by `x` in a list."""
         method = f"log_{of}" if of in ("cdf", "sf") else of
         terms, weights = self.terms(method, x), weights[..., None]
         level = self._log_value(method, terms)
@@ -318,6 +316,7 @@ def _log_ratio(term: Expr, peak: Expr, rest: Expr) -> Expr:
 
 
 def _share(term: Expr, log_weight: Expr, peak: Expr, rest: Expr) -> tuple[Expr]:
+    """A component's part of the sum whose logarithm is ``peak + rest``."""
     share = exp(_log_ratio(term, peak, rest) + log_weight)
     return (where((log_weight == -math.inf) & (peak > -math.inf), 0, share),)
 
@@ -331,6 +330,7 @@ def _both_sides(tail: Expr, weight: Expr) -> tuple[Expr, Expr]:
 
 
 def _shortfall(log_tail: Expr, weight: Expr) -> tuple[Expr]:
+    """A component's part of the mixture's tail less 1."""
     return (scaled(weight, expm1(log_tail)),)
 
 
@@ -349,6 +349,7 @@ def _weighted_share(
 def _weight_gradient(
     weight: Expr, term: Expr, log_slope: Expr, peak: Expr, rest: Expr
 ) -> tuple[Expr]:
+    """By a component's weight, net of what the others lose when all are normalised again."""
     ratio, slope = _log_ratio(term, peak, rest), exp(log_slope)
     pull = where(ratio < 1, slope * expm1(ratio), exp(log_slope + ratio) - slope)
     is_idle = (peak == -math.inf) | ((log_slope == -math.inf) & ~isnan(peak))

@@ -10,7 +10,8 @@ import numpy as np
 
 from probops.backend.devices import Array, move
 from probops.distributions.base import Sizes
-from probops.distributions.composite.arrays import branch_key, is_traced, look_up
+from probops.distributions.composite.arrays import is_traced
+from probops.distributions.composite.rows import branch_key, look_up
 from probops.kernels import Kernel
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from probops.backend.devices import FLOAT64, Array, cast
-from probops.distributions.composite.arrays import highest, look_up, mapped, summed
+from probops.distributions.composite.rows import highest, look_up, mapped, summed
 from probops.formula.graph import Expr
 from probops.formula.operations import (
     exp,

@@ -1,4 +1,4 @@
-"""The closed forms of `kl_divergence` for categories, matrices and composite distributions."""
+"""The closed forms of `kl_divergence` for categories, vectors, matrices and composites."""
 
 from __future__ import annotations
 
@@ -7,21 +7,25 @@ from typing import Any
 
 from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.matrices import diagonal_of
-from probops.distributions.composite.arrays import mapped, summed, weighted
 from probops.distributions.composite.independent import Independent
+from probops.distributions.composite.rows import mapped, summed, weighted
 from probops.distributions.composite.transformed import TransformedDistribution
 from probops.distributions.composite.weights import Weights
 from probops.distributions.discrete.categorical import Categorical
 from probops.distributions.divergence import kl_divergence, register_kl
 from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.distributions.multivariate.multinomial import Multinomial
+from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.wishart import Wishart
+from probops.distributions.scalar_divergences import between_gammas
 from probops.formula.graph import Expr
 from probops.formula.operations import isnan, log, maximum, where
+from probops.linalg.grades import DEFINITE, SEMIDEFINITE
+from probops.linalg.partition import trace_of_quotient
 from probops.shapes import Axis, same_size
 from probops.special.deviance import exp_remainder
 from probops.special.divergences import log_change, mass_divergence, shape_divergence
-from probops.special.units import log_ratio, times_exp
+from probops.special.units import log_ratio
 
 
 def _between_weights(p: Weights, q: Weights) -> Array:
@@ -53,13 +57,18 @@ def _multinomial(p: Multinomial, q: Multinomial) -> Array:
     return weighted(trials, _between_weights(p._weights, q._weights)) + 0 * other
 
 
-def _between_gammas(a: Expr, other: Expr, log_mean_ratio: Expr) -> Expr:
-    lead = mass_divergence(other, times_exp(other, log_mean_ratio), log_mean_ratio)
-    return lead + shape_divergence(a, other)
+@register_kl(MultivariateNormal, MultivariateNormal)
+def _multivariate_normal(p: MultivariateNormal, q: MultivariateNormal) -> Array:
+    invalid = p._invalid(SEMIDEFINITE) + q._invalid(DEFINITE)
+    top, bottom = p._matrix._precise, q._matrix._precise
+    distance = bottom._factor.distance(p._centre, q._centre)
+    logdet = bottom._logdet.logabsdet - top._logdet.logabsdet
+    spread = p._placement.xp.maximum(trace_of_quotient(top, bottom) - p._size + logdet, 0)
+    return (spread + distance) / 2 + invalid
 
 
 def _dirichlet_terms(a: Expr, other: Expr, total: Expr, other_total: Expr) -> tuple[Expr]:
-    return (_between_gammas(a, other, log_ratio(a, other) - log_ratio(total, other_total)),)
+    return (between_gammas(a, other, -log_ratio(total, other_total)),)
 
 
 def _less_the_totals(terms: Expr, total: Expr, other_total: Expr) -> tuple[Expr]:
@@ -76,9 +85,7 @@ def _dirichlet(p: Dirichlet, q: Dirichlet) -> Array:
 
 def _wishart_terms(a: Expr, other: Expr, stretch: Expr, row: Expr) -> tuple[Expr]:
     change = 2 * log(stretch)
-    value = _between_gammas(a, other, log_ratio(a, other) + change) + row / 2 * exp_remainder(
-        change
-    )
+    value = between_gammas(a, other, change) + row / 2 * exp_remainder(change)
     return (value + 0 * a + 0 * other,)
 
 

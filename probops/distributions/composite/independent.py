@@ -13,17 +13,17 @@ from probops.backend.devices import Array, Placement, quiet
 from probops.backend.inputs import as_size
 from probops.backend.objects import under, within
 from probops.backend.selection import Selection
-from probops.distributions.base import Distribution, Sizes
+from probops.distributions.base import Distribution, Sizes, require_distribution
 from probops.distributions.composite.arrays import ArrayDistribution, values_of
 from probops.distributions.composite.blend import Blend, Part
 from probops.distributions.composite.weights import Weights
-from probops.distributions.composite.wrapper import require_distribution
+from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
-from probops.linalg import Dense, Diag, LinearOperator
-from probops.shapes import Shape, ShapeError, Spec
+from probops.linalg import Diag, LinearOperator
+from probops.shapes import Shape, ShapeError
 
 
-class Independent(ArrayDistribution):
+class Independent(ArrayDistribution, VectorDistribution):
     """The joint distribution of the members along the last `ndims` batch axes.
 
     Its density is the product of theirs, and its entries have their supports.
@@ -65,14 +65,7 @@ class Independent(ArrayDistribution):
         """The values that each entry of a draw can take."""
         return self.distribution.support
 
-    def covariance(self) -> LinearOperator:
-        """The covariance of vector events, as an operator."""
-        if len(self.event_shape) != 1:
-            raise NotImplementedError(
-                f"Independent.covariance needs vector events, not {self.event_shape}"
-            )
-        if self._is_abstract:
-            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
+    def _covariance(self) -> LinearOperator:
         if not self.ndims:
             return self.distribution.covariance()
         return self._derive(Diag, diag=self.variance())
@@ -120,6 +113,7 @@ class Independent(ArrayDistribution):
         )
 
     def _over_members(self, array: Array) -> Array:
+        """With axes of size 1 for those that joined the event."""
         return array.reshape(array.shape + (1,) * self.ndims)
 
     def _joint(self, terms: Array) -> Array:

@@ -1,8 +1,4 @@
-"""The formulas of a scalar distribution between two bounds.
-
-A mass is the difference of two tails on the side where they are small, relative to the larger one.
-Where that cancels, the density is added up instead.
-"""
+"""The formulas of a scalar distribution between two bounds."""
 
 from __future__ import annotations
 
@@ -14,8 +10,9 @@ import numpy as np
 
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64
+from probops.distributions.composite.masses import Mass, Rule, either
 from probops.distributions.composite.wrapper import Wrapper
-from probops.formula.control import cond, while_loop
+from probops.formula.control import cond
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import (
     clip,
@@ -33,44 +30,15 @@ from probops.formula.operations import (
 )
 from probops.special.inversion import search_count, search_point
 from probops.special.philox import Stream
-from probops.special.summation import gauss_legendre
 from probops.special.tail import Tail
 
 _EPS = sys.float_info.epsilon
 # A difference that is below this share of its terms has lost more than five bits.
 _NARROW = 1 / 32
-_NODES, _MOST_ATOMS = 8, 64
-# The relative error of a computed tail, for each unit of its logarithm.
-_TAIL_ROUNDING = 1e-14
+_RULE = Rule(_NARROW, nodes=8)
 # A draw may lose ten bits of its uniform number before it is worth a search.
 _NARROW_FOR_DRAWS = 2.0**-10
 _SMALLEST_TAIL = 1e-300
-
-
-class Mass(NamedTuple):
-    """``factor * exp(log_scale)``, found as a difference from ``tail * exp(log_scale)``."""
-
-    log_scale: Expr
-    factor: Expr
-    tail: Expr
-
-    @classmethod
-    def between(cls, start: Tail, end: Tail) -> Mass:
-        large = _either(start.upper, start, end).on_side(start.upper)
-        small = _either(start.upper, end, start).on_side(start.upper)
-        is_empty = (small.factor == 0) | (small.log_scale == -math.inf)
-        taken = where(is_empty, 0, small.factor * exp(small.log_scale - large.log_scale))
-        return cls(large.log_scale, maximum(large.factor - taken, 0), large.factor)
-
-    def log(self) -> Expr:
-        return self.log_scale + log(self.factor)
-
-    def noise(self) -> Expr:
-        """A bound on the error of `factor` as a difference."""
-        return _TAIL_ROUNDING * self.tail * (2 + abs(self.log_scale + log(self.tail)))
-
-    def share_of(self, whole: Mass) -> Expr:
-        return scaled(self.factor, exp(self.log_scale - whole.log_scale)) / whole.factor
 
 
 class Span(NamedTuple):
@@ -83,10 +51,13 @@ class Span(NamedTuple):
     """The same ends, as the positions of atoms if the distribution is discrete."""
     before: Tail
     after: Tail
+    """The parent's tails at the two ends."""
     mass: Mass
 
 
 class Interval(Wrapper):
+    """The traced side of `Truncated`."""
+
     low: Any
     high: Any
 
@@ -98,7 +69,7 @@ class Interval(Wrapper):
             first, last = 0 - floor(-self._located(self.low)), floor(self._located(self.high))
             low, high = self._atom(first), self._atom(last)
         before, after = parent._tails(low, True), parent._tails(high)
-        mass = self._refined(Mass.between(before, after), first, last)
+        mass = _RULE.refined(Mass.between(before, after), parent, first, last)
         is_empty = first > last
         is_unknown = isnan(self.low) | isnan(self.high) | ~parent._is_valid()
         mass = Mass(
@@ -111,9 +82,6 @@ class Interval(Wrapper):
     @property
     def _span(self) -> Span:
         return self._terms["span"]
-
-    def _draws_counts(self) -> bool:
-        return self.distribution._draws_counts()
 
     def _ends(self) -> tuple[Expr, Expr]:
         return self._span.low, self._span.high
@@ -136,42 +104,6 @@ class Interval(Wrapper):
     def _traced_log_mass(self, x: Expr) -> Expr:
         """The same at any `x`, which lets it be evaluated and differentiated as the methods are."""
         return self._span.mass.log()
-
-    def _refined(self, rough: Mass, first: Expr, last: Expr) -> Mass:
-        """From the density, where the difference cancels and its own error bound allows that.
-
-        The bound rejects a rule that a kink or a pole in the density has spoilt.
-        """
-
-        def by_rule() -> Expr:
-            level = rough.log_scale + log(rough.tail)
-
-            def add(i: Expr, total: Expr) -> tuple[Expr, Expr]:
-                x, weight = self._node(i, first, last)
-                return i + 1, total + weight * exp(self.distribution._traced_log_prob(x) - level)
-
-            count = last - first + 1
-            nodes = where(count > _MOST_ATOMS, 3, count) if self._is_discrete() else _NODES
-            _, total = while_loop(lambda i, _: i < nodes, add, (0, 0), maximum_iterations=64)
-            factor = total * rough.tail
-            return where(abs(factor - rough.factor) <= rough.noise(), factor, rough.factor)
-
-        is_narrow = rough.factor < _NARROW * rough.tail
-        return rough._replace(factor=cond(is_narrow, by_rule, lambda: rough.factor))
-
-    def _node(self, i: Expr, first: Expr, last: Expr) -> tuple[Expr, Expr]:
-        length = last - first
-        if not self._is_discrete():
-            node, weight = gauss_legendre(_NODES, i)
-            return first + length * node, length * weight
-        # Past a few atoms, Simpson's rule for sums: exact for the parabola through three of them.
-        count, half = length + 1, floor(length / 2)
-        middle = count * length * (length - 1) / (6 * half * (length - half))
-        end = count / 2 - middle * half / length
-        weight = where(i == 0, count - middle - end, where(i == 1, middle, end))
-        is_long = count > _MOST_ATOMS
-        offset = where(is_long & (i > 0), where(i == 1, half, length), i)
-        return self._atom(first + offset), where(is_long, weight, 1)
 
     def _traced_log_prob(self, x: Expr) -> Expr:
         span, value = self._span, self.distribution._traced_log_prob(x)
@@ -204,15 +136,15 @@ class Interval(Wrapper):
         upper = (is_resolved & (Mass.between(span.before, here).share_of(whole) > 0.5)) | (
             ~is_resolved & (x - span.first > span.last - x)
         )
-        rough = Mass.between(_either(upper, here, span.before), _either(upper, span.after, here))
+        rough = Mass.between(either(upper, here, span.before), either(upper, span.after, here))
         first = where(upper, x + 1 if self._is_discrete() else x, span.first)
-        mass = self._refined(rough, first, where(upper, span.last, x))
+        mass = _RULE.refined(rough, self.distribution, first, where(upper, span.last, x))
         return Tail(upper, mass.log_scale - whole.log_scale, mass.factor / whole.factor)
 
     def _by_parent(self, p: Expr, upper: Expr) -> tuple[Expr, Expr]:
         """From the parent's quantile, for ``p <= 1/2``; and the share of its digits that count."""
         span = self._span
-        end, mass = _either(upper, span.after, span.before), span.mass.share_of(_WHOLE)
+        end, mass = either(upper, span.after, span.before), span.mass.value()
         level = end.probability(end.upper) + where(end.upper ^ upper, -p, p) * mass
         is_usable = (level > _SMALLEST_TAIL) & (level < 1)
         x = cond(
@@ -263,7 +195,7 @@ class Interval(Wrapper):
             tail = self._inner_tail(x).on_side(upper)
             gap = log(abs(tail.probability(upper) - p)) - self._traced_log_prob(x)
             is_nearest = (gap < log(_EPS * abs(x))) & (gap > -math.inf)
-            return _either(is_nearest, Tail.of(upper, p), tail)
+            return either(is_nearest, Tail.of(upper, p), tail)
 
         return search_point(tail_at, self._traced_log_prob, p, upper, guess, low, high)
 
@@ -280,6 +212,8 @@ class Interval(Wrapper):
         guess = where(isnan(rough), near, self._position(rough))
         return self._atom(search_count(is_enough, guess, span.first, span.last))
 
+    # For the sums of `expectations`.
+
     def _traced_position(self, x: Expr) -> Expr:
         return floor(self._position(x) + 0.5)
 
@@ -289,11 +223,3 @@ class Interval(Wrapper):
         level = where(start + offset > self._span.last, -math.inf, self._traced_log_prob(x))
         mass, distance = exp(level), x - centre
         return mass, *(scaled(mass, term) for term in (distance, distance * distance, -level))
-
-
-_WHOLE = Mass(as_expr(0.0), as_expr(1.0), as_expr(1.0))
-
-
-def _either(test: Expr, a: Tail, b: Tail) -> Tail:
-    upper = (test & a.upper) | (~test & b.upper)
-    return Tail(upper, where(test, a.log_scale, b.log_scale), where(test, a.factor, b.factor))

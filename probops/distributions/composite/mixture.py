@@ -11,19 +11,20 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array, as_result, quiet
 from probops.backend.inputs import ArrayLike, exactly_one
 from probops.backend.selection import Selection
-from probops.distributions.base import Distribution, Sizes
-from probops.distributions.composite.arrays import weighted
+from probops.distributions.base import Distribution, Sizes, require_distribution
+from probops.distributions.composite.arrays import is_traced
 from probops.distributions.composite.blend import Blend, Part
+from probops.distributions.composite.rows import weighted
 from probops.distributions.composite.weights import Weighted
-from probops.distributions.composite.wrapper import require_distribution
+from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
 from probops.linalg import Dense, Diag, LinearOperator, LowRank
 from probops.linalg.diagonal import Diagonal
-from probops.shapes import Axis, Shape, ShapeError, Spec, broadcast_named, same_size
+from probops.shapes import Axis, Shape, ShapeError, Size, Spec, broadcast_named, same_size
 from probops.shapes.shape import mismatch
 
 
-class Mixture(Weighted):
+class Mixture(Weighted, VectorDistribution):
     """The density ``sum(probs[k] * components[k].prob(x))``.
 
     The support is the union of the components'. It has no `entropy` or `mode`.
@@ -49,6 +50,7 @@ class Mixture(Weighted):
     """
 
     components: Any
+    _count: Size
 
     def __init__(
         self,
@@ -109,7 +111,7 @@ class Mixture(Weighted):
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The smallest interval that holds every draw, or every entry of one."""
-        if self._is_abstract:
+        if self._gives_spec("support"):
             end = Spec(self.batch_shape + self.event_shape, self.dtype)
             return Domain(end, end)
         return quiet(self._blend.support)()
@@ -123,21 +125,14 @@ class Mixture(Weighted):
         placement, (array,) = self._meet("responsibilities", x=x)
         batch, _ = self._line_up("Mixture.responsibilities", "x", array, self.event_shape)
         if self._lacks_values(array):
-            return Spec(batch + [vars(self)["_count"]], placement.dtype)
+            return Spec(batch + [self._count], placement.dtype)
         shares = self._at(placement)._blend.responsibilities(array)
         return as_result(
             placement.xp.broadcast_to(shares, (*batch, self._size)).astype(placement.dtype)
         )
 
-    @quiet
-    def covariance(self) -> LinearOperator:
-        """Of vector events: the mean of the covariances, and a low-rank term for the means."""
-        if len(self.event_shape) != 1:
-            raise NotImplementedError(
-                f"Mixture.covariance needs vector events, not {self.event_shape}"
-            )
-        if self._is_abstract:
-            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
+    def _covariance(self) -> LinearOperator:
+        """The mean of the covariances, and a low-rank term for the means."""
         xp, blend = self._placement.xp, self._blend
         probs = blend.weights.probs
         means = blend.collected(lambda part: part._statistic("mean"))
@@ -157,19 +152,17 @@ class Mixture(Weighted):
         else:
             members = [stack[..., position] for position in range(self._size)]
         shares = probs.astype(self.dtype)
-        is_used = [bool((shares[..., k] != 0).any()) for k in range(self._size)]
-        return reduce(
-            add,
-            (
-                op._scaled(shares[..., k])
-                for k, op in enumerate(members)
-                if is_used[k] or not probs.size
-            ),
-        )
+        used = [k for k in range(self._size) if not probs.size or (shares[..., k] != 0).any()]
+        return reduce(add, (members[k]._scaled(shares[..., k]) for k in used))
 
     @property
     def _is_stacked(self) -> bool:
         return isinstance(self.components, Distribution)
+
+    @property
+    def _draws_in_turn(self) -> bool:
+        """Whether a draw depends on how often its component was chosen before."""
+        return not (self._is_stacked and is_traced(self.components))
 
     @property
     def _parts(self) -> dict[str, Distribution]:

@@ -18,6 +18,8 @@ from probops.special.tail import Tail
 
 
 class ScalarImage(Wrapper):
+    """The traced side of `TransformedDistribution`."""
+
     distribution: ScalarDistribution
     bijector: Bijector
 

@@ -10,21 +10,22 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array, as_result, cast, first_index, quiet
 from probops.backend.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
-from probops.distributions.base import Distribution, Sizes
+from probops.distributions.base import Distribution, Sizes, require_distribution
 from probops.distributions.composite.blend import Blend
 from probops.distributions.composite.independent import Independent
 from probops.distributions.composite.scalar_image import ScalarImage
 from probops.distributions.composite.vector_image import VectorImage
 from probops.distributions.family import Family
+from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
-from probops.linalg import Dense, LinearOperator
+from probops.linalg import LinearOperator
 from probops.shapes import Shape, ShapeError, ShapeLike, Spec, broadcast_named, read_shape
 from probops.shapes.shape import mismatch
 
 _OWNER = "TransformedDistribution"
 
 
-class TransformedDistribution(ScalarImage):
+class TransformedDistribution(ScalarImage, VectorDistribution):
     """The distribution of ``bijector.forward(X)``, where ``X`` follows `distribution`.
 
     The batch is the broadcast of the base's and the bijector's, and draws are independent across
@@ -64,8 +65,7 @@ class TransformedDistribution(ScalarImage):
         event_shape: ShapeLike = None,
         validate: bool = True,
     ) -> None:
-        if not isinstance(distribution, Distribution):
-            raise TypeError(f"{_OWNER}: distribution must be a distribution, not {distribution!r}")
+        require_distribution(distribution, f"{_OWNER}: distribution")
         require_bijector(bijector, f"{_OWNER}: bijector")
         is_abstract = distribution._is_abstract or bijector._is_abstract
         copies = _override("batch_shape", batch_shape, distribution.batch_shape, is_abstract)
@@ -76,10 +76,8 @@ class TransformedDistribution(ScalarImage):
             distribution=distribution, bijector=bijector, **overrides, validate=validate
         )
 
-        batch, event = (
-            Shape(copies or distribution.batch_shape),
-            Shape(entries or distribution.event_shape),
-        )
+        batch = Shape(copies or distribution.batch_shape)
+        event = Shape(entries or distribution.event_shape)
         borrows_axis = bijector.event_ndims > len(event)
         if borrows_axis:
             if not batch:
@@ -141,7 +139,7 @@ class TransformedDistribution(ScalarImage):
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The smallest interval that holds every draw, or every entry of one."""
-        if self._is_abstract:
+        if self._gives_spec("support"):
             end = Spec(self.batch_shape + [None] * len(self.event_shape), self.dtype)
             return Domain(end, end)
         if self.event_shape:
@@ -158,13 +156,10 @@ class TransformedDistribution(ScalarImage):
 
     def covariance(self) -> LinearOperator:
         """The covariance of vector events under an affine bijector, as an operator."""
-        if len(self.event_shape) != 1:
-            raise NotImplementedError(
-                f"{_OWNER}.covariance needs vector events, not {self.event_shape}"
-            )
         self._require_affine("covariance")
-        if self._is_abstract:
-            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
+        return super().covariance()
+
+    def _covariance(self) -> LinearOperator:
         return self._vectors.covariance()
 
     def _values(self, method: str, x: Array) -> Array:
@@ -237,11 +232,9 @@ class TransformedDistribution(ScalarImage):
         own = selection.deeper(self._borrows_axis)
         if name == "batch_shape":
             return own.take_shape(Shape(self._given[name]))
-        return (
-            self._given[name]
-            if self._batch_override or name == "event_shape"
-            else super()._selected(name, own)
-        )
+        if self._batch_override or name == "event_shape":
+            return self._given[name]
+        return super()._selected(name, own)
 
 
 def _entries_of(joint: Independent) -> Independent:
@@ -252,11 +245,10 @@ def _entries_of(joint: Independent) -> Independent:
 
 
 def _override(name: str, value: ShapeLike, own: Shape, is_abstract: bool) -> Shape | None:
-    shape = (
-        Shape(())
-        if value is None
-        else read_shape(value, f"{_OWNER}: {name}", may_be_partial=is_abstract)
-    )
+    """The shape of the copies that an argument asks for, unless the base has it already."""
+    if value is None:
+        return None
+    shape = read_shape(value, f"{_OWNER}: {name}", may_be_partial=is_abstract)
     if not shape or shape.rank is None:
         return None
     if own and not own.is_compatible_with(shape):

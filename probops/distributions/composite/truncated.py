@@ -10,12 +10,11 @@ from typing import Any, ClassVar
 from probops.backend.caching import cached
 from probops.backend.devices import Array, as_result, cast, first_index, quiet
 from probops.backend.inputs import ArrayLike
-from probops.distributions.base import Distribution
+from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite import expectations
 from probops.distributions.composite.arrays import is_traced, values_of
 from probops.distributions.composite.blend import Blend
 from probops.distributions.composite.interval import Interval
-from probops.distributions.composite.wrapper import require_distribution
 from probops.formula.domains import Domain, extended_real
 from probops.shapes import ShapeError, Spec
 
@@ -108,8 +107,9 @@ class Truncated(Interval):
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The smallest interval that holds every draw."""
-        if self._is_abstract:
-            return Domain(Spec(self.batch_shape, self.dtype), Spec(self.batch_shape, self.dtype))
+        if self._gives_spec("support"):
+            end = Spec(self.batch_shape, self.dtype)
+            return Domain(end, end)
         if not self._is_traced:
             return quiet(self._blend.support)()
         exact = self._precise if self._draws_counts() else self

@@ -19,8 +19,8 @@ from probops.backend.devices import (
     quiet,
 )
 from probops.distributions.base import Sizes
-from probops.distributions.composite.arrays import (
-    ArrayDistribution,
+from probops.distributions.composite.arrays import ArrayDistribution
+from probops.distributions.composite.rows import (
     highest,
     mapped,
     others,

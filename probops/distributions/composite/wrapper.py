@@ -8,10 +8,11 @@ from typing import Any
 from probops.backend.caching import cached
 from probops.backend.devices import Array, Placement
 from probops.backend.inputs import ArrayLike
-from probops.distributions.base import Distribution, Sizes, Terms
+from probops.distributions.base import Distribution, Sizes
 from probops.distributions.composite.arrays import ArrayDistribution, is_traced
 from probops.distributions.composite.blend import Blend
 from probops.distributions.scalar import ScalarDistribution
+from probops.distributions.terms import Terms
 from probops.formula.graph import Expr
 
 
@@ -30,10 +31,14 @@ class Wrapper(ScalarDistribution, ArrayDistribution):
 
     @property
     def _route(self) -> Any:
+        """The base class whose methods apply."""
         return ScalarDistribution if self._is_traced else ArrayDistribution
 
     def _is_discrete(self) -> bool:
         return self.distribution._is_discrete()
+
+    def _draws_counts(self) -> bool:
+        return self.distribution._draws_counts()
 
     def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
         return self._route._map(self, method, name, x, out)
@@ -70,14 +75,9 @@ class Wrapper(ScalarDistribution, ArrayDistribution):
 
 
 def position(dist: Distribution, x: Expr) -> Expr:
+    """`Wrapper._position` for any distribution: the atoms of a family are their own numbers."""
     return dist._position(x) if isinstance(dist, Wrapper) else x
 
 
 def atom(dist: Distribution, number: Expr) -> Expr:
     return dist._atom(number) if isinstance(dist, Wrapper) else number
-
-
-def require_distribution(value: Any, name: str) -> Distribution:
-    if not isinstance(value, Distribution):
-        raise TypeError(f"{name} must be a distribution, not {value!r}")
-    return value

@@ -11,8 +11,8 @@ from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, namespace
 from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.base import Sizes
-from probops.distributions.composite.arrays import look_up, mapped, row_numbers, weighted
 from probops.distributions.composite.blend import Blend, Part
+from probops.distributions.composite.rows import look_up, mapped, row_numbers, weighted
 from probops.distributions.composite.weights import Weighted, count_below
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, count, floor, isnan, where
@@ -22,6 +22,8 @@ from probops.kernels import evaluate
 from probops.shapes import Spec
 from probops.special.philox import Stream
 from probops.special.tail import Tail
+
+_INDEX = np.dtype(np.int64)
 
 
 class Categorical(Weighted):
@@ -81,6 +83,7 @@ class Categorical(Weighted):
         return look_up(table, self._slot(x, method))
 
     def _slot(self, x: Array, method: str) -> Array:
+        """Where `_table` has the method's value at `x`."""
         formula = _mass_slot if method == "log_prob" else _tail_slot
         return evaluate(formula, x, self._placement.xp.asarray(self._size), dtype=_INDEX)[0]
 
@@ -188,9 +191,6 @@ class _Atom(Discrete):
     @staticmethod
     def _variance() -> float:
         return 0.0
-
-
-_INDEX = np.dtype(np.int64)
 
 
 def _mass_slot(x: Expr, size: Expr) -> tuple[Expr]:

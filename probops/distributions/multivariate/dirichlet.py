@@ -13,20 +13,17 @@ from probops.backend.devices import FLOAT64, Array, cast, first_index, quiet
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import dot, sum_to
 from probops.distributions.base import Sizes
-from probops.distributions.composite.arrays import (
-    ArrayDistribution,
-    highest,
-    mapped,
-    others,
-    summed,
-)
+from probops.distributions.composite.arrays import ArrayDistribution
+from probops.distributions.composite.rows import highest, mapped, others, summed
 from probops.distributions.composite.weights import SUM_TOLERANCE
+from probops.distributions.terms import gradient_weights
+from probops.distributions.vector import VectorDistribution
 from probops.formula import Domain, Expr, cond, exp, isnan, log, positive, unit_interval, where
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel
 from probops.kernels.launch import formula_of
-from probops.linalg import Dense, Diag, LinearOperator, LowRankUpdate
-from probops.shapes import Shape, ShapeError, Spec
+from probops.linalg import Diag, LinearOperator, LowRankUpdate
+from probops.shapes import Shape, ShapeError
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.gamma_function import LOG_2PI, digamma_gap, digamma_rise, stirling_error
 from probops.special.philox import Stream
@@ -34,7 +31,7 @@ from probops.special.units import log_ratio
 from probops.special.variates import standard_gamma
 
 
-class Dirichlet(ArrayDistribution):
+class Dirichlet(ArrayDistribution, VectorDistribution):
     """The density ``gamma(sum(a)) * prod(x**(a - 1) / gamma(a))``, ``a`` the concentration.
 
     The support is the vectors of nonnegative entries that add up to 1, to within 2e-6. The gradient
@@ -73,11 +70,8 @@ class Dirichlet(ArrayDistribution):
                     f"Dirichlet: concentration{list(index) or ''} must have a finite sum in float64"
                 )
 
-    @quiet
-    def covariance(self) -> LinearOperator:
+    def _covariance(self) -> LinearOperator:
         """``(diag(mean) - outer(mean, mean)) / (sum(a) + 1)``, as an update of a diagonal."""
-        if self._is_abstract:
-            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
         mean, spread = self._statistic("mean"), (1 / (self._sum + 1)).astype(self.dtype)
         base = self._derive(Diag, diag=mean * spread)
         return self._derive(LowRankUpdate, base=base, u=mean[..., None], diag_update=-spread)
@@ -102,9 +96,8 @@ class Dirichlet(ArrayDistribution):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
-        xp, a, values = self._placement.xp, self.concentration, self._log_density(x)
-        weights = xp.where(xp.isnan(values) & (weights != 0), math.nan, weights)
-        weights, gradients = xp.where(values == -math.inf, 0.0, weights)[..., None], {}
+        a, values = self.concentration, self._log_density(x)
+        weights, gradients = gradient_weights(weights, values)[..., None], {}
         if "concentration" in keys:
             terms = mapped(_by_concentration, weights, x, a, others(a))[0]
             gradients["concentration"] = sum_to(terms, a.shape)
@@ -141,8 +134,9 @@ class Dirichlet(ArrayDistribution):
             # Below 1 the density is infinite on a whole face, which is one point only of a segment.
             rises, size = xp.maximum(a - 1, 0), a.shape[-1]
             below = (a < 1).sum(axis=-1, keepdims=True)
-            rises = xp.where(below == size - 1, a >= 1, rises) if size <= 2 else rises
-            value = (rises + (size == 1)) / (rises + (size == 1)).sum(axis=-1, keepdims=True)
+            if size <= 2:
+                rises = xp.where(below == size - 1, a >= 1, rises) + (size == 1)
+            value = rises / rises.sum(axis=-1, keepdims=True)
             value = xp.where((below > 0) & (size > 2), math.nan, value) + 0 * total
         else:
             shares = a / total, others(a) / total, 1 / (total + 1)

@@ -4,35 +4,38 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from probops.backend.blocks import by_blocks
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, Placement, cast, move, quiet
 from probops.backend.inputs import ArrayLike, read_indices
 from probops.backend.lazy import is_lazy, lazy_map
 from probops.backend.matrices import largest
-from probops.distributions.base import Distribution, Sizes, weighted_total
+from probops.distributions.base import Sizes
 from probops.distributions.continuous.normal import Normal
-from probops.distributions.lazy import lazy_sum
+from probops.distributions.multivariate import gaps
 from probops.distributions.multivariate.score import Score
+from probops.distributions.terms import weighted_total
+from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain, real
-from probops.linalg import Composition, Dense, LinearOperator
+from probops.linalg import Composition, LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
-from probops.linalg.partition import Blocks, Completion, blocks_of
+from probops.linalg.partition import Blocks, Regression, blocks_of
 from probops.shapes import Axis, Shape, Size, Spec, same_size
 from probops.shapes.sizes import size_less
 
 Missing = Literal["propagate", "marginalize"]
 
+_STANDARD = Normal(0, 1)
 
-class Elliptical(Distribution):
+
+class Elliptical(VectorDistribution):
     """A subclass defines the hooks that follow the public methods."""
 
     domains: ClassVar[dict[str, Domain]] = {"loc": real}
@@ -61,15 +64,6 @@ class Elliptical(Distribution):
                 if form != "scale" and not self._is_abstract:
                     self._require(DEFINITE if form == "precision" else SEMIDEFINITE)
 
-    def covariance(self) -> LinearOperator:
-        """The covariance of each member, as an operator with the structure that was given.
-
-        That of a t is not finite where ``df <= 2``.
-        """
-        if self._is_abstract:
-            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [self._size]))
-        return self._covariance()._spread(self.batch_shape)
-
     def log_prob(
         self, x: ArrayLike, *, out: Array | None = None, missing: Missing = "propagate"
     ) -> Array:
@@ -80,7 +74,7 @@ class Elliptical(Distribution):
         """
         if is_lazy(x):
             return lazy_map(self, "log_prob", {"x": x}, out, missing=missing)
-        compute = partial(type(self)._log_density, marginalize=_marginalizes(missing))
+        compute = partial(type(self)._log_density, missing=_checked(missing))
         return self._map_events("log_prob", "x", x, out, False, compute)
 
     def log_likelihood(
@@ -92,16 +86,7 @@ class Elliptical(Distribution):
         missing: Missing = "propagate",
     ) -> Array:
         """The weighted sum of `log_prob`; see `Distribution.log_likelihood`."""
-        if is_lazy(x, weights):
-            return lazy_sum(self, "log_likelihood", x, weights, axis, missing=missing)
-        marginalize = _marginalizes(missing)
-
-        @quiet
-        def total(data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement) -> Array:
-            terms = self._at(placement)._log_density(data[0], marginalize)
-            return weighted_total(terms, data[1:], shape, axes, placement)
-
-        return self._likelihood(x, weights, axis, total)
+        return self._log_likelihood(x, weights, axis, missing=_checked(missing))
 
     def value_and_grad(
         self,
@@ -123,10 +108,7 @@ class Elliptical(Distribution):
         >>> model.value_and_grad([[2, np.nan], [0, 2]], missing="marginalize")[1]["cov.diag"]
         array([1., 0.])
         """
-        if is_lazy(x, weights):
-            options = {"wrt": wrt, "of": of, "missing": missing}
-            return lazy_sum(self, "value_and_grad", x, weights, axis, **options)
-        return self._value_and_grad(x, wrt, of, weights, axis, marginalize=_marginalizes(missing))
+        return self._value_and_grad(x, wrt, of, weights, axis, missing=_checked(missing))
 
     @quiet
     def marginal(self, indices: ArrayLike) -> Self:
@@ -141,7 +123,7 @@ class Elliptical(Distribution):
         if self._lacks_values(chosen):
             return self._placeholder(self.batch_shape, chosen.shape[0], self._placement)
         chosen = move(chosen, self.device)
-        return self._like(self._centre[..., chosen], self._blocks.submatrix(chosen), 0, None)
+        return self._like(self._centre[..., chosen], self._blocks.submatrix(chosen))
 
     @quiet
     def condition(self, indices: ArrayLike, values: ArrayLike) -> Self:
@@ -172,12 +154,7 @@ class Elliptical(Distribution):
             )
         deviations = cast(given, FLOAT64) - own._centre[..., observed]
         centre = own._centre[..., wanted] + regression.shift(deviations)
-        return own._like(
-            centre,
-            regression.remainder(),
-            len(observed),
-            lambda: regression.observed.inv_quad(deviations),
-        )
+        return own._conditioned(centre, regression, deviations)
 
     @quiet
     def impute(self, x: ArrayLike) -> tuple[Array, Array]:
@@ -195,13 +172,13 @@ class Elliptical(Distribution):
             return Spec(batch + event, placement.dtype), Spec(batch + event, placement.dtype)
         own = self._at(placement)
         own._require(SEMIDEFINITE)
-        both = by_blocks(own._imputed, array, own.batch_shape, own._blocks.entries_per_mask)
+        both = gaps.imputed(own, array)
         return both[..., 0].astype(placement.dtype), both[..., 1].astype(placement.dtype)
 
     # The hooks.
 
     def _covariance(self) -> LinearOperator:
-        return self._matrix
+        return self._matrix._spread(self.batch_shape)
 
     def _radial(self, distance: Array, size: Array) -> Array:
         """The log density but for the determinant, from the squared distance of so many entries."""
@@ -214,10 +191,12 @@ class Elliptical(Distribution):
         raise NotImplementedError
 
     def _radial_from_log(self, log_distance: Array) -> Array:
+        """`_radial` of whole vectors, from the logarithm of the squared distance."""
         xp = self._placement.xp
         return self._radial(xp.exp(log_distance), xp.asarray(self._size))
 
     def _radial_entropy(self) -> Array:
+        """The entropy but for the determinant."""
         raise NotImplementedError
 
     def _stretch(self, shape: Sizes, key: Sequence[Array]) -> Array | None:
@@ -228,15 +207,13 @@ class Elliptical(Distribution):
         """What multiplies the normal's conditional mean and variance, given so many entries."""
         return 1.0, 1.0
 
-    def _like(
-        self,
-        loc: Array,
-        matrix: LinearOperator,
-        observed: int,
-        distance: Callable[[], Array] | None,
-    ) -> Self:
-        """The member of this family after so many entries were seen at that squared distance."""
+    def _like(self, loc: Array, matrix: LinearOperator) -> Self:
+        """The member of this family that has another centre and `_matrix`."""
         raise NotImplementedError
+
+    def _conditioned(self, centre: Array, regression: Regression, deviations: Array) -> Self:
+        """The distribution of the other entries, once those with these deviations are seen."""
+        return self._like(centre, regression.remainder())
 
     # What they build on.
 
@@ -270,7 +247,13 @@ class Elliptical(Distribution):
     def _blocks(self) -> Blocks:
         return blocks_of(self._matrix._precise)
 
+    @cached
+    def _density_blocks(self) -> Blocks:
+        """Those that a density with gaps works from: a precision's own, or the covariance's."""
+        return blocks_of(self._operator._precise) if self._form == "precision" else self._blocks
+
     def _require(self, grade: int) -> None:
+        """Raise unless the matrix is definite, or semidefinite. That is checked only once."""
         if self._validate:
             checked = self._operator if self._form == "precision" else self._matrix
             subject = "scale @ scale.T" if self._form == "scale" else self._form
@@ -288,25 +271,19 @@ class Elliptical(Distribution):
             return 0.0
         return xp.where(xp.asarray(matrix._grade(self._matrix._eps) >= grade), 0.0, math.nan)
 
-    def _log_density(self, x: Array, marginalize: bool = False) -> Array:
+    def _log_density(self, x: Array, missing: Missing = "propagate") -> Array:
         xp, matrix = self._placement.xp, self._matrix._precise
         if quick := matrix._quick_score(x, self._centre):
             return self._radial(quick[0], xp.asarray(self._size)) - quick[1] / 2
         invalid = self._invalid(DEFINITE)
-        if marginalize and xp.isnan(x).any():
-            cost = self._density_blocks.entries_per_mask
-            return by_blocks(self._marginal_density, x, self.batch_shape, cost) + invalid
+        if missing == "marginalize" and xp.isnan(x).any():
+            return gaps.log_density(self, x) + invalid
         logdet = matrix._logdet.logabsdet
         distance = xp.asarray(matrix._factor.distance(x, self._centre))
         value = self._radial(distance, xp.asarray(self._size))
         if not xp.isfinite(value).all():
             value = xp.where(xp.isfinite(value), value, self._far_radial(x))
         return value + (invalid - logdet / 2)
-
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str, marginalize: bool = False
-    ) -> tuple[Array, dict[str, Array]]:
-        return Score(self, keys, marginalize).of(x, weights)
 
     def _far_radial(self, x: Array) -> Array:
         """`_radial` where the squared distance overflows, from its logarithm."""
@@ -319,56 +296,28 @@ class Elliptical(Distribution):
         )
         return self._radial_from_log(log_distance)
 
-    @cached
-    def _density_blocks(self) -> Blocks:
-        """Those that a density with gaps works from: a precision's own, or the covariance's."""
-        return blocks_of(self._operator._precise) if self._form == "precision" else self._blocks
+    @quiet
+    def _total(
+        self,
+        data: Sequence[Array],
+        shape: Sizes,
+        axes: Sizes,
+        placement: Placement,
+        missing: Missing = "propagate",
+    ) -> Array:
+        terms = self._at(placement)._log_density(data[0], missing)
+        return weighted_total(terms, data[1:], shape, axes, placement)
 
-    def _observe(self, x: Array) -> tuple[Array, Array]:
-        """Each vector's deviations, with 0 in its gaps, and which entries it has."""
-        is_observed = ~self._placement.xp.isnan(x)
-        return self._placement.xp.where(
-            is_observed, cast(x, FLOAT64) - self._centre, 0
-        ), is_observed
-
-    def _marginal_density(self, x: Array) -> Array:
-        xp, (deviations, is_observed) = self._placement.xp, self._observe(x)
-        if self._form == "precision":
-            gaps = Completion(self._operator._precise, self._density_blocks, is_observed)
-            distance = self._matrix._precise._factor.inv_quad(gaps.completed(deviations))
-            logdet = gaps.logdet
-        else:
-            observed = self._blocks.masked(is_observed).observed
-            distance, logdet = observed._factor.inv_quad(deviations), observed._logdet.logabsdet
-        distance = xp.where(xp.isinf(x).any(axis=-1), math.inf, distance)
-        return self._radial(distance, xp.asarray(is_observed.sum(axis=-1))) - logdet / 2
-
-    def _imputed(self, x: Array) -> Array:
-        xp = self._placement.xp
-        deviations, is_observed = self._observe(x)
-        regression = self._blocks.masked(is_observed)
-        distance = xp.asarray(regression.observed._factor.inv_quad(deviations))
-        factors = self._conditional(distance, xp.asarray(is_observed.sum(axis=-1)))
-        is_singular = xp.asarray(regression.observed._logdet.sign == 0)
-        if self._validate and is_singular.any():
-            raise np.linalg.LinAlgError(
-                f"{type(self).__name__}.impute: {self._form} is singular on the entries that a "
-                "vector of x has"
-            )
-        invalid = xp.where(is_singular, math.nan, self._invalid(SEMIDEFINITE))
-        of_mean, of_variance = (xp.asarray(f + invalid)[..., None] for f in factors)
-        mean = xp.where(is_observed, x, (self._centre + regression.shift(deviations)) * of_mean)
-        variance = xp.where(is_observed, 0, xp.maximum(regression.variances(), 0) * of_variance)
-        return xp.stack(xp.broadcast_arrays(mean, xp.sqrt(variance)), axis=-1)
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str, missing: Missing = "propagate"
+    ) -> tuple[Array, dict[str, Array]]:
+        return Score(self, keys, missing).of(x, weights)
 
     @cached
     def _root(self) -> LinearOperator:
-        matrix = self._matrix
-        return (
-            self._operator
-            if self._form == "scale"
-            else matrix._precise._root(matrix._eps)._at(self._placement)
-        )
+        if self._form == "scale":
+            return self._operator
+        return self._matrix._precise._root(self._matrix._eps)._at(self._placement)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         xp = self._placement.xp
@@ -403,10 +352,7 @@ class Elliptical(Distribution):
         return cast(self._placement.xp.asarray(array), self.dtype)
 
 
-_STANDARD = Normal(0, 1)
-
-
-def _marginalizes(missing: str) -> bool:
+def _checked(missing: Missing) -> Missing:
     if missing not in ("propagate", "marginalize"):
         raise ValueError(f"missing must be 'propagate' or 'marginalize', not {missing!r}")
-    return missing == "marginalize"
+    return missing

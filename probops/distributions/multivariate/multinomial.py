@@ -7,18 +7,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.backend.devices import Array, quiet
+from probops.backend.caching import cached
+from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike, exactly_one
 from probops.backend.matrices import sum_to
 from probops.distributions.base import Sizes
-from probops.distributions.composite.arrays import branch_key, mapped, others, summed, weighted
+from probops.distributions.composite.rows import branch_key, mapped, others, summed, weighted
 from probops.distributions.composite.weights import Weighted
+from probops.distributions.terms import gradient_weights
+from probops.distributions.vector import VectorDistribution
 from probops.formula import Domain, Expr, cond, count, exp, floor, isnan, log, sqrt, where
 from probops.formula.control import while_loop
 from probops.formula.graph import as_expr
 from probops.formula.operations import log1p, maximum, minimum, scaled
-from probops.linalg import Dense, Diag, LinearOperator, LowRankUpdate
-from probops.shapes import Shape, Spec
+from probops.linalg import Diag, LinearOperator, LowRankUpdate
+from probops.shapes import Shape
 from probops.special import variates
 from probops.special.binomial import binomial_log_mass
 from probops.special.deviance import Mean, deviance, product_excess
@@ -27,7 +30,7 @@ from probops.special.logistic import Chance
 from probops.special.philox import Stream
 
 
-class Multinomial(Weighted):
+class Multinomial(Weighted, VectorDistribution):
     """The counts of ``n`` draws from ``K`` categories, with mass ``n! * prod(probs**x / x!)``.
 
     The support is the vectors of ``K`` counts that add up to `total_count`.
@@ -77,11 +80,8 @@ class Multinomial(Weighted):
         most = self.parameters["total_count"][..., None]
         return Domain(0, most, includes_low=True, includes_high=True, integer=True)
 
-    @quiet
-    def covariance(self) -> LinearOperator:
+    def _covariance(self) -> LinearOperator:
         """``n * (diag(probs) - outer(probs, probs))``, as a low-rank update of a diagonal."""
-        if self._is_abstract:
-            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [self._size]))
         probs = self._weights.probs.astype(self.dtype)
         return self._derive(
             LowRankUpdate,
@@ -90,15 +90,10 @@ class Multinomial(Weighted):
             diag_update=(0 - self._trials).astype(self.dtype),
         )
 
-    @property
+    @cached
     def _trials(self) -> Array:
         """With an axis for the categories, and NaN for an invalid member."""
-        return self._remember(
-            "trials",
-            lambda: mapped(_valid_count, self.total_count[..., None], self._weights.log[..., :1])[
-                0
-            ],
-        )
+        return mapped(_valid_count, self.total_count[..., None], self._weights.log[..., :1])[0]
 
     def _is_discrete(self) -> bool:
         return True
@@ -111,10 +106,10 @@ class Multinomial(Weighted):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
-        xp, values, own = self._placement.xp, self._log_density(x), self._weights
+        values, own = self._log_density(x), self._weights
         if not keys:
             return values, {}
-        weights = xp.where(values == -math.inf, 0.0, weights + weighted(weights, 0 * values))
+        weights = gradient_weights(weights, values)
         counts = sum_to(weighted(weights[..., None], x), own.given.shape)
         return values, {self._form: own.gradient(counts)}
 
@@ -128,20 +123,16 @@ class Multinomial(Weighted):
         counts = xp.broadcast_to(self._trials, (*shape, 1))
         for depth, masses in enumerate(reversed(levels[:-1])):
             pairs = masses.shape[-1] // 2
-            shared, left, right = (
-                counts[..., :pairs],
-                masses[..., : 2 * pairs : 2],
-                masses[..., 1::2],
-            )
+            left, right = masses[..., : 2 * pairs : 2], masses[..., 1::2]
             children = xp.empty((*shape, masses.shape[-1]))
             children[..., -1] = counts[..., -1]
             children[..., : 2 * pairs : 2], children[..., 1::2] = mapped(
-                _split, shared, left, right, *branch_key(key, depth)
+                _split, counts[..., :pairs], left, right, *branch_key(key, depth)
             )
             counts = children
-        return (counts if self._validate else xp.where(xp.isnan(counts), -1, counts)).astype(
-            np.int64, order="C"
-        )
+        if not self._validate:
+            counts = xp.where(xp.isnan(counts), -1, counts)  # An integer has no NaN.
+        return counts.astype(np.int64, order="C")
 
     def _statistic(self, name: str) -> Array:
         xp, n, probs = self._placement.xp, self._trials, self._weights.probs
@@ -199,10 +190,9 @@ def _chance(part: Expr, rest: Expr) -> Chance:
 
 
 def _split(n: Expr, left: Expr, right: Expr, first_key: Expr, second_key: Expr) -> tuple[Expr, ...]:
-    chance, stream = (
-        _chance(minimum(left, right), maximum(left, right)),
-        Stream(first_key, second_key),
-    )
+    """The counts of two branches. The rarer is drawn, since its chance has all its digits."""
+    chance = _chance(minimum(left, right), maximum(left, right))
+    stream = Stream(first_key, second_key)
     rare = cond(n > 0, lambda: variates.binomial(stream, n, chance), lambda: n)
     return where(left <= right, rare, n - rare), where(left <= right, n - rare, rare)
 

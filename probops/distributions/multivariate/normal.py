@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from probops.backend.devices import Array
@@ -64,11 +64,5 @@ class MultivariateNormal(Elliptical):
     def _radial_entropy(self) -> float:
         return self._size * (LOG_2PI + 1) / 2
 
-    def _like(
-        self,
-        loc: Array,
-        matrix: LinearOperator,
-        observed: int,
-        distance: Callable[[], Array] | None,
-    ) -> Self:
+    def _like(self, loc: Array, matrix: LinearOperator) -> Self:
         return self._derive(type(self), loc=self._narrowed(loc), cov=matrix._at(self._placement))

@@ -27,7 +27,7 @@ from probops.linalg.partition import Completion, Masked
 from probops.linalg.woodbury import MOST_CANCELLATION
 
 if TYPE_CHECKING:
-    from probops.distributions.multivariate.elliptical import Elliptical
+    from probops.distributions.multivariate.elliptical import Elliptical, Missing
 
 # Rows with one pattern of gaps share a factorisation once theirs would hold this many entries:
 # below that, the calls cost more than the arithmetic that they save.
@@ -37,15 +37,17 @@ _WORTH_SHARING = 2**14
 class Score:
     """One call of `Elliptical._score`."""
 
-    def __init__(self, dist: Elliptical, keys: Sequence[str], marginalize: bool) -> None:
-        self.dist, self.keys, self.marginalize = dist, keys, marginalize
+    def __init__(self, dist: Elliptical, keys: Sequence[str], missing: Missing) -> None:
+        self.dist, self.keys, self.missing = dist, keys, missing
         self.xp, self.matrix = dist._placement.xp, dist._matrix._precise
         self.batch = tuple(self.matrix.batch_shape)
         self.op, self.form, self.path = dist._operator._precise, dist._form, dist._form
         if self.form == "scale" and isinstance(self.op, LowRankCholesky) and self.op.lower:
+            # Its parameters are those of the covariance that it factors.
             self.op, self.form, self.path = self.op.operator, "cov", "scale.operator"
             self.matrix = self.op
         self.is_wanted = any(key.startswith(self.path) for key in keys)
+        """Whether any gradient is by a parameter of the matrix."""
         self.gradients: Gradients = {}
         self.whole = self.xp.zeros(self.batch)
         """For each matrix, the weight of the rows that its whole determinant counts for."""
@@ -63,7 +65,7 @@ class Score:
         if self.is_wanted:
             self._add(self._of_determinant())
         if not xp.isfinite(values).all():
-            values = xp.asarray(dist._log_density(x, self.marginalize))
+            values = xp.asarray(dist._log_density(x, self.missing))
         if "loc" in totals:
             totals["loc"] = sum_to(totals["loc"], dist.loc.shape)
         return values + invalid, {**totals, **self.gradients}
@@ -83,7 +85,7 @@ class Score:
         deviations = folded(cast(x, FLOAT64) - cut(arrays["loc"], part, 1), rank=1)
         weights = folded(cut(weights, part), rank=0)
         shapes = [folded(cut(arrays[name], part), rank=0) for name in names]
-        if self.marginalize and (is_gap := xp.isnan(x)).any():
+        if self.missing == "marginalize" and (is_gap := xp.isnan(x)).any():
             results = [xp.empty(a.shape) for a in (weights, deviations, *shapes)]
             for rows, is_observed in self._groups(folded(is_gap, rank=1)):
                 operands = (array[rows] for array in (deviations, weights, *shapes))

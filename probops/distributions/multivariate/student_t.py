@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
-from probops.backend.devices import FLOAT64, Array, quiet
+from probops.backend.devices import FLOAT64, Array
 from probops.backend.inputs import ArrayLike, exactly_one
 from probops.distributions.base import Sizes
 from probops.distributions.continuous.student_t import half, over_root
@@ -18,6 +18,7 @@ from probops.formula.graph import as_expr
 from probops.kernels import Kernel, evaluate
 from probops.kernels.launch import formula_of
 from probops.linalg import LinearOperator
+from probops.linalg.partition import Regression
 from probops.special.deviance import exp_remainder
 from probops.special.gamma_function import LOG_2PI, digamma_error, digamma_rise, stirling_error
 from probops.special.logistic import softplus
@@ -39,7 +40,7 @@ class MultivariateStudentT(Elliptical):
         The centre, of shape ``(..., n)``; a scalar serves for every entry.
     dispersion, scale
         Exactly one, an operator or a matrix, with ``dispersion = scale @ scale.T``. The covariance
-        is ``df / (df - 2)`` times the dispersion.
+        is ``df / (df - 2)`` times the dispersion, and not finite where ``df <= 2``.
     validate
         ``False`` neither checks nor copies the parameters.
 
@@ -68,10 +69,10 @@ class MultivariateStudentT(Elliptical):
         matrix = exactly_one("MultivariateStudentT", dispersion=dispersion, scale=scale)
         super().__init__(matrix, validate, df=df, loc=loc)
 
-    @quiet
     def _covariance(self) -> LinearOperator:
         zero = self._placement.xp.zeros(())
-        return self._matrix._scaled(self._narrowed(self._conditional(zero, zero)[1]))
+        factor = self._narrowed(self._conditional(zero, zero)[1])
+        return self._matrix._scaled(factor)._spread(self.batch_shape)
 
     def _radial(self, distance: Array, size: Array) -> Array:
         return evaluate(_log_density, self.df, size, distance)[0]
@@ -96,19 +97,14 @@ class MultivariateStudentT(Elliptical):
         of_mean, of_variance = evaluate(_moment_factors, self.df, size, distance)
         return of_mean, of_variance
 
-    def _like(
-        self,
-        loc: Array,
-        matrix: LinearOperator,
-        observed: int,
-        distance: Callable[[], Array] | None,
-    ) -> Self:
-        df = self.df + observed
-        if distance is not None:
-            xp = self._placement.xp
-            matrix = matrix._scaled(
-                xp.where(df == math.inf, 1, (self.df + xp.asarray(distance())) / df)
-            )
+    def _conditioned(self, centre: Array, regression: Regression, deviations: Array) -> Self:
+        xp, df = self._placement.xp, self.df + regression.observed.shape[-1]
+        distance = xp.asarray(regression.observed.inv_quad(deviations))
+        factor = xp.where(df == math.inf, 1, (self.df + distance) / df)
+        return self._like(centre, regression.remainder()._scaled(factor), df)
+
+    def _like(self, loc: Array, matrix: LinearOperator, df: Array | None = None) -> Self:
+        df = self.df if df is None else df
         return self._derive(
             type(self), df=df, loc=self._narrowed(loc), dispersion=matrix._at(self._placement)
         )
@@ -164,6 +160,5 @@ def _stretch(first_key: Expr, second_key: Expr, df: Expr) -> tuple[Expr]:
 def _moment_factors(df: Expr, size: Expr, distance: Expr) -> tuple[Expr, Expr]:
     total = df + size
     finite = where(df == math.inf, 1, (df + distance) / (total - 2))
-    return where(total > 1, 1, math.nan), where(
-        total > 2, finite, where(total > 1, math.inf, math.nan)
-    )
+    of_variance = where(total > 2, finite, where(total > 1, math.inf, math.nan))
+    return where(total > 1, 1, math.nan), of_variance

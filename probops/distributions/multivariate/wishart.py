@@ -21,16 +21,11 @@ from probops.backend.devices import FLOAT64, Array, cast, namespace, on_gpu
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import by_columns, diagonal_of, solve_triangular, sum_to, transposed
 from probops.distributions.base import Sizes
-from probops.distributions.composite.arrays import (
-    ArrayDistribution,
-    branch_key,
-    mapped,
-    summed,
-    values_of,
-    weighted,
-)
+from probops.distributions.composite.arrays import ArrayDistribution, values_of
+from probops.distributions.composite.rows import branch_key, mapped, summed, weighted
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
+from probops.distributions.terms import gradient_weights
 from probops.formula import Domain, Expr, digamma, lgamma, positive, real, where
 from probops.linalg import LinearOperator
 from probops.linalg.base import TooLarge
@@ -126,6 +121,7 @@ class Wishart(ArrayDistribution):
 
     @property
     def _pairs(self) -> int:
+        """The number of entries below the diagonal."""
         return self._size * (self._size - 1) // 2
 
     @cached
@@ -174,8 +170,7 @@ class Wishart(ArrayDistribution):
     ) -> tuple[Array, dict[str, Array]]:
         xp, stored, size = self._placement.xp, _stored(x), self._size
         values, diagonal = self._density(stored, self._eps_of(x))
-        weights = xp.where(xp.isnan(values) & (weights != 0), math.nan, weights)
-        weights, gradients = xp.where(xp.asarray(values == -math.inf), 0.0, weights), {}
+        weights, gradients = gradient_weights(weights, values), {}
         each, df = weights[..., None, None], self._degrees[..., None, None]
         if "df" in keys:
             own = self._squares._score(diagonal**2, weights[..., None], ["concentration"], of)[1]

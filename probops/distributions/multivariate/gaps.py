@@ -1,0 +1,82 @@
+"""An elliptical distribution at vectors whose NaN entries are missing.
+
+Each vector has a block of the matrix to itself, so the data goes through a few rows at a time.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from probops.backend.blocks import by_blocks
+from probops.backend.devices import FLOAT64, Array, cast
+from probops.linalg.grades import SEMIDEFINITE
+from probops.linalg.partition import Completion
+
+if TYPE_CHECKING:
+    from probops.distributions.multivariate.elliptical import Elliptical
+
+
+def log_density(dist: Elliptical, x: Array) -> Array:
+    """Of the entries that each vector has."""
+    cost = dist._density_blocks.entries_per_mask
+    return by_blocks(partial(_log_density, dist), x, dist.batch_shape, cost)
+
+
+def imputed(dist: Elliptical, x: Array) -> Array:
+    """The conditional mean and standard deviation of every entry, along a new last axis."""
+    return by_blocks(partial(_imputed, dist), x, dist.batch_shape, dist._blocks.entries_per_mask)
+
+
+def _log_density(dist: Elliptical, x: Array) -> Array:
+    xp, whole = dist._placement.xp, dist._matrix._precise
+    deviations, is_observed = _observed(dist, x)
+    if dist._form == "precision":
+        gaps = Completion(dist._operator._precise, dist._density_blocks, is_observed)
+        distance, logdet = whole._factor.inv_quad(gaps.completed(deviations)), gaps.logdet
+    else:
+        block = dist._blocks.masked(is_observed).observed
+        distance, logdet = block._factor.inv_quad(deviations), block._logdet.logabsdet
+        if (logdet == -math.inf).any():
+            # A scale can be regular when, to rounding, the blocks of its square are not.
+            is_whole = xp.asarray(is_observed.all(axis=-1))
+            distance = xp.where(is_whole, whole._factor.inv_quad(deviations), distance)
+            logdet = xp.where(is_whole, whole._logdet.logabsdet, logdet)
+            logdet = logdet + _unless_singular(dist, "log_prob", logdet == -math.inf)
+    distance = xp.where(xp.isinf(x).any(axis=-1), math.inf, distance)
+    return dist._radial(distance, xp.asarray(is_observed.sum(axis=-1))) - logdet / 2
+
+
+def _imputed(dist: Elliptical, x: Array) -> Array:
+    xp, (deviations, is_observed) = dist._placement.xp, _observed(dist, x)
+    regression = dist._blocks.masked(is_observed)
+    distance = xp.asarray(regression.observed._factor.inv_quad(deviations))
+    factors = dist._conditional(distance, xp.asarray(is_observed.sum(axis=-1)))
+    invalid = _unless_singular(dist, "impute", regression.observed._logdet.sign == 0)
+    invalid = invalid + dist._invalid(SEMIDEFINITE)
+    of_mean, of_variance = (xp.asarray(factor + invalid)[..., None] for factor in factors)
+    mean = xp.where(is_observed, x, (dist._centre + regression.shift(deviations)) * of_mean)
+    variance = xp.where(is_observed, 0, xp.maximum(regression.variances(), 0) * of_variance)
+    return xp.stack(xp.broadcast_arrays(mean, xp.sqrt(variance)), axis=-1)
+
+
+def _observed(dist: Elliptical, x: Array) -> tuple[Array, Array]:
+    """Each vector's deviations, with 0 in its gaps, and which entries it has."""
+    xp = dist._placement.xp
+    is_observed = ~xp.isnan(x)
+    return xp.where(is_observed, cast(x, FLOAT64) - dist._centre, 0), is_observed
+
+
+def _unless_singular(dist: Elliptical, method: str, is_singular: Array) -> Array:
+    """What to add to a result: NaN for singular blocks, if ``validate=False`` lets them through."""
+    xp = dist._placement.xp
+    is_singular = xp.asarray(is_singular)
+    if dist._validate and is_singular.any():
+        raise np.linalg.LinAlgError(
+            f"{type(dist).__name__}.{method}: {dist._form} is singular on the entries that a "
+            "vector of x has"
+        )
+    return xp.where(is_singular, math.nan, 0.0)

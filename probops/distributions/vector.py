@@ -1,0 +1,27 @@
+"""What distributions of vectors add to the interface."""
+
+from __future__ import annotations
+
+from probops.backend.devices import quiet
+from probops.distributions.base import Distribution
+from probops.linalg import Dense, LinearOperator
+from probops.shapes import Spec
+
+
+class VectorDistribution(Distribution):
+    """A distribution whose events are vectors, or may be."""
+
+    @quiet
+    def covariance(self) -> LinearOperator:
+        """The covariance of each member, as an operator that keeps what structure it has."""
+        if len(self.event_shape) != 1:
+            raise NotImplementedError(
+                f"{type(self).__name__}.covariance needs vector events, not {self.event_shape}"
+            )
+        if self._gives_spec("covariance"):
+            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
+        return self._covariance()
+
+    def _covariance(self) -> LinearOperator:
+        """Over the whole batch."""
+        raise self._missing("covariance")
