@@ -21,8 +21,11 @@ def slices_of(
     padded = (1,) * (len(shape) - len(batch)) + batch
     room, steps = max(1, block_size(like) // max(1, math.prod(batch) * cost)), []
     for size, own in zip(reversed(shape), reversed(padded), strict=True):
-        steps.append(max(1, min(size, room) if own == 1 else size))
-        room = max(1, room // steps[-1]) if own == 1 else room
+        if own == 1:
+            steps.append(max(1, min(size, room)))
+            room //= steps[-1]
+        else:
+            steps.append(max(1, size))
     cuts = zip(shape, reversed(steps), strict=True)
     return itertools.product(*([slice(i, i + s) for i in range(0, n, s)] for n, s in cuts))
 
@@ -45,11 +48,10 @@ def by_blocks(
     rank = max(vectors.ndim - 1, len(own))
     own = (1,) * (rank - len(own)) + own
     vectors = vectors.reshape((1,) * (rank + 1 - vectors.ndim) + vectors.shape)
-    axis = max(
-        (a for a in range(rank) if own[a] == 1), key=lambda a: vectors.shape[a], default=None
-    )
-    if axis is None:
+    shared = [axis for axis in range(rank) if own[axis] == 1]
+    if not shared:
         return function(vectors)
+    axis = max(shared, key=lambda a: vectors.shape[a])
     others = math.prod(max(vectors.shape[a], own[a]) for a in range(rank) if a != axis)
     step = max(1, block_size(vectors) // max(1, others * cost))
     starts = range(0, max(vectors.shape[axis], 1), step)

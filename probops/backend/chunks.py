@@ -10,19 +10,27 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from probops.backend.chunk_tasks import Slot, quiet_sum, run_block, unpack
 from probops.backend.deferred import Deferred, is_dask
-from probops.backend.devices import FLOAT64, Array, DType, Placement, cast, quiet
-from probops.backend.inputs import Operand, as_operand
+from probops.backend.devices import FLOAT64, Array, DType, cast
+from probops.backend.inputs import Operand
 from probops.backend.objects import Parametrized
 from probops.backend.optional import require
-from probops.backend.settings import in_task
-from probops.shapes import ShapeError, Spec
+from probops.shapes import Spec
 
 Chunks: TypeAlias = tuple[tuple[Any, ...], ...]
 
 
 def dask_module() -> Any:
     return require("dask.array", "dask", "a lazy array")
+
+
+class _Span(NamedTuple):
+    """The chunks of the axes that an operand broadcasts along."""
+
+    name: str
+    chunks: Sequence[tuple[Any, ...]]
+    is_lazy: bool
 
 
 class Grid:
@@ -37,22 +45,22 @@ class Grid:
     ) -> None:
         self.owner, self.operands = owner, operands
         self.arrays: dict[tuple[str, str], tuple[Array, int]] = {}
-        batches = {}
+        spans = []
         for name, (value, rank) in operands.items():
             if isinstance(value, Parametrized):
-                batches[name] = [math.nan if n is None else n for n in value.batch_shape]
+                whole = [(math.nan if n is None else n,) for n in value.batch_shape]
+                spans.append(_Span(name, whole, False))
                 lazy = {k: a for k, a in value._arrays().items() if isinstance(a, Deferred)}
                 ranks = event_ranks(value) if lazy else {}
                 self.arrays |= {(name, k): (a.source, ranks[k]) for k, a in lazy.items()}
             else:
                 self.arrays[name, ""] = value, rank
-        spans = [(name, [(n,) for n in batch], False) for name, batch in batches.items()]
         for (name, key), (array, rank) in self.arrays.items():
             own = array.chunks if is_dask(array) else [(n,) for n in array.shape]
             if any(map(_is_unknown, own[len(own) - rank :])):
                 raise _needs_sizes(owner, key or name)
-            spans.append((key or name, list(own[: len(own) - rank]), is_dask(array)))
-        axes = range(-max(len(span[1]) for span in spans), 0)
+            spans.append(_Span(key or name, own[: len(own) - rank], is_dask(array)))
+        axes = range(-max(len(span.chunks) for span in spans), 0)
         self.chunks = chunks or tuple(_common(owner, spans, axis) for axis in axes)
 
     def map(self, function: Callable[..., Any], label: str) -> Array:
@@ -61,7 +69,7 @@ class Grid:
         slots, inputs, spare = [], [], itertools.count(rank)
         for name, (value, _) in self.operands.items():
             if isinstance(value, Parametrized):
-                slots.append(_Slot(name, "", True, ()))
+                slots.append(Slot(name, "", True, ()))
                 inputs += [self._pieces(value), tuple(range(rank - len(value.batch_shape), rank))]
         for (name, key), (array, kept) in self.arrays.items():
             axes = range(rank - array.ndim + kept, rank)
@@ -70,10 +78,10 @@ class Grid:
                 for own, axis in enumerate(axes)
                 if array.shape[own] != 1 and _is_unknown(self.chunks[axis])
             )
-            slots.append(_Slot(name, key, False, loose))
+            slots.append(Slot(name, key, False, loose))
             whole = itertools.islice(spare, kept)
             inputs += [self.aligned(array, kept), (*axes, *whole)]
-        task = partial(_run, self.owner, function, tuple(self.operands), tuple(slots))
+        task = partial(run_block, self.owner, function, tuple(self.operands), tuple(slots))
         known = {axis for index in inputs[1::2] for axis in index}
         return da.blockwise(
             task,
@@ -142,7 +150,7 @@ class Grid:
         ]
         stored = FLOAT64 if summed else dtype
         array = da.blockwise(
-            partial(_unpack, part, rank + len(tail), stored),
+            partial(unpack, part, rank + len(tail), stored),
             tuple(range(rank + len(tail))),
             results,
             tuple(range(rank)),
@@ -155,7 +163,7 @@ class Grid:
         if not summed:
             return array
         meta = np.empty((0,) * (array.ndim - len(summed)), FLOAT64)
-        total = da.reduction(array, _sum, _sum, tuple(summed), dtype=FLOAT64, meta=meta)
+        total = da.reduction(array, quiet_sum, quiet_sum, tuple(summed), dtype=FLOAT64, meta=meta)
         return total.map_blocks(cast, dtype, meta=meta.astype(dtype)) if dtype != FLOAT64 else total
 
 
@@ -182,7 +190,7 @@ def without_dask(obj: Any) -> Any:
         return _placeholder(obj) if isinstance(obj.array, Deferred) else obj
     if not obj._is_lazy:
         return obj
-    given = {key: holder._given[name] for key, (holder, name) in obj._holders().items()}
+    given = obj._given_operands()
     return obj.replace({k: _placeholder(v) for k, v in given.items() if type(v.array) is Deferred})
 
 
@@ -214,10 +222,13 @@ def _needs_sizes(owner: str, name: str) -> ValueError:
     )
 
 
-def _common(owner: str, spans: Sequence[tuple[str, list[Any], bool]], axis: int) -> tuple[Any, ...]:
-    """The blocks of one axis, from each operand's name, chunks, and whether it is a Dask array."""
-    found = [(n, own[axis], lazy) for n, own, lazy in spans if len(own) >= -axis]
-    found = [entry for entry in found if sum(entry[1]) != 1]
+def _common(owner: str, spans: Sequence[_Span], axis: int) -> tuple[Any, ...]:
+    """The blocks of one axis, cut wherever any operand's are."""
+    found = [
+        (name, chunks[axis], is_lazy)
+        for name, chunks, is_lazy in spans
+        if len(chunks) >= -axis and sum(chunks[axis]) != 1
+    ]
     if unknown := [(name, own) for name, own, lazy in found if lazy and _is_unknown(own)]:
         name, first = unknown[0]
         for _, own, lazy in found:
@@ -227,73 +238,3 @@ def _common(owner: str, spans: Sequence[tuple[str, list[Any], bool]], axis: int)
     edges = {edge for _, own, _ in found for edge in itertools.accumulate(own)} - {0}
     sizes = tuple(b - a for a, b in itertools.pairwise([0, *sorted(edges)]))
     return sizes or ((0,) if found else (1,))
-
-
-class _Slot(NamedTuple):
-    """What one argument of a task is."""
-
-    name: str
-    key: str
-    """Of the parameter that it is, in the object called `name`."""
-    is_object: bool
-    loose: tuple[tuple[int, int], ...]
-    """Its axes of unknown size, each with the axis of the grid that it runs along."""
-
-
-@quiet
-def _run(
-    owner: str,
-    function: Callable[..., Any],
-    names: Sequence[str],
-    slots: Sequence[_Slot],
-    *blocks: Any,
-) -> _Result:
-    values: dict[str, Any] = {}
-    changes: dict[str, dict[str, Operand]] = {}
-    sizes: dict[int, tuple[str, int]] = {}
-    for (name, key, is_object, loose), block in zip(slots, blocks, strict=True):
-        for own, axis in loose:
-            other, size = sizes.setdefault(axis, (key or name, block.shape[own]))
-            if size != block.shape[own]:
-                raise ShapeError(
-                    f"{owner}: a chunk of {other} has {size} entries, but that of {key or name} "
-                    f"{block.shape[own]}; call .compute_chunk_sizes() on both"
-                )
-        if is_object:
-            values[name] = block.item() if isinstance(block, np.ndarray) else block
-        elif key:
-            holder, inner = values[name]._holders()[key]
-            placement: Placement = holder._given[inner].placement
-            changes.setdefault(name, {})[key] = Operand(as_operand(block, key).array, placement)
-        else:
-            values[name] = np.asarray(block)
-    token = in_task.set(True)
-    try:
-        values |= {name: values[name].replace(own) for name, own in changes.items()}
-        return _Result(function(*(values[name] for name in names)))
-    except ValueError as error:
-        error.add_note("This is in one Dask chunk, and an index counts from the chunk's start.")
-        raise
-    finally:
-        in_task.reset(token)
-
-
-class _Result:
-    """Hides a task's arrays from Dask's handling of tuples, but not from its count of memory."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __sizeof__(self) -> int:
-        arrays = self.value if isinstance(self.value, list | tuple) else [self.value]
-        return sum(np.asarray(array).nbytes for array in arrays)
-
-
-def _unpack(part: Any, rank: int, dtype: DType, result: _Result) -> Array:
-    array = np.asarray(result.value if part is None else result.value[part])
-    return cast(array.reshape((1,) * (rank - array.ndim) + array.shape), dtype)
-
-
-@quiet
-def _sum(array: Array, axis: Any, keepdims: bool) -> Array:
-    return np.sum(array, axis=axis, keepdims=keepdims)

@@ -67,8 +67,10 @@ def as_lazy_operand(value: ArrayLike, name: str) -> Operand:
     source = dask_array(value, name)
     dtype = _native(np.empty(0, source.dtype), name).dtype
     placement = Placement(_precision(source.dtype), "cpu")
-    if dtype != source.dtype or _is_masked(source._meta):
-        dtype = dtype if dtype.kind == "f" or not _is_masked(source._meta) else FLOAT64
+    is_masked = _is_masked(source._meta)
+    if is_masked and dtype.kind != "f":
+        dtype = FLOAT64  # A masked entry becomes NaN.
+    if is_masked or dtype != source.dtype:
         source = source.map_blocks(_clean, name, dtype, meta=np.empty((0,) * source.ndim, dtype))
     return Operand(Deferred(source), placement)
 
@@ -112,6 +114,7 @@ def _precision(dtype: DType) -> Any:
 
 
 def _native(array: Array, name: str) -> Array:
+    """As float32, float64, integers or booleans, in this machine's byte order."""
     dtype = array.dtype
     if (array.ndim or 0) > MAX_RANK:
         raise ShapeError(f"{name} has {array.ndim} axes, and the most is {MAX_RANK}")

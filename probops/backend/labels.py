@@ -9,7 +9,7 @@ import numpy as np
 
 from probops.backend.inputs import Labelled, Operand
 from probops.backend.selection import Selection
-from probops.backend.subscripts import Subscript, Tail, tail_of_argument, tail_of_operand
+from probops.backend.subscripts import Subscript, Tail, plain, tail_of_argument, tail_of_operand
 from probops.shapes import Shape
 
 
@@ -21,7 +21,7 @@ class Mark(NamedTuple):
 
 
 Marks: TypeAlias = Mapping[int, Mark]
-"""By negative axis."""
+"""Of an `Entry`, by negative axis; of an object, by subscript."""
 
 
 class Entry(NamedTuple):
@@ -44,8 +44,7 @@ class Entry(NamedTuple):
             key - len(core) if key < 0 else -key: mark._replace(operand=prefix + mark.operand)
             for key, mark in obj._marks.items()
         }
-        own: Tail = [(axis,) for axis in range(len(core), 0, -1)]
-        return cls(obj.batch_shape + core, marks, own if tail is None else tail)
+        return cls(obj.batch_shape + core, marks, plain(len(core)) if tail is None else tail)
 
     def subscripts(self, axis: int) -> tuple[Subscript, ...]:
         return self.tail[axis] if -axis <= len(self.tail) else (axis + len(self.tail),)

@@ -14,7 +14,7 @@ import numpy as np
 from probops.backend.devices import Array, Device, Placement, join, move, on_gpu, quiet
 from probops.backend.inputs import as_operand
 from probops.shapes import Axis, Shape, ShapeError, Spec, same_size
-from probops.shapes.shape import mismatch
+from probops.shapes.shape import mismatch, shape_of
 from probops.shapes.spec import NoValues
 
 Variables = tuple[Any, ...]
@@ -57,7 +57,7 @@ def loop_over_arrays(
             variables = tuple(_where(running, new, old, i, device) for i, (new, old) in pairs)
 
     def stacked(values: Sequence[Any]) -> Any:
-        if len(set(map(_shape, values))) > 1:
+        if len(set(map(shape_of, values))) > 1:
             return list(values)
         return xp.stack([xp.asarray(value) for value in values])
 
@@ -74,7 +74,7 @@ def _loop_over_specs(
 
     variables = tuple(map(loosened, start, invariants))
     with contextlib.suppress(NoValues):  # Only the shape of the answer matters.
-        _require_leading(_shape(cond(*variables)), variables)
+        _require_leading(shape_of(cond(*variables)), variables)
     dtypes = [
         np.asarray(v).dtype if isinstance(v, Number) else v.dtype
         for v in _checked(body(*variables), invariants)
@@ -104,17 +104,15 @@ def _read(start: Sequence[Any]) -> tuple[Device | None, Variables]:
 
 def _bound(invariants: Sequence[Shape] | None, start: Variables) -> list[Shape]:
     """The invariants, with each name bound to the size that the variables start with."""
-    shapes = list(map(_shape, start))
+    shapes = list(map(shape_of, start))
     if invariants is None:
         return shapes
     named: dict[str, list[Axis]] = {}
     for i, (invariant, shape) in enumerate(zip(invariants, shapes, strict=True)):
         if invariant.rank and invariant.rank == shape.rank:
             for axis in range(-len(shape), 0):
-                if isinstance(invariant[axis], str) and isinstance(shape[axis], int):
-                    named.setdefault(invariant[axis], []).append(
-                        Axis(f"loop_vars[{i}]", shape, axis)
-                    )
+                if isinstance(name := invariant[axis], str) and isinstance(shape[axis], int):
+                    named.setdefault(name, []).append(Axis(f"loop_vars[{i}]", shape, axis))
     sizes = {
         name: same_size("while_loop", *axes, rule=f"must be of one size, {name!r}")
         for name, axes in named.items()
@@ -127,7 +125,7 @@ def _bound(invariants: Sequence[Shape] | None, start: Variables) -> list[Shape]:
 def _checked(values: Any, invariants: list[Shape], verb: str = "takes on") -> Variables:
     values = as_variables(values, len(invariants))
     for i, (value, invariant) in enumerate(zip(values, invariants, strict=True)):
-        shape = _shape(value)
+        shape = shape_of(value)
         if shape != invariant and invariant.most_specific_compatible_shape(shape) != invariant:
             headline = (
                 f"while_loop: loop_vars[{i}] {verb} shape {shape}, which does not keep to its "
@@ -159,7 +157,7 @@ def _truth(answer: Any, variables: Variables, device: Device | None) -> Array:
 
 def _require_leading(batch: Shape, variables: Variables) -> None:
     """Variables with no axes are shared by the batch; each of the others has its axes first."""
-    shapes = {f"loop_vars[{i}]": _shape(v) for i, v in enumerate(variables)}
+    shapes = {f"loop_vars[{i}]": shape_of(v) for i, v in enumerate(variables)}
     own = {name: shape for name, shape in shapes.items() if shape} or shapes
     for name, shape in own.items():
         for axis in range(batch.rank or 0) if shape.rank is not None else ():
@@ -171,7 +169,8 @@ def _require_leading(batch: Shape, variables: Variables) -> None:
 
 
 def _where(running: Array, new: Any, old: Any, position: int, device: Device | None) -> Any:
-    before, after = _shape(old), _shape(new)
+    """A variable's new value for the members that are running, and its old one for the rest."""
+    before, after = shape_of(old), shape_of(new)
     if before != after:
         headline = (
             f"while_loop: loop_vars[{position}] changes its shape from {before} to {after}, so the "
@@ -182,10 +181,6 @@ def _where(running: Array, new: Any, old: Any, position: int, device: Device | N
         return new
     mask = running.reshape(running.shape + (1,) * (len(before) - running.ndim))
     return Placement(None, device).xp.where(mask, new, old)
-
-
-def _shape(value: Any) -> Shape:
-    return Shape(value.shape if hasattr(value, "shape") else np.shape(value))
 
 
 def _copy(value: Any) -> Any:

@@ -21,9 +21,8 @@ def diagonal_of(matrices: Array) -> Array:
 
 def diagonal_matrix(entries: Array) -> Array:
     xp = namespace(entries)
-    return xp.where(xp.eye(entries.shape[-1], dtype=bool), entries[..., None], 0).astype(
-        entries.dtype
-    )
+    is_diagonal = xp.eye(entries.shape[-1], dtype=bool)
+    return xp.where(is_diagonal, entries[..., None], 0).astype(entries.dtype)
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -60,9 +59,8 @@ def by_rows(apply: Callable[[Array], Array], batch: tuple[int, ...], vectors: Ar
     counts = tuple(vectors.shape[axis] for axis in shared)
     outer = tuple(1 if padded[axis] == 1 else vectors.shape[axis] for axis in range(rank))
     rows = vectors.transpose(*own, *shared, rank)
-    result = apply(
-        rows.reshape((*outer[rank - len(batch) :], math.prod(counts), vectors.shape[-1]))
-    )
+    rows = rows.reshape((*outer[rank - len(batch) :], math.prod(counts), vectors.shape[-1]))
+    result = apply(rows)
     result = result.reshape((*(padded[axis] for axis in own), *counts, result.shape[-1]))
     return result.transpose(*map(int, np.argsort(own + shared)), rank)
 
@@ -75,9 +73,8 @@ def fold(array: Array, shape: tuple[int, ...], batch: tuple[int, ...], rank: int
     event, order = array.shape[array.ndim - rank :], _shared_first(shape, batch)
     spread = namespace(array).broadcast_to(array, shape + event)
     count = math.prod(shape[axis] for axis in order[: len(shape) - sum(n != 1 for n in batch)])
-    return spread.transpose((*order, *range(len(shape), spread.ndim))).reshape(
-        (count, *batch, *event)
-    )
+    moved = spread.transpose((*order, *range(len(shape), spread.ndim)))
+    return moved.reshape((count, *batch, *event))
 
 
 def unfold(array: Array, shape: tuple[int, ...], batch: tuple[int, ...]) -> Array:
@@ -128,9 +125,9 @@ def solve_triangular(matrices: Array, vectors: Array, lower: bool) -> Array:
 
         trsm = get_blas_funcs("trsm", (matrices,))
         for member in np.ndindex(batch):
-            result[member] = trsm(
-                1, matrices[member].T, rows[member].T, lower=not lower, trans_a=1
-            ).T
+            # BLAS reads by columns, so it takes these transposes without a copy.
+            solved = trsm(1, matrices[member].T, rows[member].T, lower=not lower, trans_a=1)
+            result[member] = solved.T
         return result
 
     return by_rows(solve, batch, vectors)

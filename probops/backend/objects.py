@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from operator import methodcaller
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
@@ -14,7 +13,6 @@ from numpy.typing import DTypeLike
 from probops.backend.deferred import Deferred, refuse_dask
 from probops.backend.devices import (
     FLOAT32,
-    FLOAT64,
     Array,
     Device,
     DType,
@@ -33,16 +31,15 @@ from probops.backend.inputs import (
     labelled,
 )
 from probops.backend.labels import Marks, check_call, marks_of, selected_labels
-from probops.backend.passes import copied
+from probops.backend.rebuilding import PickledCall, builder_of, validate_option
 from probops.backend.selection import Selection
+from probops.backend.storage import as_counts, compact_copy, frozen
 from probops.shapes import Shape, ShapeError, Spec, broadcast_named
 
 T = TypeVar("T")
 P = TypeVar("P", bound="Parametrized")
 
 MAX_NESTING = 32
-# These leave it to a subclass's constructor to set the shapes.
-_OPEN_BASES = "Bijector", "Distribution", "LinearOperator"
 # A part counts at each use, so a few levels of repeats could otherwise stand for billions.
 MAX_PARTS = 100_000
 
@@ -59,19 +56,20 @@ class Parametrized:
     """For each array argument, how many of its last axes are not batch axes."""
     _counts: ClassVar[frozenset[str]] = frozenset()
     """Array arguments that float32 must not round."""
-
     _may_be_scalar: ClassVar[frozenset[str]] = frozenset()
     """Array arguments whose event axes may be left out."""
     _takes_dask: ClassVar[bool] = False
     """Whether the array arguments may be Dask's, as long as there are no parts."""
 
     _given: dict[str, Any]
+    """The constructor's arguments, with an `Operand` for each array."""
     _placement: Placement
     _pinned = Placement()
     """What `to` asked for, where no argument implies it."""
     _inherited: Mapping[str, Placement] = {}
     """For arrays that the library passes on, the placement of the value that they came from."""
     _inherited_labels: Mapping[str, Mapping[int, Any]] = {}
+    """Likewise, that value's pandas labels."""
     _marks: Marks = {}
     """The pandas labels of its axes."""
     _validate: bool
@@ -129,15 +127,16 @@ class Parametrized:
                 f"{label} needs at least {self._ranks[name]} axes, but has shape {array.shape}"
             )
         is_copied = copy and not isinstance(array, Spec)
-        return labelled(_frozen(_compact_copy(array) if is_copied else array), placement, labels)
+        return labelled(frozen(compact_copy(array) if is_copied else array), placement, labels)
 
     def _place(self, name: str, value: Any) -> Any:
+        """An argument as it appears as an attribute."""
         if isinstance(value, Operand):
             is_exact = name in self._counts and self.dtype == FLOAT32
-            array = _as_counts(value.array) if is_exact else cast(value.array, self.dtype)
+            array = as_counts(value.array) if is_exact else cast(value.array, self.dtype)
             if type(array) is Deferred:
                 return array.source
-            return _frozen(move(array, self._placement.device))
+            return frozen(move(array, self._placement.device))
         return _map_parts(value, lambda part: part._at(self._placement))
 
     def _set(self, **attributes: Any) -> None:
@@ -170,7 +169,7 @@ class Parametrized:
         if self._is_lazy:
             return {key: vars(obj)[name] for key, (obj, name) in self._holders().items()}
         # CuPy has no read-only arrays.
-        return {key: a.copy() if on_gpu(a) else _frozen(a) for key, a in self._arrays().items()}
+        return {key: a.copy() if on_gpu(a) else frozen(a) for key, a in self._arrays().items()}
 
     def count_params(self) -> int:
         """The number of elements in `parameters`, as they were passed.
@@ -196,6 +195,7 @@ class Parametrized:
         return sum(shape.size for shape in shapes.values())
 
     def _arrays(self) -> dict[str, Array]:
+        """`parameters` without copies, and with a `Deferred` for each Dask array."""
         arrays = {}
         for name, given in self._given.items():
             if isinstance(given, Operand):
@@ -213,6 +213,10 @@ class Parametrized:
             for path, part in _parts({name: vars(self)[name]}):
                 holders.update(under(path, part._holders()))
         return holders
+
+    def _given_operands(self) -> dict[str, Operand]:
+        """For each key of `parameters`, what its holder was given."""
+        return {key: holder._given[name] for key, (holder, name) in self._holders().items()}
 
     def _batches(self) -> dict[str, Any]:
         """The batch shape of each array and part."""
@@ -257,14 +261,14 @@ class Parametrized:
             )
         changes = {key: value for key, value in mapping.items() if "." not in key}
         for path, part in _parts(self._given):
-            prefix = f"{path}."
-            inner = {k.removeprefix(prefix): v for k, v in mapping.items() if k.startswith(prefix)}
-            if inner:
+            if inner := {key: mapping[f"{path}.{key}"] for key in within(path, mapping)}:
                 name, _, position = path.partition(".")
                 if position:
                     members = list(changes.get(name, self._given[name]))
                     members[int(position)] = part.replace(inner)
-                changes[name] = tuple(members) if position else part.replace(inner)
+                    changes[name] = tuple(members)
+                else:
+                    changes[name] = part.replace(inner)
         return self._rebuild(changes)
 
     def to(self, device: Device | None = None, dtype: DTypeLike | None = None) -> Self:
@@ -284,7 +288,7 @@ class Parametrized:
             array, (precision, device) = value
             if precision and target.precision:
                 exact = name in self._counts and target.precision == "float32"
-                array = _as_counts(array) if exact else cast(array, target.dtype)
+                array = as_counts(array) if exact else cast(array, target.dtype)
                 precision = None if array.dtype.kind == "i" else target.precision
             if device and target.device:
                 if type(array) is Deferred and target.device == "gpu":
@@ -348,6 +352,7 @@ class Parametrized:
     def _rebuild(
         self, changes: Mapping[str, Any], target: Placement | None = None, validate: bool = True
     ) -> Self:
+        """With other values for some of the constructor's arguments, and pinned to `target`."""
         precision, device = target or Placement()
         pinned = Placement(precision or self._pinned.precision, device or self._pinned.device)
         arguments = self._arguments({**self._given, **changes})
@@ -363,6 +368,7 @@ class Parametrized:
     def _assemble(
         self, cls: type[P], arguments: Mapping[str, Any], pinned: Placement, validate: bool
     ) -> P:
+        """Constructors take plain arrays, so what else an `Operand` knows is set beforehand."""
         operands = {name: v for name, v in arguments.items() if isinstance(v, Operand)}
         built = object.__new__(cls)
         built._set(_pinned=pinned, _inherited={k: v.placement for k, v in operands.items()})
@@ -370,7 +376,7 @@ class Parametrized:
             built._set(_inherited_labels=labels)
         arrays = {name: operand.array for name, operand in operands.items()}
         builder = builder_of(cls)
-        builder.__init__(built, **{**arguments, **arrays}, **_flag(builder, validate))
+        builder.__init__(built, **{**arguments, **arrays}, **validate_option(builder, validate))
         built._set(_validate=self._validate)
         return built
 
@@ -378,7 +384,7 @@ class Parametrized:
     def _restored(cls, *, validate: bool = True, **arguments: Any) -> Self:
         """From the arguments that reached the library's constructor. Pickles name this method."""
         built, builder = object.__new__(cls), builder_of(cls)
-        builder.__init__(built, **arguments, **_flag(builder, validate))
+        builder.__init__(built, **arguments, **validate_option(builder, validate))
         return built
 
     def _equals(self, other: Parametrized) -> bool:
@@ -392,7 +398,8 @@ class Parametrized:
         build = self._recipe()
         if self._pinned == Placement():
             return build, ()
-        return methodcaller("to", self._pinned.device, self._pinned.precision), (_Built(build),)
+        pin = methodcaller("to", self._pinned.device, self._pinned.precision)
+        return pin, (PickledCall(build),)
 
     def __copy__(self) -> Self:
         return self
@@ -406,7 +413,7 @@ class Parametrized:
         plain = {k: v.plain() if isinstance(v, Operand) else v for k, v in arguments.items()}
         if builder_of(type(self)).__init__ is not type(self).__init__:
             return partial(self._restored, **plain, validate=self._validate)
-        return partial(type(self), **plain, **_flag(type(self), self._validate))
+        return partial(type(self), **plain, **validate_option(type(self), self._validate))
 
     def _shapes(self) -> dict[str, Any]:
         """The shapes that `repr` shows."""
@@ -422,16 +429,6 @@ class Parametrized:
         return object_html(self)
 
 
-class _Built:
-    """Pickles as the result of a call, and leaves no trace of itself."""
-
-    def __init__(self, build: Callable[[], Any]) -> None:
-        self.build = build
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.build, ()
-
-
 def under(path: str, entries: Mapping[str, T]) -> dict[str, T]:
     """A part's entries, by its owner's keys."""
     return {f"{path}.{key}": value for key, value in entries.items()}
@@ -443,6 +440,7 @@ def within(path: str, keys: Iterable[str]) -> list[str]:
 
 
 def _holds_dask(owner: str, given: Mapping[str, Any], is_allowed: bool) -> bool:
+    """Raises for a Dask array of its own, unless that is allowed and there are no parts."""
     parts = [part._is_lazy for _, part in _parts(given)]
     for name, value in given.items():
         if isinstance(value, Operand) and type(value.array) is Deferred:
@@ -466,25 +464,8 @@ def _same(a: Any, b: Any) -> bool:
     return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b
 
 
-def builder_of(cls: type) -> Any:
-    """The class whose constructor takes an object's stored arguments.
-
-    A user's subclass may have renamed or converted them on their way to the library's.
-    """
-    base = next(base for base in cls.__mro__ if base.__module__.partition(".")[0] == "probops")
-    return cls if base.__name__ in _OPEN_BASES else base
-
-
-def _flag(cls: type, validate: bool) -> dict[str, bool]:
-    return {} if validate or not _takes_validate(cls) else {"validate": False}
-
-
-@lru_cache(maxsize=256)
-def _takes_validate(cls: type) -> bool:
-    return "validate" in inspect.signature(cls).parameters
-
-
 def _parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Parametrized]]:
+    """The objects among a constructor's arguments, each with its dotted path."""
     for name, value in arguments.items():
         if isinstance(value, Parametrized):
             yield name, value
@@ -498,28 +479,3 @@ def _map_parts(value: Any, function: Callable[[Parametrized], Any]) -> Any:
     if type(value) is tuple:
         return tuple(_map_parts(member, function) for member in value)
     return function(value) if isinstance(value, Parametrized) else value
-
-
-def _compact_copy(array: Array) -> Array:
-    """A copy in which the axes of a broadcast view stay unstored."""
-    if on_gpu(array) or 0 not in array.strides or array.size == 0:
-        return copied(array)
-    stored = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
-    return np.broadcast_to(stored.copy(), array.shape)
-
-
-def _as_counts(array: Array) -> Array:
-    """Integers keep their value beside float32; what is not whole stays as it is."""
-    if array.dtype != FLOAT64 or isinstance(array, Spec):
-        return array
-    with np.errstate(all="ignore"):
-        whole = array.astype(np.int64)
-    return whole if (whole == array).all() else array
-
-
-def _frozen(array: Array) -> Array:
-    if on_gpu(array) or isinstance(array, Spec):
-        return array
-    view = array.view()
-    view.flags.writeable = False
-    return view

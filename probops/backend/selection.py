@@ -11,6 +11,9 @@ from probops.backend.devices import Array, move, namespace, on_gpu
 from probops.shapes import Shape, Spec
 from probops.shapes.indexing import indexed
 
+# The entries of an index that make NumPy gather, where the others give a view.
+_ADVANCED = np.ndarray, list, tuple, bool, np.bool_
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -65,9 +68,7 @@ class Selection:
         taken = indexed(self.batch, self.index)
         if own.rank is None or taken.rank is None:
             return Shape(None)
-        if any(
-            isinstance(entry, np.ndarray | list | tuple | bool | np.bool_) for entry in self.index
-        ):
+        if any(isinstance(entry, _ADVANCED) for entry in self.index):
             return taken
         padded = [1] * (len(self.batch) - len(own)) + list(own)
         whole = tuple(

@@ -10,11 +10,14 @@ from typing import Any, TypeAlias
 Subscript: TypeAlias = int | str
 Tail: TypeAlias = list[tuple[Subscript, ...]]
 """For each axis that follows the batch, the subscripts that it answers to."""
+Rule: TypeAlias = Callable[[Mapping[str, Any], str, int], Tail]
+"""From a constructor's arguments, the path of one of them, and its rank past its own batch."""
 
 ROWS, COLUMNS, EVENT = 2, 1, 1
 
 
 def plain(rank: int) -> Tail:
+    """The object's own axes, in their order."""
     return [(axis,) for axis in range(rank, 0, -1)]
 
 
@@ -66,7 +69,9 @@ def _transformed(given: Mapping[str, Any], path: str, rank: int) -> Tail:
     tail = plain(max(len(given.get("event_shape", event)), mixed))
     if path == "bijector":
         return tail
-    return [] if "event_shape" in given else [*tail[:-1], ()] if mixed else tail
+    if "event_shape" in given:
+        return []
+    return [*tail[:-1], ()] if mixed else tail
 
 
 def _chained(given: Mapping[str, Any], path: str, rank: int) -> Tail:
@@ -84,7 +89,7 @@ def _product(given: Mapping[str, Any], path: str, rank: int) -> Tail:
     ]
 
 
-def _factors(left: str, right: str) -> Callable[[Mapping[str, Any], str, int], Tail]:
+def _factors(left: str, right: str) -> Rule:
     """Where one argument has a row for each row, and an optional one a row for each column."""
 
     def rule(given: Mapping[str, Any], path: str, rank: int) -> Tail:
@@ -97,7 +102,7 @@ def _factors(left: str, right: str) -> Callable[[Mapping[str, Any], str, int], T
     return rule
 
 
-_RULES: Mapping[str, Callable[[Mapping[str, Any], str, int], Tail]] = {
+_RULES: Mapping[str, Rule] = {
     "Parametrized": _apart,
     "Distribution": _aligned,
     "Elliptical": _elliptical,

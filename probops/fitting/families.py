@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from probops.backend.devices import Array, first_index, quiet
-from probops.backend.objects import builder_of
+from probops.backend.rebuilding import builder_of
 from probops.distributions.family import Family
 from probops.fitting.checks import require_keys
 from probops.fitting.likelihood import Likelihood

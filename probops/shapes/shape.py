@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NoReturn, SupportsIndex, TypeAlias, overload
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from probops.shapes.clashes import Axis, clash
@@ -229,6 +230,11 @@ class Shape:
         return f"Shape({None if self._dims is None else list(self._dims)})"
 
 
+def shape_of(value: Any) -> Shape:
+    """Of an array on either device, a `Spec`, a list or a number."""
+    return Shape(value.shape if hasattr(value, "shape") else np.shape(value))
+
+
 def read_shape(value: ShapeLike, name: str, *, may_be_partial: bool = False) -> Shape:
     """The argument called `name` as a shape."""
     try:
@@ -253,6 +259,7 @@ def mismatch(headline: str, **shapes: Shape) -> ShapeError:
 def _quotient(top: Shape, bottom: Shape, is_inferred: bool) -> Any:
     """The elements of one shape over the other's; ``...`` if that is not whole, or must be 1."""
     above, below = (math.prod(s for s in shape if isinstance(s, int)) for shape in (top, bottom))
+    # The names and unknown sizes that do not cancel: `free` in the top, `spare` in the bottom.
     free, spare = [size for size in top if not isinstance(size, int)], []
     for size in bottom:
         if isinstance(size, str) and size in free:

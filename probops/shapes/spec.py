@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from probops.shapes.broadcast import broadcast_named
 from probops.shapes.clashes import Axis, same_size
 from probops.shapes.indexing import indexed
-from probops.shapes.shape import Shape, ShapeLike
+from probops.shapes.shape import Shape, ShapeLike, shape_of
 from probops.shapes.sizes import ShapeError, size_sum
 
 
@@ -99,7 +99,7 @@ class Spec(NDArrayOperatorsMixin):
             self._refuse()
         dtype = _dtype_of(ufunc, inputs)
         if ufunc is np.matmul:
-            return Spec(_product_shape(*map(_shape_of, inputs)), dtype)
+            return Spec(_product_shape(*map(shape_of, inputs)), dtype)
         return Spec(_joint_shape(ufunc.__name__, inputs), options.get("dtype") or dtype)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -138,12 +138,8 @@ class Spec(NDArrayOperatorsMixin):
         return f"Spec({None if self.ndim is None else list(self.shape)}, {self.dtype.name!r})"
 
 
-def _shape_of(value: Any) -> Shape:
-    return Shape(value.shape if hasattr(value, "shape") else np.shape(value))
-
-
 def _joint_shape(owner: str, inputs: Sequence[Any]) -> Shape:
-    return broadcast_named(owner, {f"x{i + 1}": _shape_of(x) for i, x in enumerate(inputs)})
+    return broadcast_named(owner, {f"x{i + 1}": shape_of(x) for i, x in enumerate(inputs)})
 
 
 def _dtype_of(function: Callable[..., Any], inputs: Sequence[Any]) -> DTypeLike:
@@ -167,7 +163,7 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
 
 def _joined(function: Callable[..., Any], arrays: Sequence[Any], axis: int = 0) -> Spec:
     dtype = _dtype_of(lambda *samples: np.result_type(*samples).type(), arrays)
-    shapes = list(map(_shape_of, arrays))
+    shapes = list(map(shape_of, arrays))
     ranks = {shape.rank for shape in shapes} - {None}
     if len(ranks) > 1:
         raise ShapeError(f"{function.__name__}: the shapes {shapes} differ in rank")
