@@ -37,22 +37,26 @@ class Curvature(NamedTuple):
     scale: Array
     values: Array
     vectors: Array
+    is_free: Array
+    """Which of all the coordinates it covers."""
 
     @classmethod
     def of(cls, matrix: Array, scale: Array) -> Curvature:
-        return cls(matrix, scale, *np.linalg.eigh(matrix))
+        return cls(matrix, scale, *np.linalg.eigh(matrix), np.ones(len(scale), bool))
 
-    def without(self, is_held: Array) -> Curvature:
-        return Curvature.of(self.matrix[np.ix_(~is_held, ~is_held)], self.scale[~is_held])
+    def holding(self, is_held: Array) -> Curvature:
+        rest = Curvature.of(self.matrix[np.ix_(~is_held, ~is_held)], self.scale[~is_held])
+        return rest._replace(is_free=~is_held)
 
     @property
-    def rank(self) -> int:
-        return int((self.values > _NULL).sum())
+    def nullity(self) -> int:
+        """The number of directions along which it is flat."""
+        return int((self.values <= _NULL).sum())
 
     def errors(self, jacobian: Array) -> Array:
         """The standard errors of functions of the coordinates; NaN if one is not identified."""
         is_known = self.values > _NULL
-        rows = jacobian * self.scale
+        rows = jacobian[:, self.is_free] * self.scale
         size = abs(rows).max(axis=-1, initial=0)
         parts = (rows / size[:, None]) @ self.vectors
         errors = size * np.linalg.norm(parts[:, is_known] / np.sqrt(self.values[is_known]), axis=-1)
@@ -89,9 +93,8 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
         (u, level), earlier = _backtracked(objective, u, level, step), level
         if promise < _SETTLED or level - earlier < _SETTLED / 100:
             # At a kink the slope on either side promises what the other takes back.
-            return Summit(
-                u, level, curvature, promise < (1 if is_kinked.any() else 1000 * _SETTLED)
-            )
+            is_reached = promise < (1 if is_kinked.any() else 1000 * _SETTLED)
+            return Summit(u, level, curvature, is_reached)
     return Summit(u, level, curvature, False)
 
 
@@ -124,20 +127,17 @@ def _equilibrated(
         if not all(math.isfinite(level) for level, _ in ends):
             return scale / 30, math.inf
         rows = np.array([scale * (gradient - here) for _, gradient in ends])
-        # A short probe that crosses a kink would see it as an enormous curvature.
-        rows = (
-            np.where(lengths[:, None] < lengths, 0, rows / lengths[:, None])
-            if is_apart
-            else rows / _PROBE
-        )
+        if is_apart:  # A short probe that crosses a kink would see it as an enormous curvature.
+            rows = np.where(lengths[:, None] < lengths, 0, rows / lengths[:, None])
+        else:
+            rows = rows / _PROBE
         norms = np.linalg.norm(rows, axis=0) / np.linalg.norm(probes, axis=0)
         wanted = scale * np.clip(np.where(norms > 0, norms, 1e-4) ** -0.5, 1e-4, 1e2)
         wanted = np.where(is_natural, np.minimum(wanted, 1), wanted)
         return wanted, float(abs(np.log(wanted / scale))[norms > 0].max(initial=0))
 
-    return while_loop(
-        lambda _, change: change > 1, sweep, (scale, math.inf), maximum_iterations=10
-    )[0]
+    start = scale, math.inf
+    return while_loop(lambda _, change: change > 1, sweep, start, maximum_iterations=10)[0]
 
 
 def _quasi_newton(objective: Objective, u: Array, scale: Array, most: int) -> tuple[Array, float]:
@@ -155,13 +155,7 @@ def _quasi_newton(objective: Objective, u: Array, scale: Array, most: int) -> tu
         return origin - level, -scale * gradient
 
     options = {"maxiter": most, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
-    minimize(
-        loss,
-        np.zeros(len(u)),
-        jac=True,
-        method="L-BFGS-B",
-        options=options,
-    )
+    minimize(loss, np.zeros(len(u)), jac=True, method="L-BFGS-B", options=options)
     return best[0], best[1]
 
 
@@ -179,7 +173,7 @@ def _differenced(objective: Objective, u: Array, scale: Array, probes: Array) ->
 
 def _newton_step(curvature: Curvature, gradient: Array) -> tuple[Array, float]:
     """And what it promises. From a saddle, it leaves along the direction that curves up most."""
-    _, scale, values, vectors = curvature
+    _, scale, values, vectors, _ = curvature
     along = vectors.T @ (scale * gradient)
     step = along / np.maximum(abs(values), _NULL)
     if values[0] < -1000 * _NULL:

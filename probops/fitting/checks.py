@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
+from numpy.lib.array_utils import normalize_axis_index
+
 from probops.backend.deferred import computed, is_dask
 from probops.backend.devices import Array, first_index, namespace
 
@@ -15,9 +17,15 @@ def as_array(value: Any) -> Array:
 
 
 def refuse_where(
-    is_bad: Array, weights: Array | None, name: str, values: Array, fault: str, event_rank: int = 0
+    owner: str,
+    name: str,
+    values: Array,
+    is_bad: Array,
+    fault: str,
+    weights: Array | None = None,
+    event_rank: int = 0,
 ) -> None:
-    """Raise for the first bad value that has any weight. `fault` starts with the caller's name."""
+    """Raise for the first bad value that has any weight."""
     is_bad = as_array(is_bad if weights is None else is_bad & (weights != 0))
     if (index := first_index(is_bad)) is None:
         return
@@ -26,18 +34,24 @@ def refuse_where(
         i if size > 1 else 0
         for i, size in zip(index[len(index) - len(shape) :], shape, strict=True)
     )
-    owner, _, fault = fault.partition(": ")
-    raise ValueError(
-        f"{owner}: {name}{list(own) if own else ''} is {computed(values[own])[0]}, {fault}"
-    )
+    place = list(own) if own else ""
+    raise ValueError(f"{owner}: {name}{place} is {computed(values[own])[0]}, {fault}")
 
 
 def require_frequencies(owner: str, weights: Array | None) -> None:
     if weights is not None:
         is_bad = ~((weights >= 0) & (weights < float("inf")))
-        refuse_where(
-            is_bad, None, "weights", weights, f"{owner}: but must be finite and not negative"
-        )
+        refuse_where(owner, "weights", weights, is_bad, "but must be finite and not negative")
+
+
+def read_axis(owner: str, axis: int, rank: int) -> int:
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"{owner}: axis must be the one axis of the observations, not {axis!r}")
+    return normalize_axis_index(axis, rank, f"{owner}: axis")
+
+
+def censored_end(owner: str, name: str) -> ValueError:
+    return ValueError(f"{owner}: with censored data, the end of the support, {name}, must be fixed")
 
 
 def require_keys(owner: str, argument: str, keys: Collection[Any], known: Collection[str]) -> None:

@@ -7,19 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.chunks import elementwise
-from probops.backend.deferred import computed, is_dask, refuse_dask, source_of
-from probops.backend.devices import Array, Placement, first_index, move, namespace
-from probops.backend.inputs import Operand
+from probops.backend.devices import Array, move
 from probops.distributions.base import Distribution
-from probops.distributions.family import Family
 from probops.fitting.links import Link
 from probops.formula.domains import real
-from probops.linalg import Composition, Dense, LinearOperator
-from probops.shapes import ShapeError
+from probops.linalg import Composition, Dense
 
 # In natural units and for a weight of 1: a curvature below this is a standard error above 300.
-_FLAT = 1e-5
+FLAT = 1e-5
 # So many standard errors from 0, a root is 0.
 _NEAR = 1e-3
 # A hundredth from an end, or a hundred towards infinity.
@@ -28,12 +23,11 @@ _COVARIANCES = frozenset({"cov", "precision", "dispersion"})
 
 
 class Coordinates:
-    """Of one parameter. All but `Regression` work on the host."""
+    """Of one parameter. All but a `Regression` work on the host."""
 
     start: Array
     is_natural = False
     """See `Link.is_natural`."""
-
     is_spread: Array = False
     """Which coordinates are the roots of variances."""
     is_kinked = False
@@ -85,7 +79,7 @@ class Elementwise(Coordinates):
         return np.where(np.isfinite(u), gradient[self.is_free] * slope, 0)
 
     def at_limit(self, u: Array, information: Array) -> Array | None:
-        has_left = self.is_natural & (information.diagonal() < _FLAT) & (abs(u - self.start) > 1)
+        has_left = self.is_natural & (information.diagonal() < FLAT) & (abs(u - self.start) > 1)
         if np.isnan(self.link.end(u > self.start)[has_left]).any():
             return None
         return np.where(has_left, np.copysign(math.inf, u - self.start), u)
@@ -108,7 +102,7 @@ class Simplex(Elementwise):
 
     def at_limit(self, u: Array, information: Array) -> Array | None:
         is_small = self.value(u)[self.is_free] < _NEAR
-        return np.where(is_small & (information.diagonal() < _FLAT), -math.inf, u)
+        return np.where(is_small & (information.diagonal() < FLAT), -math.inf, u)
 
 
 class Variances(Coordinates):
@@ -152,101 +146,14 @@ class Covariances(Coordinates):
 
     def jacobian(self, u: Array) -> Array:
         is_singular = (self._root(u).diagonal(0, -2, -1) == 0).any(axis=-1)[..., None, None]
-        return np.where(
-            np.broadcast_to(is_singular, self.shape).reshape(-1, 1), np.nan, super().jacobian(u)
-        )
-
-
-class Regression(Coordinates):
-    """A parameter that is the link's image of ``X @ beta``, in an orthogonal basis of ``X``.
-
-    With `width`, ``beta`` has a column for each entry of a vector parameter; the first `pinned`
-    columns stay 0.
-    """
-
-    def __init__(
-        self, first: Array, link: Link, design: Array, width: int | None, pinned: int
-    ) -> None:
-        xp, self.link, self.is_natural = namespace(design), link, link.is_natural
-        self.rows, self.width, self.pinned = design.shape[:-1], width, pinned
-        flat = design.reshape(-1, design.shape[-1]).astype(float)
-        sizes = _on_host(abs(flat).max(axis=0))
-        sizes = np.where(sizes > 0, sizes, 1)
-        triangle = _triangle(flat / xp.asarray(sizes))
-        _, spectrum, axes = np.linalg.svd(triangle)
-        rank = int((spectrum > 1e-13 * math.sqrt(len(flat)) * spectrum[0]).sum())
-        self.is_aliased: Array = (abs(axes[rank:]) > 1e-8).any(axis=0)
-        self.to_beta = axes[:rank].T / spectrum[:rank] / sizes[:, None] * math.sqrt(len(flat))
-        self.basis = _product(flat, xp.asarray(self.to_beta))
-
-        shape = self.rows if width is None else (*self.rows, width)
-        target = np.nan_to_num(link.free(first), posinf=0, neginf=0)
-        if is_dask(design):
-            target = np.zeros_like(design[..., 0], dtype=float) + target
-        target = np.broadcast_to(target, shape).reshape(len(flat), -1)
-        target = target[:, pinned:] - target[:, :pinned].sum(axis=-1, keepdims=True)
-        self.start = _on_host(
-            self.basis.T @ (target if xp is np else xp.asarray(target))
-        ).ravel() / len(flat)
-
-    def _columns(self, u: Array) -> Array:
-        return np.pad(
-            u.reshape(self.basis.shape[1], (self.width or 1) - self.pinned),
-            [(0, 0), (self.pinned, 0)],
-        )
-
-    def value(self, u: Array) -> Array:
-        predictor = _product(self.basis, namespace(self.basis).asarray(self._columns(u)))
-        return elementwise(
-            self.link.bound,
-            predictor.reshape(self.rows + (() if self.width is None else (self.width,))),
-        )
-
-    def pull(self, u: Array, gradient: Array) -> Array:
-        if not self.link.is_identity:
-            gradient = gradient * self.link.slope(self.value(u))
-        columns = gradient.reshape(len(self.basis), -1)[:, self.pinned :]
-        return move(_product(self.basis.T, columns), "cpu").ravel()
-
-    def estimate(self, u: Array) -> Array:
-        beta = self.to_beta @ self._columns(u)
-        return beta[:, 0] if self.width is None else beta
-
-    def jacobian(self, u: Array) -> Array:
-        to_beta = np.where(self.is_aliased[:, None], np.nan, self.to_beta)
-        return np.kron(to_beta, np.eye(self.width or 1)[:, self.pinned :])
-
-    def at_limit(self, u: Array, information: Array) -> Array | None:
-        """The basis is orthogonal, so a flat direction is one that only saturated rows inform."""
-        if self.is_kinked:
-            return u
-        spectrum = np.linalg.eigvalsh(information)
-        floor = _FLAT if self.is_natural else 1e-9 * spectrum.max(initial=0)
-        return None if spectrum.min(initial=math.inf) <= floor else u
-
-
-def _on_host(array: Array) -> Array:
-    return np.asarray(move(array, "cpu"))
-
-
-def _product(a: Array, b: Array) -> Array:
-    """Without BLAS in Dask's tasks, where its threads would compete with the scheduler's."""
-    return np.einsum("ij,jk->ik", a, b) if is_dask(a) or is_dask(b) else a @ b
-
-
-def _triangle(matrix: Array) -> Array:
-    """The R of its QR factorisation; of a Dask array, that of its blocks' stacked."""
-    if not is_dask(matrix):
-        return move(namespace(matrix).linalg.qr(matrix)[1], "cpu")
-    chunks = tuple(min(rows, matrix.shape[1]) for rows in matrix.chunks[0]), matrix.chunks[1]
-    blocks = matrix.map_blocks(np.linalg.qr, "r", chunks=chunks, meta=np.empty((0, 0)))
-    return np.linalg.qr(blocks.compute(), "r")
+        rows = np.broadcast_to(is_singular, self.shape).reshape(-1, 1)
+        return np.where(rows, np.nan, super().jacobian(u))
 
 
 def coordinates_of(model: Distribution, key: str) -> Coordinates:
     """From the parameter's domain. In a covariance, what starts semidefinite stays so."""
     holder, name = model._holders()[key]
-    first = np.array(move(model._arrays()[key], "cpu"), float)
+    first = first_value(model, key)
     if name in getattr(holder, "_simplices", ()):
         return Simplex(first)
     if _COVARIANCES.intersection(key.split(".")) and not _is_in_product(model, key):
@@ -255,51 +162,15 @@ def coordinates_of(model: Distribution, key: str) -> Coordinates:
         is_matrix = name in _COVARIANCES | {"core", "base"} or type(holder) is Dense
         if is_matrix and first.shape[-1] == first.shape[-2] and _is_semidefinite(first):
             return Covariances(first)
-    return Elementwise(first, _link(holder, name), name in ("low", "high"))
+    return Elementwise(first, link_of(holder, name), name in ("low", "high"))
 
 
-def regression_of(
-    model: Distribution, key: str, covariates: Operand, placement: Placement
-) -> Regression:
-    holder, name = model._holders()[key]
-    label = f"fit: covariates[{key!r}]"
-    if (
-        name in holder._counts
-        or name in getattr(holder, "_simplices", ())
-        or isinstance(holder, LinearOperator)
-    ):
-        raise ValueError(
-            f"{label}: a count, a vector of probs or a part of an operator takes no covariates"
-        )
-    design = move(source_of(covariates.array), placement.device)
-    if not isinstance(holder, Family):
-        refuse_dask(design, f"{label}, of a {type(holder).__name__},")
-    if not design.ndim or not design.size:
-        raise ShapeError(
-            f"{label} must be a matrix with a row for each observation, not of shape {design.shape}"
-        )
-    design = design[:, None] if design.ndim == 1 else design
-    design = design.rechunk({design.ndim - 1: -1}) if is_dask(design) else design
-    if (index := first_index(~placement.xp.isfinite(design))) is not None:
-        (value,) = computed(design[index])
-        raise ValueError(f"{label} must be finite, but at index {index} it is {value}")
-
-    first = np.array(move(model._arrays()[key], "cpu"), float)
-    is_shift_free = name in getattr(holder, "_shift_free", ())
-    size = None
-    if holder._ranks[name]:
-        size = first.shape[-1] if is_shift_free else holder._core_shape()[-1]
-    # One row for each entry of the vector gives one beta; else each entry gets its own.
-    width = None if design.shape[-2] == size and not (is_shift_free and design.ndim == 2) else size
-    shape = design.shape[:-1] if width is None else (*design.shape[:-1], width)
-    if np.broadcast_shapes(first.shape, shape) != shape:
-        raise ShapeError(f"{label} gives {key} the shape {shape}, but its start has {first.shape}")
-    return Regression(
-        first, _link(holder, name), design, width, int(is_shift_free and width is not None)
-    )
+def first_value(model: Distribution, key: str) -> Array:
+    """A parameter of the model that a fit starts from, on the host and in float64."""
+    return np.array(move(model._arrays()[key], "cpu"), float)
 
 
-def _link(holder: Any, name: str) -> Link:
+def link_of(holder: Any, name: str) -> Link:
     return Link.of(getattr(holder, "domains", {}).get(name, real))
 
 

@@ -11,24 +11,25 @@ import numpy as np
 from probops.backend.devices import Array, first_index, quiet
 from probops.backend.rebuilding import builder_of
 from probops.distributions.family import Family
-from probops.fitting.checks import require_keys
+from probops.fitting.checks import censored_end, require_keys
 from probops.fitting.likelihood import Likelihood
+from probops.fitting.links import Link, by_column
 from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Slope, climb
 from probops.fitting.progress import progress
 from probops.fitting.reading import fixed_values, read_sample
-from probops.fitting.result import Fit, placed
-from probops.fitting.sample_checks import checked_points, explain, has_no_maximum
+from probops.fitting.result import Fit, estimates_of, no_errors, placed
+from probops.fitting.sample_checks import checked_points, has_no_maximum, refuse_start
 from probops.fitting.starts import RULES, Start, search
 from probops.linalg.grades import member
 
 
 @quiet
 def fit_family(
-    cls: type[Family], x: Any, fixed: Any, weights: Any, axis: int
+    cls: type[Family], x: Any, fixed: Mapping[str, Any], weights: Any, axis: int
 ) -> tuple[Fit, str | None]:
     """The fits, and why one has not converged if one has not."""
     owner = f"{cls.__name__}.fit"
-    free = free_parameters(owner, cls, fixed)
+    free = _free_parameters(owner, cls, fixed)
     sample, placement = read_sample(owner, x, fixed, weights, axis)
     likelihood = Likelihood(cls, sample, free)
     points = checked_points(owner, likelihood)
@@ -39,7 +40,7 @@ def fit_family(
     units = likelihood.units(values)
     first = likelihood.slope(values, units)
     if not np.isfinite(first.level).all():
-        explain(owner, likelihood, values, first.level)
+        refuse_start(owner, likelihood, values, first.level)
 
     with progress(owner) as report:
 
@@ -69,14 +70,11 @@ def fit_family(
 
     estimates = {name: result(top.values[:, i]) for i, name in enumerate(free)}
     distribution = cls._restored(**estimates, **fixed_values(sample, fixed)).to(placement.device)
-    zeros = {
-        key: placement.xp.zeros_like(a, dtype=placement.dtype)[()]
-        for key, a in distribution.parameters.items()
-    }
+    stderr = {name: result(errors[:, i]) for i, name in enumerate(free)}
     return Fit(
         distribution=distribution,
-        parameters={key: array[()] for key, array in distribution.parameters.items()},
-        stderr=zeros | {name: result(errors[:, i]) for i, name in enumerate(free)},
+        parameters=estimates_of(distribution),
+        stderr=no_errors(distribution, placement) | stderr,
         log_likelihood=result(top.level),
         converged=result(converged, False) if sample.batch else bool(converged[0]),
         df=len(free),
@@ -88,10 +86,8 @@ def fit_family(
     ), fault
 
 
-def free_parameters(owner: str, cls: Any, fixed: Any) -> list[str]:
+def _free_parameters(owner: str, cls: Any, fixed: Mapping[str, Any]) -> list[str]:
     """Of arguments that are alternatives, the one that is fixed, or else the first."""
-    if not isinstance(fixed, Mapping):
-        raise TypeError(f"{owner}: fixed must map keys to values, not be a {type(fixed).__name__}")
     require_keys(owner, "fixed", fixed, cls._ranks)
     arguments = inspect.signature(builder_of(cls)).parameters
     choices = [name for name in arguments if name in cls._ranks and arguments[name].default is None]
@@ -112,24 +108,19 @@ def _first_values(owner: str, likelihood: Likelihood, start: Start) -> tuple[Arr
     ends = {cls._support.low: points.least, cls._support.high: points.most}
     for name in ends.keys() & free:
         if is_censored:
-            raise ValueError(
-                f"{owner}: with censored data, the end of the support, {name}, must be fixed"
-            )
+            raise censored_end(owner, name)
         start.set(name, ends[name])
     rule = RULES.get(cls.__name__) if cls.__module__ == "probops" else None
     if rule is None:
         search(start, likelihood)
     else:
         rule(start)
-    values = np.stack(
-        [np.broadcast_to(start.values[name], points.count.shape) for name in free], -1
-    )
+
+    def columns(entries: Mapping[str, Array]) -> Array:
+        spread = [np.broadcast_to(entries.get(name, np.nan), points.count.shape) for name in free]
+        return np.stack(spread, -1, dtype=float)
+
+    values = columns(start.values)
     is_held = [name in ends or (name in start.held and not is_censored) for name in free]
-    at_end = np.stack(
-        [~np.isfinite(link.free(values[:, i])) for i, link in enumerate(likelihood.links)], -1
-    )
-    return (
-        values.astype(float),
-        at_end | is_held,
-        np.stack([start.held.get(name, np.nan) + 0 * points.count for name in free], -1),
-    )
+    is_at_end = ~np.isfinite(by_column(Link.free, likelihood.links, values))
+    return values, is_at_end | is_held, columns(start.held)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,12 +11,13 @@ import numpy as np
 from probops.backend.devices import Array
 from probops.distributions.censored import Censored
 from probops.distributions.family import Family
-from probops.fitting.links import Link
+from probops.fitting.links import Link, by_column
 from probops.fitting.newton import Slope
 from probops.fitting.sample import Sample
 from probops.formula.derivatives import gradient
 from probops.formula.graph import Block, Expr
 from probops.formula.rewrite import compile_ready
+from probops.kernels import Kernel
 
 
 class Likelihood:
@@ -30,11 +31,14 @@ class Likelihood:
         own = {name: sample.spread(values[:, i]) for i, name in enumerate(self.free)}
         return self.cls._restored(**own, **sample.fixed, validate=False)
 
-    def family(self, values: Array, sample: Sample) -> Any:
+    def _log_prob(self, values: Array, sample: Sample) -> tuple[Any, Kernel]:
+        """The distribution as the sample sees it, and the kernel of its log density."""
         family = self.uncensored(values, sample)
-        return family if sample.high is None else Censored(family, sample.high)
+        family = family if sample.high is None else Censored(family, sample.high)
+        return family, family._kernel("_traced_log_prob", 1, family._placement)
 
-    def _added(self, method: str, width: int, *vectors: Array) -> Array:
+    def _added(self, method: Callable[..., Array], width: int, *vectors: Array) -> Array:
+        """A method that gives sums over a sample in memory, for one that may be in blocks."""
         return self.sample.added(partial(_of_sample, self.cls, self.free, method), width, *vectors)
 
     def units(self, values: Array) -> Array:
@@ -46,14 +50,15 @@ class Likelihood:
         return np.where(is_plain, np.ones(values.shape), 1 if scale is None else scale[:, None])
 
     def seeds(self, values: Array, units: Array) -> Array:
-        slopes = np.stack([link.slope(values[:, i]) for i, link in enumerate(self.links)], axis=-1)
+        """How fast each parameter moves with the coordinate that `slope` differentiates by."""
+        slopes = by_column(Link.slope, self.links, values)
         return np.where(np.isfinite(slopes) & np.isfinite(values), slopes * units, 0)
 
     def slope(self, values: Array, units: Array, is_wanted: Array = True) -> Slope:
         """In one pass. Once few members are wanted, only their data is read."""
         count, size = values.shape
         wanted, width = np.broadcast_to(is_wanted, count), (size + 1) * (size + 2) // 2
-        sums = self._added("_derivatives", width, values, units, wanted)
+        sums = self._added(Likelihood._derivatives, width, values, units, wanted)
         hessian = np.empty((count, size, size))
         upper = np.triu_indices(size)
         hessian[:, *upper] = hessian[:, *upper[::-1]] = sums[:, 1 + size :]
@@ -62,38 +67,34 @@ class Likelihood:
     def _derivatives(self, values: Array, units: Array, is_wanted: Array) -> Array:
         count, chosen = len(values), np.flatnonzero(is_wanted)
         is_few = 0 < 4 * len(chosen) < count
-        sample, rows = (
-            (self.sample.members(chosen), chosen) if is_few else (self.sample, slice(None))
-        )
-        family = self.family(values[rows], sample)
-        kernel = family._kernel("_traced_log_prob", 1, family._placement)
-        names = [
-            key.rpartition(".")[2] if key != "high" or sample.high is None else ""
-            for key in family._arrays()
-        ]
-        formula = _two_derivatives(
-            kernel.formula, tuple(1 + names.index(name) for name in self.free)
-        )
-        seeds = self.seeds(values[rows], units[rows])
+        sample = self.sample.members(chosen) if is_few else self.sample
+        rows = chosen if is_few else slice(None)
+        family, kernel = self._log_prob(values[rows], sample)
+        # The kernel's operands are x, then the arrays. `Censored` has a `high` of its own.
+        keys, prefix = ["x", *family._arrays()], "" if sample.high is None else "distribution."
+        positions = tuple(keys.index(prefix + name) for name in self.free)
+        formula = _two_derivatives(kernel.formula, positions)
+        seeds = map(sample.spread, self.seeds(values[rows], units[rows]).T)
         sums = np.full((count, len(formula.results)), np.nan)
-        sums[rows] = np.stack(
-            sample.sums(formula, [*kernel.parameters, *map(sample.spread, seeds.T)]), -1
-        )
+        sums[rows] = np.stack(sample.sums(formula, [*kernel.parameters, *seeds]), -1)
         return sums
 
     def level(self, values: Array) -> Array:
-        return self._added("_level", 1, values)[:, 0]
+        return self._added(Likelihood._level, 1, values)[:, 0]
 
     def _level(self, values: Array) -> Array:
-        family = self.family(values, self.sample)
-        kernel = family._kernel("_traced_log_prob", 1, family._placement)
+        _, kernel = self._log_prob(values, self.sample)
         return self.sample.sums(kernel.formula, kernel.parameters)[0][:, None]
 
 
 def _of_sample(
-    cls: type[Family], free: Sequence[str], method: str, sample: Sample, *vectors: Array
+    cls: type[Family],
+    free: Sequence[str],
+    method: Callable[..., Array],
+    sample: Sample,
+    *vectors: Array,
 ) -> Array:
-    return getattr(Likelihood(cls, sample, free), method)(*vectors)
+    return method(Likelihood(cls, sample, free), *vectors)
 
 
 @lru_cache(maxsize=128)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,12 +41,14 @@ class Link(NamedTuple):
         return not self.is_identity or self.includes_low or self.includes_high
 
     def free(self, value: Array) -> Array:
+        """From the domain to the real line."""
         if self.is_identity:
             return value
         above = 0 if math.isinf(self.low) else np.log(value - self.low)
         return above - (0 if math.isinf(self.high) else np.log(self.high - value))
 
     def bound(self, u: Array) -> Array:
+        """From the real line to the domain."""
         if self.is_identity:
             return u
         exp = namespace(u).exp
@@ -70,3 +73,8 @@ class Link(NamedTuple):
         """That end, or NaN if the domain leaves it out."""
         low = self.low if self.includes_low else math.nan
         return np.where(is_upper, self.high if self.includes_high else math.nan, low)
+
+
+def by_column(method: Callable[[Link, Array], Array], links: Sequence[Link], rows: Array) -> Array:
+    """A method of each link, on its own column."""
+    return np.stack([method(link, rows[:, i]) for i, link in enumerate(links)], axis=-1)

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
-
 from probops.backend.chunks import with_known_sizes
-from probops.backend.deferred import computed, is_dask, refuse_dask
-from probops.backend.devices import Array, Placement, move, quiet
+from probops.backend.deferred import refuse_dask
+from probops.backend.devices import quiet
 from probops.backend.inputs import ArrayLike
 from probops.distributions.base import Distribution
-from probops.fitting.ascent import MOST_COORDINATES, Summit, ascend, widened
+from probops.fitting.ascent import MOST_COORDINATES
 from probops.fitting.checks import require_keys
-from probops.fitting.coordinates import Coordinates, Regression, coordinates_of, regression_of
+from probops.fitting.coordinates import coordinates_of
 from probops.fitting.observations import Observations
+from probops.fitting.problem import Problem
 from probops.fitting.progress import progress
-from probops.fitting.result import Fit, placed, warn_unconverged
+from probops.fitting.regression import regression_of
+from probops.fitting.result import Fit, estimates_of, no_errors, placed, warn_unconverged
 
 
 def fit(
@@ -86,65 +85,36 @@ def fit_model(
     require_keys("fit", "covariates", covariates, [key for key in holders if key not in fixed])
     model = model.replace(fixed) if isinstance(fixed, Mapping) else model
     data = Observations(model, x, weights, missing, covariates)
-    placement = data.placement
     free = [
         k for k, (holder, name) in holders.items() if k not in fixed and name not in holder._counts
     ]
     if not free:
         raise ValueError("fit: every parameter is fixed or a count, so there is nothing to fit")
 
-    if model._is_lazy:
-        for key in free:
-            refuse_dask(model.parameters[key], f"fit: the start of {key}")
-        given = {key: holder._given[name] for key, (holder, name) in model._holders().items()}
-        model = model.replace({key: with_known_sizes(value) for key, value in given.items()})
-    ends = data.ends_of_support(model, [key for key in free if key not in covariates])
-    first, model = model, model.to(placement.device, "float64").replace(ends)
-    blocks: dict[str, Coordinates] = {
-        key: regression_of(model, key, design, placement) for key, design in data.designs.items()
-    }
-    data.check_labels(first, blocks)
-    blocks |= {key: coordinates_of(model, key) for key in free if key not in {*blocks, *ends}}
-    for key, block in blocks.items():
-        block.is_kinked = holders[key][1] in getattr(holders[key][0], "_kinks", ())
-    problem = _Problem(model, blocks, data)
-    if len(problem.start) > MOST_COORDINATES:
-        raise ValueError(
-            f"fit: the model has {len(problem.start):,} free values, past the limit of "
-            f"{MOST_COORDINATES:,}. Give value_and_grad to scipy.optimize.minimize instead."
-        )
-    data.check(
-        problem.model_at(problem.start), len(problem.start), len(free) > 1 and not covariates
-    )
+    problem = _posed(model, free, data)
+    start, size = problem.model_at(problem.start), len(problem.start)
+    data.check(start, size, needs_spread=len(free) > 1 and not covariates)
     with progress("fit") as problem.report:
-        summit = problem.climb()
-        u, fault = problem.on_boundaries(summit)
+        u, curvature, fault = problem.solve()
 
+    placement, ends = data.placement, [key for key in free if key not in problem.blocks]
     fitted = problem.model_at(u).to(dtype=placement.dtype)
-    is_held = u != summit.u
-    curvature = summit.curvature.without(is_held)
-    estimates = {key: array[()] for key, array in fitted.parameters.items()}
-    lazy = {k: np.zeros_like(a, dtype=placement.dtype) for k, a in estimates.items() if is_dask(a)}
-    errors = {
-        key: np.full(() if key in lazy else a.shape, math.nan if key in ends else 0.0)
-        for key, a in estimates.items()
-    }
-    for key, cut in problem.cuts.items():
-        block, jacobian = blocks[key], np.zeros((blocks[key].estimate(u[cut]).size, len(u)))
-        jacobian[:, cut] = block.jacobian(u[cut])
-        found = curvature.errors(jacobian[:, ~is_held]) / math.sqrt(data.mean_weight)
-        errors[key] = np.where(fault is None, found, math.nan).reshape(block.estimate(u[cut]).shape)
+    estimates, errors = estimates_of(fitted), no_errors(fitted, placement)
+    for key in ends:
+        errors[key] = errors[key] + math.nan
+    for key, block in problem.blocks.items():
+        found = problem.errors(key, u, curvature)
+        errors[key] = placed(found * (math.nan if fault else 1), placement)
         if key in covariates:
-            estimates[key] = placed(block.estimate(u[cut]), placement)
+            estimates[key] = placed(block.estimate(u[problem.cuts[key]]), placement)
     columns = {key: _column_names(design) for key, design in covariates.items()}
     result = Fit(
         distribution=fitted,
         parameters=estimates,
-        stderr={key: placed(error, placement) for key, error in errors.items()}
-        | {key: zeros for key, zeros in lazy.items() if key not in covariates},
+        stderr=errors,
         log_likelihood=placed(data.level(problem.model_at(u)), placement),
         converged=fault is None,
-        df=curvature.rank + int(is_held.sum()) + sum(end.size for end in ends.values()),
+        df=size - curvature.nullity + sum(estimates[key].size for key in ends),
         nobs=placed(data.count, placement),
         fixed=tuple(key for key in holders if key not in free),
         labels={key: tuple(map(str, names)) for key, names in columns.items() if names is not None},
@@ -154,90 +124,32 @@ def fit_model(
     return result, fault
 
 
+def _posed(model: Distribution, free: Sequence[str], data: Observations) -> Problem:
+    """Free ends of the support go to the data's extremes, and the rest get coordinates."""
+    if model._is_lazy:
+        for key in free:
+            refuse_dask(model.parameters[key], f"fit: the start of {key}")
+        model = model.replace({k: with_known_sizes(v) for k, v in model._given_operands().items()})
+    ends = data.ends_of_support(model, [key for key in free if key not in data.designs])
+    start = model.to(data.placement.device, "float64").replace(ends)
+    regressions = {
+        key: regression_of(start, key, design, data.placement)
+        for key, design in data.designs.items()
+    }
+    data.check_labels(model, regressions)
+    rest = {key: coordinates_of(start, key) for key in free if key not in {*regressions, *ends}}
+    problem = Problem(start, {**regressions, **rest}, data)
+    if len(problem.start) > MOST_COORDINATES:
+        raise ValueError(
+            f"fit: the model has {len(problem.start):,} free values, past the limit of "
+            f"{MOST_COORDINATES:,}. Give value_and_grad to scipy.optimize.minimize instead."
+        )
+    return problem
+
+
 def _column_names(design: Any) -> Any:
     """Those of a DataFrame, or the name of a Series. That of a Dask array is a task's."""
     if hasattr(design, "columns") and len(design.shape) == 2:
         return design.columns
     name = None if hasattr(design, "numblocks") else getattr(design, "name", None)
     return None if name is None or name == "" or len(design.shape) != 1 else [name]
-
-
-class _Problem:
-    """The log-likelihood over the mean weight, as a function of all the coordinates."""
-
-    report: Callable[[float], None]
-
-    def __init__(
-        self, model: Distribution, blocks: dict[str, Coordinates], data: Observations
-    ) -> None:
-        self.model, self.blocks, self.data = model, blocks, data
-        edges = itertools.accumulate((len(block.start) for block in blocks.values()), initial=0)
-        self.cuts = dict(
-            zip(blocks, itertools.starmap(slice, itertools.pairwise(edges)), strict=True)
-        )
-        self.start = np.concatenate([[], *(block.start for block in blocks.values())])
-
-    def model_at(self, u: Array) -> Distribution:
-        values = {key: self.blocks[key].value(u[cut]) for key, cut in self.cuts.items()}
-        xp = Placement(None, self.data.placement.device).xp
-        return self.model.replace(
-            {k: v if is_dask(v) else xp.asarray(v) for k, v in values.items()}
-        )
-
-    def _evaluate(self, u: Array) -> tuple[float, dict[str, Array]]:
-        """A gradient for each observation is pulled back at once, within Dask's one pass."""
-        level, gradients = self.data.value_and_grad(self.model_at(u), list(self.blocks))
-        for key, block in self.blocks.items():
-            if isinstance(block, Regression):
-                gradients[key] = block.pull(u[self.cuts[key]], gradients[key])
-        level, gradients = computed(level, gradients)
-        return float(move(level, "cpu")), {key: move(g, "cpu") for key, g in gradients.items()}
-
-    def __call__(self, u: Array) -> tuple[float, Array]:
-        try:
-            level, gradients = self._evaluate(u)
-        except ValueError:  # A parameter out of range, or a matrix that is not definite.
-            return -math.inf, np.zeros(len(u))
-        self.report(level)
-        parts = [
-            gradients[key]
-            if isinstance(block, Regression)
-            else block.pull(u[self.cuts[key]], gradients[key])
-            for key, block in self.blocks.items()
-        ]
-        gradient = np.concatenate([[], *parts]) / self.data.mean_weight
-        if not (math.isfinite(level) and np.isfinite(gradient).all()):
-            return -math.inf, np.zeros(len(u))
-        return level / self.data.mean_weight, gradient
-
-    def climb(self) -> Summit:
-        # What the objective would swallow is a mistake in the model if it happens at the start.
-        self._evaluate(self.start)
-        if self(self.start)[0] == -math.inf:
-            raise ValueError("fit: the gradient is not finite at the start; start elsewhere")
-        blocks = self.blocks.values()
-        is_natural, is_spread, is_kinked = (
-            np.concatenate([[], *(np.resize(getattr(b, flag), b.start.size) for b in blocks)]) > 0
-            for flag in ("is_natural", "is_spread", "is_kinked")
-        )
-        return ascend(self, widened(self, self.start, is_spread), is_natural, is_kinked)
-
-    def on_boundaries(self, summit: Summit) -> tuple[Array, str | None]:
-        """The summit, moved onto the boundaries that it has all but reached, and any fault."""
-        u, (matrix, scale, *_) = summit.u, summit.curvature
-        for key, cut in self.cuts.items():
-            limit = self.blocks[key].at_limit(
-                u[cut], matrix[cut, cut] / scale[cut] / scale[cut, None]
-            )
-            if limit is None:
-                return summit.u, f"the likelihood has no maximum: it keeps rising as {key} runs off"
-            moved = np.concatenate([u[: cut.start], limit, u[cut.stop :]])
-            if (moved != u).any() and self._level(moved) >= summit.level - 1e-6:
-                u = moved
-        return (u, None) if summit.is_reached else (summit.u, "no step reached a maximum")
-
-    def _level(self, u: Array) -> float:
-        try:
-            return self.data.level(self.model_at(u)) / self.data.mean_weight
-        except ValueError:
-            return -math.inf

@@ -9,7 +9,7 @@ import numpy as np
 
 from probops.backend.devices import Array
 from probops.backend.matrices import cholesky, solve_triangular
-from probops.fitting.links import Link
+from probops.fitting.links import Link, by_column
 from probops.formula.loops import while_loop
 
 RUNNING, CONVERGED, NO_MAXIMUM, STALLED = range(4)
@@ -41,7 +41,13 @@ class Climb(NamedTuple):
     variance: Array
     is_concave: Array
     length: Array
+    """The share of the step to try next."""
     status: Array
+
+    def where(self, is_kept: Array, other: Climb) -> Climb:
+        """This state for those members, and the other for the rest."""
+        pairs = zip(self, other, strict=True)
+        return Climb(*(np.where(is_kept.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs))
 
 
 def climb(
@@ -60,11 +66,8 @@ def climb(
     """
     is_natural = np.array([link.is_natural for link in links])
 
-    def each(method: str, array: Array) -> Array:
-        return np.stack([getattr(link, method)(array[:, i]) for i, link in enumerate(links)], -1)
-
     def arrive(values: Array, is_held: Array, slope: Slope, earlier: Array) -> Climb:
-        bend = np.where(is_held, 0, slope.gradient * each("bend", values))
+        bend = np.where(is_held, 0, slope.gradient * by_column(Link.bend, links, values))
         hessian = slope.hessian + bend[..., None] * np.eye(len(links))
         step, promise, variance, is_concave = _solve(slope.gradient, hessian, is_held)
         gain = promise / weight
@@ -78,41 +81,29 @@ def climb(
 
     def advance(*state: Array) -> Climb:
         old = Climb(*state)
-        moved = each("bound", each("free", old.values) + old.length[:, None] * old.step * units)
-        runs_off = (
-            is_natural & (abs(old.step) > _RUNAWAY) & (old.promise / weight < _SETTLED)[:, None]
-        )
-        values = np.where(
-            runs_off, each("end", old.step > 0), np.where(old.is_held, old.values, moved)
-        )
+        u = by_column(Link.free, links, old.values) + old.length[:, None] * old.step * units
+        values = np.where(old.is_held, old.values, by_column(Link.bound, links, u))
+        is_flat = old.promise / weight < _SETTLED
+        runs_off = is_natural & (abs(old.step) > _RUNAWAY) & is_flat[:, None]
+        values = np.where(runs_off, by_column(Link.end, links, old.step > 0), values)
         has_no_end = (runs_off & np.isnan(values)).any(axis=-1)
         slope = evaluate(values, (old.status == RUNNING) & ~has_no_end)
 
-        new = arrive(
-            values,
-            old.is_held | runs_off,
-            slope,
-            np.where(runs_off.any(axis=-1), np.inf, old.promise),
-        )
+        earlier = np.where(runs_off.any(axis=-1), np.inf, old.promise)
+        new = arrive(values, old.is_held | runs_off, slope, earlier)
         rounding = 1e-13 * abs(old.level) + _SETTLED * weight * (old.promise < _SETTLED * weight)
         is_better = (slope.level >= old.level - rounding) & np.isfinite(slope.level + new.promise)
         is_spent = old.length * old.promise < _EXACT * weight
         is_near = old.is_concave & (old.promise < _NOISE * weight)
-        status = np.where(is_spent, np.where(is_near, CONVERGED, STALLED), RUNNING)
-        back = old._replace(
-            length=old.length / 4, status=np.where(runs_off.any(axis=-1), NO_MAXIMUM, status)
-        )
-        pairs = zip(new, back, strict=True)
-        return Climb(
-            *(np.where(is_better.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs)
-        )
+        status: Array = np.where(is_spent, np.where(is_near, CONVERGED, STALLED), RUNNING)
+        status = np.where(runs_off.any(axis=-1), NO_MAXIMUM, status)
+        return new.where(is_better, old._replace(length=old.length / 4, status=status))
+
+    def is_running(*state: Array) -> Array:
+        return Climb(*state).status == RUNNING
 
     start = arrive(values, is_held, first, np.inf)
-    return Climb(
-        *while_loop(
-            lambda *state: state[-1] == RUNNING, advance, start, maximum_iterations=_MOST_PASSES
-        )
-    )
+    return Climb(*while_loop(is_running, advance, start, maximum_iterations=_MOST_PASSES))
 
 
 def _solve(gradient: Array, hessian: Array, is_held: Array) -> tuple[Array, Array, Array, Array]:

@@ -16,12 +16,15 @@ from probops.backend.inputs import Labelled, labelled
 from probops.backend.labels import check_call
 from probops.distributions.base import Distribution
 from probops.distributions.censored_data import CensoredData
-from probops.fitting.checks import as_array, refuse_where, require_frequencies
+from probops.fitting.checks import as_array, censored_end, refuse_where, require_frequencies
 from probops.fitting.reading import read_operands
+from probops.fitting.regression import Regression
 from probops.shapes import ShapeError, Spec
 
 
 class Observations:
+    """`check` sets `count` and `mean_weight`, since the model says how far the data broadcasts."""
+
     count: float
     """The sum of the weights."""
     mean_weight: float
@@ -49,9 +52,8 @@ class Observations:
         self.options: dict[str, Any] = {}
         require_frequencies("fit", self.weights)
 
-        self.is_missing = as_array(
-            xp.isnan(self.values) | xp.isnan(arrays.get("high", self.values))
-        )
+        high = arrays.get("high", self.values)
+        self.is_missing = as_array(xp.isnan(self.values) | xp.isnan(high))
         if missing == "raise":
             return
         if not self.rank:
@@ -61,15 +63,14 @@ class Observations:
         else:
             raise ValueError(f"fit: a {type(model).__name__} cannot marginalize missing entries")
 
-    def check_labels(self, model: Distribution, regressions: Mapping[str, Any]) -> None:
+    def check_labels(self, model: Distribution, regressions: Mapping[str, Regression]) -> None:
         """The rows of covariates are the axis of their parameter that they become."""
         changes, note = {}, ""
         for key, regression in regressions.items():
             design, is_wide = self.designs[key], regression.width is not None
             labels = design.labels if isinstance(design, Labelled) else {}
             rows = {-1 - is_wide: labels[min(labels)]} if labels else {}
-            shape = regression.rows + (regression.width,) * is_wide
-            changes[key] = labelled(Spec(shape), design.placement, rows)
+            changes[key] = labelled(Spec(regression.shape), design.placement, rows)
             note += f" The labels of {key} are the rows of covariates[{key!r}]." * bool(rows)
         try:
             check_call("fit", model.replace(changes) if changes else model, "fit", self._operands)
@@ -81,32 +82,26 @@ class Observations:
 
         The likelihood grows as the support closes in on the data.
         """
-        xp, ends = self.placement.xp, {}
-        declared = getattr(model, "_support", None)
+        declared, ends = getattr(model, "_support", None), {}
         names = (declared.low, declared.high) if declared else ("low", "high")
         for name, sign in zip(names, (1, -1), strict=True):
-            if (
-                name not in keys
-                or not (end := model._arrays()[name]).size
-                or not (abs(end) < math.inf).any()
-            ):
+            if name not in keys or not (abs(end := model._arrays()[name]) < math.inf).any():
                 continue
             if self.is_censored:
-                raise ValueError(
-                    f"fit: with censored data, the end of the support, {name}, must be fixed"
-                )
-            counts = (
-                ~self.is_missing if self.weights is None else ~self.is_missing & (self.weights > 0)
-            )
-            values = xp.where(counts, sign * self.values.astype(float), math.inf)
-            shape = np.broadcast_shapes(values.shape, end.shape)
-            own = (1,) * (len(shape) - end.ndim) + end.shape
-            axes = tuple(axis for axis, size in enumerate(own) if size == 1)
-            if values.size:
-                ends[name] = xp.asarray(
-                    sign * xp.broadcast_to(values, shape).min(axis=axes)
-                ).reshape(end.shape)
+                raise censored_end("fit", name)
+            if self.values.size:
+                ends[name] = sign * self._least(sign * self.values.astype(float), end.shape)
         return ends
+
+    def _least(self, values: Array, shape: tuple[int, ...]) -> Array:
+        """For each entry of a parameter of that shape, among the observations that it meets."""
+        xp = self.placement.xp
+        counts = ~self.is_missing if self.weights is None else ~self.is_missing & (self.weights > 0)
+        values = xp.where(counts, values, math.inf)
+        full = np.broadcast_shapes(values.shape, shape)
+        padded = (1,) * (len(full) - len(shape)) + shape
+        axes = tuple(axis for axis, size in enumerate(padded) if size == 1)
+        return xp.asarray(xp.broadcast_to(values, full).min(axis=axes)).reshape(shape)
 
     def check(self, start: Distribution, free: int, needs_spread: bool) -> None:
         """Raise unless a model with so many free values can be fitted from that start."""
@@ -132,14 +127,12 @@ class Observations:
 
         by_entry = weights[(..., *[None] * self.rank)]
         if not self.options:
-            fault = "fit: not a number; missing='marginalize' integrates such entries out"
-            refuse_where(self.is_missing, by_entry, "x", self.values, fault)
-        fault = (
-            "fit: outside the support of the model that the fit starts from, or too far out in it"
-        )
-        refuse_where(terms == -math.inf, weights, "x", self.values, fault, self.rank)
-        fault = "fit: where the density of the model that the fit starts from is not finite"
-        refuse_where(~xp.isfinite(terms), weights, "x", self.values, fault, self.rank)
+            fault = "not a number; missing='marginalize' integrates such entries out"
+            refuse_where("fit", "x", self.values, self.is_missing, fault, by_entry)
+        fault = "outside the support of the model that the fit starts from, or too far out in it"
+        refuse_where("fit", "x", self.values, terms == -math.inf, fault, weights, self.rank)
+        fault = "where the density of the model that the fit starts from is not finite"
+        refuse_where("fit", "x", self.values, ~xp.isfinite(terms), fault, weights, self.rank)
         if needs_spread and not (self.is_censored or self.options or start._is_discrete()):
             rows = xp.broadcast_to(self.values, weights.shape + tuple(start.event_shape))
             if ((self.values == rows[first_index(weights > 0)]) | (by_entry == 0)).all():

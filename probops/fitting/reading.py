@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from probops.backend.chunks import Grid, with_known_sizes
 from probops.backend.deferred import computed, is_dask, source_of
@@ -14,7 +13,7 @@ from probops.backend.devices import Array, Placement, join, move, namespace
 from probops.backend.inputs import Operand, as_lazy_operand
 from probops.backend.labels import Entry, agreed
 from probops.distributions.censored_data import CensoredData
-from probops.fitting.checks import refuse_where, require_frequencies
+from probops.fitting.checks import read_axis, refuse_where, require_frequencies
 from probops.fitting.chunked_sample import ChunkedSample
 from probops.fitting.sample import Sample
 from probops.shapes import ShapeError, Spec, broadcast_named
@@ -24,12 +23,11 @@ def read_operands(
     owner: str, x: Any, weights: Any, others: Mapping[str, Any]
 ) -> dict[str, Operand]:
     """The data of any fit: ``"x"``, then ``"high"`` and ``"weights"`` if there are such."""
-    given = (
-        {"x": x._given["low"], "high": x._given["high"]}
-        if isinstance(x, CensoredData)
-        else {"x": x}
-    )
-    given |= {} if weights is None else {"weights": weights}
+    given = {"x": x}
+    if isinstance(x, CensoredData):
+        given = {"x": x._given["low"], "high": x._given["high"]}
+    if weights is not None:
+        given["weights"] = weights
     operands = {
         name: with_known_sizes(as_lazy_operand(value, f"{owner}: {name}"))
         for name, value in {**given, **others}.items()
@@ -38,7 +36,7 @@ def read_operands(
         raise TypeError(f"{owner} needs values, not a Spec")
     if isinstance(x, CensoredData) and x._is_lazy and x._validate:
         low, high = (source_of(operands[name].array) for name in ("x", "high"))
-        refuse_where(low > high, None, "low", low, "CensoredData: but low must be at most high")
+        refuse_where("CensoredData", "low", low, low > high, "but low must be at most high")
     return operands
 
 
@@ -52,9 +50,7 @@ def read_sample(
     data = np.broadcast_shapes(arrays["x"].shape, arrays.get("high", arrays["x"]).shape)
     if not data:
         raise ValueError(f"{owner}: x must have an axis of observations, but is a scalar")
-    if not hasattr(axis, "__index__"):
-        raise TypeError(f"{owner}: axis must be the one axis of the observations, not {axis!r}")
-    axis = normalize_axis_index(axis, len(data), f"{owner}: axis")
+    axis = read_axis(owner, axis, len(data))
     batch = data[:axis] + data[axis + 1 :]
 
     def axes_of(name: str, array: Array) -> list[int]:
@@ -76,15 +72,15 @@ def read_sample(
     if len(shape) > len(data) or shape[axis] != data[axis]:
         raise ShapeError(f"{owner}: x {data} is stretched to {shape} by weights or fixed")
     require_frequencies(owner, arrays.get("weights"))
+    # A fixed value that the observations share is no larger than a result.
     arrays |= computed({key: arrays[key] for key in named if arrays[key].shape[axis] == 1})[0]
     if is_lazy := any(map(is_dask, arrays.values())):
         grid = Grid(owner, {name: (array, 0) for name, array in arrays.items()})
         arrays |= {name: grid.aligned(a) for name, a in arrays.items() if name not in named}
-    own = {name: arrays[f"fixed[{name!r}]"] for name in fixed}
-    device = placement.device or "cpu"
-    return (ChunkedSample if is_lazy else Sample)(
-        arrays["x"], arrays.get("high"), arrays.get("weights"), own, shape, axis, device
-    ), placement
+    kind = ChunkedSample if is_lazy else Sample
+    observed = arrays["x"], arrays.get("high"), arrays.get("weights")
+    held = {name: arrays[label] for name, label in zip(fixed, named, strict=True)}
+    return kind(*observed, held, shape, axis, placement.device or "cpu"), placement
 
 
 def fixed_values(sample: Sample, fixed: Mapping[str, Any]) -> dict[str, Any]:

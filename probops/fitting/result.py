@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -157,6 +158,16 @@ def placed(value: Array, placement: Placement, is_float: bool = True) -> Array:
     """A result that was computed on the host, where the caller's data is."""
     array = np.asarray(value)
     return as_result(move(cast(array, placement.dtype) if is_float else array, placement.device))
+
+
+def estimates_of(distribution: Distribution) -> dict[str, Array]:
+    return {key: array[()] for key, array in distribution.parameters.items()}
+
+
+def no_errors(distribution: Distribution, placement: Placement) -> dict[str, Array]:
+    """The standard errors of parameters that are fixed: zeros, which are lazy where they are."""
+    zeros_like = partial(placement.xp.zeros_like, dtype=placement.dtype)
+    return {key: zeros_like(array)[()] for key, array in distribution.parameters.items()}
 
 
 def warn_unconverged(owner: str, reason: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Sample:
 
     @property
     def kept(self) -> tuple[int, ...]:
+        """The shape, with 1 for the observations."""
         return tuple(1 if axis == self.axis else size for axis, size in enumerate(self.shape))
 
     @property
@@ -70,9 +71,8 @@ class Sample:
     def sums(self, formula: Block, parameters: Sequence[Array]) -> list[Array]:
         """The weighted sum of each result of a formula of `x` and these arrays."""
         data = [self.x] if self.weights is None else [self.x, self.weights]
-        kernel = Kernel(
-            formula if self.weights is None else _weighted(formula), tuple(parameters), self.device
-        )
+        terms = formula if self.weights is None else _weighted(formula)
+        kernel = Kernel(terms, tuple(parameters), self.device)
         totals = kernel.totals(data, self.shape, [self.kept] * len(formula.results))
         return [move(total, "cpu").ravel() for total in totals]
 
@@ -109,20 +109,19 @@ class Sample:
     @cached
     def size(self) -> Array:
         """The number of observations that have any weight."""
-        return (
-            self.count if self.weights is None else self._along("sum", self._full(self.weights > 0))
-        )
+        if self.weights is None:
+            return self.count
+        return self._along("sum", self._full(self.weights > 0))
 
     def _full(self, array: Array) -> Array:
         shape = (*array.shape[: self.axis], self.shape[self.axis], *array.shape[self.axis + 1 :])
         return namespace(array).broadcast_to(array, shape)
 
     def _counted(self, otherwise: float) -> Array:
-        return (
-            self.x
-            if self.weights is None
-            else namespace(self.x).where(self.weights > 0, self.x, otherwise)
-        )
+        """The observations, with `otherwise` for those of no weight."""
+        if self.weights is None:
+            return self.x
+        return namespace(self.x).where(self.weights > 0, self.x, otherwise)
 
     @cached
     def least(self) -> Array:
@@ -135,9 +134,8 @@ class Sample:
     def rows(self, array: Array, step: int = 1) -> Array:
         """On the host, every so many observations of each member."""
         full = namespace(array).broadcast_to(array, self.shape)
-        picked = np.asarray(
-            move(full[(*(slice(None),) * self.axis, slice(None, None, step))], "cpu")
-        )
+        index = (*(slice(None),) * self.axis, slice(None, None, step))
+        picked = np.asarray(move(full[index], "cpu"))
         return np.moveaxis(picked, self.axis, -1).reshape(-1, picked.shape[self.axis]).astype(float)
 
     def quantiles(self, levels: Sequence[float], *, exact: bool = False) -> Array:
@@ -146,13 +144,10 @@ class Sample:
         x = self.rows(self._counted(math.inf), step)
         if self.weights is None:
             return np.quantile(x, levels, axis=-1, method="averaged_inverted_cdf")
-        options: dict[str, Any] = {
-            "axis": -1,
-            "weights": self.rows(self.weights),
-            "method": "inverted_cdf",
-        }
-        above = -np.quantile(-x, 1 - np.array(levels), **options)
-        return np.quantile(x, levels, **options) / 2 + above / 2
+        quantile = partial(
+            np.quantile, axis=-1, weights=self.rows(self.weights), method="inverted_cdf"
+        )
+        return quantile(x, levels) / 2 - quantile(-x, 1 - np.array(levels)) / 2
 
 
 def _itself(x: Expr) -> tuple[Expr]:

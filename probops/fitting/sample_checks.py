@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -33,32 +34,17 @@ def checked_points(owner: str, likelihood: Likelihood) -> Sample:
         support, low=-math.inf if low is None else low, high=math.inf if high is None else high
     )
     if sample.high is not None:
-        refuse_where(
-            xp.isnan(x) | xp.isnan(sample.high),
-            sample.weights,
-            "x",
-            x + sample.high,
-            f"{owner}: not a number",
-        )
-        is_void = ((x < ends.low) | ((x == ends.low) & (not support.integer))) & (
-            sample.high >= ends.high
-        )
-        if is_void.any():  # Such a row says nothing, and its point would be an end of the support.
-            sample = replace(
-                sample, weights=~is_void * (1.0 if sample.weights is None else sample.weights)
-            )
-            if not sample.size.all():
-                raise ValueError(
-                    f"{owner}: too few observations: every interval holds the whole support"
-                )
+        is_nan = xp.isnan(x) | xp.isnan(sample.high)
+        refuse_where(owner, "x", x + sample.high, is_nan, "not a number", sample.weights)
+        sample = _without_void_intervals(owner, sample, ends)
         x = elementwise(partial(_points, support.integer), x, sample.high, ends.low, ends.high)
     contains = partial(ends._holds, low=ends.low, high=ends.high, floor=xp.floor)
     points = replace(sample, x=x, high=None)
     extremes = (contains(sample.spread(v)).all() for v in (points.least, points.most))
     if support.integer or not np.isfinite([points.least, points.most]).all() or not all(extremes):
-        refuse_where(xp.isnan(x), sample.weights, "x", x, f"{owner}: not a number")
-        fault = f"{owner}: outside the support, where a value is {support}"
-        refuse_where(~contains(x) | xp.isinf(x), sample.weights, "x", sample.x, fault)
+        refuse_where(owner, "x", x, xp.isnan(x), "not a number", sample.weights)
+        fault = f"outside the support, where a value is {support}"
+        refuse_where(owner, "x", sample.x, ~contains(x) | xp.isinf(x), fault, sample.weights)
     is_constant = (points.least == points.most).reshape(sample.batch)
     if needed > 1 and (index := first_index(is_constant)) is not None:
         raise ValueError(
@@ -75,18 +61,29 @@ def has_no_maximum(sample: Sample, free: int) -> Array:
     return sample.most <= replace(sample, x=sample.high).least
 
 
-def _points(is_whole: bool, exact: Array, bound: Array, first: Array, last: Array) -> Array:
-    """A typical point of each interval from `exact` to `bound`, within the support's ends."""
-    xp = namespace(exact)
-    low, high, is_exact = xp.maximum(exact, first), xp.minimum(bound, last), exact == bound
-    inside = xp.where(
-        xp.isinf(high), low + is_whole, xp.where(xp.isinf(low), high, low / 2 + high / 2)
-    )
-    inside = xp.where(xp.isinf(inside), 0, xp.where(low > high, exact, inside))
-    return xp.where(is_exact, exact, -xp.floor(-inside) if is_whole else inside)
+def _without_void_intervals(owner: str, sample: Sample, support: Any) -> Sample:
+    """One that holds the whole support says nothing, and its point would be an end of that."""
+    is_below = sample.x < support.low if support.integer else sample.x <= support.low
+    is_void = is_below & (sample.high >= support.high)
+    if not is_void.any():
+        return sample
+    sample = replace(sample, weights=~is_void * (1.0 if sample.weights is None else sample.weights))
+    if not sample.size.all():
+        raise ValueError(f"{owner}: too few observations: every interval holds the whole support")
+    return sample
 
 
-def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> None:
+def _points(is_whole: bool, x: Array, bound: Array, first: Array, last: Array) -> Array:
+    """A typical point of each interval from `x` to `bound`, within the support's ends."""
+    xp = namespace(x)
+    low, high = xp.maximum(x, first), xp.minimum(bound, last)
+    inside = xp.where(xp.isinf(low), high, low / 2 + high / 2)
+    inside = xp.where(xp.isinf(high), low + is_whole, inside)
+    inside = xp.where(xp.isinf(inside), 0, xp.where(low > high, x, inside))
+    return xp.where(x == bound, x, xp.ceil(inside) if is_whole else inside)
+
+
+def refuse_start(owner: str, likelihood: Likelihood, values: Array, level: Array) -> NoReturn:
     """Raise, with the reason why the likelihood is not finite at the start."""
     sample, cls = likelihood.sample, likelihood.cls
     for name, array in sample.fixed.items():
@@ -95,14 +92,14 @@ def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> 
             continue
         if is_dask(given):
             is_bad = ~domain._holds(given, domain.low, domain.high, np.floor)
-            refuse_where(is_bad, None, name, given, f"{owner}: but must be {domain}")
+            refuse_where(owner, name, given, is_bad, f"but must be {domain}")
         else:
             domain._check(owner, name, {name: given})
     for end in (cls._support.low, cls._support.high):
         if not isinstance(end, str) and not cls._support.integer:
             is_at_end = (sample.x == end) & (sample.high is None or sample.high == end)
-            fault = f"{owner}: the end of the support, where the likelihood has no finite maximum"
-            refuse_where(is_at_end, sample.weights, "x", sample.x, fault)
+            fault = "the end of the support, where the likelihood has no finite maximum"
+            refuse_where(owner, "x", sample.x, is_at_end, fault, sample.weights)
     index = first_index(~np.isfinite(level).reshape(sample.batch)) or ()
     if len(likelihood.free) == 1 and sample.high is None and (sample.least == sample.most).any():
         raise ValueError(
@@ -110,13 +107,8 @@ def explain(owner: str, likelihood: Likelihood, values: Array, level: Array) -> 
         )
     data = sample.x if sample.high is None else CensoredData(sample.x, sample.high, validate=False)
     terms = likelihood.uncensored(values, sample).log_prob(data)
-    refuse_where(
-        terms == -math.inf,
-        sample.weights,
-        "x",
-        sample.x,
-        f"{owner}: which has no mass at the start",
-    )
+    fault = "which has no mass at the start"
+    refuse_where(owner, "x", sample.x, terms == -math.inf, fault, sample.weights)
     raise ValueError(
         f"{owner}: no start{member(index)} has a finite likelihood; give one to po.fit"
     )

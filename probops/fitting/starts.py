@@ -75,6 +75,7 @@ class Start:
         return median, spread if spread.all() else np.where(spread > 0, spread, self.centre()[1])
 
     def chance(self, p: Array, q: Array) -> None:
+        """From the chances of success and of failure, whichever form is free."""
         self.set("probs", p)
         self.set("logits", np.log(p) - np.log(q))
 
@@ -130,6 +131,7 @@ def _gamma(s: Start) -> None:
     mean = s.mean()
     (shortfall,) = s.sample.means(_log_shortfall, mean)
     a = s.set("concentration", evaluate(_gamma_shape, shortfall)[0])
+    # Two points with the same mean, and the same mean of their logarithms.
     above = 1 + np.sqrt(-np.expm1(-2 * shortfall))
     points = mean * above, mean * np.exp(-2 * shortfall) / above
     if ((points[1] > 1e-300) & (points[0] < math.inf) & (shortfall < 300)).all():
@@ -175,10 +177,8 @@ def _weibull(s: Start) -> None:
     mean, deviation = s.logs()
     top = np.log(s.sample.most)
     k = s.set("concentration", 1 / np.maximum(deviation / _GUMBEL_SPREAD, (top - mean) / 5))
-    s.set(
-        "scale",
-        np.exp(np.maximum(np.nan_to_num(mean + np.euler_gamma / k, nan=-np.inf), top - 5 / k)),
-    )
+    log_scale = np.nan_to_num(mean + np.euler_gamma / k, nan=-np.inf)
+    s.set("scale", np.exp(np.maximum(log_scale, top - 5 / k)))
 
 
 def _pareto(s: Start) -> None:
@@ -252,13 +252,8 @@ def search(start: Start, likelihood: Likelihood) -> None:
         if name in start.values:
             return [start.values[name]]
         if link.is_identity:
-            return [
-                0 * median,
-                median,
-                np.log(size),
-                start.sample.least - spread,
-                start.sample.most + spread,
-            ]
+            outside = start.sample.least - spread, start.sample.most + spread
+            return [0 * median, median, np.log(size), *outside]
         if math.isfinite(link.high - link.low):
             return [link.bound(np.full(median.shape, u)) for u in (0.0, -3.0, 3.0)]
         return [link.bound(np.log(each)) for each in sizes]
@@ -272,8 +267,6 @@ def search(start: Start, likelihood: Likelihood) -> None:
             values[:, pair] = np.stack(choice, -1)
             found = likelihood.level(values)
             is_better = np.isfinite(found) & (found > level)
-            best, level = (
-                np.where(is_better[:, None], values, best),
-                np.where(is_better, found, level),
-            )
+            best = np.where(is_better[:, None], values, best)
+            level = np.where(is_better, found, level)
     start.values.update(zip(likelihood.free, best.T, strict=True))

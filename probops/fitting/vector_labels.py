@@ -14,7 +14,7 @@ from probops.fitting.vectors import RULES
 
 def check_vector_labels(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> None:
     """Arguments that are wrong in other ways are left to the fit."""
-    if cls.__name__ not in RULES or isinstance(x, Parametrized):
+    if cls.__name__ not in RULES or isinstance(x, Parametrized) or not hasattr(axis, "__index__"):
         return
     owner, rank = f"{cls.__name__}.fit", RULES[cls.__name__][0]
     data = as_operand(x, f"{owner}: x")

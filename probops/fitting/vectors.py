@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from probops.backend.devices import Array, Placement, first_index, join, move, quiet
 from probops.backend.inputs import as_operand
 from probops.backend.matrices import diagonal_of, transposed
 from probops.distributions.base import Distribution
-from probops.fitting.checks import refuse_where, require_frequencies, require_keys
+from probops.fitting.checks import read_axis, refuse_where, require_frequencies, require_keys
 from probops.fitting.models import fit_model
-from probops.fitting.result import Fit, placed
+from probops.fitting.result import Fit, estimates_of, no_errors, placed
 from probops.linalg.dense_factor import Stored
 from probops.linalg.grades import member
 from probops.shapes import ShapeError, Spec, broadcast_named
@@ -45,9 +45,8 @@ class Estimate(NamedTuple):
 
 def _moments(rows: Rows) -> tuple[Array, Array]:
     xp, mean = rows.xp, rows.mean(rows.x)
-    scaled = xp.moveaxis(
-        (rows.x - mean) * xp.sqrt(rows.weights / rows.weights.sum(axis=0))[..., None], 0, -1
-    )
+    shares = rows.weights / rows.weights.sum(axis=0)
+    scaled = xp.moveaxis((rows.x - mean) * xp.sqrt(shares)[..., None], 0, -1)
     cov = Stored(scaled @ transposed(scaled))
     if (index := first_index(xp.asarray(~cov.has_pivots))) is not None:
         raise ValueError(
@@ -93,32 +92,26 @@ def _shares(rows: Rows, counts: Array) -> Estimate:
     if not (total > 0).all():
         raise ValueError(f"{rows.owner}: too few observations: every count is 0")
     probs = counts / total
-    errors = rows.xp.where(
-        (probs > 0) & (probs < 1), rows.xp.sqrt(probs * (1 - probs) / total), np.nan
-    )
+    is_inside = (probs > 0) & (probs < 1)
+    errors = rows.xp.where(is_inside, rows.xp.sqrt(probs * (1 - probs) / total), np.nan)
     return Estimate({"probs": probs}, {"probs": errors}, counts.shape[-1] - 1)
 
 
 def _categorical(rows: Rows) -> Estimate:
     size, batch = int(rows.x.max()) + 1, rows.x.shape[1:]
-    if size * np.prod(batch) > max(2**24, rows.x.size):
+    members = math.prod(batch)
+    if size * members > max(2**24, rows.x.size):
         raise ValueError(f"{rows.owner}: x holds {size - 1}; number the categories 0, 1, 2, ...")
-    slots = move(rows.x, "cpu").astype(int) + size * np.arange(np.prod(batch, dtype=int)).reshape(
-        batch
-    )
-    counts = np.bincount(
-        slots.ravel(), move(rows.weights, "cpu").ravel(), size * np.prod(batch, dtype=int)
-    )
+    slots = move(rows.x, "cpu").astype(int) + size * np.arange(members).reshape(batch)
+    counts = np.bincount(slots.ravel(), move(rows.weights, "cpu").ravel(), size * members)
     return _shares(rows, rows.xp.asarray(counts.reshape(*batch, size)))
 
 
 def _multinomial(rows: Rows) -> Estimate:
     totals = rows.x.sum(axis=-1)
     estimate = _shares(rows, (rows.x * rows.weights[..., None]).sum(axis=0))
-    counts = {
-        "total_count": (totals[0] if (totals == totals[0]).all() else totals).astype(np.int64)
-    }
-    return estimate._replace(parameters=counts | estimate.parameters)
+    counts = (totals[0] if (totals == totals[0]).all() else totals).astype(np.int64)
+    return estimate._replace(parameters={"total_count": counts, **estimate.parameters})
 
 
 RULES: Mapping[str, tuple[int, Callable[[Rows], Estimate]]] = {
@@ -136,9 +129,8 @@ RULES: Mapping[str, tuple[int, Callable[[Rows], Estimate]]] = {
 def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[Fit, str | None]:
     """In closed form, or else each member of the batch as a model."""
     owner, (rank, rule) = f"{cls.__name__}.fit", RULES[cls.__name__]
-    rows, placement = _read(
-        owner, x, weights, axis, rank, cls.__name__ in ("Categorical", "Multinomial")
-    )
+    is_count = cls.__name__ in ("Categorical", "Multinomial")
+    rows, placement = _read(owner, x, weights, axis, rank, is_count)
     estimate, batch = rule(rows), rows.weights.shape[1:]
     require_keys(owner, "fixed", fixed, estimate.parameters)
     model: Distribution = cls(**{**estimate.parameters, **fixed})
@@ -146,24 +138,20 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
     fault, figures = None, {"converged": np.ones(batch, bool), "df": np.full(batch, estimate.df)}
     errors = estimate.stderr
     if errors is None or set(held) - cls._counts:
-        fits = [
-            fit_model(model[i], rows.x[:, *i], held, {}, rows.weights[:, *i], "raise")
-            for i in np.ndindex(batch)
-        ]
-        faults = (f + member(i) for (_, f), i in zip(fits, np.ndindex(batch), strict=True) if f)
-        fault = next(faults, None)
+        fits, fault = _fit_each(model, rows, held)
 
-        def stacked(field: str) -> dict[str, Array]:
+        def stacked(found: list[Mapping[str, Array]]) -> dict[str, Array]:
             return {
-                key: rows.xp.stack(
-                    [rows.xp.asarray(getattr(f, field)[key]) for f, _ in fits]
-                ).reshape(start.shape)
+                key: rows.xp.stack([rows.xp.asarray(own[key]) for own in found]).reshape(
+                    start.shape
+                )
                 for key, start in estimate.parameters.items()
                 if key not in held
             }
 
-        model, errors = model.replace(stacked("parameters")), stacked("stderr")
-        figures = {k: np.reshape([getattr(f, k) for f, _ in fits], batch) for k in figures}
+        model = model.replace(stacked([fit.parameters for fit in fits]))
+        errors = stacked([fit.stderr for fit in fits])
+        figures = {k: np.reshape([getattr(fit, k) for fit in fits], batch) for k in figures}
 
     level = rows.xp.asarray(model.log_likelihood(rows.x, weights=rows.weights, axis=0))
     if not rows.xp.isfinite(level).all():
@@ -175,11 +163,8 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
 
     return Fit(
         distribution=model,
-        parameters={key: array[()] for key, array in model.parameters.items()},
-        stderr={
-            k: result(errors[k] if k in errors else np.zeros(a.shape))
-            for k, a in model.parameters.items()
-        },
+        parameters=estimates_of(model),
+        stderr=no_errors(model, placement) | {key: result(e) for key, e in errors.items()},
         log_likelihood=result(level),
         **{k: placed(v, placement, False) if batch else v.item() for k, v in figures.items()},
         nobs=result(rows.weights.sum(axis=0)),
@@ -190,42 +175,47 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
     ), fault
 
 
+def _fit_each(model: Distribution, rows: Rows, held: list[str]) -> tuple[list[Fit], str | None]:
+    """The fit of each member of the batch, and the fault of the first that has one."""
+    fits, first = [], None
+    for index in np.ndindex(rows.weights.shape[1:]):
+        x, weights = rows.x[:, *index], rows.weights[:, *index]
+        fit, fault = fit_model(model[index], x, held, {}, weights, "raise")
+        fits.append(fit)
+        if fault and not first:
+            first = fault + member(index)
+    return fits, first
+
+
 def _read(
     owner: str, x: Any, weights: Any, axis: int, rank: int, is_count: bool
 ) -> tuple[Rows, Placement]:
     given = {"x": x, "weights": 1 if weights is None else weights}
     operands = {name: as_operand(value, f"{owner}: {name}") for name, value in given.items()}
     placement = join(owner, {name: operand.placement for name, operand in operands.items()})
-    xp, (data, frequencies) = (
-        placement.xp,
-        (move(o.array, placement.device) for o in operands.values()),
-    )
+    xp = placement.xp
+    data, frequencies = (move(o.array, placement.device) for o in operands.values())
     if isinstance(data, Spec) or isinstance(frequencies, Spec):
         raise TypeError(f"{owner} needs values, not a Spec")
     if data.ndim <= rank or not data.size:
         raise ValueError(f"{owner}: too few observations in x of shape {data.shape}")
     leading = data.shape[: data.ndim - rank]
-    axis = normalize_axis_index(axis, data.ndim, f"{owner}: axis")
+    axis = read_axis(owner, axis, data.ndim)
     if axis >= len(leading):
         raise ShapeError(f"{owner}: axis {axis} of x {data.shape} is part of the event")
     require_frequencies(owner, frequencies)
     if frequencies.shape == (leading[axis],):
         frequencies = frequencies.reshape([-1 if a == axis else 1 for a in range(len(leading))])
-    if (
-        broadcast_named(
-            owner, {"x": leading, "weights": frequencies.shape}, {"x": data.shape[len(leading) :]}
-        )
-        != leading
-    ):
+    batches = {"x": leading, "weights": frequencies.shape}
+    if broadcast_named(owner, batches, {"x": data.shape[len(leading) :]}) != leading:
         raise ShapeError(f"{owner}: weights {frequencies.shape} stretch x {data.shape}")
     frequencies = xp.broadcast_to(frequencies, leading).astype(float)
     by_entry = frequencies[(..., *[None] * rank)]
-    refuse_where(xp.isnan(data), by_entry, "x", data, f"{owner}: not a number")
+    refuse_where(owner, "x", data, xp.isnan(data), "not a number", by_entry)
     is_outside = xp.isinf(data) | (is_count & ((data < 0) | (xp.floor(data + 0.0) != data)))
-    refuse_where(is_outside, by_entry, "x", data, f"{owner}: outside the support")
+    refuse_where(owner, "x", data, is_outside, "outside the support", by_entry)
     if not (frequencies.sum(axis=axis) > 0).all():
         raise ValueError(f"{owner}: too few observations: every weight is 0")
     data = xp.where(by_entry > 0, data, 0).astype(float)
-    return Rows(
-        owner, xp.moveaxis(data, axis, 0), xp.moveaxis(frequencies, axis, 0), xp, axis
-    ), placement
+    rows = Rows(owner, xp.moveaxis(data, axis, 0), xp.moveaxis(frequencies, axis, 0), xp, axis)
+    return rows, placement
