@@ -88,13 +88,13 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
         if level - before > (0 if is_fresh else 1) + _SETTLED and turn < _MOST_ROUNDS - 1:
             is_fresh = False
             continue
-        curvature = _differenced(objective, u, scale, probes)
+        curvature, has_room = _differenced(objective, u, scale, probes)
         step, promise = _newton_step(curvature, objective(u)[1])
         (u, level), earlier = _backtracked(objective, u, level, step), level
         if promise < _SETTLED or level - earlier < _SETTLED / 100:
             # At a kink the slope on either side promises what the other takes back.
             is_reached = promise < (1 if is_kinked.any() else 1000 * _SETTLED)
-            return Summit(u, level, curvature, is_reached)
+            return Summit(u, level, curvature, is_reached and has_room)
     return Summit(u, level, curvature, False)
 
 
@@ -159,16 +159,20 @@ def _quasi_newton(objective: Objective, u: Array, scale: Array, most: int) -> tu
     return best[0], best[1]
 
 
-def _differenced(objective: Objective, u: Array, scale: Array, probes: Array) -> Curvature:
-    matrix = np.zeros((len(u), len(u)))
+def _differenced(
+    objective: Objective, u: Array, scale: Array, probes: Array
+) -> tuple[Curvature, bool]:
+    """And whether every probe stayed in the domain, whose edge would pass for a steep curve."""
+    matrix, has_room = np.zeros((len(u), len(u))), True
     for i, size in enumerate(np.maximum(probes * scale, 4 * np.spacing(abs(u)))):
         ahead, behind = u.copy(), u.copy()
         ahead[i] += size
         behind[i] -= size
-        change = objective(behind)[1] - objective(ahead)[1]
-        matrix[i] = scale * change * (scale[i] / (ahead[i] - behind[i]))
+        levels, (before, after) = zip(objective(behind), objective(ahead), strict=True)
+        has_room &= min(levels) > -math.inf
+        matrix[i] = scale * (before - after) * (scale[i] / (ahead[i] - behind[i]))
     matrix = np.where(probes[:, None] < probes, matrix.T, matrix)
-    return Curvature.of(np.nan_to_num(matrix + matrix.T) / 2, scale)
+    return Curvature.of(np.nan_to_num(matrix + matrix.T) / 2, scale), has_room
 
 
 def _newton_step(curvature: Curvature, gradient: Array) -> tuple[Array, float]:

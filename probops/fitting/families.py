@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from probops.backend.devices import Array, first_index, quiet
 from probops.backend.rebuilding import builder_of
 from probops.distributions.family import Family
 from probops.fitting.checks import censored_end, require_keys
+from probops.fitting.kinks import averaged_variances, bisected
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.links import Link, by_column
-from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Slope, climb
+from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Climb, Slope, climb
 from probops.fitting.progress import progress
 from probops.fitting.reading import fixed_values, read_sample
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
@@ -42,16 +44,7 @@ def fit_family(
     if not np.isfinite(first.level).all():
         refuse_start(owner, likelihood, values, first.level)
 
-    with progress(owner) as report:
-
-        def evaluate(values: Array, is_wanted: Array) -> Slope:
-            slope = likelihood.slope(values, units, is_wanted)
-            report(np.nansum(slope.level))
-            return slope
-
-        top = climb(
-            evaluate, likelihood.links, units, values, is_held, first, sample.count / sample.size
-        )
+    top = _climbed(owner, likelihood, units, values, is_held, first, sample.count / sample.size)
     is_endless = not cls._support.integer and has_no_maximum(sample, len(free))
     top = top._replace(status=np.where(is_endless, NO_MAXIMUM, top.status))
     converged = top.status == CONVERGED
@@ -84,6 +77,34 @@ def fit_family(
         weights=weights,
         axis=sample.axis,
     ), fault
+
+
+def _climbed(
+    owner: str,
+    likelihood: Likelihood,
+    units: Array,
+    values: Array,
+    is_held: Array,
+    first: Slope,
+    weight: Array,
+) -> Climb:
+    """By Newton's method, and by bisection for a location with kinks that has no closed form."""
+    with progress(owner) as report:
+
+        def evaluate(values: Array, is_wanted: Array) -> Slope:
+            slope = likelihood.slope(values, units, is_wanted)
+            report(np.nansum(slope.level))
+            return slope
+
+        climb_from = partial(climb, evaluate, likelihood.links, units, weight)
+        top = climb_from(values, is_held, first)
+        for column, name in enumerate(likelihood.free):
+            if name in getattr(likelihood.cls, "_kinks", ()) and not is_held[:, column].all():
+                root = np.sqrt(likelihood.sample.count)
+                top = bisected(evaluate, climb_from, top, column, units[:, column] / root)
+                error = likelihood.units(top.values)[:, column] / root
+                top = top._replace(variance=averaged_variances(evaluate, top, units, column, error))
+        return top
 
 
 def _free_parameters(owner: str, cls: Any, fixed: Mapping[str, Any]) -> list[str]:
@@ -121,6 +142,7 @@ def _first_values(owner: str, likelihood: Likelihood, start: Start) -> tuple[Arr
         return np.stack(spread, -1, dtype=float)
 
     values = columns(start.values)
-    is_held = [name in ends or (name in start.held and not is_censored) for name in free]
+    is_exact = not is_censored and points.shares_fixed
+    is_held = [name in ends or (name in start.held and is_exact) for name in free]
     is_at_end = ~np.isfinite(by_column(Link.free, likelihood.links, values))
     return values, is_at_end | is_held, columns(start.held)

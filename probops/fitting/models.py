@@ -107,6 +107,7 @@ def fit_model(
         errors[key] = placed(found * (math.nan if fault else 1), placement)
         if key in covariates:
             estimates[key] = placed(block.estimate(u[problem.cuts[key]]), placement)
+    moved = sum(int((abs(estimates[key]) < math.inf).sum()) for key in ends)
     columns = {key: _column_names(design) for key, design in covariates.items()}
     result = Fit(
         distribution=fitted,
@@ -114,7 +115,7 @@ def fit_model(
         stderr=errors,
         log_likelihood=placed(data.level(problem.model_at(u)), placement),
         converged=fault is None,
-        df=size - curvature.nullity + sum(estimates[key].size for key in ends),
+        df=size - curvature.nullity + moved,
         nobs=placed(data.count, placement),
         fixed=tuple(key for key in holders if key not in free),
         labels={key: tuple(map(str, names)) for key, names in columns.items() if names is not None},

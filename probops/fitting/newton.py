@@ -19,6 +19,8 @@ _MOST_PASSES = 300
 _EXACT, _SETTLED, _NOISE = 1e-15, 1e-7, 1e-5
 # On a logarithmic scale, no step is longer than this, and one that stays this long has no end.
 _LONGEST, _RUNAWAY = 3.0, 0.3
+# Up an exponential tail, each step multiplies the variance by e.
+_FADING = 2.0
 
 
 class Slope(NamedTuple):
@@ -27,6 +29,10 @@ class Slope(NamedTuple):
     level: Array
     gradient: Array
     hessian: Array
+
+
+Evaluate = Callable[[Array, Array], Slope]
+"""The slope at a row of values for each member. Only the members that a mask names need theirs."""
 
 
 class Climb(NamedTuple):
@@ -40,6 +46,8 @@ class Climb(NamedTuple):
     """Twice what the whole step would gain if the likelihood were quadratic."""
     variance: Array
     is_concave: Array
+    is_leaving: Array
+    """Which parameters would run off, if the likelihood were flat."""
     length: Array
     """The share of the step to try next."""
     status: Array
@@ -51,63 +59,70 @@ class Climb(NamedTuple):
 
 
 def climb(
-    evaluate: Callable[[Array, Array], Slope],
+    evaluate: Evaluate,
     links: Sequence[Link],
     units: Array,
+    weight: Array,
     values: Array,
     is_held: Array,
     first: Slope,
-    weight: Array,
 ) -> Climb:
-    """From `values`, where the slope is `first`. ``evaluate(values, members)`` gives others.
+    """From `values`, where the slope is `first`. `weight` is the mean of each member's weights.
 
     `units` scale the parameters whose link is the identity. A parameter that runs off to an end
     of its domain is put there and held, if the end belongs to the domain.
     """
     is_natural = np.array([link.is_natural for link in links])
 
-    def arrive(values: Array, is_held: Array, slope: Slope, earlier: Array) -> Climb:
+    def arrive(values: Array, is_held: Array, slope: Slope, earlier: Array, before: Array) -> Climb:
+        """`earlier` and `before` are the last point's promise and variances."""
         bend = np.where(is_held, 0, slope.gradient * by_column(Link.bend, links, values))
         hessian = slope.hessian + bend[..., None] * np.eye(len(links))
-        step, promise, variance, is_concave = _solve(slope.gradient, hessian, is_held)
+        step, promise, variance, is_concave = newton_step(slope.gradient, hessian, is_held)
         gain = promise / weight
-        is_running_off = (is_natural & (abs(step) > _RUNAWAY)).any(axis=-1)
+        # Where a likelihood levels off as a tail does, each step takes a share of its promise and
+        # of its curvature. Near a maximum the first vanishes and the second stays.
+        is_levelling = (earlier < _SETTLED * weight) & (promise > earlier / 10)
+        is_fading = is_levelling[:, None] & (variance > _FADING * before)
+        is_leaving = (is_natural & (abs(step) > _RUNAWAY)) | is_fading
         is_settled = (gain < _EXACT) | ((gain < _SETTLED) & (promise > earlier / 2))
-        status = np.where(is_settled & ~is_running_off, CONVERGED, RUNNING)
+        status = np.where(is_settled & ~is_leaving.any(axis=-1), CONVERGED, RUNNING)
         status = np.where((status == CONVERGED) & ~is_concave, STALLED, status)
         length = _LONGEST / np.maximum(np.abs(step * is_natural).max(axis=-1), _LONGEST)
-        state = values, is_held, slope.level, step, promise, variance, is_concave, length
-        return Climb(*state, np.where(np.isfinite(promise), status, STALLED))
+        status = np.where(np.isfinite(promise), status, STALLED)
+        newton = step, promise, variance, is_concave
+        return Climb(values, is_held, slope.level, *newton, is_leaving, length, status)
 
     def advance(*state: Array) -> Climb:
         old = Climb(*state)
         u = by_column(Link.free, links, old.values) + old.length[:, None] * old.step * units
-        values = np.where(old.is_held, old.values, by_column(Link.bound, links, u))
-        is_flat = old.promise / weight < _SETTLED
-        runs_off = is_natural & (abs(old.step) > _RUNAWAY) & is_flat[:, None]
+        values: Array = np.where(old.is_held, old.values, by_column(Link.bound, links, u))
+        runs_off = old.is_leaving & (old.promise / weight < _SETTLED)[:, None]
         values = np.where(runs_off, by_column(Link.end, links, old.step > 0), values)
         has_no_end = (runs_off & np.isnan(values)).any(axis=-1)
         slope = evaluate(values, (old.status == RUNNING) & ~has_no_end)
 
         earlier = np.where(runs_off.any(axis=-1), np.inf, old.promise)
-        new = arrive(values, old.is_held | runs_off, slope, earlier)
+        new = arrive(values, old.is_held | runs_off, slope, earlier, old.variance)
         rounding = 1e-13 * abs(old.level) + _SETTLED * weight * (old.promise < _SETTLED * weight)
         is_better = (slope.level >= old.level - rounding) & np.isfinite(slope.level + new.promise)
         is_spent = old.length * old.promise < _EXACT * weight
         is_near = old.is_concave & (old.promise < _NOISE * weight)
-        status: Array = np.where(is_spent, np.where(is_near, CONVERGED, STALLED), RUNNING)
-        status = np.where(runs_off.any(axis=-1), NO_MAXIMUM, status)
+        ending = np.where(is_near, CONVERGED, STALLED)
+        status = np.select([runs_off.any(axis=-1), is_spent], [NO_MAXIMUM, ending], RUNNING)
         return new.where(is_better, old._replace(length=old.length / 4, status=status))
 
     def is_running(*state: Array) -> Array:
         return Climb(*state).status == RUNNING
 
-    start = arrive(values, is_held, first, np.inf)
+    start = arrive(values, is_held, first, np.inf, np.inf)
     return Climb(*while_loop(is_running, advance, start, maximum_iterations=_MOST_PASSES))
 
 
-def _solve(gradient: Array, hessian: Array, is_held: Array) -> tuple[Array, Array, Array, Array]:
-    """Newton's step, uphill even where the likelihood is not concave, and the variances."""
+def newton_step(
+    gradient: Array, hessian: Array, is_held: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Newton's step, uphill even at a saddle; its promise; the variances; whether it is concave."""
     is_free = ~is_held[:, :, None] & ~is_held[:, None, :]
     information = np.where(is_free, -hessian, np.eye(is_held.shape[-1]))
     size = np.sqrt(abs(information.diagonal(0, -2, -1)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ from probops.fitting.checks import as_array, censored_end, refuse_where, require
 from probops.fitting.reading import read_operands
 from probops.fitting.regression import Regression
 from probops.shapes import ShapeError, Spec
+
+_FAR = math.log(1e-6)
 
 
 class Observations:
@@ -52,8 +54,8 @@ class Observations:
         self.options: dict[str, Any] = {}
         require_frequencies("fit", self.weights)
 
-        high = arrays.get("high", self.values)
-        self.is_missing = as_array(xp.isnan(self.values) | xp.isnan(high))
+        self.high = arrays.get("high", self.values)
+        self.is_missing = as_array(xp.isnan(self.values) | xp.isnan(self.high))
         if missing == "raise":
             return
         if not self.rank:
@@ -90,7 +92,9 @@ class Observations:
             if self.is_censored:
                 raise censored_end("fit", name)
             if self.values.size:
-                ends[name] = sign * self._least(sign * self.values.astype(float), end.shape)
+                extreme = sign * self._least(sign * self.values.astype(float), end.shape)
+                end = move(end, self.placement.device)
+                ends[name] = self.placement.xp.where(abs(end) < math.inf, extreme, end)
         return ends
 
     def _least(self, values: Array, shape: tuple[int, ...]) -> Array:
@@ -149,3 +153,17 @@ class Observations:
             self.x, wrt=keys, weights=self.weights, **self.options
         )
         return level, {key: as_array(gradient) for key, gradient in gradients.items()}
+
+    def far_tails(
+        self, model: Distribution, keys: Sequence[str]
+    ) -> Iterator[tuple[Array, dict[str, Array]]]:
+        """The log chances below and above the intervals, summed where they are all but 0."""
+        if not self.is_censored:
+            return
+        for of, bound in (("log_cdf", self.values), ("log_sf", self.high)):
+            tails = getattr(model, of)(bound)
+            is_far = (self.values < self.high) & (tails > -math.inf) & (tails < _FAR)
+            weights = as_array(is_far if self.weights is None else is_far & (self.weights > 0))
+            if weights.any():
+                total, gradients = model.value_and_grad(bound, wrt=keys, of=of, weights=weights)
+                yield total, {key: as_array(gradient) for key, gradient in gradients.items()}

@@ -16,6 +16,9 @@ from probops.fitting.coordinates import Coordinates
 from probops.fitting.observations import Observations
 from probops.fitting.regression import Regression
 
+# A figure whose standard error is so many times its size is not identified.
+_UNKNOWN = 100
+
 
 class Problem:
     """The log-likelihood over the mean weight, as a function of all the coordinates."""
@@ -73,7 +76,22 @@ class Problem:
         """Where the ascent ends, the curvature there, and why it is no maximum if it is none."""
         summit = self._climb()
         u, fault = self._on_boundaries(summit)
-        return u, summit.curvature.holding(u != summit.u), fault
+        curvature = summit.curvature.holding(u != summit.u)
+        if fault is None and self._is_levelling_off(u, curvature):
+            fault = "the likelihood has no maximum: it keeps rising as the intervals take more mass"
+        return u, curvature, fault
+
+    def _is_levelling_off(self, u: Array, curvature: Curvature) -> bool:
+        """Whether the likelihood looks flat only because the tails that still shrink are tiny.
+
+        Where parameters are merely redundant, the tails are known as well as the distribution is.
+        """
+        for tails in self.data.far_tails(self.model_at(u), list(self.blocks)):
+            total, gradient = self._pulled(u, *tails)
+            slope = np.nan_to_num(gradient / total)[None]
+            if slope[:, curvature.is_free].any() and not curvature.errors(slope) < _UNKNOWN:
+                return True
+        return False
 
     def _climb(self) -> Summit:
         # What the objective would swallow is a mistake in the model if it happens at the start.

@@ -48,6 +48,11 @@ class Sample:
     def batch(self) -> tuple[int, ...]:
         return self.shape[: self.axis] + self.shape[self.axis + 1 :]
 
+    @property
+    def shares_fixed(self) -> bool:
+        """Whether a member's observations all have the same fixed values."""
+        return all(array.shape[self.axis] == 1 for array in self.fixed.values())
+
     def spread(self, vector: Array) -> Array:
         """A value for each member, as an array that broadcasts against the observations."""
         flat = np.broadcast_to(vector, math.prod(self.batch))

@@ -36,7 +36,7 @@ class Start:
     def stand_in(self, *points: Array) -> None:
         """Name equally weighted points that have the sample's sufficient statistics."""
         own = self.sample
-        if all(array.shape[own.axis] == 1 for array in own.fixed.values()):
+        if own.shares_fixed:
             xp = Placement(None, own.device).xp
             x = xp.concatenate(list(map(own.spread, points)), axis=own.axis)
             weights = own.spread(own.count / len(points))

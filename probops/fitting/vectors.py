@@ -134,7 +134,7 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
     estimate, batch = rule(rows), rows.weights.shape[1:]
     require_keys(owner, "fixed", fixed, estimate.parameters)
     model: Distribution = cls(**{**estimate.parameters, **fixed})
-    held = [key for key in estimate.parameters if key in fixed or key in cls._counts]
+    held = [key for key in model._arrays() if key.partition(".")[0] in {*fixed, *cls._counts}]
     fault, figures = None, {"converged": np.ones(batch, bool), "df": np.full(batch, estimate.df)}
     errors = estimate.stderr
     if errors is None or set(held) - cls._counts:
@@ -146,7 +146,7 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
                     start.shape
                 )
                 for key, start in estimate.parameters.items()
-                if key not in held
+                if key not in fixed and key not in held
             }
 
         model = model.replace(stacked([fit.parameters for fit in fits]))

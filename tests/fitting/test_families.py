@@ -123,6 +123,7 @@ def test_boundaries_are_reached_exactly():
         (po.Poisson.fit(put([0, 0])), "rate", 0),
         (po.fit(po.Poisson(1), put([0, 0])), "rate", 0),
         (po.Bernoulli.fit(put([1, 1])), "probs", 1),
+        (po.Binomial.fit(po.CensoredData(put([1, 2]), INF), fixed={"total_count": 9}), "probs", 1),
         (po.fit(po.Bernoulli(0.5), put([1, 1])), "probs", 1),
     ]:
         assert result.converged
@@ -147,6 +148,18 @@ def test_nearly_constant_data():
         lambda: po.Exponential.fit(po.CensoredData(put([1, 2]), INF)),
         lambda: po.fit(po.Exponential(1), po.CensoredData(put([1, 2]), INF)),
         lambda: po.Normal.fit(po.CensoredData(put([0, 0, 1]), [1, 1, 2])),
+        lambda: po.Normal.fit(po.CensoredData(put([0, 1, 1]), [1, 2, 2]), fixed={"loc": 1}),
+        lambda: po.Normal.fit(po.CensoredData(put([1, 2]), INF), fixed={"scale": 1}),
+        lambda: po.Poisson.fit(po.CensoredData(put([1, 2]), INF)),
+        lambda: po.fit(po.Normal(0, 1), po.CensoredData(put([0, 0, 1]), [1, 1, 2])),
+        lambda: po.fit(po.Normal(0, 1), po.CensoredData(put([1, 2]), INF), fixed=["scale"]),
+        lambda: po.fit(po.Normal(0, 1), po.CensoredData(put([1, 0, 0.5]), [1, 2, INF])),
+        lambda: po.fit(po.Weibull(1, 1), po.CensoredData(put([0, 2]), [1, INF])),
+        lambda: po.fit(
+            po.Normal(0, 1),
+            po.CensoredData(put([0, 0, 1, 5, 5, 6]), [1, 1, 2, 6, 6, 7]),
+            covariates={"loc": put(np.eye(2).repeat(3, axis=0))},
+        ),
         lambda: po.Cauchy.fit(put([0] * 7 + [1, 2])),
         lambda: po.BetaBinomial.fit(put([4, 5, 5, 6]), fixed={"total_count": 10}),
     ],
@@ -200,6 +213,44 @@ def test_interval_censoring_is_scipys():
     result = po.Normal.fit(po.CensoredData(put(low), put(high)))
     assert_close(result.log_likelihood, -expected.fun)
     assert_close([float(v) for v in result.parameters.values()], expected.x, 1e-6)
+
+
+def laplace_maximum(x, is_censored):
+    """By Brent's method, for the scale within the location: the profile has one peak."""
+
+    def loss(log_scale, loc):
+        laplace = stats.laplace(loc, np.exp(log_scale))
+        return -np.where(is_censored, laplace.logsf(x), laplace.logpdf(x)).sum()
+
+    def profile(loc):
+        return optimize.minimize_scalar(loss, (0, 1), args=(loc,)).fun
+
+    return -optimize.minimize_scalar(profile, (2, 4), tol=1e-12).fun
+
+
+@slow
+def test_censored_laplace_data_has_its_maximum_at_a_kink_or_between_two():
+    rng = np.random.default_rng(0)
+    x, limit = rng.laplace(3, 2, (41, 3)), rng.laplace([6, 3, 1], 2, (41, 3))
+    x, is_censored = np.minimum(x, limit), x > limit
+    result = po.Laplace.fit(po.CensoredData.right_censored(put(x), put(is_censored)))
+    assert get(result.converged).all()
+    assert_close(result.log_likelihood, list(map(laplace_maximum, x.T, is_censored.T)), 1e-11)
+
+
+@slow
+def test_censored_laplace_errors_are_the_spread_of_the_estimates():
+    x = np.random.default_rng(0).laplace(3, 2, (200, 400))
+    result = po.Laplace.fit(po.CensoredData.right_censored(put(np.minimum(x, 4)), put(x > 4)))
+    for key, estimates in result.parameters.items():
+        assert_close(get(result.stderr[key]).mean(), get(estimates).std(), 0.15)
+
+
+def test_laplace_with_a_scale_for_each_observation_takes_the_weighted_median():
+    x, scale = np.random.default_rng(0).normal(size=30), np.geomspace(0.01, 10, 30)
+    median = np.quantile(x, 0.5, weights=1 / scale, method="inverted_cdf")
+    result = po.Laplace.fit(put(x), fixed={"scale": put(scale)})
+    assert_close(result.parameters["loc"], median, 0, 1e-11)
 
 
 @slow

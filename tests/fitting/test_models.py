@@ -108,6 +108,27 @@ def test_the_ends_of_a_support_close_in_on_the_data():
     assert (result.parameters["high"], result.df) == (3, 3)
 
 
+@slow
+def test_an_infinite_bound_stays_beside_a_finite_one():
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    result = po.fit(po.TruncatedNormal(0, 1, [-np.inf, -9], np.inf), put(x))
+    assert_same(result.parameters["low"], [-np.inf, x[:, 1].min()])
+    assert result.df == 3
+
+
+@slow
+def test_a_ridge_that_is_level_is_a_maximum_of_censored_data():
+    low = np.floor(np.random.default_rng(0).normal(3, 1, 50))
+    data = po.CensoredData(put(low), put(np.r_[40, low[1:] + 1]))
+    result = po.fit(po.TransformedDistribution(po.Normal(0, 1), bijectors.Shift(0)), data)
+    assert result.converged
+    assert_close(result.aic, po.Normal.fit(data).aic)
+    one_cut = po.CensoredData(put([-np.inf, -np.inf, 1]), [1, 1, np.inf])
+    result = po.fit(po.Normal(0, 1), one_cut)
+    assert (result.converged, result.df) == (True, 1)
+    assert_close(result.distribution.cdf(1), 2 / 3, 1e-7)
+
+
 NORMAL = po.Normal(0, 1)
 
 

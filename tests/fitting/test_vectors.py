@@ -44,6 +44,15 @@ def test_a_fixed_centre():
 
 
 @pytest.mark.not_simulated
+def test_a_fixed_operator():
+    x = np.random.default_rng(0).normal(1, 1, (50, 2))
+    result = po.MultivariateNormal.fit(put(x), fixed={"cov": po.linalg.Diag([1, 4])})
+    assert_close(result.parameters["loc"], x.mean(axis=0), 1e-7)
+    assert_close(result.stderr["loc"], np.sqrt([1 / 50, 4 / 50]), 1e-6)
+    assert result.fixed == ("cov.diag",)
+
+
+@pytest.mark.not_simulated
 def test_multinomial_regression_takes_the_first_category_for_reference():
     rng = np.random.default_rng(0)
     design = np.c_[np.ones(300), rng.normal(size=300)]
@@ -64,6 +73,7 @@ def test_multinomial_regression_takes_the_first_category_for_reference():
             r"x\[0, 1\] is nan",
         ),
         (lambda: po.MultivariateNormal.fit(put(np.eye(3)), axis=1), po.ShapeError, "of the event"),
+        (lambda: po.Dirichlet.fit(put(np.eye(3)), axis=None), TypeError, "the one axis"),
         (lambda: po.Categorical.fit(put([0, -1])), ValueError, r"x\[1\] is -1, outside"),
         (lambda: po.Categorical.fit(put([0, 10**12])), ValueError, "number the categories"),
         (lambda: po.Dirichlet.fit(put([[0.5, 0.6], [0.2, 0.8]])), ValueError, r"x\[0\] .* outside"),

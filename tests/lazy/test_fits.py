@@ -43,6 +43,7 @@ FITS = {
     "closed form": lambda a: po.Normal.fit(a(X.astype("float32"))),
     "weights": lambda a: po.Gamma.fit(a(X), weights=a(WEIGHTS)),
     "median": lambda a: po.Laplace.fit(a(X - 3)),
+    "kinks": lambda a: po.Laplace.fit(po.CensoredData.right_censored(a(X), a(WEIGHTS == 0))),
     "quartiles": lambda a: po.Cauchy.fit(a(X)),
     "ends": lambda a: po.Uniform.fit(a(X), weights=a(WEIGHTS)),
     "batch": lambda a: po.Weibull.fit(a(X.reshape(2, 30)), axis=1),
