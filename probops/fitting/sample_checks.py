@@ -80,7 +80,7 @@ def _points(is_whole: bool, x: Array, bound: Array, first: Array, last: Array) -
     inside = xp.where(xp.isinf(low), high, low / 2 + high / 2)
     inside = xp.where(xp.isinf(high), low + is_whole, inside)
     inside = xp.where(xp.isinf(inside), 0, xp.where(low > high, x, inside))
-    return xp.where(x == bound, x, xp.ceil(inside) if is_whole else inside)
+    return xp.where(x == bound, x, -xp.floor(-inside) if is_whole else inside)
 
 
 def refuse_start(owner: str, likelihood: Likelihood, values: Array, level: Array) -> NoReturn:
