@@ -31,6 +31,7 @@ from probops.backend.inputs import (
     labelled,
 )
 from probops.backend.labels import Marks, check_call, marks_of, selected_labels
+from probops.backend.passes import converted
 from probops.backend.rebuilding import PickledCall, builder_of, validate_option
 from probops.backend.selection import Selection
 from probops.backend.storage import as_counts, compact_copy, frozen
@@ -38,6 +39,8 @@ from probops.shapes import Shape, ShapeError, Spec, broadcast_named
 
 T = TypeVar("T")
 P = TypeVar("P", bound="Parametrized")
+
+_ANYWHERE = Placement()
 
 MAX_NESTING = 32
 # A part counts at each use, so a few levels of repeats could otherwise stand for billions.
@@ -64,7 +67,7 @@ class Parametrized:
     _given: dict[str, Any]
     """The constructor's arguments, with an `Operand` for each array."""
     _placement: Placement
-    _pinned = Placement()
+    _pinned = _ANYWHERE
     """What `to` asked for, where no argument implies it."""
     _inherited: Mapping[str, Placement] = {}
     """For arrays that the library passes on, the placement of the value that they came from."""
@@ -102,14 +105,13 @@ class Parametrized:
         if is_abstract:
             self._set(_is_lazy=_holds_dask(owner, given, self._takes_dask))
 
-        placement = join(owner, asked)
-        pinned = Placement(
-            None if placement.precision else self._pinned.precision,
-            None if placement.device else self._pinned.device,
-        )
-        placement = Placement(
-            placement.precision or pinned.precision, placement.device or pinned.device
-        )
+        placement, pinned = join(owner, asked), self._pinned
+        if any(pinned):
+            precision, device = placement
+            pinned = Placement(
+                None if precision else pinned.precision, None if device else pinned.device
+            )
+            placement = Placement(precision or pinned.precision, device or pinned.device)
         self._set(_given=given, _placement=placement, _pinned=pinned, _part_count=count)
         self._set(_validate=validate, _depth=depth, _is_abstract=is_abstract, _memo={})
         self._set(**{name: self._place(name, value) for name, value in given.items()})
@@ -117,6 +119,8 @@ class Parametrized:
     def _read(self, name: str, value: Any, copy: bool) -> Any:
         if name not in self._ranks or (self._ranks[name] == 2 and isinstance(value, Parametrized)):
             return value  # Where a matrix is asked for, an operator may stand.
+        if type(value) is float and not self._ranks[name] and name not in self._inherited:
+            return Operand(frozen(np.array(value)), _ANYWHERE)
         label = f"{type(self).__name__}: {name}"
         array, placement = operand = as_lazy_operand(value, label)
         labels = operand.labels if type(operand) is Labelled else self._inherited_labels.get(name)
@@ -132,11 +136,13 @@ class Parametrized:
     def _place(self, name: str, value: Any) -> Any:
         """An argument as it appears as an attribute."""
         if isinstance(value, Operand):
-            is_exact = name in self._counts and self.dtype == FLOAT32
-            array = as_counts(value.array) if is_exact else cast(value.array, self.dtype)
+            dtype = self._placement.dtype
+            is_exact = name in self._counts and dtype == FLOAT32
+            array = as_counts(value.array) if is_exact else cast(value.array, dtype)
             if type(array) is Deferred:
                 return array.source
-            return frozen(move(array, self._placement.device))
+            array = move(array, self._placement.device)
+            return array if array is value.array else frozen(array)
         return _map_parts(value, lambda part: part._at(self._placement))
 
     def _set(self, **attributes: Any) -> None:
@@ -200,6 +206,7 @@ class Parametrized:
         for name, given in self._given.items():
             if isinstance(given, Operand):
                 arrays[name] = given.array if type(given.array) is Deferred else vars(self)[name]
+                continue
             for path, part in _parts({name: vars(self)[name]}):
                 arrays.update(under(path, part._arrays()))
         return arrays
@@ -210,6 +217,7 @@ class Parametrized:
         for name, given in self._given.items():
             if isinstance(given, Operand):
                 holders[name] = self, name
+                continue
             for path, part in _parts({name: vars(self)[name]}):
                 holders.update(under(path, part._holders()))
         return holders
@@ -288,7 +296,7 @@ class Parametrized:
             array, (precision, device) = value
             if precision and target.precision:
                 exact = name in self._counts and target.precision == "float32"
-                array = as_counts(array) if exact else cast(array, target.dtype)
+                array = as_counts(array) if exact else converted(array, target.dtype)
                 precision = None if array.dtype.kind == "i" else target.precision
             if device and target.device:
                 if type(array) is Deferred and target.device == "gpu":

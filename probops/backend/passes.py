@@ -1,11 +1,11 @@
-"""The passes that validation makes over a parameter, on threads where it is large."""
+"""Copying, converting and checking a parameter, on threads where it is large."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
-from probops.backend.devices import Array, on_gpu
+from probops.backend.devices import Array, DType, cast, on_gpu
 from probops.backend.settings import settings
 from probops.backend.threads import run_tasks
 
@@ -14,12 +14,13 @@ _PIECE, _TASK = 2**16, 2**19
 
 
 def copied(array: Array) -> Array:
-    if not _is_large(array):
-        return array.copy()
-    copy = np.empty_like(array)
-    source, target = array.reshape(-1), copy.reshape(-1)
-    _in_pieces(lambda piece: np.copyto(target[piece], source[piece]), array.size, _TASK)
-    return copy
+    return _large_copy(array, array.dtype) if _is_large(array) else array.copy()
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """As `cast` does it. Only narrowing can overflow, which a worker thread would warn of."""
+    is_widened = isinstance(array, np.ndarray) and array.itemsize < dtype.itemsize
+    return _large_copy(array, dtype) if is_widened and _is_large(array) else cast(array, dtype)
 
 
 def extremes(array: Array) -> tuple[float, float]:
@@ -35,6 +36,13 @@ def extremes(array: Array) -> tuple[float, float]:
 
 def _is_large(array: Array) -> bool:
     return array.size >= 2 * _TASK and not on_gpu(array) and array.flags.c_contiguous
+
+
+def _large_copy(array: Array, dtype: DType) -> Array:
+    copy = np.empty(array.shape, dtype)
+    source, target = array.reshape(-1), copy.reshape(-1)
+    _in_pieces(lambda piece: np.copyto(target[piece], source[piece]), array.size, _TASK)
+    return copy
 
 
 def _in_pieces(visit: Callable[[slice], None], size: int, length: int) -> None:

@@ -248,9 +248,7 @@ class Distribution(Compiled):
         {'loc': array([ 2., 20.]), 'scale': array([ 1., 10.])}
         """
         from probops.fitting import fit_class, warn_unconverged
-        from probops.fitting.vector_labels import check_vector_labels
 
-        check_vector_labels(cls, x, fixed, weights, axis)
         result, fault = fit_class(cls, x, {} if fixed is None else fixed, weights, axis)
         if fault:
             warn_unconverged(f"{cls.__name__}.fit", fault)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from probops.backend.devices import Array, Placement
-from probops.distributions.base import Distribution, Sizes, Terms
+from probops.distributions.base import Distribution
+from probops.distributions.terms import Terms
 from probops.formula.control import cond
 from probops.formula.derivatives import frozen, gradient, with_tangent
 from probops.formula.graph import Block, Expr, as_expr
@@ -27,7 +28,7 @@ from probops.formula.operations import (
 )
 from probops.formula.rewrite import compile_ready
 from probops.kernels.compiled import Compiled
-from probops.kernels.layout import summed_shape
+from probops.kernels.layout import Sizes, summed_shape
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 

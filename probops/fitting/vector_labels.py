@@ -9,14 +9,15 @@ from probops.backend.inputs import as_operand
 from probops.backend.labels import Entry, agreed
 from probops.backend.objects import Parametrized
 from probops.backend.subscripts import Tail, plain, tail_of_argument
-from probops.fitting.vectors import RULES
 
 
-def check_vector_labels(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> None:
+def check_vector_labels(
+    cls: Any, rank: int, x: Any, fixed: Mapping[str, Any], weights: Any, axis: int
+) -> None:
     """Arguments that are wrong in other ways are left to the fit."""
-    if cls.__name__ not in RULES or isinstance(x, Parametrized) or not hasattr(axis, "__index__"):
+    if isinstance(x, Parametrized) or not hasattr(axis, "__index__"):
         return
-    owner, rank = f"{cls.__name__}.fit", RULES[cls.__name__][0]
+    owner = f"{cls.__name__}.fit"
     data = as_operand(x, f"{owner}: x")
     ndim = data.array.ndim or 0
     if not -ndim <= axis < ndim or (axis := axis % ndim) >= ndim - rank:
@@ -28,7 +29,7 @@ def check_vector_labels(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -
         own = as_operand(weights, f"{owner}: weights")
         is_along = own.array.shape == (data.array.shape[axis],)
         entries.append(Entry.of("weights", own, [leading[axis]] if is_along else leading))
-    for key, value in fixed.items() if isinstance(fixed, Mapping) else ():
+    for key, value in fixed.items():
         name, tail = f"fixed[{key!r}]", tail_of_argument(cls, {}, key, cls._ranks.get(key, 0))
         if isinstance(value, Parametrized):
             entries.append(Entry.of_object(f"{name}.", value, tail))

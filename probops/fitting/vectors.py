@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from probops.distributions.base import Distribution
 from probops.fitting.checks import read_axis, refuse_where, require_frequencies, require_keys
 from probops.fitting.models import fit_model
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
+from probops.fitting.vector_labels import check_vector_labels
 from probops.linalg.dense_factor import Stored
 from probops.linalg.grades import member
 from probops.shapes import ShapeError, Spec, broadcast_named
@@ -30,6 +31,7 @@ class Rows(NamedTuple):
     xp: Any
     axis: int
     """Where the observations were."""
+    fixed: Collection[str] = ()
 
     def mean(self, terms: Array) -> Array:
         weights = self.weights[(..., *[None] * (terms.ndim - self.weights.ndim))]
@@ -45,6 +47,8 @@ class Estimate(NamedTuple):
 
 def _moments(rows: Rows) -> tuple[Array, Array]:
     xp, mean = rows.xp, rows.mean(rows.x)
+    if "cov" in rows.fixed or "dispersion" in rows.fixed:  # Then one observation is enough.
+        return mean, xp.ones(mean.shape)[..., None] * xp.eye(mean.shape[-1])
     shares = rows.weights / rows.weights.sum(axis=0)
     scaled = xp.moveaxis((rows.x - mean) * xp.sqrt(shares)[..., None], 0, -1)
     cov = Stored(scaled @ transposed(scaled))
@@ -110,7 +114,8 @@ def _categorical(rows: Rows) -> Estimate:
 def _multinomial(rows: Rows) -> Estimate:
     totals = rows.x.sum(axis=-1)
     estimate = _shares(rows, (rows.x * rows.weights[..., None]).sum(axis=0))
-    counts = (totals[0] if (totals == totals[0]).all() else totals).astype(np.int64)
+    most = totals.max(axis=0)
+    counts = (most if ((totals == most) | (rows.weights == 0)).all() else totals).astype(np.int64)
     return estimate._replace(parameters={"total_count": counts, **estimate.parameters})
 
 
@@ -129,9 +134,10 @@ RULES: Mapping[str, tuple[int, Callable[[Rows], Estimate]]] = {
 def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[Fit, str | None]:
     """In closed form, or else each member of the batch as a model."""
     owner, (rank, rule) = f"{cls.__name__}.fit", RULES[cls.__name__]
+    check_vector_labels(cls, rank, x, fixed, weights, axis)
     is_count = cls.__name__ in ("Categorical", "Multinomial")
     rows, placement = _read(owner, x, weights, axis, rank, is_count)
-    estimate, batch = rule(rows), rows.weights.shape[1:]
+    estimate, batch = rule(rows._replace(fixed=fixed)), rows.weights.shape[1:]
     require_keys(owner, "fixed", fixed, estimate.parameters)
     model: Distribution = cls(**{**estimate.parameters, **fixed})
     held = [key for key in model._arrays() if key.partition(".")[0] in {*fixed, *cls._counts}]

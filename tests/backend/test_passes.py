@@ -26,3 +26,12 @@ def test_one_bad_value_among_many_is_found(bad, index):
     scale[index] = bad
     with po.config(threads=3), pytest.raises(ValueError, match=rf"\[{index[0]}, {index[1]}\]"):
         po.Normal(0, scale)
+
+
+def test_a_large_parameter_is_converted_whole_and_without_warnings():
+    loc = np.arange(np.prod(SHAPE), dtype="f4").reshape(SHAPE) / 7
+    with po.config(threads=3):
+        wide = po.Normal(loc, 1).to(dtype="f8")
+        narrow = po.Normal(np.full(SHAPE, 1e300), 1, validate=False).to(dtype="f4")
+    np.testing.assert_array_equal(wide.loc, loc.astype("f8"), strict=True)
+    assert np.isinf(narrow.loc).all()

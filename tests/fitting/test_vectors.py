@@ -83,3 +83,16 @@ def test_multinomial_regression_takes_the_first_category_for_reference():
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("x", [[[1.0, 5.0]], [[1.0, 2.0], [2.0, 4.0], [6.0, 12.0]]])
+def test_a_known_covariance_needs_no_spread_in_the_data(x):
+    result = po.MultivariateNormal.fit(put(x), fixed={"cov": put(COV, float)})
+    assert_close(result.parameters["loc"], np.mean(x, axis=0), 1e-7)
+    assert_close(result.stderr["loc"], np.sqrt(np.diag(COV) / len(x)), 1e-6)
+
+
+def test_a_row_of_no_weight_leaves_a_common_total_count():
+    result = po.Multinomial.fit(put([[9, 9], [1, 2], [3, 0]]), weights=put([0, 1, 1]))
+    assert get(result.parameters["total_count"]).tolist() == 3
+    assert_close(result.parameters["probs"], [2 / 3, 1 / 3])
