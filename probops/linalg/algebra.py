@@ -215,26 +215,17 @@ def _add_sparse(a: Any, b: Any) -> LinearOperator | None:
     return None if other is None else a._like(a._on_host + other)
 
 
-def _blocks_of(op: Any, sizes: list[tuple[int, int]]) -> list[LinearOperator] | None:
-    if isinstance(op, BlockDiag):
-        return (
-            list(op.operators) if sizes == [(o._rows, o._columns) for o in op.operators] else None
-        )
-    if not isinstance(op, Diagonal) or any(rows != columns for rows, columns in sizes):
-        return None
-    blocks: list[LinearOperator] = []
-    start = 0
-    for size, _ in sizes:
-        blocks.append(op._derive(Diag, diag=op._diagonal()[..., start : start + size]))
-        start += size
-    return blocks
-
-
 def _add_blocks(a: Any, b: Any) -> LinearOperator | None:
     if not isinstance(a, BlockDiag):
         return None
-    blocks = _blocks_of(b, [(op._rows, op._columns) for op in a.operators])
-    return (blocks and a._derive(BlockDiag, operators=tuple(map(add, a.operators, blocks)))) or None
+    rows, columns = a._row_spans, a._column_spans
+    if isinstance(b, BlockDiag) and (b._row_spans, b._column_spans) == (rows, columns):
+        blocks = b.operators
+    elif isinstance(b, Diagonal) and rows == columns:
+        blocks = tuple(b._derive(Diag, diag=b._diagonal()[..., span]) for span in rows)
+    else:
+        return None
+    return a._derive(BlockDiag, operators=tuple(map(add, a.operators, blocks)))
 
 
 _SUM_RULES: tuple[Rule, ...] = (

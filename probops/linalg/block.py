@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from operator import add
 
@@ -20,14 +20,46 @@ from probops.shapes.sizes import size_sum
 
 
 def _spans(sizes: Iterable[int]) -> list[slice]:
+    """Where each of these sizes lies when they are put end to end."""
     return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
-def _pieces(v: Array, sizes: Iterable[int]) -> list[Array]:
-    return [v[..., span] for span in _spans(sizes)]
+class _Tiled(Compound):
+    """Each operator has a range of the columns to itself, and the other entries are zero."""
+
+    @property
+    def _row_spans(self) -> list[slice]:
+        raise NotImplementedError
+
+    @property
+    def _column_spans(self) -> list[slice]:
+        return _spans(op._columns for op in self.operators)
+
+    def _blockwise(
+        self, apply: Callable[[LinearOperator, Array], Array], v: Array
+    ) -> Iterator[Array]:
+        return map(apply, self.operators, (v[..., span] for span in self._column_spans))
+
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        def inside(indices: Array, span: slice) -> Array:
+            return self._xp.arange(len(indices))[(indices >= span.start) & (indices < span.stop)]
+
+        entries = self._xp.zeros((*self.batch_shape, len(rows), len(columns)), self.dtype)
+        for op, down, across in zip(
+            self.operators, self._row_spans, self._column_spans, strict=True
+        ):
+            i, j = inside(rows, down), inside(columns, across)
+            if i.size and j.size:
+                entries[..., i[:, None], j] = op._entries(
+                    rows[i] - down.start, columns[j] - across.start
+                )
+        return entries
+
+    def _scaled(self, multiplier: Array) -> LinearOperator:
+        return self._each(lambda op: op._scaled(multiplier))
 
 
-class BlockDiag(Compound):
+class BlockDiag(_Tiled):
     """The operators down the diagonal, and zeros elsewhere. The blocks need not be square.
 
     Examples
@@ -41,12 +73,12 @@ class BlockDiag(Compound):
         members = self.operators
         return size_sum(op._rows for op in members), size_sum(op._columns for op in members)
 
-    def _blockwise(self, apply: Callable[[LinearOperator, Array], Array], v: Array) -> Array:
-        pieces = _pieces(v, (op._columns for op in self.operators))
-        return concatenate(list(map(apply, self.operators, pieces)))
+    @property
+    def _row_spans(self) -> list[slice]:
+        return _spans(op._rows for op in self.operators)
 
     def _matvec(self, v: Array) -> Array:
-        return self._blockwise(lambda op, piece: op._matvec(piece), v)
+        return concatenate(list(self._blockwise(lambda op, piece: op._matvec(piece), v)))
 
     def _transpose(self) -> LinearOperator:
         return self._each(lambda op: op.T)
@@ -61,7 +93,7 @@ class BlockDiag(Compound):
             return super()._factorise()
         return Rule(
             lambda: reduce(LogDet.times, (op._logdet for op in self.operators)),
-            lambda v: self._blockwise(lambda op, piece: op._factor.solve(piece), v),
+            lambda v: concatenate(list(self._blockwise(lambda op, x: op._factor.solve(x), v))),
         )
 
     def _inverse(self) -> LinearOperator:
@@ -90,9 +122,6 @@ class BlockDiag(Compound):
     def _cholesky(self) -> LinearOperator:
         return self._each(lambda op: op._cholesky()) if self._all_square else super()._cholesky()
 
-    def _scaled(self, multiplier: Array) -> LinearOperator:
-        return self._each(lambda op: op._scaled(multiplier))
-
     def _simplest(self) -> LinearOperator:
         return self._as_diagonal()
 
@@ -100,8 +129,7 @@ class BlockDiag(Compound):
         return self._each(lambda op: op @ op.T)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
-        members = self.operators
-        rows, columns = _spans(op._rows for op in members), _spans(op._columns for op in members)
+        members, rows, columns = self.operators, self._row_spans, self._column_spans
         if isinstance(g, Product) and g.op._equals(self):
             inner = g.inner
             return self._pull_each(keys, lambda i: inner.block(rows[i], rows[i]).after(members[i]))
@@ -119,13 +147,12 @@ class _InvertedBlocks(Inverted):
         return concatenate([op._inverted().diagonal() for op in self.op.operators])
 
     def block(self, rows: slice, columns: slice) -> Cotangent:
-        spans = _spans(op._rows for op in self.op.operators)
-        if rows == columns and rows in spans:
-            return self.op.operators[spans.index(rows)]._inverted()
+        if rows == columns and rows in (own := self.op._row_spans):
+            return self.op.operators[own.index(rows)]._inverted()
         return super().block(rows, columns)
 
 
-class BlockRow(Compound):
+class BlockRow(_Tiled):
     """The operators side by side. The root of a sum is the row of its terms' roots.
 
     Examples
@@ -138,17 +165,15 @@ class BlockRow(Compound):
     def _size(self) -> tuple[Size, Size]:
         return self._shared(-2), size_sum(op._columns for op in self.operators)
 
+    @property
+    def _row_spans(self) -> list[slice]:
+        return [slice(0, self._rows)] * len(self.operators)
+
     def _matvec(self, v: Array) -> Array:
-        pieces = _pieces(v, (op._columns for op in self.operators))
-        return reduce(
-            add, (op._matvec(piece) for op, piece in zip(self.operators, pieces, strict=True))
-        )
+        return reduce(add, self._blockwise(lambda op, piece: op._matvec(piece), v))
 
     def _rmatvec(self, v: Array) -> Array:
         return concatenate([op.T._matvec(v) for op in self.operators])
-
-    def _scaled(self, multiplier: Array) -> LinearOperator:
-        return self._each(lambda op: op._scaled(multiplier))
 
     def _gram(self) -> LinearOperator:
         return reduce(add, (op._gram() or op @ op.T for op in self.operators))
@@ -156,5 +181,5 @@ class BlockRow(Compound):
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         if isinstance(g, Product) and g.op._equals(self):
             return self._pull_each(keys, lambda i: g.inner.after(self.operators[i]))
-        columns = _spans(op._columns for op in self.operators)
+        columns = self._column_spans
         return self._pull_each(keys, lambda i: g.block(slice(None), columns[i]))

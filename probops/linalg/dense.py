@@ -44,7 +44,7 @@ class Dense(LinearOperator):
         return self._derive(Dense, matrix=transposed(self.matrix))
 
     def _entries(self, rows: Array, columns: Array) -> Array:
-        return self._dense()[..., rows[:, None], columns]
+        return self.matrix[..., rows[:, None], columns]
 
     def _diagonal(self) -> Array:
         return diagonal_of(self.matrix)

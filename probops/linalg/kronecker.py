@@ -53,6 +53,19 @@ class Kronecker(Compound):
     def _transpose(self) -> LinearOperator:
         return self._each(lambda op: op.T)
 
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        def wanted(indices: Array, size: int) -> tuple[Array, Array | slice]:
+            """The indices to ask a factor for, at most its size, and how to spread its answer."""
+            own = indices % size
+            return (self._xp.arange(size), own) if size < len(own) else (own, slice(None))
+
+        entries = self._xp.ones((*self.batch_shape, len(rows), len(columns)), self.dtype)
+        for op in reversed(self.operators) if entries.size else ():
+            (i, down), (j, across) = wanted(rows, op._rows), wanted(columns, op._columns)
+            entries *= op._entries(i, j)[..., across][..., down, :]
+            rows, columns = rows // op._rows, columns // op._columns
+        return entries
+
     def _diagonal(self) -> Array:
         if not self._all_square:
             return super()._diagonal()

@@ -42,6 +42,10 @@ class Triangular(Dense):
     def _dense(self) -> Array:
         return self._triangle
 
+    def _entries(self, rows: Array, columns: Array) -> Array:
+        is_inside = rows[:, None] >= columns if self.lower else rows[:, None] <= columns
+        return self._xp.where(is_inside, self.matrix[..., rows[:, None], columns], 0)
+
     def _transpose(self) -> LinearOperator:
         return self._derive(Triangular, matrix=transposed(self.matrix), lower=not self.lower)
 
@@ -49,9 +53,8 @@ class Triangular(Dense):
         return _Substitution(self._triangle, self.lower)
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
-        return self._derive(
-            Triangular, matrix=multiplier[..., None, None] * self._triangle, lower=self.lower
-        )
+        matrix = multiplier[..., None, None] * self._triangle
+        return self._derive(Triangular, matrix=matrix, lower=self.lower)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         return {"matrix": (self._xp.tril if self.lower else self._xp.triu)(g.dense())}

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, quiet
+from probops.backend.devices import Array, move, quiet
+from probops.backend.objects import _parts
 from probops.linalg.base import LinearOperator
 from probops.plotting.canvas import axes_or_new, check_axes, literal, matplotlib
-from probops.plotting.entries import TooCostly, entries
 from probops.plotting.members import drawable_indices
 
 _SIDES = 256, 64, 16
+# The most elements of the products with unit vectors, for an operator that has only those.
+_MOST_WORK = 2**28
 
 
 @quiet
@@ -34,11 +37,10 @@ def plot_operator(op: LinearOperator, ax: Any) -> Any:
     reach = float(abs(finite).max(initial=0)) or 1.0
     is_signed = (finite < 0).any()
     ax = axes_or_new(ax)
+    colours = matplotlib("pyplot").get_cmap("RdBu_r" if is_signed else "Reds")
     image = ax.imshow(
         shown,
-        cmap=matplotlib("pyplot")
-        .get_cmap("RdBu_r" if is_signed else "Reds")
-        .with_extremes(bad="k"),
+        cmap=colours.with_extremes(bad="k"),
         vmin=-reach if is_signed else 0,
         vmax=reach,
         extent=(-0.5, columns - 0.5, rows - 0.5, -0.5),
@@ -54,11 +56,22 @@ def plot_operator(op: LinearOperator, ax: Any) -> Any:
 
 def _subsample(owner: str, op: LinearOperator) -> Array:
     for side in _SIDES:
-        try:
-            return entries(op, _spaced(op._rows, side), _spaced(op._columns, side))
-        except TooCostly as error:
-            reason = error
-    raise ValueError(f"{owner}: {reason}, which take too long at this size; plot its parts")
+        if not (costly := list(_costly_parts(op, side))):
+            rows, columns = (move(_spaced(n, side), op.device) for n in (op._rows, op._columns))
+            return move(op._entries(rows, columns), "cpu")
+    raise ValueError(
+        f"{owner}: a {type(costly[0]).__name__} of shape {costly[0].shape} has entries only by "
+        "products, which take too long at this size; plot its parts"
+    )
+
+
+def _costly_parts(op: Any, side: int) -> Iterator[LinearOperator]:
+    """Those that would take too long to give so many columns."""
+    if type(op)._entries is not LinearOperator._entries:
+        for _, part in _parts(op._given):
+            yield from _costly_parts(part, side)
+    elif min(side, op._columns) * max(op._rows, op._columns) > _MOST_WORK:
+        yield op
 
 
 def _spaced(size: int, most: int) -> Array:

@@ -99,6 +99,7 @@ class Battery:
         assert op.shape == a.shape
         self.same(op.to_dense(), a)
         self.same(op.T.to_dense(), a.mT)
+        self.scattered_entries()
         assert_close(
             op.diagonal(), a.diagonal(0, -2, -1), 0, self.tolerance * abs(a).max(initial=0)
         )
@@ -118,6 +119,15 @@ class Battery:
                 None,
                 is_symmetric and np.linalg.eigvalsh(a).min() > 1e-9,
             )
+
+    def scattered_entries(self):
+        """At indices in any order and with repeats: fewer than the matrix has, and more."""
+        a = self.matrix
+        for count in (2, 9) if a.size else ():
+            rows, columns = (self.rng.integers(size, size=count) for size in a.shape[-2:])
+            expected = a[..., rows[:, None], columns]
+            got = np.broadcast_to(get(self.op._entries(put(rows), put(columns))), expected.shape)
+            assert_close(got, expected, 0, self.tolerance * abs(a).max())
 
     def solves(self):
         op, inverse = self.op, np.linalg.inv(self.matrix)
