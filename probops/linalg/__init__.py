@@ -1,6 +1,7 @@
 """Structured linear operators: batches of matrices, exact at the cost of their structure."""
 
 from probops.backend.publishing import publish
+from probops.linalg import views as views  # `base` looks it up here.
 from probops.linalg.algebra import add
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockDiag, BlockRow

@@ -10,17 +10,16 @@ from collections.abc import Callable
 from typing import Any
 
 from probops.backend.devices import Array, join, move, quiet
-from probops.backend.inputs import ArrayLike, as_operand
+from probops.backend.inputs import ArrayLike, Operand, as_operand
 from probops.backend.matrices import concatenate
 from probops.backend.sparse import is_sparse
-from probops.formula.domains import real
+from probops.formula.domains import nonzero, real
 from probops.kernels.compiled import checked_out
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockDiag
 from probops.linalg.circulant import Circulant
 from probops.linalg.composition import Composition
-from probops.linalg.compound import to_operator
-from probops.linalg.dense import Dense
+from probops.linalg.dense import Dense, to_operator
 from probops.linalg.diagonal import Diag, Diagonal, Identity, ScaledIdentity
 from probops.linalg.kronecker import Kronecker
 from probops.linalg.low_rank import Updated
@@ -62,8 +61,8 @@ def add(a: Any, b: Any, *, alpha: ArrayLike = 1, out: Array | None = None) -> An
     )
     core = [same_size("add", a._axis("a", axis), b._axis("b", axis)) for axis in (-2, -1)]
     if not (type(alpha) is int and alpha == 1):
-        b = scale(_aligned("add", a, b)[1], alpha, "alpha")
-    a, b = _aligned("add", a, b)
+        b = scale(_aligned("add", {"a": a, "b": b})[1], alpha, "alpha")
+    a, b = _aligned("add", {"a": a, "b": b})
     is_abstract = a._is_abstract or b._is_abstract
     if out is None and not any(are_arrays):
         return _joined(Sum, a, b) if is_abstract else _sum(a, b)
@@ -85,18 +84,25 @@ def scale(
     if isinstance(multiplier, LinearOperator) or is_sparse(multiplier):
         raise TypeError("* multiplies an operator by a scalar; the matrix product is @")
     real._check("multiply", name, {name: as_operand(multiplier, name).array})
-    op, scalar = _aligned(
-        "multiply", op, ScaledIdentity(op._rows, multiplier), ("the operator", name)
-    )
+    scalar: LinearOperator = ScaledIdentity(op._rows, multiplier)
+    op, scalar = _aligned("multiply", {"the operator": op, name: scalar}, scalar=name)
     build = LinearOperator._scaled if op._is_abstract or scalar._is_abstract else type(op)._scaled
     return build(op, vars(scalar)["multiplier"])
+
+
+@quiet
+def divide(op: LinearOperator, divisor: ArrayLike) -> LinearOperator:
+    array, placement = as_operand(divisor, "the divisor")
+    nonzero._check("divide", "the divisor", {"the divisor": array})
+    reciprocal = 1 / array if isinstance(array, Spec) else placement.xp.asarray(1 / array)
+    return scale(op, Operand(reciprocal, placement))
 
 
 @quiet
 def compose(a: Any, b: Any) -> LinearOperator:
     a, b = to_operator(a, "matmul: a"), to_operator(b, "matmul: b")
     same_size("matmul", a._axis("a", -1), b._axis("b", -2))
-    a, b = _aligned("matmul", a, b)
+    a, b = _aligned("matmul", {"a": a, "b": b})
     for rule in () if a._is_abstract or b._is_abstract else _PRODUCT_RULES:
         if product := rule(a, b):
             return product
@@ -108,18 +114,16 @@ def _joined(kind: type[LinearOperator], a: LinearOperator, b: LinearOperator) ->
 
 
 def _aligned(
-    owner: str, a: LinearOperator, b: LinearOperator, names: tuple[str, str] = ("a", "b")
-) -> tuple[LinearOperator, LinearOperator]:
-    """Both in the placement of their result, if their batches broadcast."""
-    batches = dict(zip(names, (a.batch_shape, b.batch_shape), strict=True))
-    broadcast_named(
-        owner,
-        batches,
-        {names[0]: a._core_shape(), names[1]: () if owner == "multiply" else b._core_shape()},
-    )
-    placement = join(owner, dict(zip(names, (a._placement, b._placement), strict=True)))
-    a, b = (op if op._placement == placement else op._moved(placement, False) for op in (a, b))
-    return a, b
+    owner: str, named: dict[str, LinearOperator], scalar: str = ""
+) -> list[LinearOperator]:
+    """In their result's placement, if their batches broadcast. One may stand for a `scalar`."""
+    batches = {name: op.batch_shape for name, op in named.items()}
+    cores = {name: () if name == scalar else op._core_shape() for name, op in named.items()}
+    broadcast_named(owner, batches, cores)
+    placement = join(owner, {name: op._placement for name, op in named.items()})
+    return [
+        op if op._placement == placement else op._moved(placement, False) for op in named.values()
+    ]
 
 
 def _members(op: LinearOperator, kind: type) -> tuple[LinearOperator, ...]:
@@ -141,9 +145,10 @@ def _sum(a: LinearOperator, b: LinearOperator) -> LinearOperator:
 
 
 def _merged(a: LinearOperator, b: LinearOperator) -> LinearOperator | None:
-    return next(
-        filter(None, (rule(*pair) for rule in _SUM_RULES for pair in ((a, b), (b, a)))), None
-    )
+    for rule in _SUM_RULES:
+        if merged := rule(a, b) or rule(b, a):
+            return merged
+    return None
 
 
 def _gather_updates(a: Any, b: Any) -> LinearOperator | None:
@@ -161,18 +166,11 @@ def _add_diagonals(a: Any, b: Any) -> LinearOperator | None:
     return None
 
 
-def _level(op: Any) -> Array | None:
-    """The multiplier, with a last axis of 1, of an operator that is a multiple of the identity."""
-    if isinstance(op, Diagonal) and op._rows and (op._values == op._values[..., :1]).all():
-        return op._values[..., :1]
-    return None
-
-
 def _add_bands(a: Any, b: Any) -> LinearOperator | None:
     """Toeplitz and circulant matrices, with each other or with noise."""
     if not isinstance(a, Toeplitz | Circulant):
         return None
-    if (level := _level(b)) is not None:
+    if isinstance(b, Diagonal) and (level := b._level) is not None:
         column = row = concatenate([level, a._xp.zeros(a._rows - 1, a.dtype)])
     elif isinstance(b, Toeplitz | Circulant) and (type(a), type(b)) != (Circulant, Toeplitz):
         column, row = b.column, b._row
@@ -188,8 +186,8 @@ def _is_triangle(op: Any, lower: bool) -> bool:
     return isinstance(op, Diagonal) or (isinstance(op, Triangular) and op.lower == lower)
 
 
-def _stored(a: Any, b: Any, matrix: Array) -> LinearOperator:
-    """A triangle if both are triangles of one side."""
+def _stored_as(a: Any, b: Any, matrix: Array) -> LinearOperator:
+    """The sum or product `matrix`, as a triangle if both are triangles of one side."""
     for lower in (True, False):
         if _is_triangle(a, lower) and _is_triangle(b, lower):
             return a._derive(Triangular, matrix=matrix, lower=lower)
@@ -198,7 +196,7 @@ def _stored(a: Any, b: Any, matrix: Array) -> LinearOperator:
 
 def _add_to_stored(a: Any, b: Any) -> LinearOperator | None:
     if isinstance(a, Dense) and isinstance(b, Dense | Diagonal | Toeplitz | Circulant | Sparse):
-        return _stored(a, b, a._dense() + b._full(b._dense(), b._rows, b._columns))
+        return _stored_as(a, b, a._dense() + b._full(b._dense(), b._rows, b._columns))
     return None
 
 
@@ -258,14 +256,14 @@ def _multiply_triangles(a: Any, b: Any) -> LinearOperator | None:
     if not any(_is_triangle(a, lower) and _is_triangle(b, lower) for lower in (True, False)):
         return None
     if isinstance(b, Diagonal):
-        return _stored(a, b, a._dense() * b._values[..., None, :])
-    return _stored(a, b, a @ b._dense())
+        return _stored_as(a, b, a._dense() * b._values[..., None, :])
+    return _stored_as(a, b, a @ b._dense())
 
 
 def _multiply_updates(a: Any, b: Any) -> LinearOperator | None:
     """A product with a low-rank matrix is one, and a diagonal keeps an update an update."""
     if isinstance(a, Updated) and a.T._equals(b):
-        return None
+        return None  # A composition knows that it is symmetric, and that `a` is its root.
     if isinstance(b, Updated) and (b._base is None or isinstance(a, Diagonal)):
         factors = {"diag_update": b.diag_update, "core": b.core}
         return b._like(b._base and a @ b._base, u=a @ b.u, v=b._right, **factors)

@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from probops import linalg  # Its classes are built on this one, so only calls may look them up.
 from probops.backend.caching import cached
 from probops.backend.devices import Array, Placement, as_result, first_index, move, quiet
-from probops.backend.inputs import ArrayLike, Operand, as_operand
-from probops.backend.matrices import diagonal_of, matvec, transposed
+from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import matvec, transposed
 from probops.backend.objects import Parametrized
 from probops.backend.sparse import is_sparse
-from probops.formula.domains import nonzero, real
+from probops.formula.domains import real
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor, LogDet, Stored
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, member, require_grade
 from probops.linalg.gradients import Gradients, Inverted, Keys
-from probops.linalg.operands import apply, checked_solver
+from probops.linalg.operands import apply, check_solver
+from probops.linalg.unit_products import diagonal_by_products, entries_by_products
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
 from probops.shapes.sizes import may_equal, smaller_size
 
 if TYPE_CHECKING:
-    from probops.linalg.conjugate_gradients import CG
-    from probops.linalg.lanczos import Lanczos
+    from probops.linalg import CG, Lanczos
     from probops.linalg.update import Update
 
 DENSE_LIMIT = 2**26
 """The most entries, over the whole batch, of a matrix that is formed for want of a better rule."""
-
-# The most entries in a block of intermediate results.
-BLOCK = 2**21
 
 
 class TooLarge(ValueError):
@@ -61,6 +58,7 @@ class LinearOperator(Parametrized):
                 real._check(type(self).__name__, name, {name: self._checked_entries(name)})
 
     def _checked_entries(self, name: str) -> Array:
+        """Those of an array argument that are read, and so must be finite."""
         return vars(self)[name]
 
     def _set_shape(
@@ -136,7 +134,8 @@ class LinearOperator(Parametrized):
         """The log determinant: NaN where the determinant is negative, ``-inf`` where it is 0."""
         self._require_square("logdet")
         if solver is not None:
-            return checked_solver(solver, "estimate", "logdet", "Lanczos").estimate(self).value
+            check_solver("logdet", solver, linalg.Lanczos)
+            return solver.estimate(self).value
         if self._is_abstract:
             return self._spec()
         sign, size = self._precise._logdet
@@ -174,11 +173,11 @@ class LinearOperator(Parametrized):
 
     def root(self) -> LinearOperator:
         """An operator, perhaps rectangular, such that ``root @ root.T`` is this one."""
-        return self._half("root", SEMIDEFINITE, lambda op: op._root(self._eps))
+        return self._checked_root("root", SEMIDEFINITE, lambda op: op._root(self._eps))
 
     def cholesky(self) -> LinearOperator:
         """The lower triangular root."""
-        return self._half("cholesky", DEFINITE, lambda op: op._cholesky())
+        return self._checked_root("cholesky", DEFINITE, lambda op: op._cholesky())
 
     def as_scipy(self) -> Any:
         """This operator, which must have no batch, for `scipy.sparse.linalg`."""
@@ -207,50 +206,50 @@ class LinearOperator(Parametrized):
 
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, LinearOperator) or is_sparse(other):
-            return _sibling("algebra").compose(self, other)
+            return linalg.algebra.compose(self, other)
         return apply(self, "matmul", "x", other, "columns")
 
     def __rmatmul__(self, other: Any) -> Any:
         if is_sparse(other):
-            return _sibling("algebra").compose(other, self)
+            return linalg.algebra.compose(other, self)
         return apply(self, "matmul", "x", other, "rows")
 
     def __add__(self, other: Any) -> Any:
-        return _sibling("algebra").add(self, other)
+        return linalg.add(self, other)
 
     def __radd__(self, other: Any) -> Any:
-        return _sibling("algebra").add(other, self)
+        return linalg.add(other, self)
 
     def __sub__(self, other: Any) -> Any:
-        return _sibling("algebra").add(self, other, alpha=-1)
+        return linalg.add(self, other, alpha=-1)
 
     def __rsub__(self, other: Any) -> Any:
-        return _sibling("algebra").add(other, self, alpha=-1)
+        return linalg.add(other, self, alpha=-1)
 
     def __mul__(self, multiplier: ArrayLike) -> LinearOperator:
-        return _sibling("algebra").scale(self, multiplier)
+        return linalg.algebra.scale(self, multiplier)
 
     __rmul__ = __mul__
 
-    @quiet
     def __truediv__(self, divisor: ArrayLike) -> LinearOperator:
-        array, placement = as_operand(divisor, "the divisor")
-        nonzero._check("divide", "the divisor", {"the divisor": array})
-        return self * Operand(
-            1 / array if isinstance(array, Spec) else placement.xp.asarray(1 / array), placement
-        )
+        return linalg.algebra.divide(self, divisor)
 
     def __neg__(self) -> LinearOperator:
         return self * -1
 
     # The hooks.
 
+    @property
+    def _holds_matrix(self) -> bool:
+        """Whether a matrix of this size is stored already, so that `DENSE_LIMIT` does not apply."""
+        return False
+
     def _matvec(self, v: Array) -> Array:
         """The products, as a new array."""
         raise NotImplementedError(f"{type(self).__name__} defines no product, _matvec")
 
     def _transpose(self) -> LinearOperator:
-        return self._derive(_sibling("views").Transpose, operator=self)
+        return self._derive(linalg.views.Transpose, operator=self)
 
     def _rmatvec(self, v: Array) -> Array:
         """The products with the transpose, for an operator that has no `_transpose`."""
@@ -258,32 +257,23 @@ class LinearOperator(Parametrized):
 
     def _entries(self, rows: Array, columns: Array) -> Array:
         """The submatrix at two vectors of indices."""
-        blocks = [
-            self._full(image[..., rows], len(rows), lead=(len(image),))
-            for _, image in self._images(columns)
-        ]
-        return self._xp.moveaxis(self._xp.concatenate(blocks), 0, -1)
+        return entries_by_products(self, rows, columns)
 
     def _dense(self) -> Array:
+        """The matrices, whatever their size. They may be the operator's own array."""
         return self._entries(self._xp.arange(self._rows), self._xp.arange(self._columns))
 
     def _diagonal(self) -> Array:
-        xp, size = self._xp, min(self._rows, self._columns)
-        if size * self._rows > DENSE_LIMIT:
-            self._refuse("a diagonal")
-        blocks = [
-            diagonal_of(xp.moveaxis(image[..., indices], 0, -1)).copy()
-            for indices, image in self._images(xp.arange(size))
-        ]
-        return xp.concatenate(blocks, axis=-1)
+        return diagonal_by_products(self)
 
     def _factorise(self) -> Factor:
         return self._stored.factor
 
     def _inverse(self) -> LinearOperator:
-        return self._derive(_sibling("views").Inverse, operator=self)
+        return self._derive(linalg.views.Inverse, operator=self)
 
-    def _inverse_diagonal(self) -> Array | None:
+    def _explicit_inverse(self) -> LinearOperator | None:
+        """The inverse in a form whose entries need no solves."""
         return None
 
     def _symmetry(self, eps: float) -> bool | None:
@@ -299,7 +289,7 @@ class LinearOperator(Parametrized):
         root, signs = self._stored.signed_root(eps)
         is_asymmetric = ~self._stored.is_symmetric(eps)[..., None, None]
         root = self._xp.where(is_asymmetric | (signs[..., None, :] < 0), np.nan, root)
-        return self._derive(_sibling("dense").Dense, matrix=root)
+        return self._derive(linalg.Dense, matrix=root)
 
     def _root_columns(self) -> Size:
         """Those of `_root` where the parts are semidefinite, or ``None`` if values decide."""
@@ -308,10 +298,10 @@ class LinearOperator(Parametrized):
     def _cholesky(self) -> LinearOperator:
         if (simplest := self._simplest()) is not self:
             return simplest._cholesky()
-        return self._derive(_sibling("triangular").Triangular, matrix=self._stored.lower)
+        return self._derive(linalg.Triangular, matrix=self._stored.lower)
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
-        return self._derive(_sibling("views").Scaled, operator=self, multiplier=multiplier)
+        return self._derive(linalg.views.Scaled, operator=self, multiplier=multiplier)
 
     def _gram(self) -> LinearOperator | None:
         """``self @ self.T`` in a form with better rules than the product's."""
@@ -366,6 +356,10 @@ class LinearOperator(Parametrized):
     def _logdet(self) -> LogDet:
         return self._factor.logdet
 
+    @property
+    def _is_singular(self) -> Array:
+        return self._xp.asarray(self._logdet.sign == 0)
+
     @cached
     def _stored(self) -> Stored:
         return Stored(self._fallback("a factorisation"))
@@ -386,26 +380,19 @@ class LinearOperator(Parametrized):
         return self._scaled(self._xp.broadcast_to(self._xp.ones((), self.dtype), tuple(batch)))
 
     def _fallback(self, purpose: str) -> Array:
-        if self.shape.size > DENSE_LIMIT:
-            self._refuse(purpose)
+        """`_dense`, for a caller who did not ask for the matrix."""
+        self._require_room(self.shape.size, purpose)
         return self._dense()
 
-    def _refuse(self, purpose: str) -> None:
+    def _require_room(self, entries: int, purpose: str) -> None:
+        if entries <= DENSE_LIMIT or self._holds_matrix:
+            return
         raise TooLarge(
             f"an operator of shape {self.shape} has no structured rule for {purpose}, and is past "
             f"the dense fallback's {DENSE_LIMIT:,} entries. To store it anyway, use "
             "linalg.Dense(op.to_dense()). Without that, solves can take solver=linalg.CG() and "
             "logdet solver=linalg.Lanczos()."
         )
-
-    def _images(self, columns: Array) -> Any:
-        """Blocks of these columns' indices, each with those columns along a new first axis."""
-        xp, rank = self._xp, len(self.batch_shape)
-        step = max(1, BLOCK // max(1, self.batch_shape.size * max(self._rows, self._columns)))
-        for start in range(0, max(len(columns), 1), step):
-            indices = columns[start : start + step]
-            units = (indices[:, None] == xp.arange(self._columns)).astype(self.dtype)
-            yield indices, self._matvec(units.reshape(len(indices), *(1,) * rank, self._columns))
 
     def _full(self, array: Array, *event: int, lead: tuple[int, ...] = ()) -> Array:
         """A new array of this operator's dtype, over its whole batch."""
@@ -418,14 +405,13 @@ class LinearOperator(Parametrized):
     def _require_square(self, method: str) -> Size:
         if self._rows == self._columns:
             return self._rows
-        return square_size(f"{type(self).__name__}.{method}", *self._axis("the operator", -1)[:2])
+        name, shape, _ = self._axis("the operator", -1)
+        return square_size(f"{type(self).__name__}.{method}", name, shape)
 
     def _require_regular(self, owner: str) -> None:
         def check() -> None:
-            singular = self._xp.broadcast_to(
-                self._xp.asarray(self._logdet.sign == 0), tuple(self.batch_shape)
-            )
-            if (index := first_index(singular)) is not None:
+            index = first_index(self._xp.broadcast_to(self._is_singular, tuple(self.batch_shape)))
+            if index is not None:
                 raise np.linalg.LinAlgError(f"{owner}: the matrix{member(index)} is singular")
 
         self._remember("regular", check)
@@ -435,24 +421,25 @@ class LinearOperator(Parametrized):
         require_grade(self._xp.broadcast_to(grades, tuple(self.batch_shape)), least, subject)
 
     @quiet
-    def _half(
+    def _checked_root(
         self, method: str, least: int, build: Callable[[LinearOperator], LinearOperator]
     ) -> LinearOperator:
         size = self._require_square(method)
         if self._is_abstract:
             columns = self._root_columns() if method == "root" else size
-            return self._derive(_sibling("dense").Dense, matrix=self._spec(size, columns))
+            return self._derive(linalg.Dense, matrix=self._spec(size, columns))
         if self._validate:
             self._require_grade(least, f"{type(self).__name__}.{method}: the matrix")
         return self._remember(method, lambda: build(self._precise)._at(self._placement))
 
     def _solved(self, owner: str, x: Array, validate: bool, quadratic: bool) -> Array:
+        """`solvevec` or `inv_quad`. A singular member raises, or without `validate` gives NaN."""
         result = self._factor.inv_quad(x) if quadratic else self._factor.solve(x)
         if validate:
             self._require_regular(owner)
             return result
-        is_singular = self._xp.asarray(self._logdet.sign == 0)
-        return self._xp.where(is_singular if quadratic else is_singular[..., None], np.nan, result)
+        is_singular = self._is_singular if quadratic else self._is_singular[..., None]
+        return self._xp.where(is_singular, np.nan, result)
 
     def _axis(self, name: str, axis: int) -> Axis:
         """Its rows (-2) or columns (-1), for a check of shapes."""
@@ -460,8 +447,3 @@ class LinearOperator(Parametrized):
 
     def _shapes(self) -> dict[str, Any]:
         return {"shape": self.shape}
-
-
-def _sibling(module: str) -> Any:
-    """A module that imports this one, and so cannot be imported at its top."""
-    return import_module(f"probops.linalg.{module}")

@@ -12,9 +12,8 @@ from probops.backend.matrices import concatenate
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent, Product
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Inverted, Keys
-from probops.linalg.views import Rule
 from probops.shapes import Size
 from probops.shapes.sizes import size_sum
 
@@ -91,7 +90,7 @@ class BlockDiag(_Tiled):
     def _factorise(self) -> Factor:
         if not self._all_square:
             return super()._factorise()
-        return Rule(
+        return FunctionFactor(
             lambda: reduce(LogDet.times, (op._logdet for op in self.operators)),
             lambda v: concatenate(list(self._blockwise(lambda op, x: op._factor.solve(x), v))),
         )

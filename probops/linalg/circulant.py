@@ -10,12 +10,11 @@ from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, largest
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.fourier import from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, EPS, grade_of_spectrum
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.inverse_bands import InvertedBands
-from probops.linalg.views import Rule
 from probops.shapes import Size
 
 
@@ -80,10 +79,10 @@ class Circulant(LinearOperator):
             is_singular = (abs(values) <= self._noise(EPS)).any(axis=-1)
             return LogDet.of_pivots(unpaired.real).times(pairs, 2).zero_where(is_singular)
 
-        return Rule(logdet, lambda v: from_spectrum(spectrum_of(v, n) / values, n))
+        return FunctionFactor(logdet, lambda v: from_spectrum(spectrum_of(v, n) / values, n))
 
     def _inverse(self) -> LinearOperator:
-        is_singular = self._xp.asarray(self._precise._logdet.sign == 0)[..., None]
+        is_singular = self._precise._is_singular[..., None]
         return self._with_eigenvalues(self._xp.where(is_singular, math.nan, 1 / self._eigenvalues))
 
     def _is_mirrored(self, eps: float) -> Array:

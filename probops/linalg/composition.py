@@ -11,11 +11,10 @@ from probops.backend.matrices import dot
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.diagonal import Diagonal
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Inverted, Keys
-from probops.linalg.views import Rule
 from probops.shapes import Size, same_size
 
 
@@ -89,7 +88,9 @@ class Composition(Compound):
                 v = op._factor.solve(v)
             return v
 
-        return Rule(lambda: reduce(LogDet.times, (op._logdet for op in self.operators)), solve)
+        return FunctionFactor(
+            lambda: reduce(LogDet.times, (op._logdet for op in self.operators)), solve
+        )
 
     def _symmetry(self, eps: float) -> bool | None:
         if len(self.operators) == 1:
@@ -109,7 +110,7 @@ class Composition(Compound):
             simplest = self._simplest()
             return None if simplest is self else simplest._known_grade(eps)
         # A regular congruence keeps the grade; a singular one keeps only semidefiniteness.
-        is_singular = self._xp.asarray(outer._logdet.sign == 0)
+        is_singular = outer._is_singular
         if (is_singular & (grades < SEMIDEFINITE)).any():
             return None
         return self._xp.where(is_singular, SEMIDEFINITE, grades)

@@ -4,31 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any, Self
+from typing import Self
 
 from probops.backend.devices import Array
-from probops.backend.inputs import as_operand
 from probops.backend.objects import under, within
-from probops.backend.sparse import is_sparse
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, Outer
-from probops.linalg.dense import Dense
+from probops.linalg.dense import to_operator
 from probops.linalg.diagonal import Diag, Diagonal
 from probops.linalg.gradients import Gradients, Keys, pull
-from probops.linalg.sparse import Sparse
-from probops.shapes import Shape, ShapeError, Size, same_size
-
-
-def to_operator(value: Any, name: str, validate: bool = True) -> LinearOperator:
-    """An operator as it is; a sparse or dense matrix wrapped in one."""
-    if isinstance(value, LinearOperator):
-        return value
-    if is_sparse(value):
-        return Sparse(value, validate=validate)
-    shape = Shape(as_operand(value, name).array.shape)
-    if shape.rank in (0, 1):
-        raise ShapeError(f"{name} must be an operator or a matrix, but has shape {shape}")
-    return Dense(value, validate=validate)
+from probops.shapes import Size, same_size
 
 
 class Compound(LinearOperator):
@@ -81,7 +66,9 @@ class Compound(LinearOperator):
         return (self._all_square and all(op._symmetry(eps) for op in self.operators)) or None
 
     def _member_grades(self, eps: float) -> list[Array] | None:
-        grades = [op._known_grade(eps) for op in self.operators] if self._all_square else [None]
+        if not self._all_square:
+            return None
+        grades = [op._known_grade(eps) for op in self.operators]
         return None if any(grade is None for grade in grades) else grades
 
     def _as_diagonal(self) -> LinearOperator:

@@ -1,9 +1,12 @@
-"""Stored matrices."""
+"""Stored matrices, and arguments that may be an operator or a matrix."""
 
 from __future__ import annotations
 
+from typing import Any
+
+from probops import linalg
 from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike
+from probops.backend.inputs import ArrayLike, as_operand
 from probops.backend.matrices import diagonal_of, matvec, transposed
 from probops.backend.objects import Parametrized
 from probops.backend.sparse import is_sparse
@@ -12,7 +15,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.sparse import Sparse
-from probops.shapes import Size, square_size
+from probops.shapes import Shape, ShapeError, Size, square_size
 
 
 class Dense(LinearOperator):
@@ -31,11 +34,12 @@ class Dense(LinearOperator):
         super().__init__(matrix=matrix, validate=validate)
         self._set_shape(self.matrix.shape[-2], self.matrix.shape[-1])
 
+    @property
+    def _holds_matrix(self) -> bool:
+        return True
+
     def _dense(self) -> Array:
         return self.matrix
-
-    def _fallback(self, purpose: str) -> Array:
-        return self._dense()  # It is stored already, so no limit applies.
 
     def _matvec(self, v: Array) -> Array:
         return matvec(self._dense(), v)
@@ -65,9 +69,19 @@ class Dense(LinearOperator):
         return {"matrix": g.evened(g.dense())}
 
     def _gram(self) -> LinearOperator:
-        from probops.linalg.low_rank import LowRank
+        return self._derive(linalg.LowRank, u=self._dense())
 
-        return self._derive(LowRank, u=self._dense())
+
+def to_operator(value: Any, name: str, validate: bool = True) -> LinearOperator:
+    """An operator as it is; a sparse or dense matrix wrapped in one."""
+    if isinstance(value, LinearOperator):
+        return value
+    if is_sparse(value):
+        return Sparse(value, validate=validate)
+    shape = Shape(as_operand(value, name).array.shape)
+    if shape.rank in (0, 1):
+        raise ShapeError(f"{name} must be an operator or a matrix, but has shape {shape}")
+    return Dense(value, validate=validate)
 
 
 def as_operator(owner: Parametrized, value: LinearOperator | Array) -> LinearOperator:

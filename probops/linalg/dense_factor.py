@@ -1,5 +1,6 @@
-"""Factorisations of stored matrices. Each first takes out the units of the rows."""
+"""What a factorisation answers, and those of stored matrices, which no row's unit affects."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -70,6 +71,20 @@ class Factor(Protocol):
         return by_blocks(lambda block: self.inv_quad(block - centre), x, batch, x.shape[-1])
 
 
+class FunctionFactor(Factor):
+    """A factorisation given as its two functions."""
+
+    def __init__(self, logdet: Callable[[], LogDet], solve: Callable[[Array], Array]) -> None:
+        self._logdet, self._solve = logdet, solve
+
+    @property
+    def logdet(self) -> LogDet:
+        return self._logdet()
+
+    def solve(self, vectors: Array) -> Array:
+        return self._solve(vectors)
+
+
 class Cholesky(Factor):
     is_definite = True
 
@@ -108,9 +123,8 @@ class QR(Factor):
         return LogDet(determinant_sign(self.scaled), size).zero_where(self.is_singular)
 
     def solve(self, vectors: Array) -> Array:
-        return solve_triangular(
-            self.r, matvec(transposed(self.q), vectors / self.rows), lower=False
-        )
+        rotated = matvec(transposed(self.q), vectors / self.rows)
+        return solve_triangular(self.r, rotated, lower=False)
 
 
 class Stored:
@@ -122,10 +136,10 @@ class Stored:
 
     @cached
     def units(self) -> Array:
-        root = self.xp.sqrt(abs(diagonal_of(self.matrices)))
-        return self.xp.where(
-            root > 0, root, self.xp.where(largest(root) > 0, largest(root), 1)[..., None]
-        )
+        """The roots of the diagonal; where that is 0, the largest of them, or else 1."""
+        roots = self.xp.sqrt(abs(diagonal_of(self.matrices)))
+        widest = largest(roots)[..., None]
+        return self.xp.where(roots > 0, roots, self.xp.where(widest > 0, widest, 1))
 
     @cached
     def asymmetry(self) -> Array:
@@ -150,9 +164,8 @@ class Stored:
     @cached
     def spectrum(self) -> tuple[Array, ...]:
         """Of the symmetric part, scaled to a unit diagonal."""
-        return decompose(
-            "eigh", self.symmetric_part / self.units[..., None] / self.units[..., None, :]
-        )
+        scaled = self.symmetric_part / self.units[..., None] / self.units[..., None, :]
+        return decompose("eigh", scaled)
 
     @cached
     def factor(self) -> Factor:
@@ -168,10 +181,8 @@ class Stored:
         grades = DEFINITE
         if not self.has_pivots.all():
             values = self.spectrum[0]
-            rest = self.xp.minimum(
-                grade_of_spectrum(values, spectral_noise(values, eps)), SEMIDEFINITE
-            )
-            grades = self.xp.where(self.has_pivots, DEFINITE, rest)
+            rest = grade_of_spectrum(values, spectral_noise(values, eps))
+            grades = self.xp.where(self.has_pivots, DEFINITE, self.xp.minimum(rest, SEMIDEFINITE))
         return self.xp.where(self.is_symmetric(eps), grades, ASYMMETRIC)
 
     def signed_root(self, eps: float) -> tuple[Array, Array]:
@@ -182,9 +193,8 @@ class Stored:
         values = self.xp.where(abs(values) <= spectral_noise(values, EPS), 0, values)
         is_negative = values < -spectral_noise(values, eps)
         lengths = self.xp.sqrt(self.xp.where(is_negative, -values, self.xp.maximum(values, 0)))
-        return self.units[..., None] * vectors * lengths[..., None, :], self.xp.where(
-            is_negative, -1.0, 1.0
-        )
+        root = self.units[..., None] * vectors * lengths[..., None, :]
+        return root, self.xp.where(is_negative, -1.0, 1.0)
 
 
 def _power_of_two(sizes: Array) -> Array:

@@ -17,12 +17,18 @@ from probops.shapes import ShapeLike, Size, read_shape
 
 
 class Diagonal(LinearOperator):
-    """The rules that they share."""
+    """The rules that every diagonal operator has."""
 
     @property
     def _values(self) -> Array:
         """The diagonal, whose last axis may have size 1 where the entries are equal."""
         raise NotImplementedError
+
+    @property
+    def _level(self) -> Array | None:
+        """The multiplier, with a last axis of 1, if this is a multiple of the identity."""
+        first = self._values[..., :1]
+        return first if self._rows and (self._values == first).all() else None
 
     def _with_values(self, values: Array) -> LinearOperator:
         if values.shape[-1] == self._rows:
@@ -68,8 +74,8 @@ class Diagonal(LinearOperator):
     def _gram(self) -> LinearOperator:
         return self._with_values(self._values**2)
 
-    def _inverse_diagonal(self) -> Array:
-        return 1 / self._diagonal()
+    def _explicit_inverse(self) -> LinearOperator:
+        return self._inverse()
 
     def _over_diagonal(self, eps: float = EPS) -> tuple[Array, Update]:
         return self._diagonal(), Update(self._xp.zeros((self._rows, 0)), None, None)
@@ -102,10 +108,8 @@ class Identity(Diagonal):
     """
 
     def __init__(self, n: Size, batch_shape: ShapeLike = ()) -> None:
-        n, batch = (
-            _read_size(n, "Identity: n"),
-            read_shape(batch_shape, "Identity: batch_shape", may_be_partial=True),
-        )
+        n = _read_size(n, "Identity: n")
+        batch = read_shape(batch_shape, "Identity: batch_shape", may_be_partial=True)
         self._set(_is_abstract=not (batch + [n]).is_fully_defined)
         super().__init__(n=n, batch_shape=batch._dims)
         self._set_shape(n, n, {"batch_shape": batch})

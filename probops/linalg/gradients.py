@@ -5,7 +5,6 @@ Each is keyed as `parameters`, has its parameter's own shape, and is in float64.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
@@ -92,18 +91,15 @@ class Inverted(Cotangent):
 
     @cached
     def _entries(self) -> Array:
-        from probops.linalg.base import DENSE_LIMIT
-
-        if math.prod(self.op.shape) > DENSE_LIMIT:
-            self.op._fallback("a gradient")  # It refuses, unless the matrix is stored already.
+        self.op._require_room(self.op.shape.size, "a gradient")
         return transposed(self.transposed_times(self.op._xp.eye(self.op._rows)))
 
     def dense(self) -> Array:
         return self._entries
 
     def diagonal(self) -> Array:
-        known = self.op._inverse_diagonal()
-        return super().diagonal() if known is None else known
+        inverse = self.op._explicit_inverse()
+        return super().diagonal() if inverse is None else inverse._diagonal()
 
     def times(self, matrix: Array) -> Array:
         return _solved(self.op if self.is_symmetric else self.op.T, matrix)

@@ -13,9 +13,10 @@ from probops.formula.derivatives import with_gradient
 from probops.formula.graph import Block, Expr, Value
 from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel
-from probops.linalg.base import BLOCK, LinearOperator
+from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, weigh
 from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.unit_products import BLOCK
 from probops.shapes import Axis, Size, same_size
 
 # One kernel takes this many coordinates; more are added up in further passes.
@@ -118,9 +119,8 @@ class KernelMatrix(LinearOperator):
     def _transpose(self) -> LinearOperator:
         if self.other is None:
             return self
-        return self._rebuild(
-            {"points": self._given["other"], "other": self._given["points"]}, validate=False
-        )
+        swapped = {"points": self._given["other"], "other": self._given["points"]}
+        return self._rebuild(swapped, validate=False)
 
     def _diagonal(self) -> Array:
         size = min(self._rows, self._columns)
@@ -131,7 +131,7 @@ class KernelMatrix(LinearOperator):
         return self._rows
 
     def _symmetry(self, eps: float) -> bool | None:
-        return self.other is None or None
+        return True if self.other is None else None
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         xp, names = self._xp, [name for name in self._names if name in keys]

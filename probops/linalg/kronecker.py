@@ -13,11 +13,10 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent, Outer, Product, image
 from probops.linalg.dense import Dense
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.diagonal import Identity
 from probops.linalg.grades import EPS, SEMIDEFINITE, grade_of_spectrum
 from probops.linalg.gradients import Gradients, Inverted, Keys
-from probops.linalg.views import Rule
 from probops.shapes import Size
 from probops.shapes.sizes import size_product
 
@@ -81,7 +80,9 @@ class Kronecker(Compound):
                 total = total.times(op._logdet, self._rows // op._rows)
             return total
 
-        return Rule(logdet, lambda v: self._factorwise(lambda op, grid: op._factor.solve(grid), v))
+        return FunctionFactor(
+            logdet, lambda v: self._factorwise(lambda op, grid: op._factor.solve(grid), v)
+        )
 
     def _inverse(self) -> LinearOperator:
         return self._each(lambda op: op._inverse()) if self._all_square else super()._inverse()

@@ -59,6 +59,10 @@ class Updated(LinearOperator):
         return as_operator(self, vars(self)["base"]) if "base" in self._given else None
 
     @property
+    def _holds_matrix(self) -> bool:
+        return isinstance(self._base, Dense) and self._base.shape == self.shape
+
+    @property
     def _right(self) -> Array:
         return self.u if self.v is None else self.v
 
@@ -171,17 +175,6 @@ class Updated(LinearOperator):
         if parts is None or not parts[1].is_semidefinite:
             return None
         return score_each(parts[0], parts[1].left, x, centre)
-
-    def _fallback(self, purpose: str) -> Array:
-        return (
-            self._dense()
-            if isinstance(self._base, Dense) and self._base.shape == self.shape
-            else super()._fallback(purpose)
-        )
-
-    def _inverse_diagonal(self) -> Array | None:
-        inverse = self._explicit_inverse()
-        return inverse and inverse._diagonal()
 
     def _explicit_inverse(self) -> LinearOperator | None:
         if self._over_diagonal() is None:

@@ -25,9 +25,8 @@ from probops.backend.matrices import (
 )
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, Entries
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Inverted, Keys, logdet_gradient, of_part, pull_part
-from probops.linalg.views import Rule
 
 # Rows are taken this many at a time, as one small dense problem.
 _ROWS = 64
@@ -106,7 +105,7 @@ class LowRankCholesky(LinearOperator):
                 carried = carried + matvec(transposed(right[..., rows, :]), pieces[-1])
             return concatenate(pieces[::step])
 
-        return Rule(lambda: LogDet.of_pivots(diagonal), solve)
+        return FunctionFactor(lambda: LogDet.of_pivots(diagonal), solve)
 
     def _gram(self) -> LinearOperator | None:
         return self.operator if self.lower else None

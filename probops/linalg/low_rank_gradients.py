@@ -11,10 +11,10 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import decompose, diagonal_of, dot, largest, transposed
 from probops.linalg.cotangents import Cotangent, Outer, Total
+from probops.linalg.dense_factor import FunctionFactor
 from probops.linalg.grades import EPS
 from probops.linalg.gradients import Gradients, Inverted, Keys, pull_part
 from probops.linalg.update import Update
-from probops.linalg.views import Rule
 from probops.linalg.woodbury import MOST_CANCELLATION, Woodbury
 
 if TYPE_CHECKING:
@@ -44,7 +44,9 @@ def inverted_update(op: Updated) -> Cotangent:
     if parts := op._over_diagonal():
         return _OverDiagonal(op, *parts)
     whole = Inverted(op)
-    if not isinstance(op._factor, Rule):  # The base was too near singular to solve through.
+    if not isinstance(
+        op._factor, FunctionFactor
+    ):  # The base was too near singular to solve through.
         return whole
     # With A = B + L R', the inverse of A is that of B less B^-1 L R' A^-1.
     base, update = op._split()

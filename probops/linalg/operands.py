@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
+from probops import linalg
 from probops.backend.devices import Array, as_result, cast, quiet
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import dot
@@ -20,7 +21,7 @@ def apply(
     name: str,
     value: ArrayLike,
     layout: Literal["vectors", "columns", "rows"],
-    solver: Any = None,
+    solver: linalg.CG | None = None,
 ) -> Array:
     """The public `method` on its argument `name`.
 
@@ -34,14 +35,14 @@ def apply(
     is_matrix = layout != "vectors" and x.ndim != 1
     shape = _result_shape(op, owner, name, x.shape, layout, is_matrix, is_product)
     if solver is not None:
-        checked_solver(solver, "_solve", method, "CG")
+        check_solver(method, solver, linalg.CG)
     if op._lacks_values(x):
         return Spec(shape[:-1] if method == "inv_quad" else shape, placement.dtype)
-    axis = -2 if is_matrix and layout == "columns" else -1
+    across = -1 if layout == "columns" else -2  # The axis that counts the vectors of a matrix.
     batch = tuple(shape[: -1 - is_matrix])
     if is_matrix:
         # The vectors of a matrix go along a new first axis, ahead of every batch axis.
-        x = xp.moveaxis(x.reshape((1,) * (len(batch) + 2 - x.ndim) + x.shape), -3 - axis, 0)
+        x = xp.moveaxis(x.reshape((1,) * (len(batch) + 2 - x.ndim) + x.shape), across, 0)
         batch = (len(x), *batch)
 
     placed = (op.T if layout == "rows" else op)._at(placement)
@@ -59,7 +60,7 @@ def apply(
     result = cast(xp.asarray(result), placement.dtype)
     if result.shape != sizes:
         result = xp.broadcast_to(result, sizes).copy()
-    return as_result(xp.moveaxis(result, 0, -3 - axis) if is_matrix else result)
+    return as_result(xp.moveaxis(result, 0, across) if is_matrix else result)
 
 
 def _result_shape(
@@ -72,11 +73,11 @@ def _result_shape(
     is_product: bool,
 ) -> Shape:
     """Of the products or solutions with an operand of shape `x`."""
-    axes = [Axis(name, x, -2 if is_matrix and layout == "columns" else -1)]
-    axes.insert(0, op._axis("the operator", -2 if layout == "rows" else -1))
-    inner, outer = same_size(owner, *axes), op._columns if layout == "rows" else op._rows
+    entries = Axis(name, x, -2 if is_matrix and layout == "columns" else -1)
+    inner = same_size(owner, op._axis("the operator", -2 if layout == "rows" else -1), entries)
+    outer = op._columns if layout == "rows" else op._rows
     if not is_product and outer != inner:
-        outer = same_size(owner, op._axis("the operator", -2), axes[1]) or inner
+        outer = same_size(owner, op._axis("the operator", -2), entries) or inner
     rank = 1 + is_matrix
     batches = {"the operator": op.batch_shape, name: x[:-rank]}
     batch = broadcast_named(owner, batches, {"the operator": op._core_shape(), name: x[-rank:]})
@@ -85,7 +86,6 @@ def _result_shape(
     return batch + ([x[-2], outer] if layout == "rows" else [outer, x[-1]])
 
 
-def checked_solver(solver: Any, hook: str, method: str, expected: str) -> Any:
-    if not hasattr(solver, hook):
-        raise TypeError(f"{method}: solver must be a linalg.{expected}, not {solver!r}")
-    return solver
+def check_solver(method: str, solver: object, kind: type) -> None:
+    if not isinstance(solver, kind):
+        raise TypeError(f"{method}: solver must be a linalg.{kind.__name__}, not {solver!r}")

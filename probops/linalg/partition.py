@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import decompose, diagonal_of, dot, matvec, transposed
-from probops.linalg.base import DENSE_LIMIT, LinearOperator
+from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Stored
@@ -24,9 +24,8 @@ from probops.shapes import broadcast_static_shape
 class Regression(Protocol):
     """Of the wanted entries of a Gaussian vector on the observed ones."""
 
-    @property
-    def observed(self) -> LinearOperator:
-        """The covariance of the observed entries."""
+    observed: LinearOperator
+    """The covariance of the observed entries."""
 
     def shift(self, deviations: Array) -> Array:
         """The change of the wanted entries' mean, from the observed ones' deviations."""
@@ -113,12 +112,7 @@ class _LowRankRegression(Regression):
     """Through the k factors, which are all that the two sets of entries share."""
 
     def __init__(self, given: _LowRankBlocks, wanted: _LowRankBlocks) -> None:
-        self.given, self.wanted = given, wanted
-        self._observed = given.operator()
-
-    @property
-    def observed(self) -> LinearOperator:
-        return self._observed
+        self.given, self.wanted, self.observed = given, wanted, given.operator()
 
     @cached
     def gain(self) -> Array:
@@ -156,11 +150,8 @@ class _DenseBlocks(NamedTuple):
         return self.op._rows**2
 
     def _block(self, rows: Array, columns: Array) -> Array:
-        if (
-            type(self.op) is not Dense
-            and self.op.batch_shape.size * len(rows) * len(columns) > DENSE_LIMIT
-        ):
-            self.op._refuse(f"a block of {len(rows)} by {len(columns)}")
+        entries = self.op.batch_shape.size * len(rows) * len(columns)
+        self.op._require_room(entries, f"a block of {len(rows)} by {len(columns)}")
         return self.op._entries(rows, columns)
 
     def submatrix(self, indices: Array) -> LinearOperator:
@@ -180,11 +171,7 @@ class _DenseBlocks(NamedTuple):
 
 class _DenseRegression(Regression):
     def __init__(self, observed: LinearOperator, cross: Array, own: Array) -> None:
-        self._observed, self.cross, self.own = observed, cross, own
-
-    @property
-    def observed(self) -> LinearOperator:
-        return self._observed
+        self.observed, self.cross, self.own = observed, cross, own
 
     @cached
     def gain(self) -> Array:

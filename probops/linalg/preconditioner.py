@@ -8,7 +8,7 @@ from probops.backend.devices import Array, first_index, quiet
 from probops.backend.inputs import as_size
 from probops.backend.matrices import dot, largest, matvec
 from probops.linalg.base import LinearOperator, TooLarge
-from probops.linalg.compound import to_operator
+from probops.linalg.dense import to_operator
 from probops.linalg.diagonal import Diag, Identity
 from probops.linalg.grades import EPS, member
 from probops.linalg.low_rank import LowRankUpdate
@@ -39,24 +39,25 @@ def pivoted_cholesky(op: LinearOperator, rank: int) -> Array:
 def _pivoted(op: LinearOperator, rank: int, eps: float) -> tuple[Array, Array]:
     """The factor, and the diagonal of what it leaves."""
     xp, n = op._xp, op._rows
-    left = op.diagonal()
-    noise = 4 * (min(rank, n) + 1) * eps * abs(left)
-    slack = eps**0.5 * largest(left)[..., None]
+    rest = op.diagonal()
+    noise = 4 * (min(rank, n) + 1) * eps * abs(rest)
+    slack = eps**0.5 * largest(rest)[..., None]
     factor = xp.zeros((*op.batch_shape, n, rank))
-    for k in range(min(rank, n) if left.size else 0):
-        require_positive(~(left < -slack).any(axis=-1), "pivoted_cholesky")
-        left = xp.where(left <= noise, 0, left)
-        index = xp.asarray(left.argmax(axis=-1))
-        unit = (xp.arange(n) == index[..., None]).astype(left.dtype)
-        column = (
-            op._matvec(unit) if op.batch_shape else op._entries(xp.arange(n), index[None])[..., 0]
-        )
+    for k in range(min(rank, n) if rest.size else 0):
+        require_positive(~(rest < -slack).any(axis=-1), "pivoted_cholesky")
+        rest = xp.where(rest <= noise, 0, rest)
+        index = xp.asarray(rest.argmax(axis=-1))
+        unit = (xp.arange(n) == index[..., None]).astype(rest.dtype)
+        if op.batch_shape:  # Each member has its own pivot.
+            column = op._matvec(unit)
+        else:
+            column = op._entries(xp.arange(n), index[None])[..., 0]
         known = factor[..., :k]
         column = column - matvec(known, (unit[..., None, :] @ known)[..., 0, :])
-        pivot = xp.sqrt(dot(unit, left))[..., None]
+        pivot = xp.sqrt(dot(unit, rest))[..., None]
         factor[..., k] = xp.where(pivot == 0, 0, column / pivot)
-        left = (left - factor[..., k] ** 2) * (1 - unit)
-    return factor, left
+        rest = (rest - factor[..., k] ** 2) * (1 - unit)
+    return factor, rest
 
 
 def preconditioner_of(op: LinearOperator, rank: int) -> LinearOperator:
@@ -68,8 +69,8 @@ def preconditioner_of(op: LinearOperator, rank: int) -> LinearOperator:
         except TooLarge:  # Only products are known, and a diagonal would take n of them.
             return op._derive(Identity, n=op._rows)
         require_positive((diagonal > 0).all(axis=-1), "the iterative solver")
-        factor, left = _pivoted(op, min(rank, op._rows), EPS)
-        share = xp.maximum((left / diagonal).sum(axis=-1, keepdims=True) / max(op._rows, 1), 1e-8)
+        factor, rest = _pivoted(op, min(rank, op._rows), EPS)
+        share = xp.maximum((rest / diagonal).sum(axis=-1, keepdims=True) / max(op._rows, 1), 1e-8)
         return op._derive(LowRankUpdate, base=op._derive(Diag, diag=share * diagonal), u=factor)
 
     if rank == 0:

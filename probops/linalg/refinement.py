@@ -8,8 +8,7 @@ import numpy as np
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import largest
 from probops.formula.loops import while_loop
-from probops.linalg.dense_factor import Factor, LogDet
-from probops.linalg.views import Rule
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 
 _MOST_STEPS = 8
 _SETTLED = 1e-14
@@ -56,4 +55,4 @@ def refined(solve: Map, product: Map, logdet: LogDet, n: int, first_error: float
             solution = corrected(vectors, solution)
         return solution
 
-    return Rule(lambda: logdet, solve_well)
+    return FunctionFactor(lambda: logdet, solve_well)

@@ -16,10 +16,9 @@ from probops.backend.selection import Selection
 from probops.backend.sparse import compressed_rows, is_sparse
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE
 from probops.linalg.gradients import Gradients, Keys
-from probops.linalg.views import Rule
 from probops.shapes import Shape, ShapeError, Size, Spec
 
 
@@ -143,7 +142,7 @@ class Sparse(LinearOperator):
         if lu is None or not self._has_pivots(lu):
             lu = _superlu(self._on_host)
         if lu is None:
-            return Rule(lambda: LogDet.of_pivots(xp.zeros(1)), lambda v: v * np.nan)
+            return FunctionFactor(lambda: LogDet.of_pivots(xp.zeros(1)), lambda v: v * np.nan)
         upper = lu.U
         pivots = upper.diagonal()
         # A pivot is noise if it is no larger than the rounding of the products taken from it.
@@ -157,7 +156,7 @@ class Sparse(LinearOperator):
         def solve(rows: Array) -> Array:
             return xp.asarray(lu.solve(move(rows, "cpu").T).T)
 
-        return Rule(lambda: logdet, lambda v: by_rows(solve, (), v))
+        return FunctionFactor(lambda: logdet, lambda v: by_rows(solve, (), v))
 
     @cached
     def _asymmetry(self) -> float:

@@ -11,12 +11,11 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.diagonal import Diag, Diagonal
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE, grade_of_spectrum
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.kronecker import InvertedSpectrum, Kronecker
-from probops.linalg.views import Rule
 from probops.shapes import Size
 
 
@@ -76,13 +75,13 @@ class Sum(Compound):
         if self._spectrum is None:
             return super()._factorise()
         vectors, values, error = self._spectrum
-        return Rule(
+        return FunctionFactor(
             lambda: LogDet.of_pivots(values).zero_where((abs(values) <= error).any(axis=-1)),
             lambda v: vectors._matvec(vectors.T._matvec(v) / values),
         )
 
-    def _inverse_diagonal(self) -> Array | None:
-        return None if self._simplest() is self else self._simplest()._inverse_diagonal()
+    def _explicit_inverse(self) -> LinearOperator | None:
+        return None if self._simplest() is self else self._simplest()._explicit_inverse()
 
     def _gram(self) -> LinearOperator | None:
         return None if self._simplest() is self else self._simplest()._gram()

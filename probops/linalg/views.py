@@ -5,32 +5,18 @@ These classes are not public, so each pickles as the public operation that makes
 
 from __future__ import annotations
 
-import operator as operators
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter, methodcaller, mul
 from typing import Any
 
-from probops.backend.devices import Array
+from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import transposed
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, weigh
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Keys, logdet_gradient, of_part, pull_part
-
-
-class Rule(Factor):
-    """A factorisation made of other operators' factorisations."""
-
-    def __init__(self, logdet: Callable[[], LogDet], solve: Callable[[Array], Array]) -> None:
-        self._logdet, self._solve = logdet, solve
-
-    @property
-    def logdet(self) -> LogDet:
-        return self._logdet()
-
-    def solve(self, vectors: Array) -> Array:
-        return self._solve(vectors)
 
 
 class View(LinearOperator):
@@ -52,7 +38,7 @@ class Transpose(View):
         self._set_shape(operator._columns, operator._rows)
 
     def _recipe(self) -> Callable[[], Any]:
-        return partial(operators.attrgetter("T"), self._given["operator"])
+        return partial(attrgetter("T"), self._given["operator"])
 
     def _matvec(self, v: Array) -> Array:
         return self.operator._rmatvec(v)
@@ -76,34 +62,32 @@ class Inverse(View):
         self._set_shape(operator._rows, operator._columns)
 
     def _recipe(self) -> Callable[[], Any]:
-        return partial(operators.methodcaller("inverse"), self._given["operator"])
+        return partial(methodcaller("inverse"), self._given["operator"])
 
     def _matvec(self, v: Array) -> Array:
-        precise = self.operator._precise
-        solution = precise._solved("inverse", v.astype(precise.dtype, copy=False), False, False)
-        return solution.astype(self.dtype, copy=False)
+        precise, v = self.operator._precise, cast(v, FLOAT64)
+        return cast(precise._solved("inverse", v, validate=False, quadratic=False), self.dtype)
 
     def _transpose(self) -> LinearOperator:
-        return (
-            self if self.operator.is_symmetric else self._derive(Inverse, operator=self.operator.T)
-        )
+        if self.operator.is_symmetric:
+            return self
+        return self._derive(Inverse, operator=self.operator.T)
 
     def _diagonal(self) -> Array:
-        known = self.operator._precise._inverse_diagonal()
-        return super()._diagonal() if known is None else known.astype(self.dtype)
+        explicit = self.operator._precise._explicit_inverse()
+        return super()._diagonal() if explicit is None else explicit._diagonal().astype(self.dtype)
 
     def _factorise(self) -> Factor:
         def logdet() -> LogDet:
             sign, size = self.operator._logdet
             return LogDet(sign, self._xp.where(sign == 0, self._xp.nan, -size))
 
-        return Rule(logdet, self.operator._matvec)
+        return FunctionFactor(logdet, self.operator._matvec)
 
     def _inverse(self) -> LinearOperator:
         return self.operator
 
-    def _inverse_diagonal(self) -> Array:
-        return self.operator._diagonal()
+    _explicit_inverse = _inverse
 
     def _root(self, eps: float) -> LinearOperator:
         # If A is R R', its inverse is (A^-1 R) (A^-1 R)', and R^-T will do where R is square.
@@ -111,8 +95,7 @@ class Inverse(View):
         return root.T._inverse() if root._rows == root._columns else self @ root
 
     def _simplest(self) -> LinearOperator:
-        explicit = getattr(self.operator._simplest(), "_explicit_inverse", None)
-        return (explicit and explicit()) or self
+        return self.operator._simplest()._explicit_inverse() or self
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         inner = g.between(self.T, self.T).scaled(-self._xp.ones(()))
@@ -133,7 +116,7 @@ class Scaled(View):
         self._set_shape(operator._rows, operator._columns)
 
     def _recipe(self) -> Callable[[], Any]:
-        return partial(operators.mul, self._given["operator"], self._given["multiplier"].plain())
+        return partial(mul, self._given["operator"], self._given["multiplier"].plain())
 
     def _matvec(self, v: Array) -> Array:
         return self.multiplier[..., None] * self.operator._matvec(v)
@@ -149,7 +132,7 @@ class Scaled(View):
 
     def _factorise(self) -> Factor:
         pivots = self.multiplier[..., None]
-        return Rule(
+        return FunctionFactor(
             lambda: self.operator._logdet.times(LogDet.of_pivots(pivots), self._rows),
             lambda v: self.operator._factor.solve(v) / pivots,
         )
