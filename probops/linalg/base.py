@@ -89,7 +89,10 @@ class LinearOperator(Parametrized):
         """Whether every member is symmetric and positive definite, or ``None`` if not known."""
         if self.is_symmetric is False:
             return False
-        grades = None if self._is_abstract else self._precise._known_grade(self._eps)
+        try:
+            grades = None if self._is_abstract else self._precise._known_grade(self._eps)
+        except TooLarge:  # Only forming a part could tell.
+            return None
         return None if grades is None else bool((grades == DEFINITE).all())
 
     @cached

@@ -8,22 +8,17 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, largest
+from probops.linalg.bands import Bands
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.fourier import from_spectrum, spectrum_of
-from probops.linalg.grades import ASYMMETRIC, EPS, grade_of_spectrum
+from probops.linalg.grades import ASYMMETRIC, EPS, Eigenvalues
 from probops.linalg.gradients import Gradients, Keys
-from probops.linalg.inverse_bands import InvertedBands
 from probops.shapes import Size
 
 
-def is_mirrored(column: Array, row: Array, eps: float) -> Array:
-    """Whether matrices that are constant along their diagonals are symmetric, to rounding."""
-    return largest(column - row) <= 64 * eps * largest(column)
-
-
-class Circulant(LinearOperator):
+class Circulant(Bands):
     """The matrix whose first column is `column`, each further one being the last rolled down.
 
     Examples
@@ -35,7 +30,6 @@ class Circulant(LinearOperator):
     """
 
     _ranks = {"column": 1}
-    column: Array
 
     def __init__(self, column: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(column=column, validate=validate)
@@ -46,8 +40,10 @@ class Circulant(LinearOperator):
         """One of each conjugate pair."""
         return spectrum_of(self.column, self._rows)
 
-    def _noise(self, eps: float) -> Array:
-        return 2 * eps * math.log2(self._rows + 2) * largest(self._eigenvalues)[..., None]
+    @cached
+    def _spectrum(self) -> Eigenvalues:
+        noise = 2 * EPS * math.log2(self._rows + 2) * largest(self._eigenvalues)[..., None]
+        return Eigenvalues(self._eigenvalues, noise)
 
     def _with_eigenvalues(self, values: Array) -> LinearOperator:
         return self._derive(Circulant, column=from_spectrum(values, self._rows).astype(self.dtype))
@@ -66,9 +62,6 @@ class Circulant(LinearOperator):
     def _entries(self, rows: Array, columns: Array) -> Array:
         return self.column[..., rows[:, None] - columns]
 
-    def _diagonal(self) -> Array:
-        return self._xp.broadcast_to(self.column[..., :1], self.column.shape)
-
     def _factorise(self) -> Factor:
         n, values = self._rows, self._eigenvalues
 
@@ -76,7 +69,7 @@ class Circulant(LinearOperator):
             # The first is real, and for even n the last; each of the others stands for a pair.
             unpaired = values[..., :: max(n // 2, 1)] if n % 2 == 0 else values[..., :1]
             pairs = LogDet.of_pivots(abs(values[..., 1 : (n + 1) // 2]))
-            is_singular = (abs(values) <= self._noise(EPS)).any(axis=-1)
+            is_singular = self._spectrum.is_singular()
             return LogDet.of_pivots(unpaired.real).times(pairs, 2).zero_where(is_singular)
 
         return FunctionFactor(logdet, lambda v: from_spectrum(spectrum_of(v, n) / values, n))
@@ -85,21 +78,14 @@ class Circulant(LinearOperator):
         is_singular = self._precise._is_singular[..., None]
         return self._with_eigenvalues(self._xp.where(is_singular, math.nan, 1 / self._eigenvalues))
 
-    def _is_mirrored(self, eps: float) -> Array:
-        return is_mirrored(self.column, self._row, eps)
-
-    def _symmetry(self, eps: float) -> bool:
-        return bool(self._is_mirrored(eps).all())
-
     def _known_grade(self, eps: float) -> Array:
-        values = self._eigenvalues.real
-        grades = self._xp.maximum(*(grade_of_spectrum(values, self._noise(e)) for e in (EPS, eps)))
-        return self._xp.where(self._is_mirrored(eps), grades, ASYMMETRIC)
+        return self._xp.where(self._is_mirrored(eps), self._spectrum.grade(eps), ASYMMETRIC)
 
     def _root(self, eps: float) -> LinearOperator:
-        values = self._eigenvalues.real
-        is_zero = (values >= -self._noise(eps)) & (values <= self._noise(EPS))
-        return self._with_eigenvalues(self._xp.sqrt(self._xp.where(is_zero, 0, values)))
+        is_mirrored = self._is_mirrored(eps)[..., None]
+        return self._with_eigenvalues(
+            self._xp.where(is_mirrored, self._spectrum.roots(eps), math.nan)
+        )
 
     def _root_columns(self) -> Size:
         return self._rows
@@ -112,9 +98,5 @@ class Circulant(LinearOperator):
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         bands, n = g.bands(), self._columns
-        return {
-            "column": bands[..., n - 1 :] + concatenate([self._xp.zeros(1), bands[..., : n - 1]])
-        }
-
-    def _inverted(self) -> Cotangent:
-        return InvertedBands(self)
+        above = concatenate([self._xp.zeros(1), bands[..., : n - 1]])
+        return {"column": bands[..., n - 1 :] + above}

@@ -12,6 +12,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, Outer
 from probops.linalg.dense import to_operator
 from probops.linalg.diagonal import Diag, Diagonal
+from probops.linalg.grades import SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Keys, pull
 from probops.shapes import Size, same_size
 
@@ -70,6 +71,11 @@ class Compound(LinearOperator):
             return None
         grades = [op._known_grade(eps) for op in self.operators]
         return None if any(grade is None for grade in grades) else grades
+
+    def _semidefinite_grades(self, eps: float) -> list[Array] | None:
+        """The members' grades, if all are known to be at least semidefinite."""
+        grades = self._member_grades(eps)
+        return grades if grades and (self._lowest(grades) >= SEMIDEFINITE).all() else None
 
     def _as_diagonal(self) -> LinearOperator:
         """For a class whose diagonal members make it diagonal."""

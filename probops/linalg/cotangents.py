@@ -10,16 +10,17 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from probops.backend.caching import cached
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import by_columns, concatenate, diagonal_of, dot, fold, transposed
 from probops.linalg.fourier import convolved
 
 if TYPE_CHECKING:
-    from probops.linalg.base import LinearOperator
+    from probops.linalg import Kronecker, LinearOperator
 
 # The most entries that are gathered at once.
 _GATHERED = 2**19
@@ -66,7 +67,7 @@ class Cotangent:
     def block(self, rows: slice, columns: slice) -> Cotangent:
         return Entries(self.dense()[..., rows, columns], self.is_symmetric and rows == columns)
 
-    def factor(self, product: Any, position: int) -> Cotangent:
+    def factor(self, product: Kronecker, position: int) -> Cotangent:
         """That of one factor of a Kronecker product."""
         return product._contracted(self.as_outer(), position)
 
@@ -188,7 +189,7 @@ class Weighted(Cotangent):
     def block(self, rows: slice, columns: slice) -> Cotangent:
         return self.inner.block(rows, columns).scaled(self.weights)
 
-    def factor(self, product: Any, position: int) -> Cotangent:
+    def factor(self, product: Kronecker, position: int) -> Cotangent:
         return self.inner.factor(product, position).scaled(self.weights)
 
     @property
@@ -224,7 +225,7 @@ class Total(Cotangent):
     def block(self, rows: slice, columns: slice) -> Cotangent:
         return self._each(lambda term: term.block(rows, columns))
 
-    def factor(self, product: Any, position: int) -> Cotangent:
+    def factor(self, product: Kronecker, position: int) -> Cotangent:
         return self._each(lambda term: term.factor(product, position))
 
     @property
@@ -267,11 +268,12 @@ class Product(Cotangent):
 
     def __init__(self, inner: Cotangent, op: LinearOperator) -> None:
         self.inner, self.op = inner, op
-        self._entries: Array | None = None
+
+    @cached
+    def _entries(self) -> Array:
+        return self.inner.times(self.op._fallback("a gradient"))
 
     def dense(self) -> Array:
-        if self._entries is None:
-            self._entries = self.inner.times(self.op._fallback("a gradient"))
         return self._entries
 
     def diagonal(self) -> Array:

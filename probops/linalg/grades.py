@@ -1,5 +1,7 @@
 """How definite each member of a batch of matrices is. A larger grade implies the smaller ones."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from probops.backend.devices import Array, first_index, namespace
@@ -28,6 +30,28 @@ def spectral_noise(eigenvalues: Array, eps: float) -> Array:
     return 4 * eps * eigenvalues.shape[-1] ** 0.5 * largest(eigenvalues)[..., None]
 
 
+class Eigenvalues(NamedTuple):
+    """Grades and roots are those of symmetric matrices whose entries were rounded to `eps`."""
+
+    values: Array
+    noise: Array
+    """How far rounding to float64 can have moved them."""
+
+    def is_singular(self) -> Array:
+        return (abs(self.values) <= self.noise).any(axis=-1)
+
+    def grade(self, eps: float) -> Array:
+        """Coarser rounding excuses a negative value, and never counts against a positive one."""
+        grades = (grade_of_spectrum(self.values.real, e / EPS * self.noise) for e in (EPS, eps))
+        return namespace(self.values).maximum(*grades)
+
+    def roots(self, eps: float) -> Array:
+        """NaN for a value that is clearly negative."""
+        xp, values = namespace(self.values), self.values.real
+        is_zero = (values >= -eps / EPS * self.noise) & (values <= self.noise)
+        return xp.sqrt(xp.where(is_zero, 0, values))
+
+
 def require_grade(grades: Array, least: int, subject: str) -> None:
     index = first_index(grades < least)
     if index is not None:
@@ -35,4 +59,5 @@ def require_grade(grades: Array, least: int, subject: str) -> None:
 
 
 def member(index: tuple[int, ...]) -> str:
+    """The words that name a member of a batch in an error."""
     return f" at batch index {index}" if index else ""

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from probops.backend.caching import cached
 from probops.backend.devices import Array
-from probops.backend.matrices import decompose, largest
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent, Outer, Product, image
-from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.diagonal import Identity
-from probops.linalg.grades import EPS, SEMIDEFINITE, grade_of_spectrum
+from probops.linalg.grades import EPS, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Inverted, Keys
+from probops.linalg.kronecker_spectrum import Spectrum, kron
 from probops.shapes import Size
 from probops.shapes.sizes import size_product
 
@@ -68,7 +66,7 @@ class Kronecker(Compound):
     def _diagonal(self) -> Array:
         if not self._all_square:
             return super()._diagonal()
-        return _outer([op._diagonal() for op in self.operators])
+        return kron([op._diagonal() for op in self.operators])
 
     def _factorise(self) -> Factor:
         if not self._all_square or not self._rows:
@@ -91,12 +89,10 @@ class Kronecker(Compound):
         return self._all_symmetric(eps)
 
     def _known_grade(self, eps: float) -> Array | None:
-        grades = self._member_grades(eps)
-        lowest = None if grades is None else self._lowest(grades)
-        if lowest is not None and (lowest >= SEMIDEFINITE).all():
-            return lowest
+        if grades := self._semidefinite_grades(eps):
+            return self._lowest(grades)
         # Two negative factors make a positive product, so only the eigenvalues can tell.
-        return grade_of_spectrum(*self._spectrum()[1:]) if self._all_symmetric(eps) else None
+        return self._spectrum.eigenvalues.grade(eps) if self._all_symmetric(eps) else None
 
     def _has_factor_roots(self, eps: float) -> bool:
         return self._all_square and all(
@@ -104,22 +100,18 @@ class Kronecker(Compound):
         )
 
     def _root(self, eps: float) -> LinearOperator:
-        return (
-            self._each(lambda op: op._root(eps))
-            if self._has_factor_roots(eps)
-            else super()._root(eps)
-        )
+        if not self._has_factor_roots(eps):
+            return super()._root(eps)
+        return self._each(lambda op: op._root(eps))
 
     def _root_columns(self) -> Size:
         columns = (op._root_columns() for op in self.operators)
         return size_product(columns) if self._all_square else None
 
     def _cholesky(self) -> LinearOperator:
-        return (
-            self._each(lambda op: op._cholesky())
-            if self._has_factor_roots(self._eps)
-            else super()._cholesky()
-        )
+        if not self._has_factor_roots(self._eps):
+            return super()._cholesky()
+        return self._each(lambda op: op._cholesky())
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         first, *rest = self.operators
@@ -128,7 +120,7 @@ class Kronecker(Compound):
     def _simplest(self) -> LinearOperator:
         return self._as_diagonal()
 
-    def _gram(self) -> LinearOperator:
+    def _gram(self) -> Kronecker:
         return self._each(lambda op: op @ op.T)
 
     def _is_exactly_symmetric(self) -> bool:
@@ -138,22 +130,8 @@ class Kronecker(Compound):
         )
 
     @cached
-    def _eigenpairs(self) -> list[tuple[Array, ...]]:
-        return [decompose("eigh", op._stored.symmetric_part) for op in self.operators]
-
-    def _spectrum(self) -> tuple[LinearOperator, Array, Array]:
-        """The eigenvectors and eigenvalues of a product of symmetric factors, and their noise."""
-
-        def compute() -> tuple[LinearOperator, Array, Array]:
-            parts = self._eigenpairs
-            vectors = tuple(self._derive(Dense, matrix=part[1]) for part in parts)
-            values = _outer([part[0] for part in parts])
-            noise = (
-                4 * EPS * sum(op._rows for op in self.operators) ** 0.5 * largest(values)[..., None]
-            )
-            return self._derive(Kronecker, operators=vectors), values, noise
-
-        return self._remember("spectrum", compute)
+    def _spectrum(self) -> Spectrum:
+        return Spectrum.of(self)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         if isinstance(g, Product) and g.op._equals(self):
@@ -189,41 +167,10 @@ class _InvertedFactors(Inverted):
     op: Kronecker
 
     def diagonal(self) -> Array:
-        return _outer([op._inverted().diagonal() for op in self.op.operators])
+        return kron([op._inverted().diagonal() for op in self.op.operators])
 
-    def factor(self, product: Any, position: int) -> Cotangent:
+    def factor(self, product: Kronecker, position: int) -> Cotangent:
         if not self.op._equals(product):
             return super().factor(product, position)
         member = product.operators[position]
         return member._inverted().scaled(member._xp.asarray(product._rows / member._rows))
-
-
-class InvertedSpectrum(Inverted):
-    """Of an operator with the eigenvectors of a Kronecker product, and these eigenvalues."""
-
-    def __init__(self, op: LinearOperator, product: Kronecker, values: Array) -> None:
-        super().__init__(op)
-        self.product, self.reciprocals = product, 1 / values
-
-    def diagonal(self) -> Array:
-        vectors: Any = self.product._spectrum()[0]
-        squares = vectors._each(lambda op: op._derive(Dense, matrix=op.matrix**2))
-        return squares._matvec(self.reciprocals)
-
-    def factor(self, product: Any, position: int) -> Cotangent:
-        if not self.product._equals(product):
-            return super().factor(product, position)
-        values, vectors = map(list, zip(*self.product._eigenpairs, strict=True))
-        size = values[position].shape[-1]
-        values[position] = self.op._xp.ones(size)
-        terms = (_outer(values) * self.reciprocals)[..., None]
-        weights = self.product._along(position, terms, size).sum(axis=-1)
-        return Outer(vectors[position] * weights[..., None, :], vectors[position], True)
-
-
-def _outer(vectors: list[Array]) -> Array:
-    total = vectors[0]
-    for vector in vectors[1:]:
-        grid = total[..., :, None] * vector[..., None, :]
-        total = grid.reshape((*grid.shape[:-2], grid.shape[-2] * grid.shape[-1]))
-    return total

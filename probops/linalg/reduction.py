@@ -33,7 +33,7 @@ from probops.backend.matrices import (
     transposed,
 )
 from probops.linalg.dense_factor import Cholesky, Factor, LogDet
-from probops.linalg.grades import DEFINITE, EPS, INDEFINITE, SEMIDEFINITE, grade_of_spectrum
+from probops.linalg.grades import DEFINITE, EPS, INDEFINITE, SEMIDEFINITE, Eigenvalues
 from probops.linalg.update import Update
 
 
@@ -72,11 +72,8 @@ class Reduction(Factor):
         own = matvec(transposed(bases[0]), d / self.scales**2)
         self.levels = concatenate([xp.zeros_like(own), self.ghost_signs])
 
-        diagonal, rows = (
-            concatenate([own, self.ghost_signs]),
-            transposed(concatenate(coordinates, 2)),
-        )
-        self.factor_rows = rows
+        diagonal = concatenate([own, self.ghost_signs])
+        rows = self.factor_rows = transposed(concatenate(coordinates, 2))
         self.small: _Squares | _Spectral
         if update.is_semidefinite and not (d < 0).any():
             self.small = _Squares(diagonal, rows, self.has_zero)
@@ -129,18 +126,16 @@ class Reduction(Factor):
     def inverse(self) -> tuple[Array, Array, Array]:
         """The inverse's diagonal base, factor and core."""
         units = self.xp.eye(self.levels.shape[-1])
-        core = by_columns(self.small.solve, self.levels.shape[:-1], units) - diagonal_matrix(
-            self.levels
-        )
+        inverse = by_columns(self.small.solve, self.levels.shape[:-1], units)
+        core = inverse - diagonal_matrix(self.levels)
         if self.small.is_symmetric:
             core = core / 2 + transposed(core) / 2
         return self.signs / self.scales**2, self.basis / self.scales[..., None], core
 
     def root(self, eps: float) -> tuple[Array, Array, Array, Array]:
         """``d``, ``u``, ``v`` and ``rest`` such that ``[diag(d) + u @ v.T, rest]`` is a root."""
-        u = self.scales[..., None] * (
-            self.basis @ (self.small.root(eps) - diagonal_matrix(self.levels))
-        )
+        core = self.small.root(eps) - diagonal_matrix(self.levels)
+        u = self.scales[..., None] * (self.basis @ core)
         return self.scales * self.xp.sqrt(self.signs), u, self.basis, u @ transposed(self.ghosts)
 
 
@@ -209,7 +204,7 @@ class _Spectral(Factor):
     """Any small ``diag(d) + update``, scaled by the size that each row has before it cancels."""
 
     def __init__(self, d: Array, update: Update) -> None:
-        xp = self.xp = namespace(d)
+        xp = namespace(d)
         left, right = update.sides()
         size = abs(d) + xp.sqrt(dot(left, left) * dot(right, right))
         # Where the diagonal is 0, a row much shorter than 1 is only the rounding of the QR.
@@ -223,28 +218,20 @@ class _Spectral(Factor):
         else:
             self.left, self.values, self.right = decompose("svd", matrix)
             self.sign = determinant_sign(matrix)
-
-    def _noise(self, eps: float) -> Array:
-        return (
-            4 * eps * self.xp.maximum(largest(self.values), self.values.shape[-1] ** 0.5)[..., None]
-        )
+        noise = 4 * EPS * xp.maximum(largest(self.values), self.values.shape[-1] ** 0.5)
+        self.spectrum = Eigenvalues(self.values, noise[..., None])
 
     @property
     def logdet(self) -> LogDet:
         size = LogDet.of_pivots(self.values * self.scales**2).logabsdet
-        return LogDet(self.sign, size).zero_where(
-            (abs(self.values) <= self._noise(EPS)).any(axis=-1)
-        )
+        return LogDet(self.sign, size).zero_where(self.spectrum.is_singular())
 
     def solve(self, vectors: Array) -> Array:
         inner = matvec(transposed(self.left), vectors / self.scales) / self.values
         return matvec(transposed(self.right), inner) / self.scales
 
     def grade(self, eps: float) -> Array:
-        exact = grade_of_spectrum(self.values, self._noise(EPS))
-        return self.xp.maximum(exact, grade_of_spectrum(self.values, self._noise(eps)))
+        return self.spectrum.grade(eps)
 
     def root(self, eps: float) -> Array:
-        is_zero = (self.values >= -self._noise(eps)) & (self.values <= self._noise(EPS))
-        lengths = self.xp.sqrt(self.xp.where(is_zero, 0, self.values))
-        return self.scales[..., None] * self.left * lengths[..., None, :]
+        return self.scales[..., None] * self.left * self.spectrum.roots(eps)[..., None, :]

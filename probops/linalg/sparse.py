@@ -1,4 +1,4 @@
-"""Sparse matrices, factorised on the CPU by SciPy's SuperLU."""
+"""Sparse matrices."""
 
 from __future__ import annotations
 
@@ -16,9 +16,10 @@ from probops.backend.selection import Selection
 from probops.backend.sparse import compressed_rows, is_sparse
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
-from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE
+from probops.linalg.dense_factor import Factor
+from probops.linalg.grades import DEFINITE
 from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.sparse_factor import StoredSparse
 from probops.shapes import Shape, ShapeError, Size, Spec
 
 
@@ -28,7 +29,7 @@ class _Pattern(NamedTuple):
     shape: tuple[int, int]
 
 
-class _Stored(NamedTuple):
+class _Compressed(NamedTuple):
     """How this class passes a matrix to itself: new values in a known pattern."""
 
     values: Operand
@@ -52,7 +53,7 @@ class Sparse(LinearOperator):
     _pattern: _Pattern
 
     def __init__(self, matrix: Any, *, validate: bool = True) -> None:
-        values, pattern = matrix if isinstance(matrix, _Stored) else _read(matrix)
+        values, pattern = matrix if isinstance(matrix, _Compressed) else _read(matrix)
         is_checked = validate and not isinstance(values.array, Spec)
         if is_checked and (index := first_index(~values.placement.xp.isfinite(values.array))):
             row = int(np.searchsorted(pattern.starts, index[0], "right")) - 1
@@ -72,15 +73,14 @@ class Sparse(LinearOperator):
             raise ShapeError(
                 f"Sparse: matrix stores values of shape {expected}, not {values.array.shape}"
             )
-        return {"matrix": _Stored(values, self._pattern)}
+        return {"matrix": _Compressed(values, self._pattern)}
 
     def _recipe(self) -> Callable[[], Any]:
-        values, (*_, shape) = self._given["matrix"].array, self._pattern
-        matrix = (
-            Spec(shape, values.dtype)
-            if self._is_abstract
-            else compressed_rows(values, *self._pattern)
-        )
+        values = self._given["matrix"].array
+        if self._is_abstract:
+            matrix = Spec(self._pattern.shape, values.dtype)
+        else:
+            matrix = compressed_rows(values, *self._pattern)
         return partial(Sparse, matrix, validate=self._validate)
 
     def _select(self, selection: Selection) -> Any:
@@ -101,7 +101,7 @@ class Sparse(LinearOperator):
     def _like(self, matrix: Any) -> Sparse:
         values, pattern = _read(matrix)
         placed = Operand(move(values.array, self._placement.device), self._placement)
-        return self._derive(Sparse, matrix=_Stored(placed, pattern))
+        return self._derive(Sparse, matrix=_Compressed(placed, pattern))
 
     def _matvec(self, v: Array) -> Array:
         def product(rows: Array) -> Array:
@@ -121,11 +121,9 @@ class Sparse(LinearOperator):
         return self._xp.asarray(self._on_host.diagonal())
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
-        return (
-            super()._scaled(multiplier)
-            if multiplier.ndim
-            else self._like(self._on_host * float(multiplier))
-        )
+        if multiplier.ndim:
+            return super()._scaled(multiplier)
+        return self._like(self._on_host * float(multiplier))
 
     def _gram(self) -> LinearOperator:
         return self._like(self._on_host @ self._on_host.T)
@@ -135,80 +133,35 @@ class Sparse(LinearOperator):
         rows = np.repeat(np.arange(self._rows), np.diff(starts))
         return {"matrix": g.at(self._xp.asarray(rows), self._xp.asarray(columns))}
 
+    @cached
+    def _superlu(self) -> StoredSparse:
+        return StoredSparse(self._on_host)
+
     def _factorise(self) -> Factor:
-        if self._rows == 0:
-            return super()._factorise()
-        xp, lu = self._xp, self._definite_lu if self._asymmetry <= 4 * EPS else None
-        if lu is None or not self._has_pivots(lu):
-            lu = _superlu(self._on_host)
-        if lu is None:
-            return FunctionFactor(lambda: LogDet.of_pivots(xp.zeros(1)), lambda v: v * np.nan)
-        upper = lu.U
-        pivots = upper.diagonal()
-        # A pivot is noise if it is no larger than the rounding of the products taken from it.
-        taken = abs(lu.L).multiply(abs(upper).T).sum(axis=1)
-        pivots = np.where(abs(pivots) <= 4 * EPS * self._rows**0.5 * np.ravel(taken), 0, pivots)
-        sign, size = LogDet.of_pivots(pivots)
-        logdet = LogDet(
-            xp.asarray(sign * _parity(lu.perm_r) * _parity(lu.perm_c)), xp.asarray(size)
-        )
-
-        def solve(rows: Array) -> Array:
-            return xp.asarray(lu.solve(move(rows, "cpu").T).T)
-
-        return FunctionFactor(lambda: logdet, lambda v: by_rows(solve, (), v))
-
-    @cached
-    def _asymmetry(self) -> float:
-        difference = (self._on_host - self._on_host.T).tocoo()
-        units = np.sqrt(abs(self._on_host.diagonal()))
-        shares = abs(difference.data) / (units[difference.row] * units[difference.col])
-        return float(np.nanmax(shares, initial=0))
-
-    @cached
-    def _definite_lu(self) -> Any:
-        """The factorisation with pivots from the diagonal, if it gets through."""
-        options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0}
-        lu = _superlu(self._on_host, **options, options={"SymmetricMode": True})
-        return lu if lu is not None and (lu.perm_r == lu.perm_c).all() else None
-
-    def _pivot_shares(self, lu: Any) -> Array:
-        return lu.U.diagonal()[lu.perm_c] / abs(self._on_host.diagonal())
-
-    def _has_pivots(self, lu: Any) -> bool:
-        return bool((self._pivot_shares(lu) > 4 * self._rows * EPS).all())
+        return self._superlu.factor(self._xp) if self._rows else super()._factorise()
 
     def _symmetry(self, eps: float) -> bool:
-        return self._asymmetry <= eps**0.5
+        return self._superlu.is_symmetric(eps)
 
     def _known_grade(self, eps: float) -> Array | None:
-        if not self._symmetry(eps):
-            return self._xp.asarray(ASYMMETRIC)
-        lu = self._definite_lu if self._rows else None
-        if lu is not None and self._has_pivots(lu):
-            return self._xp.asarray(DEFINITE)
-        shares = None if lu is None else self._pivot_shares(lu)
-        is_clear = shares is not None and (abs(shares) > eps**0.5).all()
-        return self._xp.asarray(INDEFINITE) if is_clear else None
+        grade = self._superlu.grade(eps)
+        return None if grade is None else self._xp.asarray(grade)
+
+    def _root(self, eps: float) -> LinearOperator:
+        if self._superlu.grade(eps) != DEFINITE:
+            return super()._root(eps)
+        return self._like(self._superlu.root())
 
     def _root_columns(self) -> Size:
         return self._rows
 
-    def _root(self, eps: float) -> LinearOperator:
-        grade = self._known_grade(eps)
-        if grade is None or grade != DEFINITE:
-            return super()._root(eps)
-        lu = self._definite_lu
-        return self._like(lu.L.multiply(np.sqrt(lu.U.diagonal())).tocsr()[lu.perm_r])
 
-
-def _read(matrix: Any) -> _Stored:
+def _read(matrix: Any) -> _Compressed:
     if isinstance(matrix, Spec):  # Of the whole matrix, of which an unknown number is stored.
         rows, columns = matrix.shape.with_rank(2)
         stored = Spec([None], matrix.dtype)
-        return _Stored(
-            as_operand(stored, "Sparse: matrix"), _Pattern(stored, stored, (rows, columns))
-        )
+        pattern = _Pattern(stored, stored, (rows, columns))
+        return _Compressed(as_operand(stored, "Sparse: matrix"), pattern)
     if not is_sparse(matrix):
         raise TypeError(f"Sparse: matrix must be a sparse matrix, not {type(matrix).__name__}")
     if matrix.ndim != 2:
@@ -216,25 +169,4 @@ def _read(matrix: Any) -> _Stored:
     rows = matrix.tocsr(copy=True)
     rows.sum_duplicates()
     pattern = _Pattern(move(rows.indices, "cpu"), move(rows.indptr, "cpu"), rows.shape)
-    return _Stored(as_operand(rows.data, "Sparse: matrix"), pattern)
-
-
-def _superlu(matrix: Any, **options: Any) -> Any:
-    """``None`` where a pivot is exactly 0, or an entry not finite."""
-    from scipy.sparse.linalg import splu
-
-    try:
-        return splu(matrix.tocsc(), **options) if np.isfinite(matrix.data).all() else None
-    except RuntimeError:
-        return None
-
-
-def _parity(permutation: Array) -> int:
-    """Its sign, from the number of its cycles."""
-    from scipy.sparse.csgraph import connected_components
-
-    n = len(permutation)
-    graph = compressed_rows(
-        np.ones(n), permutation.copy(), np.arange(n + 1, dtype=permutation.dtype), (n, n)
-    )
-    return -1 if (n - connected_components(graph)[0]) % 2 else 1
+    return _Compressed(as_operand(rows.data, "Sparse: matrix"), pattern)

@@ -7,15 +7,16 @@ from operator import add
 
 from probops.backend.caching import cached
 from probops.backend.devices import Array
-from probops.linalg.base import LinearOperator
+from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.block import BlockRow
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
-from probops.linalg.diagonal import Diag, Diagonal
-from probops.linalg.grades import DEFINITE, SEMIDEFINITE, grade_of_spectrum
+from probops.linalg.dense_factor import Factor
+from probops.linalg.diagonal import Diagonal
+from probops.linalg.grades import DEFINITE
 from probops.linalg.gradients import Gradients, Keys
-from probops.linalg.kronecker import InvertedSpectrum, Kronecker
+from probops.linalg.kronecker import Kronecker
+from probops.linalg.kronecker_spectrum import InvertedSpectrum, Spectrum
 from probops.shapes import Size
 
 
@@ -49,73 +50,60 @@ class Sum(Compound):
     def _scaled(self, multiplier: Array) -> LinearOperator:
         return self._each(lambda op: op._scaled(multiplier))
 
-    def _simplest(self) -> LinearOperator:
-        def merge() -> LinearOperator | None:
-            merged = reduce(add, (op._simplest() for op in self.operators))
-            is_same = isinstance(merged, Sum) and len(merged.operators) == len(self.operators)
-            return None if is_same else merged
-
-        return self._remember("simplest", merge) or self
+    @cached
+    def _merged(self) -> LinearOperator | None:
+        """What ``+`` makes of the terms, if that is fewer of them."""
+        merged = reduce(add, (op._simplest() for op in self.operators))
+        is_same = isinstance(merged, Sum) and len(merged.operators) == len(self.operators)
+        return None if is_same else merged
 
     @cached
-    def _spectrum(self) -> tuple[LinearOperator, Array, Array] | None:
-        """As `Kronecker._spectrum`, if this is such a product plus noise."""
-        noise, *rest = sorted(self.operators, key=lambda op: not isinstance(op, Diagonal))
-        if not (isinstance(noise, Diagonal) and len(rest) == 1 and isinstance(rest[0], Kronecker)):
+    def _spectrum(self) -> Spectrum | None:
+        """If this is a Kronecker product of symmetric factors, plus noise."""
+        if len(self.operators) != 2:
             return None
-        level = noise._values[..., :1]
-        if not (noise._values == level).all() or not rest[0]._is_exactly_symmetric():
+        noise, product = sorted(self.operators, key=lambda op: isinstance(op, Kronecker))
+        level = noise._level if isinstance(noise, Diagonal) else None
+        if level is None or not isinstance(product, Kronecker):
             return None
-        vectors, values, error = rest[0]._spectrum()
-        return vectors, values + level, error
+        try:
+            return product._spectrum.shifted(level) if product._is_exactly_symmetric() else None
+        except TooLarge:  # The terms may still have grades and roots of their own.
+            return None
+
+    def _simplest(self) -> LinearOperator:
+        return self._merged or self
 
     def _factorise(self) -> Factor:
-        if self._simplest() is not self:
-            return self._simplest()._factor
-        if self._spectrum is None:
-            return super()._factorise()
-        vectors, values, error = self._spectrum
-        return FunctionFactor(
-            lambda: LogDet.of_pivots(values).zero_where((abs(values) <= error).any(axis=-1)),
-            lambda v: vectors._matvec(vectors.T._matvec(v) / values),
-        )
+        if self._merged:
+            return self._merged._factor
+        return self._spectrum.factor() if self._spectrum else super()._factorise()
 
     def _explicit_inverse(self) -> LinearOperator | None:
-        return None if self._simplest() is self else self._simplest()._explicit_inverse()
+        return self._merged and self._merged._explicit_inverse()
 
     def _gram(self) -> LinearOperator | None:
-        return None if self._simplest() is self else self._simplest()._gram()
+        return self._merged and self._merged._gram()
 
     def _symmetry(self, eps: float) -> bool | None:
-        return (
-            self._all_symmetric(eps)
-            if self._simplest() is self
-            else self._simplest()._symmetry(eps)
-        )
-
-    def _semidefinite_grades(self, eps: float) -> list[Array] | None:
-        grades = self._member_grades(eps)
-        return (
-            grades if grades is not None and (self._lowest(grades) >= SEMIDEFINITE).all() else None
-        )
+        return self._merged._symmetry(eps) if self._merged else self._all_symmetric(eps)
 
     def _known_grade(self, eps: float) -> Array | None:
-        if self._simplest() is not self:
-            return self._simplest()._known_grade(eps)
-        if self._spectrum is not None:
-            return grade_of_spectrum(*self._spectrum[1:])
-        grades = self._semidefinite_grades(eps)
-        highest = None if grades is None else reduce(self._xp.maximum, grades)
-        return highest if highest is not None and (highest == DEFINITE).all() else None
+        if self._merged:
+            return self._merged._known_grade(eps)
+        if self._spectrum:
+            return self._spectrum.eigenvalues.grade(eps)
+        if not (grades := self._semidefinite_grades(eps)):
+            return None
+        highest = reduce(self._xp.maximum, grades)
+        return highest if (highest == DEFINITE).all() else None
 
     def _root(self, eps: float) -> LinearOperator:
-        if self._simplest() is not self:
-            return self._simplest()._root(eps)
-        if self._spectrum is not None:
-            vectors, values, error = self._spectrum
-            lengths = self._xp.sqrt(self._xp.where(abs(values) <= error, 0, values))
-            return vectors @ self._derive(Diag, diag=lengths)
-        if self._semidefinite_grades(eps) is None:
+        if self._merged:
+            return self._merged._root(eps)
+        if self._spectrum:
+            return self._spectrum.root(eps)
+        if not self._semidefinite_grades(eps):
             return super()._root(eps)
         return self._derive(BlockRow, operators=tuple(op._root(eps) for op in self.operators))
 
@@ -123,9 +111,6 @@ class Sum(Compound):
         return self._pull_each(keys, lambda _: g)
 
     def _inverted(self) -> Cotangent:
-        if self._simplest() is not self:
-            return self._simplest()._inverted()
-        if self._spectrum is None:
-            return super()._inverted()
-        product = next(op for op in self.operators if isinstance(op, Kronecker))
-        return InvertedSpectrum(self, product, self._spectrum[1])
+        if self._merged:
+            return self._merged._inverted()
+        return InvertedSpectrum(self, self._spectrum) if self._spectrum else super()._inverted()

@@ -6,20 +6,20 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate
+from probops.linalg.bands import Bands
 from probops.linalg.base import LinearOperator
-from probops.linalg.cauchy import PivotedToeplitz
-from probops.linalg.circulant import Circulant, is_mirrored
+from probops.linalg.circulant import Circulant
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense_factor import Factor
 from probops.linalg.fourier import fast_size, from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Keys
-from probops.linalg.inverse_bands import InvertedBands
 from probops.linalg.levinson import Levinson
+from probops.linalg.pivoted_toeplitz import PivotedToeplitz
 from probops.linalg.refinement import refined
 
 
-class Toeplitz(LinearOperator):
+class Toeplitz(Bands):
     """The matrix that is constant along its diagonals, with this first column and first row.
 
     Without `row` it is symmetric. As in SciPy, the first entry of `row` is not read.
@@ -32,7 +32,6 @@ class Toeplitz(LinearOperator):
     """
 
     _ranks = {"column": 1, "row": 1}
-    column: Array
     row: Array | None = None
 
     def __init__(
@@ -60,23 +59,16 @@ class Toeplitz(LinearOperator):
 
     def _matvec(self, v: Array) -> Array:
         values, size = self._embedding
-        return from_spectrum(values * spectrum_of(v, size), size)[..., : self._rows].astype(
-            self.dtype
-        )
+        product = from_spectrum(values * spectrum_of(v, size), size)
+        return product[..., : self._rows].astype(self.dtype)
 
     def _transpose(self) -> LinearOperator:
-        return (
-            self if self.row is None else self._derive(Toeplitz, column=self._row, row=self.column)
-        )
+        if self.row is None:
+            return self
+        return self._derive(Toeplitz, column=self._row, row=self.column)
 
     def _entries(self, rows: Array, columns: Array) -> Array:
         return concatenate([self.column, self._row[..., :0:-1]])[..., rows[:, None] - columns]
-
-    def _diagonal(self) -> Array:
-        size = min(self._rows, self._columns)
-        return self._xp.broadcast_to(
-            self.column[..., : min(size, 1)], (*self.column.shape[:-1], size)
-        )
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         row = None if self.row is None else multiplier[..., None] * self.row
@@ -97,19 +89,13 @@ class Toeplitz(LinearOperator):
             factor = checked(pivoted)
         return factor or super()._factorise()
 
-    def _is_mirrored(self, eps: float) -> Array:
-        return is_mirrored(self.column, self._row, eps)
-
-    def _symmetry(self, eps: float) -> bool:
-        return self.row is None or bool(self._is_mirrored(eps).all())
-
     @cached
     def _circulant(self) -> LinearOperator:
         """The smallest symmetric circulant matrix with this one in its corner."""
         return self._derive(Circulant, column=concatenate([self.column, self.column[..., -2:0:-1]]))
 
     def _known_grade(self, eps: float) -> Array | None:
-        xp = self._xp
+        xp, is_mirrored = self._xp, self._is_mirrored(eps)
         grades = self._circulant._grade(eps)  # A corner is at least as definite as the whole.
         if not (grades == DEFINITE).all():
             shares = self._recursion.pivots / abs(self.column[..., :1])
@@ -118,18 +104,17 @@ class Toeplitz(LinearOperator):
             is_first = xp.cumsum(~is_sound, axis=-1) - ~is_sound == 0
             is_indefinite = (is_first & (shares < -1e-3)).any(axis=-1)
             is_definite = is_sound.all(axis=-1)
-            if not (
-                is_definite | is_indefinite | (grades >= SEMIDEFINITE) | ~self._is_mirrored(eps)
-            ).all():
+            if not (is_definite | is_indefinite | (grades >= SEMIDEFINITE) | ~is_mirrored).all():
                 return None
             grades = xp.where(is_definite, DEFINITE, xp.where(is_indefinite, INDEFINITE, grades))
-        return xp.where(self._is_mirrored(eps), grades, ASYMMETRIC)
+        return xp.where(is_mirrored, grades, ASYMMETRIC)
 
     def _root(self, eps: float) -> LinearOperator:
         if not (self._circulant._grade(eps) >= SEMIDEFINITE).all():
             return super()._root(eps)
         # The first rows of the circulant's root (Davies and Harte, 1987).
         column = self._circulant._root(eps).column  # type: ignore[attr-defined]
+        column = self._xp.where(self._is_mirrored(eps)[..., None], column, self._xp.nan)
         return self._derive(Toeplitz, column=column[..., : self._rows], row=column)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
@@ -137,6 +122,3 @@ class Toeplitz(LinearOperator):
         column = bands[..., n - 1 :]
         row = concatenate([self._xp.zeros(1), bands[..., : n - 1][..., ::-1]])
         return {"column": column + row} if self.row is None else {"column": column, "row": row}
-
-    def _inverted(self) -> Cotangent:
-        return InvertedBands(self)

@@ -230,6 +230,52 @@ def test_a_dense_fallback_past_its_limit_is_refused():
             call()
 
 
+def test_definiteness_that_only_a_huge_part_could_tell_is_unknown():
+    n, small = 10**4, linalg.Dense(put([[2.0, 1.0], [1.0, 2.0]]))
+    kernel = linalg.KernelMatrix(squared_exponential, put(np.zeros((n, 1))), length=1)
+    for op in (
+        linalg.Kronecker([kernel, small]),
+        linalg.Kronecker([linalg.Diag(put(-np.ones(n))), small]),
+        linalg.Composition([kernel, kernel]),
+    ):
+        assert op.is_positive_definite is None
+
+
+def test_a_kronecker_product_of_huge_factors_plus_noise_has_a_root():
+    n, small = 10**4, put([[2.0, 1.0], [1.0, 2.0]])
+    op = linalg.Kronecker([linalg.Toeplitz(put(0.5 ** np.arange(n))), small])
+    op += linalg.Identity(2 * n)
+    x = put(np.random.default_rng(0).normal(size=2 * n))
+    assert op.is_positive_definite
+    assert_near(op.root() @ (op.root().T @ x), op @ x)
+
+
+def test_float32_rounding_leaves_a_kronecker_product_semidefinite():
+    u = np.random.default_rng(0).normal(size=(6, 2))
+    factor = put(u @ u.T, "float32")
+    for op in (
+        linalg.Kronecker([factor, factor]) + linalg.ScaledIdentity(36, 1e-12),
+        linalg.Kronecker([-factor, -factor]),
+    ):
+        root = get(op.root().to_dense())
+        assert_near(root @ root.T, np.kron(u @ u.T, u @ u.T), 1e-5)
+
+
+def test_a_toeplitz_root_has_the_batch_of_the_row():
+    Battery(linalg.Toeplitz(put([2.0, 1, 0]), put([[2.0, 1, 0]] * 2))).roots()
+
+
+def test_without_validation_an_asymmetric_member_has_a_root_of_nan():
+    for op in (
+        linalg.Dense(put([[[2, 1], [1, 2]], [[2, 0], [1, 2]]]), validate=False),
+        linalg.Toeplitz(put([2, 1]), put([[2, 1], [2, 0]]), validate=False),
+        linalg.Circulant(put([[3, 1, 1], [3, 1, 0]]), validate=False),
+    ):
+        root = get(op.root().to_dense())
+        assert_near(root[0] @ root[0].T, dense(op)[0])
+        assert np.isnan(root[1]).all()
+
+
 class Difference(linalg.LinearOperator):
     """A user's own operator: a shape and a product."""
 
@@ -301,6 +347,7 @@ def test_as_scipy():
         (lambda: linalg.Dense([[1, 2], [0, 1]]).root(), LinAlgError, "not symmetric"),
         (lambda: linalg.Diag([[1], [-1]]).root(), LinAlgError, r"\(1,\) is not positive"),
         (lambda: linalg.Identity(2).solve([1, 1], solver="cg"), TypeError, "solver"),
+        (lambda: linalg.Identity(2).logdet(solver=linalg.Lanczos), TypeError, "solver must"),
         (lambda: linalg.Identity(2, [2]).as_scipy(), po.ShapeError, "one matrix"),
     ],
 )

@@ -1,0 +1,66 @@
+"""What Toeplitz and circulant matrices share: they are constant along their diagonals."""
+
+from __future__ import annotations
+
+from probops.backend.caching import cached
+from probops.backend.devices import Array
+from probops.backend.matrices import concatenate, largest
+from probops.linalg.base import LinearOperator
+from probops.linalg.cotangents import Cotangent
+from probops.linalg.fourier import convolved
+from probops.linalg.gradients import Inverted
+
+
+class Bands(LinearOperator):
+    column: Array
+
+    @cached
+    def _row(self) -> Array:
+        """The first row."""
+        raise NotImplementedError
+
+    def _diagonal(self) -> Array:
+        size, batch = min(self._rows, self._columns), self.column.shape[:-1]
+        return self._xp.broadcast_to(self.column[..., : min(size, 1)], (*batch, size))
+
+    def _is_mirrored(self, eps: float) -> Array:
+        """Whether each member is symmetric, to rounding."""
+        return largest(self.column - self._row) <= 64 * eps * largest(self.column)
+
+    def _symmetry(self, eps: float) -> bool:
+        return self._row is self.column or bool(self._is_mirrored(eps).all())
+
+    def _inverted(self) -> Cotangent:
+        return _InvertedBands(self)
+
+
+class _InvertedBands(Inverted):
+    """The inverse, summed along its diagonals from two solves.
+
+    With ``Z`` the downward shift, ``T Z - Z T`` has rank 2, and so the inverse is ``L(x) U(p) +
+    L(y) U(q)``, in lower and upper triangular Toeplitz matrices. Unlike the form of Gohberg and
+    Semencul, this one divides by no entry, and holds for every regular matrix.
+    """
+
+    op: Bands
+
+    @cached
+    def _generators(self) -> tuple[Array, Array]:
+        """``(x, y)`` and ``(p, q)``, each pair along the last axis but one."""
+        op, xp = self.op, self.op._xp
+        x = op._factor.solve((xp.arange(op._rows) == 0).astype(float))
+        y = op._factor.solve(concatenate([xp.zeros(1), op._row[..., :0:-1]]))
+        p, q = concatenate([xp.ones(1), -y[..., :0:-1]]), concatenate([xp.zeros(1), x[..., :0:-1]])
+        return xp.stack(xp.broadcast_arrays(x, y), -2), xp.stack(xp.broadcast_arrays(p, q), -2)
+
+    def diagonal(self) -> Array:
+        lower, upper = self._generators
+        return self.op._xp.cumsum((lower * upper).sum(axis=-2), axis=-1)
+
+    def bands(self) -> Array:
+        # The product of lower[a] and upper[b] occurs n - max(a, b) times on diagonal a - b.
+        (lower, upper), n = self._generators, self.op._rows
+        counts = n - self.op._xp.arange(n)
+        above = convolved(lower, (counts * upper)[..., ::-1])[..., : n - 1]
+        below = convolved(counts * lower, upper[..., ::-1])[..., n - 1 :]
+        return concatenate([above, below])[..., ::-1]
