@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -348,7 +348,7 @@ class LinearOperator(Parametrized):
         return float(np.finfo(self.dtype).eps)
 
     @property
-    def _precise(self) -> LinearOperator:
+    def _precise(self) -> Self:
         return self._at(Placement("float64", self._placement.device))
 
     @cached

@@ -33,15 +33,14 @@ class Composition(Compound):
 
     def _size(self) -> tuple[Size, Size]:
         for i, (a, b) in enumerate(itertools.pairwise(self.operators)):
-            same_size(
-                "Composition", a._axis(f"operators[{i}]", -1), b._axis(f"operators[{i + 1}]", -2)
-            )
+            axes = a._axis(f"operators[{i}]", -1), b._axis(f"operators[{i + 1}]", -2)
+            same_size("Composition", *axes)
         return self.operators[0]._rows, self.operators[-1]._columns
 
     def _product(self, operators: tuple[LinearOperator, ...]) -> LinearOperator:
-        return (
-            operators[0] if len(operators) == 1 else self._derive(Composition, operators=operators)
-        )
+        if len(operators) == 1:
+            return operators[0]
+        return self._derive(Composition, operators=operators)
 
     @cached
     def _mirror(self) -> tuple[LinearOperator, LinearOperator | None] | None:
@@ -53,6 +52,11 @@ class Composition(Compound):
             return None
         middle = members[depth : len(members) - depth]
         return self._product(members[:depth]), self._product(middle) if middle else None
+
+    @property
+    def _half(self) -> LinearOperator | None:
+        """``a``, if this is ``a @ a.T``."""
+        return self._mirror[0] if self._mirror and self._mirror[1] is None else None
 
     def _matvec(self, v: Array) -> Array:
         for op in reversed(self.operators):
@@ -80,8 +84,8 @@ class Composition(Compound):
         if not self._all_square:
             simplest = self._simplest()
             return super()._factorise() if simplest is self else simplest._factor
-        if self._mirror and self._mirror[1] is None:
-            return _Gram(self._mirror[0])
+        if self._half:
+            return _Gram(self._half)
 
         def solve(v: Array) -> Array:
             for op in self.operators:
@@ -95,9 +99,10 @@ class Composition(Compound):
     def _symmetry(self, eps: float) -> bool | None:
         if len(self.operators) == 1:
             return self.operators[0]._symmetry(eps)
-        return (
-            self._mirror and (self._mirror[1] is None or self._mirror[1]._symmetry(eps))
-        ) or None
+        if not self._mirror:
+            return None
+        middle = self._mirror[1]
+        return True if middle is None or middle._symmetry(eps) else None
 
     def _known_grade(self, eps: float) -> Array | None:
         if len(self.operators) == 1:
@@ -127,9 +132,7 @@ class Composition(Compound):
         return super()._root(eps)
 
     def _simplest(self) -> LinearOperator:
-        if self._mirror and self._mirror[1] is None:
-            return self._remember("gram", self._mirror[0]._gram) or self
-        return self
+        return (self._half and self._remember("gram", self._half._gram)) or self
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         def cotangent(i: int) -> Cotangent:

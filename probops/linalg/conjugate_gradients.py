@@ -15,6 +15,7 @@ from probops.formula.loops import while_loop
 from probops.linalg.base import LinearOperator
 from probops.linalg.grades import member
 from probops.linalg.preconditioner import preconditioner_of, require_positive, require_symmetric
+from probops.linalg.refinement import Map
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,38 +55,37 @@ class CG:
         require_symmetric(op, "CG")
         xp = op._xp
         precondition = preconditioner_of(op, self.preconditioner_rank)._factor.solve
-        b = xp.broadcast_to(
-            b, (*np.broadcast_shapes(b.shape[:-1], tuple(op.batch_shape)), op._rows)
-        )
+        batch = np.broadcast_shapes(b.shape[:-1], tuple(op.batch_shape))
+        b = xp.broadcast_to(b, (*batch, op._rows))
         size = largest(b)[..., None]
         size = xp.where(size == 0, 1, size)
         b = b / size  # So that no square overflows. What is not finite turns NaN and stays out.
         goal = self.rtol**2 * dot(b, b)
 
-        budget = (
-            max(100, 10 * op._rows) if self.maximum_iterations is None else self.maximum_iterations
-        )
+        budget = self.maximum_iterations
+        if budget is None:
+            budget = max(100, 10 * op._rows)
         x, residual, used, worst = 0 * b, b, 0, math.inf
         # The recurrence drifts from the true residual, so that is checked, and restarts it.
         while (is_open := xp.asarray(dot(residual, residual) > goal)).any():
             shares = xp.where(is_open, xp.sqrt(dot(residual, residual) / dot(b, b)), 0)
-            if used >= budget or float(shares.max()) > worst / 2:
-                index = first_index(shares == shares.max()) or ()
+            earlier, worst = worst, float(shares.max())
+            if used >= budget or worst > earlier / 2:
+                index = first_index(shares == worst) or ()
                 raise np.linalg.LinAlgError(
                     f"CG did not converge{member(index)}: after {used} iterations the relative "
-                    f"residual is {float(shares.max()):.3g}, above rtol={self.rtol:g}"
+                    f"residual is {worst:.3g}, above rtol={self.rtol:g}"
                 )
-            worst = float(shares.max())
             step, count = _descend(op, precondition, residual, goal / 4, budget - used)
             x, used = x + step, used + count
             residual = b - op._matvec(x)
-        if not xp.isfinite(residual[xp.isfinite(b)]).all() and xp.isfinite(b).all():
+        if not xp.isfinite(residual).all() and xp.isfinite(b).all():
             raise np.linalg.LinAlgError("CG did not converge: the residual is not finite")
         return x * size
 
 
 def _descend(
-    op: LinearOperator, precondition: Any, r: Array, goal: Array, budget: int
+    op: LinearOperator, precondition: Map, r: Array, goal: Array, budget: int
 ) -> tuple[Array, int]:
     """The classical recurrence (Hestenes and Stiefel, 1952), and how many steps it took."""
 

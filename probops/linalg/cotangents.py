@@ -165,6 +165,8 @@ class Outer(Cotangent):
 
 
 class Weighted(Cotangent):
+    """Each member of `inner` times its weight."""
+
     def __init__(self, inner: Cotangent, weights: Array) -> None:
         self.inner, self.weights, self.is_symmetric = inner, weights, inner.is_symmetric
 

@@ -26,6 +26,5 @@ def convolved(a: Array, b: Array) -> Array:
     """The sum of the full convolutions of matching rows."""
     length = a.shape[-1] + b.shape[-1] - 1
     size = fast_size(length)
-    return from_spectrum((spectrum_of(a, size) * spectrum_of(b, size)).sum(axis=-2), size)[
-        ..., :length
-    ]
+    total = (spectrum_of(a, size) * spectrum_of(b, size)).sum(axis=-2)
+    return from_spectrum(total, size)[..., :length]

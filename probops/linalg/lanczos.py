@@ -14,6 +14,7 @@ from probops.backend.matrices import decompose, dot
 from probops.linalg.base import LinearOperator
 from probops.linalg.grades import EPS
 from probops.linalg.preconditioner import preconditioner_of, require_positive, require_symmetric
+from probops.linalg.refinement import Map
 
 
 class Estimate(NamedTuple):
@@ -74,18 +75,17 @@ class Lanczos:
         shape = (self.probes, *(1,) * len(op.batch_shape), root._columns)
         signs = op._xp.asarray(np.random.default_rng(self.seed).choice([-1.0, 1.0], shape))
         probes = op._xp.broadcast_to(root._matvec(signs), (self.probes, *op.batch_shape, op._rows))
-        samples = (
-            self._quadrature(precise, preconditioner._factor.solve, probes)
-            if probes.size
-            else probes.sum(axis=-1)
-        )
+        if probes.size:
+            samples = self._quadrature(precise, preconditioner._factor.solve, probes)
+        else:
+            samples = op._xp.zeros(probes.shape[:-1])
         value = preconditioner._logdet.logabsdet + samples.mean(axis=0)
         return Estimate(op._full(value), op._full(self._stderr(samples)))
 
     def _stderr(self, samples: Array) -> Array:
         return samples.std(axis=0, ddof=1) / math.sqrt(self.probes)
 
-    def _quadrature(self, op: LinearOperator, precondition: Any, r: Array) -> Array:
+    def _quadrature(self, op: LinearOperator, precondition: Map, r: Array) -> Array:
         """Each probe's estimate of ``log det(preconditioner^-1 @ op)``."""
         xp, z = op._xp, precondition(r)
         weight = dot(r, z)

@@ -73,6 +73,7 @@ class Updated(LinearOperator):
         return u if self.diag_update is None else u * self.diag_update[..., None, :]
 
     def _like(self, base: LinearOperator | None, **factors: Array | None) -> LinearOperator:
+        """A `LowRankUpdate`, or with no base a `LowRank`."""
         if base is None:
             return self._derive(LowRank, **factors)
         return self._derive(LowRankUpdate, base=base, **factors)
@@ -85,25 +86,24 @@ class Updated(LinearOperator):
         return self._like(base, u=update.left, diag_update=update.signs, v=update.right)
 
     def _own_update(self, eps: float = EPS) -> Update:
-        def compute() -> Update:
-            if self.v is not None and not (
-                self.v.shape == self.u.shape and (self.v == self.u).all()
-            ):
-                return Update(self._weighted(self.u), None, self.v)
-            if self.diag_update is not None:
-                lengths = self._xp.sqrt(abs(self.diag_update))[..., None, :]
-                return Update.signed(
-                    self.u * lengths, self._xp.where(self.diag_update < 0, -1.0, 1.0)
-                )
-            if self.core is None:
-                return Update(self.u, None, None)
-            core = Stored(self.core.astype(np.float64))
-            if not (core.asymmetry <= 64 * eps).all():
-                return Update(self._weighted(self.u), None, self.u)
-            root, signs = core.signed_root(eps)
-            return Update.signed(self.u @ root.astype(self.dtype), signs)
+        """The update without the base's. Only a core has a symmetry that depends on `eps`."""
+        key = "update", None if self.core is None else eps
+        return self._remember(key, lambda: self._read_update(eps))
 
-        return self._remember(("update", eps if self.core is not None else 0), compute)
+    def _read_update(self, eps: float) -> Update:
+        xp, u, v = self._xp, self.u, self.v
+        if v is not None and not (v.shape == u.shape and (v == u).all()):
+            return Update(self._weighted(u), None, v)
+        if self.diag_update is not None:
+            lengths = xp.sqrt(abs(self.diag_update))[..., None, :]
+            return Update.signed(u * lengths, xp.where(self.diag_update < 0, -1.0, 1.0))
+        if self.core is None:
+            return Update(u, None, None)
+        core = Stored(self.core.astype(np.float64))
+        if not (core.asymmetry <= 64 * eps).all():
+            return Update(self._weighted(u), None, u)
+        root, signs = core.signed_root(eps)
+        return Update.signed(u @ root.astype(self.dtype), signs)
 
     def _split(self, eps: float = EPS) -> tuple[LinearOperator | None, Update]:
         """The innermost base, and all the updates of it as one."""
@@ -152,14 +152,10 @@ class Updated(LinearOperator):
     def _scaled(self, multiplier: Array) -> LinearOperator:
         base = self._base and self._base._scaled(multiplier)
         if self.core is not None:
-            return self._like(
-                base, u=self.u, v=self.v, core=multiplier[..., None, None] * self.core
-            )
-        weights = (
-            self._xp.ones(self.u.shape[-1], self.dtype)
-            if self.diag_update is None
-            else self.diag_update
-        )
+            core = multiplier[..., None, None] * self.core
+            return self._like(base, u=self.u, v=self.v, core=core)
+        ones = self._xp.ones(self.u.shape[-1], self.dtype)
+        weights = ones if self.diag_update is None else self.diag_update
         return self._like(base, u=self.u, v=self.v, diag_update=multiplier[..., None] * weights)
 
     def _factorise(self) -> Factor:
@@ -179,7 +175,7 @@ class Updated(LinearOperator):
     def _explicit_inverse(self) -> LinearOperator | None:
         if self._over_diagonal() is None:
             return None
-        diagonal, u, core = self._precise._reduction().inverse()  # type: ignore[attr-defined]
+        diagonal, u, core = self._precise._reduction().inverse()
         return self._like(self._derive(Diag, diag=diagonal), u=u, core=core)
 
     def _symmetry(self, eps: float) -> bool | None:
@@ -192,6 +188,7 @@ class Updated(LinearOperator):
         return bool(update.is_symmetric(eps).all())
 
     def _symmetric_split(self, eps: float) -> tuple[LinearOperator, Update] | None:
+        """`_split`, with zeros for no base and an update of one factor, if that is symmetric."""
         base, update = self._split(eps)
         if update.right is not None:
             if not update.is_symmetric(eps).all():
@@ -205,14 +202,16 @@ class Updated(LinearOperator):
             base, update = self._split(eps)
             if base is not None and not base._symmetry(eps):
                 return None
+            # One asymmetric member fails every check, so the others need no grade of their own.
             return xp.where(update.is_symmetric(eps), DEFINITE, ASYMMETRIC)
         base, update = parts
         grades = base._known_grade(eps)
-        if grades is not None and update.signs is None and (grades == DEFINITE).all():
+        is_definite = grades is not None and (grades == DEFINITE).all()
+        if is_definite and update.signs is None:
             return grades
         if isinstance(base, Diagonal):
             return self._symmetric_reduction(base, update, eps).grade(eps)
-        if grades is not None and (grades == DEFINITE).all():
+        if is_definite:
             return _whitened(base, update, eps)._known_grade(eps)
         return self._stored.grade(eps) if isinstance(base, Dense) else None
 
@@ -229,11 +228,9 @@ class Updated(LinearOperator):
         base, update = parts
         if update.signs is None and (grades >= SEMIDEFINITE).all():
             factor = self._derive(Dense, matrix=update.left)
-            return (
-                factor
-                if self._base is None
-                else self._derive(BlockRow, operators=(base._root(eps), factor))
-            )
+            if self._base is None:
+                return factor
+            return self._derive(BlockRow, operators=(base._root(eps), factor))
         if isinstance(base, Diagonal):
             diagonal, u, v, rest = self._symmetric_reduction(base, update, eps).root(eps)
             square = self._like(self._derive(Diag, diag=diagonal), u=u, v=v)

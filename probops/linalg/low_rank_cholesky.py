@@ -85,9 +85,8 @@ class LowRankCholesky(LinearOperator):
     def _entries(self, rows: Array, columns: Array) -> Array:
         diagonal, left, right = self._parts
         is_inside = rows[:, None] > columns if self.lower else rows[:, None] < columns
-        strict = self._xp.where(
-            is_inside, left[..., rows, :] @ transposed(right[..., columns, :]), 0
-        )
+        products = left[..., rows, :] @ transposed(right[..., columns, :])
+        strict = self._xp.where(is_inside, products, 0)
         entries = self._xp.where(rows[:, None] == columns, diagonal[..., rows, None], strict)
         return entries.astype(self.dtype, copy=False)
 
@@ -99,9 +98,8 @@ class LowRankCholesky(LinearOperator):
             carried, pieces = self._xp.zeros(left.shape[-1]), []
             for rows in self._blocks()[::step]:
                 rest = v[..., rows] - matvec(left[..., rows, :], carried)
-                pieces.append(
-                    solve_triangular(self._entries(index[rows], index[rows]), rest, self.lower)
-                )
+                block = self._entries(index[rows], index[rows])
+                pieces.append(solve_triangular(block, rest, self.lower))
                 carried = carried + matvec(transposed(right[..., rows, :]), pieces[-1])
             return concatenate(pieces[::step])
 

@@ -27,9 +27,8 @@ def update_gradient(op: Updated, g: Cotangent, keys: Keys) -> Gradients:
         product = g.times(op._right)
         gradients["u"] = op._weighted(product) if op.core is None else product @ transposed(op.core)
         if op.v is None:
-            gradients["u"] = gradients["u"] + op._weighted(
-                product if g.is_symmetric else g.T.times(op.u)
-            )
+            mirrored = product if g.is_symmetric else g.T.times(op.u)
+            gradients["u"] = gradients["u"] + op._weighted(mirrored)
     if "v" in keys:
         gradients["v"] = op._weighted(g.T.times(op.u))
     if "diag_update" in keys:
@@ -52,13 +51,13 @@ def inverted_update(op: Updated) -> Cotangent:
     base, update = op._split()
     assert base is not None
     left, right = update.sides()
-    correction = Outer(
-        -whole.times(right), Inverted(base).transposed_times(left), whole.is_symmetric
-    )
-    return Total([base._inverted(), correction])
+    sides = -whole.times(right), Inverted(base).transposed_times(left)
+    return Total([base._inverted(), Outer(*sides, whole.is_symmetric)])
 
 
 class _OverDiagonal(Inverted):
+    """Through Woodbury's identity where that is accurate (`is_plain`), and otherwise by solves."""
+
     def __init__(self, op: Updated, d: Array, update: Update) -> None:
         super().__init__(op)
         self.xp, self.d, self.w = op._xp, d, update.left
@@ -72,6 +71,7 @@ class _OverDiagonal(Inverted):
 
     @cached
     def gain(self) -> Array:
+        """The solution for `w`."""
         return self.solver.solve_factor()
 
     def diagonal(self) -> Array:

@@ -21,12 +21,11 @@ class PivotedToeplitz:
         shape, n = column.shape, column.shape[-1]
         index = xp.arange(n)
         self.twist = xp.exp(-1j * math.pi / n * index)
-        wrapped, first = concatenate([column[..., :1], row[..., :0:-1]]), (index == 0) + 0 * column
-        g = xp.fft.fft(xp.stack([first, column + wrapped])).reshape(2, -1, n)
-        h = xp.fft.ifft(xp.stack([column - wrapped, first])[..., ::-1] / self.twist).reshape(
-            2, -1, n
-        )
-        solutions, pivots = _eliminate(g, h, self.twist)
+        wrapped = concatenate([column[..., :1], row[..., :0:-1]])
+        unit = (index == 0) + 0 * column
+        g = xp.fft.fft(xp.stack([unit, column + wrapped]))
+        h = xp.fft.ifft(xp.stack([column - wrapped, unit])[..., ::-1] / self.twist)
+        solutions, pivots = _eliminate(g.reshape(2, -1, n), h.reshape(2, -1, n), self.twist)
 
         pivots = pivots.reshape(shape)
         noise = 16 * n * EPS * largest(pivots)[..., None]
@@ -35,7 +34,7 @@ class PivotedToeplitz:
         self.logdet = LogDet(xp.sign(phase.real), xp.log(abs(pivots)).sum(axis=-1))
         x = (xp.fft.ifft(solutions) / self.twist).real.reshape(2, *shape)
         self.skew = xp.fft.fft(x * self.twist)
-        self.circulant = xp.fft.fft(xp.stack([2 * first - x[1], x[0]]))
+        self.circulant = xp.fft.fft(xp.stack([2 * unit - x[1], x[0]]))
 
     def solve(self, vectors: Array) -> Array:
         """The inverse is half a sum of two products of a skew-circulant and a circulant matrix."""
@@ -61,16 +60,12 @@ def _eliminate(g: Array, h: Array, twist: Array) -> tuple[Array, Array]:
         pivot = entries[each, chosen]
         lead = (g[:, each, chosen] / pivot)[..., None]
         later = h[..., k + 1 :]
-        across = (lead[0] * later[0] + lead[1] * later[1]) / (
-            rows[each, chosen, None] - columns[k + 1 :]
-        )
-        later -= across * h[..., k, None]
+        gaps = rows[each, chosen, None] - columns[k + 1 :]
+        later -= (lead[0] * later[0] + lead[1] * later[1]) / gaps * h[..., k, None]
         g -= entries * lead
         # The pivot's row lives on as row k of the solution, which has column k's node.
-        g[:, each, chosen], rows[each, chosen], is_free[each, chosen] = (
-            lead[..., 0],
-            columns[k],
-            False,
-        )
-        pivots[:, k] = pivot * (1 - 2 * ((is_free & (index < chosen[:, None])).sum(axis=-1) % 2))
+        g[:, each, chosen], rows[each, chosen] = lead[..., 0], columns[k]
+        is_free[each, chosen] = False
+        exchanges = (is_free & (index < chosen[:, None])).sum(axis=-1)
+        pivots[:, k] = pivot * (1 - 2 * (exchanges % 2))
     return g[:, each[:, None], order], pivots

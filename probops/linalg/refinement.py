@@ -1,13 +1,12 @@
 """Iterative refinement of a fast solver that is not stable for every matrix."""
 
-import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import largest
-from probops.formula.loops import while_loop
 from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 
 _MOST_STEPS = 8
@@ -25,34 +24,23 @@ def refined(solve: Map, product: Map, logdet: LogDet, n: int, first_error: float
     target = product(xp.asarray(np.random.default_rng(0).standard_normal(n)))
 
     def error(solution: Array) -> float:
-        worst = largest(
-            xp.asarray(largest(target - product(solution)) / largest(target)).reshape(-1)
-        )
-        return float(worst) if n else 0.0
+        shares = xp.asarray(largest(target - product(solution)) / largest(target))
+        return float(largest(shares.reshape(-1))) if n else 0.0
 
     def corrected(vectors: Array, solution: Array) -> Array:
         return solution + solve(vectors - product(solution))
 
-    solution = solve(target)
-    if not error(solution) <= first_error:
-        return None
-    steps, _, last = while_loop(
-        lambda steps, solution, last: not last <= _SETTLED,
-        lambda steps, solution, _: (
-            steps + 1,
-            better := corrected(target, solution),
-            error(better),
-        ),
-        (0, solution, math.inf),
-        maximum_iterations=_MOST_STEPS,
-    )
-    if not last <= _SETTLED:
-        return None
-
-    def solve_well(vectors: Array) -> Array:
+    def solve_well(steps: int, vectors: Array) -> Array:
         solution = solve(vectors)
         for _ in range(steps):
             solution = corrected(vectors, solution)
         return solution
 
-    return FunctionFactor(lambda: logdet, solve_well)
+    solution = solve(target)
+    if not error(solution) <= first_error:
+        return None
+    for steps in range(1, _MOST_STEPS + 1):
+        solution = corrected(target, solution)
+        if error(solution) <= _SETTLED:
+            return FunctionFactor(lambda: logdet, partial(solve_well, steps))
+    return None

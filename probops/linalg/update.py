@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import concatenate, decompose, largest, transposed
+from probops.linalg.grades import EPS
 
 
 class Update(NamedTuple):
@@ -31,11 +32,9 @@ class Update(NamedTuple):
         return self.signs is None and self.right is None
 
     def all_signs(self) -> Array:
-        return (
-            namespace(self.left).ones(self.rank, self.left.dtype)
-            if self.signs is None
-            else self.signs
-        )
+        if self.signs is None:
+            return namespace(self.left).ones(self.rank, self.left.dtype)
+        return self.signs
 
     def sides(self) -> tuple[Array, Array]:
         """``a`` and ``b`` such that the update is ``a @ b.T``."""
@@ -46,20 +45,16 @@ class Update(NamedTuple):
         """`sides`, with each pair of columns of one size, or both zero."""
         a, b = self.sides()
         xp = namespace(a)
-        ratio = (xp.sqrt(largest(b, -2)) / xp.sqrt(largest(a, -2)))[..., None, :]
-        is_void = (largest(a, -2) == 0) | (largest(b, -2) == 0)
-        return xp.where(is_void[..., None, :], 0, a * ratio), xp.where(
-            is_void[..., None, :], 0, b / ratio
-        )
+        size_a, size_b = largest(a, -2)[..., None, :], largest(b, -2)[..., None, :]
+        ratio, is_void = xp.sqrt(size_b) / xp.sqrt(size_a), (size_a == 0) | (size_b == 0)
+        return xp.where(is_void, 0, a * ratio), xp.where(is_void, 0, b / ratio)
 
     def joined(self, other: Update) -> Update:
         if self.right is None and other.right is None:
             signs = concatenate([self.all_signs(), other.all_signs()])
             return Update.signed(concatenate([self.left, other.left], 2), signs)
-        left, right = (
-            concatenate(list(pair), 2) for pair in zip(self.sides(), other.sides(), strict=True)
-        )
-        return Update(left, None, right)
+        (a, b), (c, d) = self.sides(), other.sides()
+        return Update(concatenate([a, c], 2), None, concatenate([b, d], 2))
 
     def _compressed(self) -> tuple[Array, Array, Array]:
         """Orthonormal ``q`` and small ``m`` with the update ``q @ m @ q.T``, and its size."""
@@ -74,7 +69,6 @@ class Update(NamedTuple):
         q, middle, size = self._compressed()
         values, vectors = decompose("eigh", middle / 2 + transposed(middle) / 2)
         xp = namespace(q)
-        values = xp.where(abs(values) <= 2.0**-48 * size[..., None], 0, values)
-        return Update.signed(
-            q @ (vectors * xp.sqrt(abs(values))[..., None, :]), xp.where(values < 0, -1.0, 1.0)
-        )
+        values = xp.where(abs(values) <= 16 * EPS * size[..., None], 0, values)
+        root = vectors * xp.sqrt(abs(values))[..., None, :]
+        return Update.signed(q @ root, xp.where(values < 0, -1.0, 1.0))
