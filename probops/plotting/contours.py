@@ -61,12 +61,9 @@ class Surface(NamedTuple):
 
 def _grid_around(draws: Array) -> Array:
     """Sheared along a narrow ridge, which an upright grid would break into beads."""
-    x, y = (draws - (centre := draws.mean(axis=0))).T
+    centre = draws.mean(axis=0)
+    x, y = (draws - centre).T
     slope = x @ y / (x @ x) if (x @ y) ** 2 > 0.8 * (x @ x) * (y @ y) else 0.0
-    u, v = np.meshgrid(
-        *(
-            np.linspace(a.min() - np.ptp(a) / 10, a.max() + np.ptp(a) / 10, _SIDE)
-            for a in (x, y - slope * x)
-        )
-    )
+    limits = ((a.min() - np.ptp(a) / 10, a.max() + np.ptp(a) / 10) for a in (x, y - slope * x))
+    u, v = np.meshgrid(*(np.linspace(low, high, _SIDE) for low, high in limits))
     return centre + np.stack([u, v + slope * u], axis=-1)

@@ -43,7 +43,8 @@ def plot_distribution(dist: Distribution, kind: str, ax: Any, most: int = _MOST_
     is_new = ax is None
     if dimensions == 1:
         curves = Curves.of(owner, [_first_entry(member) for member in members], kind)
-        curves.draw(ax := axes_or_new(ax), labels)
+        ax = axes_or_new(ax)
+        curves.draw(ax, labels)
     else:
         surfaces = [Surface.of(owner, member) for member in members]
         ax = axes_or_new(ax)
@@ -73,6 +74,7 @@ def dimensions_of(dist: Distribution) -> int | None:
 
 
 def _first_entry(dist: Any) -> Distribution:
+    """That of the one entry that a vector has, or that decides it; a scalar's as it is."""
     if isinstance(dist, Dirichlet):
         return Beta(*dist._arrays()["concentration"], validate=False)
     if isinstance(dist, Elliptical):

@@ -29,24 +29,24 @@ def plot_fit(fit: Fit, index: Any) -> Any:
         raise ValueError(f"{_OWNER}: this fit holds no data")
     index = _checked_index(index, fit.log_likelihood.shape)
     observed = observed_in(fit, index)
-    own = compare(observed)
-    if not own.x.size:
-        raise ValueError(f"{_OWNER}: no observation has a finite {own.quantity}")
+    data = compare(observed)
+    if not data.x.size:
+        raise ValueError(f"{_OWNER}: no observation has a finite {data.quantity}")
 
     figure, axes = pyplot.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
     try:
-        if own.high is None:
-            _histogram(axes[0], own)
-            _quantile_plot(axes[1], own, *_positions(own.x, own.weights))
+        if data.high is None:
+            _histogram(axes[0], data)
+            _quantile_plot(axes[1], data, *_positions(data.x, data.weights))
         else:
-            found = estimate(own.x, own.high, own.weights)
-            _survival(axes[0], own, found)
+            found = estimate(data.x, data.high, data.weights)
+            _survival(axes[0], data, found)
             levels = np.cumsum(found.masses) - found.masses / 2
-            _quantile_plot(axes[1], own, found.starts / 2 + found.ends / 2, levels)
+            _quantile_plot(axes[1], data, found.starts / 2 + found.ends / 2, levels)
     except Exception:
         pyplot.close(figure)
         raise
-    axes[0].set_xlabel(own.quantity)
+    axes[0].set_xlabel(data.quantity)
     axes[0].legend(loc="best")
     notes = [f"Fit of {type(fit.distribution).__name__}"]
     if index:
@@ -80,63 +80,68 @@ def _positions(x: Array, weights: Array) -> tuple[Array, Array]:
     return values, np.cumsum(masses) - masses / 2
 
 
-def _histogram(ax: Any, own: Comparison) -> None:
+def _histogram(ax: Any, data: Comparison) -> None:
     """Bars are shares of all the data, though outliers are left to the Q-Q plot."""
-    reference, (values, levels) = own.reference, _positions(own.x, own.weights)
-    outer, first, third, last = np.interp([0.02, 0.25, 0.75, 0.98], levels, values)
-    low = max(values[0], min(outer, first - 4 * (third - first)))
-    high = min(values[-1], max(last, third + 4 * (third - first)))
-    curves, is_discrete = None, False
-    if not isinstance(reference, Simulated):
-        curves = Curves.of(_OWNER, [reference], "density", (low, high))
-        is_discrete = curves.is_discrete
-
-    size = max(len(own.x), min(own.weights.sum(), 100 * len(values)))
+    reference, (values, levels) = data.reference, _positions(data.x, data.weights)
+    bottom, first, third, top = np.interp([0.02, 0.25, 0.75, 0.98], levels, values)
+    low = max(values[0], min(bottom, first - 4 * (third - first)))
+    high = min(values[-1], max(top, third + 4 * (third - first)))
+    size = max(len(data.x), min(data.weights.sum(), 100 * len(values)))
     width = 2 * (third - first) / size ** (1 / 3)  # Freedman and Diaconis's rule.
     fewest = np.clip(np.sqrt(size), 5, 16)  # The rule alone would merge the modes of a mixture.
     count = int(np.clip((high - low) / width if width else 0, fewest, _MOST_BARS))
-    if curves and curves.is_log:
-        edges = np.geomspace(low, high, 25)
-    elif is_discrete:
-        step = 1 if high - low < _MOST_BARS else np.ceil((high - low) / count)
-        edges = np.arange(np.floor(low) - 0.5, high + step, step)
-    else:
-        edges = np.histogram_bin_edges([], count, (low, high))
+    bars = {"color": _DATA, "alpha": 0.5, "label": "data"}
 
-    def heights(sample: Comparison | Simulated) -> Array:
-        shares = sample.weights / sample.weights.sum()
-        return np.histogram(sample.x, edges, weights=shares)[0] / np.diff(edges)
-
-    if is_discrete and not isinstance(reference, Simulated) and not reference._draws_counts():
-        masses = np.bincount(np.searchsorted(values, own.x), own.weights) / own.weights.sum()
-        ax.vlines(values, 0, masses, color=_DATA, linewidth=6, alpha=0.5, label="data")
-    else:
-        ax.stairs(heights(own), edges, fill=True, color=_DATA, alpha=0.5, label="data")
     if isinstance(reference, Simulated):
-        ax.stairs(
-            heights(reference), edges, color=_MODEL, linewidth=1.5, label="draws from the fit"
-        )
+        edges = np.histogram_bin_edges([], count, (low, high))
+        ax.stairs(_heights(data, edges), edges, fill=True, **bars)
+        drawn = _heights(reference, edges)
+        ax.stairs(drawn, edges, color=_MODEL, linewidth=1.5, label="draws from the fit")
         ax.set_ylabel("density")
-    elif curves:
-        ceiling = curves.ceiling and max(curves.ceiling, 1.1 * heights(own).max())
-        curves._replace(ceiling=ceiling).draw(ax, ["fit"], color=_MODEL)
+        return
+
+    curves = Curves.of(_OWNER, [reference], "density", (low, high))
+    edges = _edges(curves, low, high, count)
+    heights = _heights(data, edges)
+    if curves.is_discrete and not reference._draws_counts():
+        masses = np.bincount(np.searchsorted(values, data.x), data.weights) / data.weights.sum()
+        ax.vlines(values, 0, masses, linewidth=6, **bars)
+    else:
+        ax.stairs(heights, edges, fill=True, **bars)
+    ceiling = curves.ceiling and max(curves.ceiling, 1.1 * heights.max())
+    curves._replace(ceiling=ceiling).draw(ax, ["fit"], color=_MODEL)
 
 
-def _survival(ax: Any, own: Comparison, found: Estimate) -> None:
-    assert own.high is not None
-    assert not isinstance(own.reference, Simulated)
-    bounds = np.append(own.x, own.high)
+def _edges(curves: Curves, low: float, high: float, count: int) -> Array:
+    """Of bars that suit these curves: even on their axis, and never cutting through a count."""
+    if curves.is_log:
+        return np.geomspace(low, high, 25)
+    if not curves.is_discrete:
+        return np.histogram_bin_edges([], count, (low, high))
+    step = 1 if high - low < _MOST_BARS else np.ceil((high - low) / count)
+    return np.arange(np.floor(low) - 0.5, high + step, step)
+
+
+def _heights(sample: Comparison | Simulated, edges: Array) -> Array:
+    shares = sample.weights / sample.weights.sum()
+    return np.histogram(sample.x, edges, weights=shares)[0] / np.diff(edges)
+
+
+def _survival(ax: Any, data: Comparison, found: Estimate) -> None:
+    assert data.high is not None
+    assert not isinstance(data.reference, Simulated)
+    bounds = np.append(data.x, data.high)
     low, high = bounds[np.isfinite(bounds)].min(), bounds[np.isfinite(bounds)].max()
     corners = np.column_stack([np.maximum(found.starts, low), found.ends]).ravel()
     survival = np.repeat(1 - np.append(0, np.cumsum(found.masses)), 2)
     ax.plot(np.concatenate([[low], corners, [high]]), survival, color=_DATA, label=found.name)
-    Curves.of(_OWNER, [own.reference], "sf", (low, high)).draw(ax, ["fit"], color=_MODEL)
+    Curves.of(_OWNER, [data.reference], "sf", (low, high)).draw(ax, ["fit"], color=_MODEL)
     ax.set_ylabel("survival")
     if ax.get_xscale() == "linear" and high > low:
         ax.set_xlim(low - (high - low) / 20, high + (high - low) / 20)
 
 
-def _quantile_plot(ax: Any, own: Comparison, values: Array, levels: Array) -> None:
+def _quantile_plot(ax: Any, data: Comparison, values: Array, levels: Array) -> None:
     values, levels = values[np.isfinite(values)], levels[np.isfinite(values)]
     if len(values) > _MOST_POINTS:
         # Evenly spaced logits of the rank keep every point of the tails, where a misfit shows.
@@ -144,10 +149,10 @@ def _quantile_plot(ax: Any, own: Comparison, values: Array, levels: Array) -> No
         ranks = len(values) / (1 + np.exp(np.linspace(reach, -reach, _MOST_POINTS)))
         kept = np.unique(ranks.astype(int))
         values, levels = values[kept], levels[kept]
-    if isinstance(own.reference, Simulated):
-        fitted = np.interp(levels, *_positions(*own.reference)[::-1])
+    if isinstance(data.reference, Simulated):
+        fitted = np.interp(levels, *_positions(*data.reference)[::-1])
     else:
-        fitted = quantiles(own.reference, levels)
+        fitted = quantiles(data.reference, levels)
     ax.plot(fitted, values, "o", color=_DATA, markersize=3)
     both = np.append(fitted[np.isfinite(fitted)], values)
     if both.size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 
-RULE = "1px solid rgba(128,128,128,.4)"
+_RULE = "1px solid rgba(128,128,128,.4)"
 
 
 class Html(str):
@@ -31,7 +31,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], alignments: Sequ
 
     return tag(
         "table",
-        row("th", header, f"border-bottom:{RULE}"),
+        row("th", header, f"border-bottom:{_RULE}"),
         *(row("td", cells, "white-space:pre") for cells in rows),
         style="border-collapse:collapse;margin:0;color:inherit;font-size:13px;table-layout:auto",
     )
@@ -39,17 +39,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], alignments: Sequ
 
 def card(title: str, notes: Sequence[str], *panels: str) -> str:
     """A frame around a title, lines of notes, and panels side by side."""
-    return str(
-        tag(
-            "div",
-            tag("b", title),
-            *(tag("div", faint(note), style="font-size:13px") for note in notes),
-            tag(
-                "div",
-                *(tag("div", panel) for panel in panels if panel),
-                style="display:flex;flex-wrap:wrap;gap:6px 20px;margin-top:4px",
-            ),
-            style=f"display:inline-block;border:{RULE};border-radius:6px;padding:8px 12px;"
-            "max-width:100%;box-sizing:border-box;overflow-x:auto",
-        )
+    lines = (tag("div", faint(note), style="font-size:13px") for note in notes)
+    boxes = (tag("div", panel) for panel in panels if panel)
+    row = tag("div", *boxes, style="display:flex;flex-wrap:wrap;gap:6px 20px;margin-top:4px")
+    frame = (
+        f"display:inline-block;border:{_RULE};border-radius:6px;padding:8px 12px;"
+        "max-width:100%;box-sizing:border-box;overflow-x:auto"
     )
+    return str(tag("div", tag("b", title), *lines, row, style=frame))

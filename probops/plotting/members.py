@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.backend.devices import on_gpu
 from probops.backend.objects import Parametrized
 
 Index = tuple[int, ...]
@@ -45,8 +44,3 @@ def labels_of(members: Sequence[Parametrized], indices: Sequence[Index]) -> list
         if len(set(labels)) == len(labels) and max(map(len, labels)) <= _LONGEST_LABEL:
             return labels
     return [str(list(index)) for index in indices]
-
-
-def is_stored(array: object) -> bool:
-    """Whether its values can be read without computing them, unlike a Spec's or a Dask array's."""
-    return isinstance(array, np.ndarray) or on_gpu(array)

@@ -1,10 +1,12 @@
-"""How much memory an operator's parameters hold."""
+"""Whether parameters are in memory, and how much of it they hold."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from probops.backend.devices import Array, on_gpu
 from probops.backend.inputs import Operand
@@ -19,14 +21,13 @@ def held_bytes(obj: Parametrized) -> int | None:
     for array in _arrays_in(obj, set()):
         if not Shape(array.shape).is_fully_defined:
             return None
-        if not hasattr(array, "strides"):
+        if not is_stored(array):
             buffers[id(array)] = math.prod(array.shape) * array.dtype.itemsize
             continue
-        stored = [
-            n if step else min(n, 1) for n, step in zip(array.shape, array.strides, strict=True)
-        ]
+        axes = zip(array.shape, array.strides, strict=True)
+        stored = math.prod(size if stride else min(size, 1) for size, stride in axes)
         address = array.data.ptr if on_gpu(array) else array.ctypes.data
-        buffers[address] = max(buffers.get(address, 0), math.prod(stored) * array.dtype.itemsize)
+        buffers[address] = max(buffers.get(address, 0), stored * array.dtype.itemsize)
     return sum(buffers.values())
 
 
@@ -39,6 +40,11 @@ def _arrays_in(obj: Parametrized, seen: set[int]) -> Iterator[Array]:
         yield from (obj._pattern.columns, obj._pattern.starts)
     for _, part in _parts({name: vars(obj)[name] for name in obj._given}):
         yield from _arrays_in(part, seen)
+
+
+def is_stored(array: object) -> bool:
+    """Whether its values can be read without computing them, unlike a Spec's or a Dask array's."""
+    return isinstance(array, np.ndarray) or on_gpu(array)
 
 
 def in_units(count: int) -> str:

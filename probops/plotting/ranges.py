@@ -40,19 +40,20 @@ def _integrated_quantiles(dist: Distribution, p: Array) -> Array:
     centres = np.concatenate([[0], _ends(dist), *(a.ravel()[:8] for a in dist._arrays().values())])
     steps = np.geomspace(1e-30, 1e30, 600)
     x = (centres[:, None] + np.concatenate([-steps, [0], steps])).ravel()
-    for _ in range(5):
-        x = np.unique(np.round(x) if dist._is_discrete() else x)
+    is_discrete = dist._is_discrete()
+    for _ in range(5):  # Each round adds points near the peak, and halves the heavy intervals.
+        x = np.unique(np.round(x) if is_discrete else x)
         x = x[dist.support.contains(x)]
         level = np.nan_to_num(dist.log_prob(x), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
         if not np.isfinite(level).any():
             return np.full(p.shape, np.nan)
         density, top, known = np.exp(level - level.max()), level.argmax(), x
-        between = (np.diff(x) - dist._is_discrete()) * np.sqrt(density[1:] * density[:-1])
-        total = np.cumsum(np.append(0, between) + dist._is_discrete() * density)
+        between = (np.diff(x) - is_discrete) * np.sqrt(density[1:] * density[:-1])
+        total = np.cumsum(np.append(0, between) + is_discrete * density)
         around = np.linspace(x[max(top - 1, 0)], x[min(top + 1, len(x) - 1)], 100)
         x = np.concatenate([x, around, (x[1:] + x[:-1])[between > 1e-5 * total[-1]] / 2])
     found = np.interp(p * total[-1], total, known)
-    return np.ceil(found) if dist._is_discrete() else found
+    return np.ceil(found) if is_discrete else found
 
 
 def _ends(dist: Distribution) -> Array:
@@ -79,6 +80,7 @@ def extent_of(dist: Distribution) -> Extent | None:
 
 
 def _visible(dist: Distribution, marks: Array) -> Array:
+    """Those of the quantiles at which the density is not too faint to see."""
     x, repeats = np.unique(marks, return_counts=True)
     try:
         height = dist.prob(x)
@@ -100,8 +102,7 @@ def points(dist: Distribution, extent: Extent, low: float, high: float, is_log: 
         even = extent.ends
     else:
         jumps = [np.nextafter(extent.ends, side) for side in (-np.inf, np.inf)]
-        even = np.concatenate(
-            [(np.geomspace if is_log else np.linspace)(low, high, _POINTS), *jumps]
-        )
+        spaced = np.geomspace if is_log else np.linspace
+        even = np.concatenate([spaced(low, high, _POINTS), *jumps])
     x = np.unique(np.concatenate([even, extent.landmarks]))
     return x[(x >= low) & (x <= high)]

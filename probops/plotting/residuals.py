@@ -40,8 +40,8 @@ class Comparison(NamedTuple):
     @classmethod
     def of(cls, quantity: str, reference: Any, *arrays: Array | None) -> Comparison:
         x, weights, *high = np.broadcast_arrays(*(a for a in arrays if a is not None))
-        counts = (weights > 0) & (x <= high[0] if high else np.isfinite(x))
-        return cls(quantity, reference, *(array[counts] for array in (x, weights, *high)))
+        is_kept = (weights > 0) & (x <= high[0] if high else np.isfinite(x))
+        return cls(quantity, reference, *(array[is_kept] for array in (x, weights, *high)))
 
 
 def compare(observed: Observed) -> Comparison:
@@ -57,18 +57,19 @@ def compare(observed: Observed) -> Comparison:
     if dist.batch_shape.size == 1:
         return Comparison.of("x", dist[(0,) * len(dist.batch_shape)], x, weights, high)
 
-    exact = _normal_scores(dist, x, dist._is_discrete())
+    scores = _normal_scores(dist, x)
     if high is None:
         quantity = "randomised quantile residual" if dist._is_discrete() else "quantile residual"
-        return Comparison.of(quantity, Normal(0, 1), exact, weights)
-    low, high = (np.where(x == high, -special.log_ndtr(-exact), -dist.log_sf(b)) for b in (x, high))
+        return Comparison.of(quantity, Normal(0, 1), scores, weights)
+    exact = -special.log_ndtr(-scores)
+    low, high = (np.where(x == high, exact, -dist.log_sf(bound)) for bound in (x, high))
     return Comparison.of("Cox-Snell residual", Exponential(1), low, weights, high)
 
 
-def _normal_scores(dist: Distribution, x: Array, is_randomised: bool) -> Array:
+def _normal_scores(dist: Distribution, x: Array) -> Array:
     """Each from its nearer tail. A count is spread evenly over its step of the cdf."""
     lower, upper = dist.log_cdf(x), dist.log_sf(x)
-    if is_randomised:
+    if dist._is_discrete():
         part = dist.log_prob(x) + np.log(np.random.default_rng(0).random(lower.shape))
         lower, upper = lower + np.log1p(-np.exp(part - lower)), np.logaddexp(upper, part)
     return np.where(lower < upper, special.ndtri_exp(lower), -special.ndtri_exp(upper))

@@ -5,12 +5,13 @@ from __future__ import annotations
 import base64
 import io
 import math
+from typing import Any
 
 from probops.distributions.base import Distribution
 from probops.plotting.canvas import matplotlib
 from probops.plotting.distributions import dimensions_of, plot_distribution
 from probops.plotting.markup import faint, tag
-from probops.plotting.members import is_stored
+from probops.plotting.memory import is_stored
 
 _MOST_MEMBERS = 4
 # Of the values that describe one member, such as the weights of a mixture.
@@ -29,13 +30,11 @@ def thumbnail(dist: Distribution) -> str:
 def _is_cheap(dist: Distribution) -> bool:
     if dist._is_abstract or not dimensions_of(dist):
         return False
-    arrays = [
-        (vars(holder)[name], holder._ranks[name]) for holder, name in dist._holders().values()
-    ]
-    return all(
-        is_stored(array) and math.prod(array.shape[array.ndim - rank :]) <= _MOST_VALUES
-        for array, rank in arrays
-    )
+    for holder, name in dist._holders().values():
+        array, rank = vars(holder)[name], holder._ranks[name]
+        if not is_stored(array) or math.prod(array.shape[array.ndim - rank :]) > _MOST_VALUES:
+            return False
+    return True
 
 
 def _drawn(dist: Distribution) -> str:
@@ -58,6 +57,18 @@ def _drawn(dist: Distribution) -> str:
         if dist.batch_shape.size > len(keys):
             caption += f" of the first {len(keys)} of {dist.batch_shape.size:,}"
 
+    _restyle(ax)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=160, transparent=True, metadata={"Software": None})
+    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    picture = tag("img", src=source, alt=caption, width="280", style="background:none;margin:0")
+    panels = tag("div", tag("div", faint(caption)), picture), tag("div", *keys)
+    layout = "display:flex;flex-wrap:wrap;align-items:center;font-size:12px"
+    return tag("div", *panels, style=layout)
+
+
+def _restyle(ax: Any) -> None:
+    """Small and bare, whatever the user's own style is."""
     ax.set(xlabel="", ylabel="")
     ax.grid(False)
     ax.spines[["top", "right"]].set_visible(False)
@@ -67,11 +78,3 @@ def _drawn(dist: Distribution) -> str:
         if axis.get_scale() == "linear":
             axis.get_major_formatter().set_powerlimits((-2, 4))
         axis.get_offset_text().set(color=_GREY, fontsize=8)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=160, transparent=True, metadata={"Software": None})
-    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
-    picture = tag("img", src=source, alt=caption, width="280", style="background:none;margin:0")
-    panels = tag("div", tag("div", faint(caption)), picture), tag("div", *keys)
-    return tag(
-        "div", *panels, style="display:flex;flex-wrap:wrap;align-items:center;font-size:12px"
-    )

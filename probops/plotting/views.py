@@ -13,8 +13,8 @@ from probops.distributions.base import Distribution
 from probops.fitting import Fit
 from probops.linalg import LinearOperator
 from probops.plotting.markup import card, faint, table, tag
-from probops.plotting.members import is_stored, leading_indices
-from probops.plotting.memory import held_bytes, in_units
+from probops.plotting.members import leading_indices
+from probops.plotting.memory import held_bytes, in_units, is_stored
 from probops.plotting.thumbnail import thumbnail
 from probops.shapes import Spec
 
@@ -39,9 +39,8 @@ def object_html(obj: Parametrized) -> str:
 def fit_html(fit: Fit) -> str:
     figures = _DOT.join(f"{name} {text}" for name, text in fit._figures().items())
     rows = table(["parameter", "estimate", "stderr"], fit._rows(), ["left", "right", "right"])
-    return card(
-        fit._title(), [f"in total: {figures}" if fit.log_likelihood.ndim else figures], rows
-    )
+    note = f"in total: {figures}" if fit.log_likelihood.ndim else figures
+    return card(fit._title(), [note], rows)
 
 
 def _memory(op: LinearOperator) -> list[str]:
