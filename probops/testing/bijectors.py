@@ -1,21 +1,11 @@
 """The checks of a bijector."""
 
-from functools import partial
-
 import numpy as np
 
 from probops.backend.devices import Array, Device
 from probops.bijectors import Bijector
-from probops.testing.grid import (
-    Case,
-    Factory,
-    cases,
-    host,
-    named,
-    reporting,
-    require,
-    require_refusal,
-)
+from probops.testing.case import Case, Factory, host, named, require, require_refusal
+from probops.testing.grid import cases
 
 _STEP = 1e-5
 
@@ -47,13 +37,13 @@ def check_bijector(
         x = case.random(*inputs, event)
         case.check(named("forward", event, x))
         case.check(named("forward_log_det_jacobian", (), x))
-        with reporting(f"{type(bijector).__name__} {case}"):
+        with case.reporting():
             y = host(bijector.forward(case.put(x)))
             require(np.isfinite(y).all(), f"forward is not finite on inputs={inputs}")
         case.check(named("inverse", event, y))
         case.check(named("inverse_log_det_jacobian", (), y))
 
-        with reporting(f"{type(bijector).__name__} {case}"):
+        with case.reporting():
             case.require_close(bijector.inverse(case.put(y)), x, "inverse does not undo forward")
             stretch = host(bijector.forward_log_det_jacobian(case.put(x)))
             back = bijector.inverse_log_det_jacobian(case.put(y))
@@ -63,7 +53,7 @@ def check_bijector(
                 require(is_right, "forward_log_det_jacobian is not that of forward")
             if event:
                 misfit = case.put(np.ones(event[0] + 1))
-                require_refusal(partial(bijector.forward, misfit), "a vector of another size")
+                require_refusal("a vector of another size", bijector.forward, misfit)
 
 
 def _differenced(case: Case, x: Array) -> Array:

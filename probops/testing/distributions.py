@@ -1,24 +1,14 @@
 """The checks of a distribution."""
 
 import contextlib
-from functools import partial
 
 import numpy as np
 
 from probops.backend.devices import Array, Device
 from probops.distributions.base import Distribution
 from probops.shapes import Spec
-from probops.testing.grid import (
-    Case,
-    Factory,
-    Method,
-    cases,
-    host,
-    named,
-    reporting,
-    require,
-    require_refusal,
-)
+from probops.testing.case import Case, Factory, Method, host, named, require, require_refusal
+from probops.testing.grid import cases
 
 _DRAWS = 1000
 # In standard deviations. A right class goes past it about once in 10^8 tests.
@@ -47,8 +37,7 @@ def check_distribution(factory: Factory, *, device: Device = "cpu") -> None:
     for case in cases(factory, Distribution, device):
         event = tuple(case.obj.event_shape)
         x = None
-        title = type(case.obj).__name__
-        with reporting(f"{title}.sample {case}"), contextlib.suppress(NotImplementedError):
+        with case.reporting("sample"), contextlib.suppress(NotImplementedError):
             x = _check_draws(case)
         if x is None:
             x = _points_of_support(case)
@@ -62,14 +51,14 @@ def check_distribution(factory: Factory, *, device: Device = "cpu") -> None:
         if hasattr(case.obj, "covariance") and len(event) == 1:
             case.check(Method("covariance", lambda own: own.covariance().to_dense(), event * 2))
 
-        with reporting(f"{title}.log_likelihood {case}"):
+        with case.reporting("log_likelihood"):
             terms = host(case.obj.log_prob(case.put(x))).astype(float)
             for axis in (None, 0, -1):
                 total = case.obj.log_likelihood(case.put(x), axis=axis)
                 case.require_close(total, terms.sum(axis), f"the sum over axis {axis} is wrong")
             if event:
                 misfit = case.put(np.ones([size + 1 for size in event]))
-                require_refusal(partial(case.obj.log_prob, misfit), "an event of another size")
+                require_refusal("an event of another size", case.obj.log_prob, misfit)
 
 
 def _points_of_support(case: Case) -> Array:

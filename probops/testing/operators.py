@@ -1,21 +1,11 @@
 """The checks of an operator."""
 
-from functools import partial
-
 import numpy as np
 
 from probops.backend.devices import Array, Device
 from probops.linalg import LinearOperator
-from probops.testing.grid import (
-    Case,
-    Factory,
-    Method,
-    cases,
-    host,
-    named,
-    reporting,
-    require_refusal,
-)
+from probops.testing.case import Case, Factory, Method, host, named, require_refusal
+from probops.testing.grid import cases
 
 # Solves are checked for matrices that are at least this far from singular.
 _WORST_CONDITION = 1e3
@@ -59,9 +49,9 @@ def check_operator(factory: Factory, *, device: Device = "cpu") -> None:
         for method, expected in methods:
             case.check(method)
             _compare(case, method, expected)
-        with reporting(f"{type(case.obj).__name__}.matvec {case}"):
+        with case.reporting("matvec"):
             misfit = case.put(np.ones(columns + 1))
-            require_refusal(partial(case.obj.matvec, misfit), "a vector of another size")
+            require_refusal("a vector of another size", case.obj.matvec, misfit)
 
 
 def _solves(a: Array, v: Array, x: Array) -> list[tuple[Method, Array]]:
@@ -84,6 +74,6 @@ def _solves(a: Array, v: Array, x: Array) -> list[tuple[Method, Array]]:
 
 
 def _compare(case: Case, method: Method, expected: Array) -> None:
-    with reporting(f"{type(case.obj).__name__}.{method.name} {case}"):
+    with case.reporting(method.name):
         inputs = () if method.argument is None else (case.put(method.argument),)
         case.require_close(method.call(case.obj, *inputs), expected, "it is not the matrix's")
