@@ -197,13 +197,9 @@ class Updated(LinearOperator):
         return base or self._derive(Diag, diag=self._xp.zeros(self._rows)), update
 
     def _known_grade(self, eps: float) -> Array | None:
-        xp, parts = self._xp, self._symmetric_split(eps)
+        parts = self._symmetric_split(eps)
         if parts is None:
-            base, update = self._split(eps)
-            if base is not None and not base._symmetry(eps):
-                return None
-            # One asymmetric member fails every check, so the others need no grade of their own.
-            return xp.where(update.is_symmetric(eps), DEFINITE, ASYMMETRIC)
+            return self._mixed_grade(eps)
         base, update = parts
         grades = base._known_grade(eps)
         is_definite = grades is not None and (grades == DEFINITE).all()
@@ -214,6 +210,17 @@ class Updated(LinearOperator):
         if is_definite:
             return _whitened(base, update, eps)._known_grade(eps)
         return self._stored.grade(eps) if isinstance(base, Dense) else None
+
+    def _mixed_grade(self, eps: float) -> Array | None:
+        """Where the update is asymmetric in some members. The others have grades of their own."""
+        base, update = self._split(eps)
+        if base is not None and not base._symmetry(eps):
+            return None
+        is_symmetric = update.is_symmetric(eps)
+        if not is_symmetric.any():
+            return self._xp.asarray(ASYMMETRIC)
+        grades = self._from_update(base, update.symmetrised())._known_grade(eps)
+        return None if grades is None else self._xp.where(is_symmetric, grades, ASYMMETRIC)
 
     def _symmetric_reduction(self, base: LinearOperator, update: Update, eps: float) -> Reduction:
         if self._split(eps)[1].right is None:

@@ -126,7 +126,8 @@ class Battery:
         for count in (2, 9) if a.size else ():
             rows, columns = (self.rng.integers(size, size=count) for size in a.shape[-2:])
             expected = a[..., rows[:, None], columns]
-            got = np.broadcast_to(get(self.op._entries(put(rows), put(columns))), expected.shape)
+            got = self.op._entries(*map(self.op._xp.asarray, (rows, columns)))
+            got = np.broadcast_to(get(got), expected.shape)
             assert_close(got, expected, 0, self.tolerance * abs(a).max())
 
     def solves(self):

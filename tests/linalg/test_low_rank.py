@@ -141,3 +141,12 @@ def test_memory_stays_in_proportion_to_the_factor(path):
     tracemalloc.stop()
     assert abs(typical).max() < 5 * (n / 2) ** 0.5
     assert peak < 60 * u.nbytes
+
+
+def test_members_beside_an_asymmetric_one_have_their_own_definiteness():
+    u, v = put([[1.0], [0.0]]), put([[[1.0], [0.0]], [[-3.0], [0.0]], [[0.0], [1.0]]])
+    cov = linalg.LowRankUpdate(linalg.Identity(2), u, v=v)
+    got = get(po.MultivariateNormal(0, cov, validate=False).log_prob(put([0.0, 0.0])))
+    assert_close(got, [-np.log(2 * np.pi) - np.log(2) / 2, np.nan, np.nan])
+    with pytest.raises(np.linalg.LinAlgError, match=r"\(1,\) is not positive definite"):
+        cov.root()
