@@ -25,9 +25,8 @@ from probops.backend.matrices import (
 )
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, Entries
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Inverted, Keys, logdet_gradient, of_part, pull_part
-from probops.linalg.views import Rule
 
 # Rows are taken this many at a time, as one small dense problem.
 _ROWS = 64
@@ -86,9 +85,8 @@ class LowRankCholesky(LinearOperator):
     def _entries(self, rows: Array, columns: Array) -> Array:
         diagonal, left, right = self._parts
         is_inside = rows[:, None] > columns if self.lower else rows[:, None] < columns
-        strict = self._xp.where(
-            is_inside, left[..., rows, :] @ transposed(right[..., columns, :]), 0
-        )
+        products = left[..., rows, :] @ transposed(right[..., columns, :])
+        strict = self._xp.where(is_inside, products, 0)
         entries = self._xp.where(rows[:, None] == columns, diagonal[..., rows, None], strict)
         return entries.astype(self.dtype, copy=False)
 
@@ -100,13 +98,12 @@ class LowRankCholesky(LinearOperator):
             carried, pieces = self._xp.zeros(left.shape[-1]), []
             for rows in self._blocks()[::step]:
                 rest = v[..., rows] - matvec(left[..., rows, :], carried)
-                pieces.append(
-                    solve_triangular(self._entries(index[rows], index[rows]), rest, self.lower)
-                )
+                block = self._entries(index[rows], index[rows])
+                pieces.append(solve_triangular(block, rest, self.lower))
                 carried = carried + matvec(transposed(right[..., rows, :]), pieces[-1])
             return concatenate(pieces[::step])
 
-        return Rule(lambda: LogDet.of_pivots(diagonal), solve)
+        return FunctionFactor(lambda: LogDet.of_pivots(diagonal), solve)
 
     def _gram(self) -> LinearOperator | None:
         return self.operator if self.lower else None

@@ -11,10 +11,10 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import decompose, diagonal_of, dot, largest, transposed
 from probops.linalg.cotangents import Cotangent, Outer, Total
+from probops.linalg.dense_factor import FunctionFactor
 from probops.linalg.grades import EPS
 from probops.linalg.gradients import Gradients, Inverted, Keys, pull_part
 from probops.linalg.update import Update
-from probops.linalg.views import Rule
 from probops.linalg.woodbury import MOST_CANCELLATION, Woodbury
 
 if TYPE_CHECKING:
@@ -27,9 +27,8 @@ def update_gradient(op: Updated, g: Cotangent, keys: Keys) -> Gradients:
         product = g.times(op._right)
         gradients["u"] = op._weighted(product) if op.core is None else product @ transposed(op.core)
         if op.v is None:
-            gradients["u"] = gradients["u"] + op._weighted(
-                product if g.is_symmetric else g.T.times(op.u)
-            )
+            mirrored = product if g.is_symmetric else g.T.times(op.u)
+            gradients["u"] = gradients["u"] + op._weighted(mirrored)
     if "v" in keys:
         gradients["v"] = op._weighted(g.T.times(op.u))
     if "diag_update" in keys:
@@ -44,19 +43,21 @@ def inverted_update(op: Updated) -> Cotangent:
     if parts := op._over_diagonal():
         return _OverDiagonal(op, *parts)
     whole = Inverted(op)
-    if not isinstance(op._factor, Rule):  # The base was too near singular to solve through.
+    if not isinstance(
+        op._factor, FunctionFactor
+    ):  # The base was too near singular to solve through.
         return whole
     # With A = B + L R', the inverse of A is that of B less B^-1 L R' A^-1.
     base, update = op._split()
     assert base is not None
     left, right = update.sides()
-    correction = Outer(
-        -whole.times(right), Inverted(base).transposed_times(left), whole.is_symmetric
-    )
-    return Total([base._inverted(), correction])
+    sides = -whole.times(right), Inverted(base).transposed_times(left)
+    return Total([base._inverted(), Outer(*sides, whole.is_symmetric)])
 
 
 class _OverDiagonal(Inverted):
+    """Through Woodbury's identity where that is accurate (`is_plain`), and otherwise by solves."""
+
     def __init__(self, op: Updated, d: Array, update: Update) -> None:
         super().__init__(op)
         self.xp, self.d, self.w = op._xp, d, update.left
@@ -70,6 +71,7 @@ class _OverDiagonal(Inverted):
 
     @cached
     def gain(self) -> Array:
+        """The solution for `w`."""
         return self.solver.solve_factor()
 
     def diagonal(self) -> Array:
