@@ -91,7 +91,7 @@ class Parametrized:
         depth, count = 1, 0
         is_abstract = self._is_abstract or any(isinstance(given[k].array, Spec) for k in asked)
         has_labels = Labelled in map(type, given.values())
-        for path, part in _parts(given):
+        for path, part in parts_of(given):
             has_labels |= bool(part._marks)
             asked[path] = part._placement
             depth, count = max(depth, part._depth + 1), count + part._part_count + 1
@@ -101,7 +101,7 @@ class Parametrized:
         if count > MAX_PARTS:
             raise ValueError(f"{owner}: an object cannot have more than {MAX_PARTS:,} parts in all")
         if has_labels:
-            self._set(_marks=marks_of(type(self), given, self._ranks, _parts(given)))
+            self._set(_marks=marks_of(type(self), given, self._ranks, parts_of(given)))
         if is_abstract:
             self._set(_is_lazy=_holds_dask(owner, given, self._takes_dask))
 
@@ -207,7 +207,7 @@ class Parametrized:
             if isinstance(given, Operand):
                 arrays[name] = given.array if type(given.array) is Deferred else vars(self)[name]
                 continue
-            for path, part in _parts({name: vars(self)[name]}):
+            for path, part in parts_of({name: vars(self)[name]}):
                 arrays.update(under(path, part._arrays()))
         return arrays
 
@@ -218,7 +218,7 @@ class Parametrized:
             if isinstance(given, Operand):
                 holders[name] = self, name
                 continue
-            for path, part in _parts({name: vars(self)[name]}):
+            for path, part in parts_of({name: vars(self)[name]}):
                 holders.update(under(path, part._holders()))
         return holders
 
@@ -228,7 +228,7 @@ class Parametrized:
 
     def _batches(self) -> dict[str, Any]:
         """The batch shape of each array and part."""
-        shapes: dict[str, Any] = {path: part.batch_shape for path, part in _parts(self._given)}
+        shapes: dict[str, Any] = {path: part.batch_shape for path, part in parts_of(self._given)}
         for name, value in self._given.items():
             if isinstance(value, Operand):
                 shapes[name] = value.array.shape[: -self._ranks[name] or None]
@@ -240,7 +240,7 @@ class Parametrized:
         try:
             return broadcast_named(type(self).__name__, batches)
         except ShapeError:
-            events = {path: part._core_shape() for path, part in _parts(self._given)}
+            events = {path: part._core_shape() for path, part in parts_of(self._given)}
         for name, value in self._given.items():
             if isinstance(value, Operand) and self._ranks[name]:
                 events[name] = value.array.shape[-self._ranks[name] :]
@@ -268,7 +268,7 @@ class Parametrized:
                 f"{type(self).__name__} has no parameter {unknown[0]!r}; it has {list(known)}"
             )
         changes = {key: value for key, value in mapping.items() if "." not in key}
-        for path, part in _parts(self._given):
+        for path, part in parts_of(self._given):
             if inner := {key: mapping[f"{path}.{key}"] for key in within(path, mapping)}:
                 name, _, position = path.partition(".")
                 if position:
@@ -449,7 +449,7 @@ def within(path: str, keys: Iterable[str]) -> list[str]:
 
 def _holds_dask(owner: str, given: Mapping[str, Any], is_allowed: bool) -> bool:
     """Raises for a Dask array of its own, unless that is allowed and there are no parts."""
-    parts = [part._is_lazy for _, part in _parts(given)]
+    parts = [part._is_lazy for _, part in parts_of(given)]
     for name, value in given.items():
         if isinstance(value, Operand) and type(value.array) is Deferred:
             if parts or not is_allowed:
@@ -472,7 +472,7 @@ def _same(a: Any, b: Any) -> bool:
     return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b
 
 
-def _parts(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Parametrized]]:
+def parts_of(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Parametrized]]:
     """The objects among a constructor's arguments, each with its dotted path."""
     for name, value in arguments.items():
         if isinstance(value, Parametrized):

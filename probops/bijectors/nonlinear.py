@@ -7,8 +7,9 @@ from probops.backend.inputs import ArrayLike
 from probops.bijectors.base import Bijector
 from probops.formula import Expr, exp, expm1, floor, log, log1p, where
 from probops.formula.domains import nonzero
+from probops.formula.functions import sigmoid, softplus
 from probops.formula.operations import copysign, scaled
-from probops.special.logistic import logit, sigmoid, softplus
+from probops.special.logistic import logit
 
 
 class Fixed(Bijector):

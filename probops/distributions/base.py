@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from probops.backend.arguments import check_room
 from probops.backend.devices import Array, DType, Placement, as_result, cast, move
-from probops.backend.inputs import ArrayLike, check_room
+from probops.backend.inputs import ArrayLike
 from probops.backend.lazy import is_lazy, lazy_map
 from probops.backend.matrices import sum_to
 from probops.distributions.censored_data import CensoredData
 from probops.distributions.lazy import lazy_draws, lazy_sum
-from probops.distributions.terms import Terms as Terms
-from probops.distributions.terms import read_terms, wanted_keys, weighted_total
+from probops.distributions.terms import Terms, read_terms, wanted_keys, weighted_total
 from probops.formula.domains import Domain
 from probops.kernels.compiled import Compiled
+from probops.kernels.layout import Sizes
 from probops.shapes import Shape, ShapeLike, Spec, read_shape
 
 if TYPE_CHECKING:
     from probops.fitting import Fit
 
-Sizes: TypeAlias = tuple[int, ...]
 Seed: TypeAlias = Any
 """Whatever `numpy.random.default_rng` takes."""
 

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from probops.backend.chunks import Grid, event_ranks
 from probops.backend.devices import Array
 from probops.backend.lazy import Call
-from probops.backend.objects import Parametrized, _parts
+from probops.backend.objects import Parametrized, parts_of
 from probops.backend.optional import require
 from probops.kernels.positions import placed_at
 from probops.shapes import Shape, ShapeError, Spec
@@ -100,5 +100,5 @@ def _require_positional(owner: str, obj: Parametrized) -> None:
             f"{owner}: a mixture has lazy draws only if its components are one batched family of "
             "scalars; sample it in memory, without chunks= or Dask parameters"
         )
-    for _, part in _parts(obj._given):
+    for _, part in parts_of(obj._given):
         _require_positional(owner, part)

@@ -34,13 +34,18 @@ from probops.distributions.divergence import most_specific, register_kl
 from probops.distributions.family import Family
 from probops.formula.control import cond
 from probops.formula.functions import log_add_exp, softplus
+from probops.formula.gamma_function import log_gamma_1p
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import expm1, limit_product, log, log1p, maximum, sqrt, where
 from probops.kernels.compiled import Compiled
 from probops.shapes import broadcast_named
 from probops.special.deviance import Mean, deviance, exp_remainder
-from probops.special.divergences import log_change, mass_divergence, shape_divergence
-from probops.special.gamma_function import log_gamma_1p
+from probops.special.divergences import (
+    between_gammas,
+    log_change,
+    mass_divergence,
+    shape_divergence,
+)
 from probops.special.units import Units, log_distance, log_ratio, times_exp, z_score
 
 
@@ -107,13 +112,6 @@ def _between(
         return formula
 
     return register
-
-
-def between_gammas(a: Expr, other: Expr, log_rate_change: Expr) -> Expr:
-    """From the two shapes, and the logarithm of the second rate over the first."""
-    log_mean_change = log_ratio(a, other) + log_rate_change
-    lead = mass_divergence(other, times_exp(other, log_mean_change), log_mean_change)
-    return lead + shape_divergence(a, other)
 
 
 @_between(Gamma, Exponential)

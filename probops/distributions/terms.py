@@ -17,7 +17,8 @@ from probops.shapes import Shape, Spec, broadcast_named, split_event
 from probops.shapes.clashes import Axis, clash
 
 if TYPE_CHECKING:
-    from probops.distributions.base import Distribution, Sizes
+    from probops.distributions.base import Distribution
+    from probops.kernels.layout import Sizes
 
 _DIFFERENTIABLE = "log_prob", "log_cdf", "log_sf", "cdf", "sf", "quantile", "isf"
 _WEIGHTED = compile_ready(lambda term, weight: [scaled(weight, term)], 2)

@@ -15,8 +15,7 @@ from probops.backend.devices import Array, Device, move, namespace
 from probops.formula.graph import Block, Expr
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready, inlined
-from probops.kernels import Kernel
-from probops.kernels.launch import formula_of
+from probops.kernels import Kernel, formula_of
 
 # A start takes its median from at most about this many evenly spaced observations.
 _SUBSAMPLE = 4096

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from probops.backend.inputs import as_size
+from probops.backend.arguments import as_size
 from probops.backend.loops import loop_over_arrays
 from probops.formula import control
 from probops.formula.graph import Expr, _scopes

@@ -16,7 +16,8 @@ from probops.backend.objects import Parametrized
 from probops.backend.sparse import is_sparse
 from probops.formula.domains import real
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, LogDet, Stored
+from probops.linalg.dense_factor import Stored
+from probops.linalg.factor import Factor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, member, require_grade
 from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.operands import apply, check_solver
@@ -180,7 +181,7 @@ class LinearOperator(Parametrized):
 
     def cholesky(self) -> LinearOperator:
         """The lower triangular root."""
-        return self._checked_root("cholesky", DEFINITE, lambda op: op._cholesky())
+        return self._checked_root("cholesky", DEFINITE, lambda op: op._cholesky(self._eps))
 
     def as_scipy(self) -> Any:
         """This operator, which must have no batch, for `scipy.sparse.linalg`."""
@@ -298,10 +299,12 @@ class LinearOperator(Parametrized):
         """Those of `_root` where the parts are semidefinite, or ``None`` if values decide."""
         return None
 
-    def _cholesky(self) -> LinearOperator:
+    def _cholesky(self, eps: float) -> LinearOperator:
         if (simplest := self._simplest()) is not self:
-            return simplest._cholesky()
-        return self._derive(linalg.Triangular, matrix=self._stored.lower)
+            return simplest._cholesky(eps)
+        is_symmetric = self._stored.is_symmetric(eps)[..., None, None]
+        lower = self._xp.where(is_symmetric, self._stored.lower, np.nan)
+        return self._derive(linalg.Triangular, matrix=lower)
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         return self._derive(linalg.views.Scaled, operator=self, multiplier=multiplier)

@@ -12,7 +12,7 @@ from probops.backend.matrices import concatenate
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent, Product
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.shapes import Size
 from probops.shapes.sizes import size_sum
@@ -118,8 +118,10 @@ class BlockDiag(_Tiled):
     def _root_columns(self) -> Size:
         return size_sum(op._root_columns() for op in self.operators) if self._all_square else None
 
-    def _cholesky(self) -> LinearOperator:
-        return self._each(lambda op: op._cholesky()) if self._all_square else super()._cholesky()
+    def _cholesky(self, eps: float) -> LinearOperator:
+        return (
+            self._each(lambda op: op._cholesky(eps)) if self._all_square else super()._cholesky(eps)
+        )
 
     def _simplest(self) -> LinearOperator:
         return self._as_diagonal()

@@ -11,7 +11,7 @@ from probops.backend.matrices import concatenate, largest
 from probops.linalg.bands import Bands
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.fourier import from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, EPS, Eigenvalues
 from probops.linalg.gradients import Gradients, Keys

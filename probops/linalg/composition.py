@@ -11,8 +11,8 @@ from probops.backend.matrices import dot
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.diagonal import Diagonal
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.shapes import Size, same_size

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from probops.backend.arguments import as_size
 from probops.backend.devices import Array, first_index
-from probops.backend.inputs import as_size
 from probops.backend.matrices import dot, largest
 from probops.formula.loops import while_loop
 from probops.linalg.base import LinearOperator

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Self
 
+from probops.backend.arguments import as_size
 from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike, as_size
+from probops.backend.inputs import ArrayLike
 from probops.backend.selection import Selection
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.factor import Factor, LogDet
 from probops.linalg.grades import EPS, grade_of_spectrum
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.update import Update
@@ -60,12 +61,12 @@ class Diagonal(LinearOperator):
         return grade_of_spectrum(self._values[..., : self._rows])
 
     def _root(self, eps: float) -> LinearOperator:
-        return self._cholesky()
+        return self._cholesky(eps)
 
     def _root_columns(self) -> Size:
         return self._rows
 
-    def _cholesky(self) -> LinearOperator:
+    def _cholesky(self, eps: float) -> LinearOperator:
         return self._with_values(self._xp.sqrt(self._values))
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
@@ -121,7 +122,10 @@ class Identity(Diagonal):
     def _inverse(self) -> LinearOperator:
         return self
 
-    _cholesky = _gram = _inverse
+    _gram = _inverse
+
+    def _cholesky(self, eps: float) -> LinearOperator:
+        return self
 
     def _select(self, selection: Selection) -> Self:
         return self._rebuild({"batch_shape": selection.take_shape(self.batch_shape)})

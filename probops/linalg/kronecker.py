@@ -10,8 +10,8 @@ from probops.backend.devices import Array
 from probops.linalg.base import LinearOperator
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent, Outer, Product, image
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.diagonal import Identity
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.grades import EPS, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.kronecker_spectrum import Spectrum, kron
@@ -108,10 +108,10 @@ class Kronecker(Compound):
         columns = (op._root_columns() for op in self.operators)
         return size_product(columns) if self._all_square else None
 
-    def _cholesky(self) -> LinearOperator:
-        if not self._has_factor_roots(self._eps):
-            return super()._cholesky()
-        return self._each(lambda op: op._cholesky())
+    def _cholesky(self, eps: float) -> LinearOperator:
+        if not self._has_factor_roots(eps):
+            return super()._cholesky(eps)
+        return self._each(lambda op: op._cholesky(eps))
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         first, *rest = self.operators

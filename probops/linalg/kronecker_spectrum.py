@@ -13,8 +13,8 @@ from probops.backend.matrices import decompose, largest
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, Outer
 from probops.linalg.dense import Dense
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
 from probops.linalg.diagonal import Diag
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.grades import EPS, Eigenvalues
 from probops.linalg.gradients import Inverted
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from probops.backend.arguments import as_size
 from probops.backend.devices import Array, namespace, quiet
-from probops.backend.inputs import as_size
 from probops.backend.matrices import decompose, dot
 from probops.linalg.base import LinearOperator
 from probops.linalg.grades import EPS

@@ -2,7 +2,7 @@
 
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import concatenate, dot, largest
-from probops.linalg.dense_factor import LogDet
+from probops.linalg.factor import LogDet
 from probops.linalg.fourier import fast_size, from_spectrum, spectrum_of
 from probops.linalg.grades import EPS
 

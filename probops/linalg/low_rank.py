@@ -14,8 +14,9 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense import Dense, as_operator, read_matrix
-from probops.linalg.dense_factor import Factor, Stored
+from probops.linalg.dense_factor import Stored
 from probops.linalg.diagonal import Diag, Diagonal, Identity
+from probops.linalg.factor import Factor
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.low_rank_cholesky import LowRankCholesky
@@ -253,10 +254,10 @@ class Updated(LinearOperator):
             return size_sum([self._rows if self._base else 0, self.u.shape[-1]])
         return None
 
-    def _cholesky(self) -> LinearOperator:
+    def _cholesky(self, eps: float) -> LinearOperator:
         parts = self._symmetric_split(self._eps)
         if parts is None or not isinstance(parts[0], Diagonal):
-            return super()._cholesky()
+            return super()._cholesky(eps)
         return self._derive(LowRankCholesky, operator=self, lower=True)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:

@@ -25,7 +25,7 @@ from probops.backend.matrices import (
 )
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, Entries
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Inverted, Keys, logdet_gradient, of_part, pull_part
 
 # Rows are taken this many at a time, as one small dense problem.

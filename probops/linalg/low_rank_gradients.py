@@ -11,7 +11,7 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import decompose, diagonal_of, dot, largest, transposed
 from probops.linalg.cotangents import Cotangent, Outer, Total
-from probops.linalg.dense_factor import FunctionFactor
+from probops.linalg.factor import FunctionFactor
 from probops.linalg.grades import EPS
 from probops.linalg.gradients import Gradients, Inverted, Keys, pull_part
 from probops.linalg.update import Update

@@ -10,7 +10,7 @@ import math
 
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import concatenate, largest
-from probops.linalg.dense_factor import LogDet
+from probops.linalg.factor import LogDet
 from probops.linalg.grades import EPS
 
 

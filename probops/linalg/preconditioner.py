@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from probops.backend.arguments import as_size
 from probops.backend.devices import Array, first_index, quiet
-from probops.backend.inputs import as_size
 from probops.backend.matrices import dot, largest, matvec
 from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.dense import to_operator

@@ -32,7 +32,8 @@ from probops.backend.matrices import (
     solve_triangular,
     transposed,
 )
-from probops.linalg.dense_factor import Cholesky, Factor, LogDet
+from probops.linalg.dense_factor import Cholesky
+from probops.linalg.factor import Factor, LogDet
 from probops.linalg.grades import DEFINITE, EPS, INDEFINITE, SEMIDEFINITE, Eigenvalues
 from probops.linalg.update import Update
 

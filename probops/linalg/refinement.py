@@ -7,7 +7,7 @@ import numpy as np
 
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import largest
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 
 _MOST_STEPS = 8
 _SETTLED = 1e-14

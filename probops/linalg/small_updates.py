@@ -11,7 +11,7 @@ import numpy as np
 from probops.backend.devices import Array, namespace
 from probops.formula import Expr, log, where
 from probops.formula.graph import as_expr
-from probops.kernels.launch import evaluate, row_sums
+from probops.kernels import evaluate, row_sums
 from probops.linalg.woodbury import MOST_CANCELLATION
 
 _LARGEST_RANK, _LEAST_MEMBERS = 6, 256

@@ -16,7 +16,7 @@ from probops.backend.selection import Selection
 from probops.backend.sparse import compressed_rows, is_sparse
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor
+from probops.linalg.factor import Factor
 from probops.linalg.grades import DEFINITE
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.sparse_factor import StoredSparse

@@ -8,7 +8,7 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array, move
 from probops.backend.matrices import by_rows
 from probops.backend.sparse import compressed_rows
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE
 
 

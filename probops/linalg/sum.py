@@ -11,8 +11,8 @@ from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.block import BlockRow
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor
 from probops.linalg.diagonal import Diagonal
+from probops.linalg.factor import Factor
 from probops.linalg.grades import DEFINITE
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.kronecker import Kronecker

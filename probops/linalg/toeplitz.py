@@ -10,7 +10,7 @@ from probops.linalg.bands import Bands
 from probops.linalg.base import LinearOperator
 from probops.linalg.circulant import Circulant
 from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Factor
+from probops.linalg.factor import Factor
 from probops.linalg.fourier import fast_size, from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Keys

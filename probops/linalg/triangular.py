@@ -9,7 +9,7 @@ from probops.backend.matrices import diagonal_matrix, diagonal_of, solve_triangu
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, weigh
 from probops.linalg.dense import Dense
-from probops.linalg.dense_factor import Factor, LogDet
+from probops.linalg.factor import Factor, LogDet
 from probops.linalg.gradients import Gradients, Keys
 from probops.shapes import square_size
 

@@ -15,7 +15,7 @@ from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import transposed
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, weigh
-from probops.linalg.dense_factor import Factor, FunctionFactor, LogDet
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Keys, logdet_gradient, of_part, pull_part
 
 

@@ -20,10 +20,11 @@ from probops.backend.matrices import (
     transposed,
 )
 from probops.formula import Expr, log
-from probops.kernels.launch import row_sums
+from probops.kernels import row_sums
 from probops.kernels.products import projected_deviations, weighted_product
 from probops.linalg.base import LinearOperator
-from probops.linalg.dense_factor import QR, Cholesky, Factor, LogDet
+from probops.linalg.dense_factor import QR, Cholesky
+from probops.linalg.factor import Factor, LogDet
 from probops.linalg.refinement import refined
 from probops.linalg.update import Update
 
@@ -129,7 +130,7 @@ def updated_factor(
     base: LinearOperator, update: Update, product: Callable[[Array], Array]
 ) -> Factor | None:
     """For any base, or ``None`` if the base is too near singular to solve through."""
-    if (base._xp.asarray(base._logdet.sign) == 0).any():
+    if base._is_singular.any():
         return None
     left, right = update.sides()
     solved = by_columns(base._factor.solve, tuple(base.batch_shape), left)

@@ -10,7 +10,7 @@ import numpy as np
 
 from probops.backend.devices import Array, on_gpu
 from probops.backend.inputs import Operand
-from probops.backend.objects import Parametrized, _parts
+from probops.backend.objects import Parametrized, parts_of
 from probops.linalg import Sparse
 from probops.shapes import Shape
 
@@ -38,7 +38,7 @@ def _arrays_in(obj: Parametrized, seen: set[int]) -> Iterator[Array]:
     yield from (vars(obj)[name] for name, v in obj._given.items() if isinstance(v, Operand))
     if isinstance(obj, Sparse):
         yield from (obj._pattern.columns, obj._pattern.starts)
-    for _, part in _parts({name: vars(obj)[name] for name in obj._given}):
+    for _, part in parts_of({name: vars(obj)[name] for name in obj._given}):
         yield from _arrays_in(part, seen)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from probops.backend.devices import Array, move, quiet
-from probops.backend.objects import _parts
+from probops.backend.objects import parts_of
 from probops.linalg.base import LinearOperator
 from probops.plotting.canvas import axes_or_new, check_axes, literal, matplotlib
 from probops.plotting.members import drawable_indices
@@ -68,7 +68,7 @@ def _subsample(owner: str, op: LinearOperator) -> Array:
 def _costly_parts(op: Any, side: int) -> Iterator[LinearOperator]:
     """Those that would take too long to give so many columns."""
     if type(op)._entries is not LinearOperator._entries:
-        for _, part in _parts(op._given):
+        for _, part in parts_of(op._given):
             yield from _costly_parts(part, side)
     elif min(side, op._columns) * max(op._rows, op._columns) > _MOST_WORK:
         yield op

@@ -8,7 +8,7 @@ from typing import Any
 
 from probops.backend.devices import Array
 from probops.backend.inputs import Operand
-from probops.backend.objects import Parametrized, _parts
+from probops.backend.objects import Parametrized, parts_of
 from probops.distributions.base import Distribution
 from probops.fitting import Fit
 from probops.linalg import LinearOperator
@@ -56,7 +56,7 @@ def _rows(obj: Parametrized, indent: str) -> Iterator[tuple[str, str, str]]:
     children: list[tuple[str, Any]] = []
     for name, given in obj._given.items():
         value = vars(obj)[name]
-        if parts := list(_parts({name: value})):
+        if parts := list(parts_of({name: value})):
             children += parts[:_MOST_PARTS]
             if len(parts) > _MOST_PARTS:
                 children.append((f"and {len(parts) - _MOST_PARTS:,} more", ...))

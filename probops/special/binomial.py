@@ -4,10 +4,10 @@ import math
 
 from probops.formula.control import cond
 from probops.formula.derivatives import with_tangent
+from probops.formula.gamma_function import stirling_error_from_one as stirling_error
 from probops.formula.graph import Expr
 from probops.formula.operations import clip, exp, floor, log, minimum, scaled, where
 from probops.special.deviance import Mean, deviance
-from probops.special.gamma_function import stirling_error_from_one as stirling_error
 from probops.special.incomplete_beta import Share, beta_point
 from probops.special.logistic import Chance
 from probops.special.tail import Tail

@@ -6,12 +6,12 @@ Each is of second order in the difference of its arguments, and is computed from
 import math
 
 from probops.formula.control import cond, subroutine, while_loop
+from probops.formula.gamma_function import digamma_error, stirling_error
 from probops.formula.graph import Expr
 from probops.formula.operations import isnan, limit_product, log1p, where
 from probops.special.deviance import exp_remainder
-from probops.special.gamma_function import digamma_error, stirling_error
 from probops.special.summation import gauss_legendre
-from probops.special.units import log_ratio
+from probops.special.units import log_ratio, times_exp
 
 _NODES = 8
 
@@ -50,3 +50,10 @@ def shape_divergence(a: Expr, other: Expr) -> Expr:
     # For shapes so small that the slope overflows, the remainder is half of the whole.
     half = exp_remainder(log_ratio(other, a)) / 2
     return half + where(slope == math.inf, half, stirling)
+
+
+def between_gammas(a: Expr, other: Expr, log_rate_change: Expr) -> Expr:
+    """The divergence of gammas, from their shapes and the log of the second rate over the first."""
+    log_mean_change = log_ratio(a, other) + log_rate_change
+    lead = mass_divergence(other, times_exp(other, log_mean_change), log_mean_change)
+    return lead + shape_divergence(a, other)

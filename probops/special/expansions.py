@@ -7,10 +7,10 @@ import math
 from collections.abc import Callable
 
 from probops.formula.control import while_loop
+from probops.formula.functions import mills
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import exp, expm1, fma, negligible, polynomial, sqrt, where
 from probops.special import tables
-from probops.special.normal import mills
 from probops.special.tail import Tail
 
 SMALL_SHAPE = 0.5

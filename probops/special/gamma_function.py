@@ -9,26 +9,11 @@ from probops.formula.gamma_function import (
     digamma_error,
     log_gamma_1p,
     stirling_error,
-    stirling_error_from_one,
 )
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import fma, log, log1p, minimum, rational, where
 from probops.formula.tables import STIRLING_ERROR
 from probops.special import tables
-
-__all__ = [
-    "LOG_2PI",
-    "digamma_error",
-    "digamma_gap",
-    "digamma_rise",
-    "gamma_entropy",
-    "log_gamma_1p",
-    "log_gamma_bend",
-    "log_gamma_slope",
-    "log_half_step",
-    "stirling_error",
-    "stirling_error_from_one",
-]
 
 
 def digamma_gap(a: Expr) -> Expr:

@@ -5,6 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from probops.formula.control import cond, subroutine
+from probops.formula.gamma_function import (
+    LOG_2PI,
+    log_gamma_1p,
+    stirling_error,
+    stirling_error_from_one,
+)
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import clip, exp, fma, log, log1p, minimum, sqrt, where
 from probops.special.deviance import Mean, deviance
@@ -16,13 +22,7 @@ from probops.special.expansions import (
     small_shape_tail,
     uniform_tail,
 )
-from probops.special.gamma_function import (
-    LOG_2PI,
-    log_gamma_1p,
-    log_gamma_slope,
-    stirling_error,
-    stirling_error_from_one,
-)
+from probops.special.gamma_function import log_gamma_slope
 from probops.special.incomplete_gamma import POWER_LAW, gamma_bounds
 from probops.special.inversion import Point, log_tails, solve_tail
 from probops.special.normal import normal_quantile

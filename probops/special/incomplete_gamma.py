@@ -3,6 +3,12 @@
 import math
 
 from probops.formula.control import cond, subroutine
+from probops.formula.gamma_function import (
+    LOG_2PI,
+    log_gamma_1p,
+    stirling_error,
+    stirling_error_from_one,
+)
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import exp, fma, log, maximum, sqrt
 from probops.special.deviance import Mean, deviance
@@ -13,12 +19,6 @@ from probops.special.expansions import (
     is_central,
     small_shape_tail,
     uniform_tail,
-)
-from probops.special.gamma_function import (
-    LOG_2PI,
-    log_gamma_1p,
-    stirling_error,
-    stirling_error_from_one,
 )
 from probops.special.inversion import Point, log_tails, solve_tail
 from probops.special.normal import normal_quantile

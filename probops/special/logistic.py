@@ -10,8 +10,6 @@ from probops.formula.operations import expm1, limit_product, log, log1p, where
 from probops.special.deviance import product_excess
 from probops.special.tail import Tail
 
-__all__ = ["Chance", "chance_terms", "logit", "sigmoid", "softplus"]
-
 
 def logit(p: Expr) -> Expr:
     return where(p < 0.25, log(p / (1 - p)), log1p((2 * p - 1) / (1 - p)))

@@ -1,13 +1,11 @@
 """The tails of the standard normal distribution, and their inverse."""
 
 from probops.formula.control import cond
-from probops.formula.functions import mills, normal_factor
+from probops.formula.functions import normal_factor
 from probops.formula.graph import Expr, Value
 from probops.formula.operations import folded, log, log1p, minimum, rational, sqrt, where
 from probops.special import tables
 from probops.special.tail import Tail
-
-__all__ = ["half_normal_quantile", "mills", "normal_quantile", "normal_tail", "skewed_quantile"]
 
 
 def normal_tail(z: Expr) -> Tail:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from probops.formula.control import cond, subroutine, while_loop
 from probops.formula.functions import log_add_exp, mills
+from probops.formula.gamma_function import LOG_2PI
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import (
     clip,
@@ -27,7 +28,6 @@ from probops.formula.operations import (
     where,
 )
 from probops.special.deviance import exp_remainder
-from probops.special.gamma_function import LOG_2PI
 from probops.special.normal import normal_quantile
 from probops.special.summation import gauss_legendre
 from probops.special.tail import Tail

@@ -3,10 +3,10 @@
 import math
 
 from probops.formula.control import cond
+from probops.formula.gamma_function import LOG_2PI, stirling_error_from_one
 from probops.formula.graph import Expr
 from probops.formula.operations import log, maximum, where
 from probops.special.deviance import Mean, deviance
-from probops.special.gamma_function import LOG_2PI, stirling_error_from_one
 from probops.special.incomplete_gamma import gamma_point
 from probops.special.tail import Tail
 

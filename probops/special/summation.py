@@ -15,9 +15,9 @@ import numpy as np
 
 from probops.formula.control import cond, while_loop
 from probops.formula.functions import normal_cdf
+from probops.formula.gamma_function import LOG_2PI
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import exp, floor, log, minimum, scaled, sqrt, where
-from probops.special.gamma_function import LOG_2PI
 
 # The weight is a normal tail in log(distance from the end), with this centre and width. It is
 # within 1e-17 of 1 up to _NEAREST, and of 0 from _HEAD on.

@@ -19,7 +19,8 @@ from probops.bijectors import (
     Sigmoid,
     Tanh,
 )
-from probops.kernels import Kernel
+from probops.kernels.llvm import runtime
+from tests.kernels.machines import forget_launches
 from tests.support import assert_close, assert_near, assert_same, get, put
 
 INF = np.inf
@@ -61,14 +62,15 @@ def test_known_images(build, reference, target):
 @pytest.mark.cpu_only
 def test_an_elementwise_chain_is_one_kernel(monkeypatch):
     dist = Transformed(po.Gamma(np.ones(9), 1), Chain([Tanh(), Scale(np.ones(9)), Log()]))
-    launches, prepare = [], Kernel.prepare
+    sizes, run = [], runtime.Plan.run
     monkeypatch.setattr(
-        Kernel,
-        "prepare",
-        lambda self, data, *rest: launches.append(len(data)) or prepare(self, data, *rest),
+        runtime.Plan, "run", lambda plan, a: sizes.append(plan.size) or run(plan, a)
     )
-    dist.log_prob(np.zeros(9))
-    assert launches == [1, 0], "one pass over the data, and one over the scalar rate"
+    forget_launches()
+    with po.config(jit=True):
+        dist.log_prob(np.zeros(9))
+    forget_launches()
+    assert sizes == [1, 9], "one pass over the scalar rate, and one over the data"
 
 
 def test_a_batch_may_rise_and_fall(target):

@@ -274,6 +274,15 @@ def test_without_validation_an_asymmetric_member_has_a_root_of_nan():
         root = get(op.root().to_dense())
         assert_near(root[0] @ root[0].T, dense(op)[0])
         assert np.isnan(root[1]).all()
+        lower = get(op.cholesky().to_dense())
+        assert_near(lower[0], np.linalg.cholesky(dense(op)[0]))
+        assert np.isnan(lower[1].diagonal()).all()
+
+
+def test_float32_may_be_asymmetric_by_its_rounding():
+    matrix = np.array([[2, 1], [1 + 1e-6, 2]], "f4")
+    lower = get(linalg.Dense(put(matrix, "f4")).cholesky().to_dense())
+    assert_near(lower @ lower.T, matrix, 1e-6)
 
 
 class Difference(linalg.LinearOperator):

@@ -170,7 +170,7 @@ import tracemalloc
 import probops as po
 from probops import Spec, bijectors, linalg
 from probops.kernels import Kernel
-Kernel.prepare = Kernel.total = None
+Kernel.prepare = Kernel.totals = None
 tracemalloc.start()
 n = 10**9
 cov = linalg.LowRankUpdate(linalg.Diag(Spec([n, n])), Spec([n, 8]))

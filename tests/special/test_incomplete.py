@@ -8,9 +8,9 @@ import pytest
 
 import probops as po
 from probops.formula import exp, log
+from probops.formula.functions import softplus
 from probops.kernels import evaluate
 from probops.special.incomplete_beta import Share, beta_point, beta_quantile
-from probops.special.logistic import softplus
 from tests.reference import exact
 from tests.support import assert_close, get, put
 

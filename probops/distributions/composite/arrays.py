@@ -17,10 +17,11 @@ from probops.backend.devices import (
     quiet,
 )
 from probops.backend.inputs import ArrayLike
-from probops.distributions.base import Distribution, Sizes
+from probops.distributions.base import Distribution
 from probops.distributions.scalar import ScalarDistribution
 from probops.distributions.terms import Terms, weighted_total
 from probops.kernels.compiled import checked_out
+from probops.kernels.layout import Sizes
 from probops.shapes import Spec
 
 

@@ -18,7 +18,6 @@ from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, as_result, cast
 from probops.backend.matrices import concatenate, sum_to
 from probops.backend.objects import under
-from probops.distributions.base import Sizes
 from probops.distributions.composite import blend_draws, blend_quantile
 from probops.distributions.composite.arrays import values_of
 from probops.distributions.composite.rows import highest, mapped, summed, weighted
@@ -26,6 +25,7 @@ from probops.distributions.composite.weights import Weights
 from probops.formula.domains import Domain
 from probops.formula.graph import Expr
 from probops.formula.operations import exp, expm1, isnan, log1p, scaled, where
+from probops.kernels.layout import Sizes
 
 
 class Part(NamedTuple):

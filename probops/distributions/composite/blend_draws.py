@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probops.backend.devices import Array, move
-from probops.distributions.base import Sizes
 from probops.distributions.composite.arrays import is_traced
 from probops.distributions.composite.rows import branch_key, look_up
 from probops.kernels import Kernel
+from probops.kernels.layout import Sizes
 
 if TYPE_CHECKING:
     from probops.distributions.composite.blend import Blend

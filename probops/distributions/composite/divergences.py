@@ -17,14 +17,18 @@ from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.distributions.multivariate.multinomial import Multinomial
 from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.wishart import Wishart
-from probops.distributions.scalar_divergences import between_gammas
 from probops.formula.graph import Expr
 from probops.formula.operations import isnan, log, maximum, where
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import trace_of_quotient
 from probops.shapes import Axis, same_size
 from probops.special.deviance import exp_remainder
-from probops.special.divergences import log_change, mass_divergence, shape_divergence
+from probops.special.divergences import (
+    between_gammas,
+    log_change,
+    mass_divergence,
+    shape_divergence,
+)
 from probops.special.units import log_ratio
 
 

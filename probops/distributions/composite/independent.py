@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from probops.backend.arguments import as_size
 from probops.backend.caching import cached
 from probops.backend.devices import Array, Placement, quiet
-from probops.backend.inputs import as_size
 from probops.backend.objects import under, within
 from probops.backend.selection import Selection
-from probops.distributions.base import Distribution, Sizes, require_distribution
+from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.arrays import ArrayDistribution, values_of
 from probops.distributions.composite.blend import Blend, Part
 from probops.distributions.composite.weights import Weights
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
+from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator
 from probops.shapes import Shape, ShapeError
 

@@ -7,17 +7,19 @@ from functools import reduce
 from operator import add
 from typing import Any
 
+from probops.backend.arguments import exactly_one
 from probops.backend.caching import cached
 from probops.backend.devices import Array, as_result, quiet
-from probops.backend.inputs import ArrayLike, exactly_one
+from probops.backend.inputs import ArrayLike
 from probops.backend.selection import Selection
-from probops.distributions.base import Distribution, Sizes, require_distribution
+from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.arrays import is_traced
 from probops.distributions.composite.blend import Blend, Part
 from probops.distributions.composite.rows import weighted
 from probops.distributions.composite.weights import Weighted
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
+from probops.kernels.layout import Sizes
 from probops.linalg import Dense, Diag, LinearOperator, LowRank
 from probops.linalg.diagonal import Diagonal
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, broadcast_named, same_size

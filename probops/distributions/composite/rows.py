@@ -9,8 +9,7 @@ from typing import Any
 from probops.backend.devices import Array, namespace
 from probops.formula.graph import Expr
 from probops.formula.operations import floor, scaled
-from probops.kernels import evaluate
-from probops.kernels.launch import row_sums
+from probops.kernels import evaluate, row_sums
 from probops.special.philox import Stream
 
 

@@ -10,7 +10,7 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array, as_result, cast, first_index, quiet
 from probops.backend.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
-from probops.distributions.base import Distribution, Sizes, require_distribution
+from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.blend import Blend
 from probops.distributions.composite.independent import Independent
 from probops.distributions.composite.scalar_image import ScalarImage
@@ -18,6 +18,7 @@ from probops.distributions.composite.vector_image import VectorImage
 from probops.distributions.family import Family
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
+from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.shapes import Shape, ShapeError, ShapeLike, Spec, broadcast_named, read_shape
 from probops.shapes.shape import mismatch

@@ -15,8 +15,9 @@ from probops.backend.objects import under, within
 from probops.bijectors.affine import ScaleMatvec
 from probops.bijectors.base import Bijector
 from probops.bijectors.composite import Chain, Invert
-from probops.distributions.base import Distribution, Sizes
+from probops.distributions.base import Distribution
 from probops.formula.domains import Domain
+from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator
 from probops.shapes import broadcast_static_shape
 

@@ -18,7 +18,6 @@ from probops.backend.devices import (
     on_gpu,
     quiet,
 )
-from probops.distributions.base import Sizes
 from probops.distributions.composite.arrays import ArrayDistribution
 from probops.distributions.composite.rows import (
     highest,
@@ -32,8 +31,8 @@ from probops.distributions.composite.rows import (
 from probops.formula.domains import Domain, unit_interval
 from probops.formula.graph import Expr
 from probops.formula.operations import exp, log, log1p, where
-from probops.kernels import Kernel
-from probops.kernels.launch import formula_of
+from probops.kernels import Kernel, formula_of
+from probops.kernels.layout import Sizes
 from probops.shapes import ShapeError, Size, Spec
 from probops.special.philox import Stream
 

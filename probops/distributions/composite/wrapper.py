@@ -8,12 +8,13 @@ from typing import Any
 from probops.backend.caching import cached
 from probops.backend.devices import Array, Placement
 from probops.backend.inputs import ArrayLike
-from probops.distributions.base import Distribution, Sizes
+from probops.distributions.base import Distribution
 from probops.distributions.composite.arrays import ArrayDistribution, is_traced
 from probops.distributions.composite.blend import Blend
 from probops.distributions.scalar import ScalarDistribution
 from probops.distributions.terms import Terms
 from probops.formula.graph import Expr
+from probops.kernels.layout import Sizes
 
 
 class Wrapper(ScalarDistribution, ArrayDistribution):

@@ -5,8 +5,9 @@ import math
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, log, log1p, maximum, minimum, positive, sqrt, unit_interval, where
+from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.special.deviance import Mean, deviance, product_excess
-from probops.special.gamma_function import LOG_2PI, digamma_gap, stirling_error
+from probops.special.gamma_function import digamma_gap
 from probops.special.incomplete_beta import Share, beta_quantile, beta_tail, shrinkage
 from probops.special.logistic import Chance
 from probops.special.philox import Stream

@@ -2,11 +2,13 @@
 
 import math
 
-from probops.backend.inputs import ArrayLike, exactly_one
+from probops.backend.arguments import exactly_one
+from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt
+from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.special.deviance import deviance
-from probops.special.gamma_function import LOG_2PI, gamma_entropy, stirling_error
+from probops.special.gamma_function import gamma_entropy
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
 from probops.special.philox import Stream
 from probops.special.tail import Tail

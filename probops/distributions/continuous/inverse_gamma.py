@@ -5,8 +5,9 @@ import math
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, positive, sqrt, where
+from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.special.deviance import deviance
-from probops.special.gamma_function import LOG_2PI, digamma_gap, stirling_error
+from probops.special.gamma_function import digamma_gap
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
 from probops.special.philox import Stream
 from probops.special.tail import Tail

@@ -3,7 +3,7 @@
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, expm1, log, positive, real, sqrt, where
-from probops.special.gamma_function import LOG_2PI
+from probops.formula.gamma_function import LOG_2PI
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail

@@ -6,11 +6,12 @@ from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, exp, log, log1p, minimum, positive, real, sqrt, where
 from probops.formula.domains import extended_positive
+from probops.formula.functions import softplus
+from probops.formula.gamma_function import LOG_2PI
 from probops.formula.graph import as_expr
 from probops.formula.operations import clip, copysign, maximum
-from probops.special.gamma_function import LOG_2PI, digamma_rise, log_half_step
+from probops.special.gamma_function import digamma_rise, log_half_step
 from probops.special.incomplete_beta import Share, beta_point, beta_quantile
-from probops.special.logistic import softplus
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail

@@ -7,8 +7,9 @@ import numpy as np
 from probops.backend.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, expm1, log, minimum, nonnegative, positive, sqrt, where
+from probops.formula.gamma_function import log_gamma_1p
 from probops.formula.operations import limit_product
-from probops.special.gamma_function import log_gamma_1p, log_gamma_bend
+from probops.special.gamma_function import log_gamma_bend
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import log_ratio, times_exp

@@ -18,11 +18,11 @@ from probops.formula import (
     where,
     while_loop,
 )
+from probops.formula.gamma_function import stirling_error, stirling_error_from_one
 from probops.formula.graph import as_expr
 from probops.formula.operations import product_error
 from probops.special import variates
 from probops.special.deviance import Mean, deviance, product_excess
-from probops.special.gamma_function import stirling_error, stirling_error_from_one
 from probops.special.incomplete_beta import shrinkage
 from probops.special.logistic import Chance
 from probops.special.normal import normal_quantile

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from probops.backend.arguments import exactly_one
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, namespace
-from probops.backend.inputs import ArrayLike, exactly_one
-from probops.distributions.base import Sizes
+from probops.backend.inputs import ArrayLike
 from probops.distributions.composite.blend import Blend, Part
 from probops.distributions.composite.rows import look_up, mapped, row_numbers, weighted
 from probops.distributions.composite.weights import Weighted, count_below
@@ -19,6 +19,7 @@ from probops.formula import Domain, Expr, count, floor, isnan, where
 from probops.formula.functions import log_add_exp
 from probops.formula.operations import clip
 from probops.kernels import evaluate
+from probops.kernels.layout import Sizes
 from probops.shapes import Spec
 from probops.special.philox import Stream
 from probops.special.tail import Tail

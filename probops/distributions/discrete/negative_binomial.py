@@ -21,15 +21,10 @@ from probops.formula import (
 )
 from probops.formula.domains import extended_positive
 from probops.formula.functions import log_add_exp, softplus
-from probops.formula.gamma_function import digamma
+from probops.formula.gamma_function import LOG_2PI, digamma, stirling_error, stirling_error_from_one
 from probops.special import variates
 from probops.special.deviance import Mean, deviance, exp_remainder
-from probops.special.gamma_function import (
-    LOG_2PI,
-    gamma_entropy,
-    stirling_error,
-    stirling_error_from_one,
-)
+from probops.special.gamma_function import gamma_entropy
 from probops.special.incomplete_beta import Share, beta_tail
 from probops.special.logistic import Chance
 from probops.special.normal import normal_quantile

@@ -12,20 +12,20 @@ from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, first_index, quiet
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import dot, sum_to
-from probops.distributions.base import Sizes
 from probops.distributions.composite.arrays import ArrayDistribution
 from probops.distributions.composite.rows import highest, mapped, others, summed
 from probops.distributions.composite.weights import SUM_TOLERANCE
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.formula import Domain, Expr, cond, exp, isnan, log, positive, unit_interval, where
+from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.formula.operations import clip, limit_product
-from probops.kernels import Kernel
-from probops.kernels.launch import formula_of
+from probops.kernels import Kernel, formula_of
+from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator, LowRankUpdate
 from probops.shapes import Shape, ShapeError
 from probops.special.deviance import Mean, deviance, product_excess
-from probops.special.gamma_function import LOG_2PI, digamma_gap, digamma_rise, stirling_error
+from probops.special.gamma_function import digamma_gap, digamma_rise
 from probops.special.philox import Stream
 from probops.special.units import log_ratio
 from probops.special.variates import standard_gamma

@@ -10,18 +10,19 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from probops.backend.arguments import read_indices
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, Placement, cast, move, quiet
-from probops.backend.inputs import ArrayLike, read_indices
+from probops.backend.inputs import ArrayLike
 from probops.backend.lazy import is_lazy, lazy_map
 from probops.backend.matrices import largest
-from probops.distributions.base import Sizes
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate import gaps
 from probops.distributions.multivariate.score import Score
 from probops.distributions.terms import weighted_total
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain, real
+from probops.kernels.layout import Sizes
 from probops.linalg import Composition, LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.dense import as_operator, check_matrix, read_matrix

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
+from probops.backend.arguments import exactly_one
 from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike, exactly_one
+from probops.backend.inputs import ArrayLike
 from probops.distributions.multivariate.elliptical import Elliptical
+from probops.formula.gamma_function import LOG_2PI
 from probops.linalg import LinearOperator
-from probops.special.gamma_function import LOG_2PI
 
 
 class MultivariateNormal(Elliptical):

@@ -7,21 +7,22 @@ import sys
 from collections.abc import Sequence
 from typing import Self
 
+from probops.backend.arguments import exactly_one
 from probops.backend.devices import FLOAT64, Array
-from probops.backend.inputs import ArrayLike, exactly_one
-from probops.distributions.base import Sizes
+from probops.backend.inputs import ArrayLike
 from probops.distributions.continuous.student_t import half, over_root
 from probops.distributions.multivariate.elliptical import Elliptical
 from probops.formula import Expr, cond, exp, expm1, log, log1p, minimum, real, where
 from probops.formula.domains import extended_positive
+from probops.formula.functions import softplus
+from probops.formula.gamma_function import LOG_2PI, digamma_error, stirling_error
 from probops.formula.graph import as_expr
-from probops.kernels import Kernel, evaluate
-from probops.kernels.launch import formula_of
+from probops.kernels import Kernel, evaluate, formula_of
+from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.linalg.partition import Regression
 from probops.special.deviance import exp_remainder
-from probops.special.gamma_function import LOG_2PI, digamma_error, digamma_rise, stirling_error
-from probops.special.logistic import softplus
+from probops.special.gamma_function import digamma_rise
 from probops.special.philox import Stream
 from probops.special.variates import standard_gamma
 

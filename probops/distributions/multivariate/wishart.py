@@ -20,13 +20,14 @@ from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, namespace, on_gpu
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import by_columns, diagonal_of, solve_triangular, sum_to, transposed
-from probops.distributions.base import Sizes
 from probops.distributions.composite.arrays import ArrayDistribution, values_of
 from probops.distributions.composite.rows import branch_key, mapped, summed, weighted
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.terms import gradient_weights
 from probops.formula import Domain, Expr, digamma, lgamma, positive, real, where
+from probops.formula.gamma_function import LOG_2PI
+from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.cotangents import Entries
@@ -35,7 +36,6 @@ from probops.linalg.dense_factor import Stored
 from probops.linalg.grades import DEFINITE, EPS, SEMIDEFINITE
 from probops.linalg.gradients import pull_part
 from probops.shapes import Shape
-from probops.special.gamma_function import LOG_2PI
 
 _NORMAL = Normal(0, 1)
 
