@@ -37,7 +37,10 @@ class Shape:
     _dims: tuple[Size, ...] | None
 
     def __init__(self, dims: ShapeLike) -> None:
-        if isinstance(dims, Shape):
+        sizes: tuple[Size, ...] | None
+        if type(dims) is tuple:
+            sizes = tuple(map(read_size, dims))
+        elif isinstance(dims, Shape):
             sizes = dims._dims
         elif dims is None:
             sizes = None

@@ -13,7 +13,7 @@ class ShapeError(ValueError):
 
 
 def read_size(size: Any) -> Size:
-    if size is None or isinstance(size, str):
+    if (type(size) is int and size >= 0) or size is None or isinstance(size, str):
         return size
     if isinstance(size, bool) or not hasattr(size, "__index__"):
         raise TypeError(f"a size is an integer, a name or None, not {size!r}")

@@ -56,7 +56,8 @@ class Plan:
             _record(shape, *pair, mover) for pair, mover in zip(operands, movers, strict=True)
         ]
         periods = [record[2] for record in records[:inputs] if record[2] < self.size]
-        self._tile = _tile(self.size, len(records), periods)
+        rows = [record[5] for record in records if record[5] < self.size]
+        self._tile = _tile(self.size, len(records), sorted(periods) + sorted(rows))
 
         header = [kernel.address, inputs, len(records), self._tile]
         starts = np.cumsum([len(header) + len(records), *map(len, records[:-1])])
@@ -85,10 +86,14 @@ def _record(shape: Sizes, layout: Layout, role: str, mover: Native) -> list[int]
 
 
 def _tile(size: int, operands: int, periods: list[int]) -> int:
-    """If every tile starts a short period afresh, that operand's buffer is filled only once."""
+    """A multiple of as many periods as fit, the first ones first.
+
+    If every tile starts an operand's period afresh, its buffer is filled only once. If it holds
+    whole rows, they move in one patch.
+    """
     longest = max(_WIDEST, min(_CACHE // operands, _LONGEST_TILE, size + _WIDEST - 1))
     unit = _WIDEST
-    for period in sorted(periods):
+    for period in periods:
         if math.lcm(unit, period) <= longest:
             unit = math.lcm(unit, period)
     return longest // unit * unit
