@@ -123,19 +123,17 @@ def uniform_expansion():
 
 
 def logarithm_nodes():
-    """Floats near 1 / (1 + j / 15), and their negated logarithms, which are all but exact (Gal).
+    """Floats near 20 / (15 + j) whose logarithms are all but exact multiples of 2^-30.
 
-    Past sqrt(2) a logarithm is added to a rounded -log(2), so it must share that rounding.
+    The search is Gal's. Such a logarithm adds exactly to a multiple of the high part of log(2).
     """
     reciprocals, logarithms = [], []
     for j in range(16):
-        shift = float(mp.log(2)) - mp.log(2) if j > 6 else 0
-        start = 15 / (15 + j)
-        nearby = [start + step * math.ulp(start) for step in range(1 if j in (0, 15) else 4096)]
-        pairs = [(y, shift - mp.log(y)) for y in nearby]
-        reciprocal, logarithm = min(pairs, key=lambda pair: abs(pair[1] - float(pair[1])))
-        reciprocals.append(reciprocal)
-        logarithms.append(float(logarithm))
+        start = round(math.log((15 + j) / 20) * 2**30)
+        nearby = [(start + step) / 2**30 for step in range(4096)]
+        exact = {logarithm: mp.exp(-logarithm) for logarithm in nearby}
+        logarithms.append(min(exact, key=lambda key: abs(exact[key] - float(exact[key]))))
+        reciprocals.append(float(exact[logarithms[-1]]))
     return tuple(reciprocals), tuple(logarithms)
 
 
@@ -274,7 +272,7 @@ def main():
     powers = tuple(float(2 ** (mp.mpf(j) / 16)) for j in range(16))
     tables = [
         *fitted(lookup_tables()),
-        ("LOG_NODES", "Floats y near 15 / (15 + j), and each -log(y)", logarithm_nodes()),
+        ("LOG_NODES", "Floats y near 20 / (15 + j), and each -log(y)", logarithm_nodes()),
         ("POWERS", "2^(j / 16)", powers),
     ]
     write("kernels/llvm/tables.py", "Coefficients of the functions for AVX-512.", tables)

@@ -10,6 +10,7 @@ from tests.support import assert_close, get, put
 RNG = np.random.default_rng(0)
 SIGNED = RNG.choice([-1, 1], 1000)
 WIDE, SMALL = np.exp(RNG.uniform(-744, 709, 1000)), SIGNED * np.exp(RNG.uniform(-45, 0, 1000))
+NEAR = np.linspace(-0.1, 0.1, 1000)  # Where a table's entry and its correction cancel.
 EDGES = np.array(
     [
         0,
@@ -32,8 +33,8 @@ EDGES = np.concatenate([EDGES, -EDGES])
 CASES = {
     "exp": (mp.exp, [np.r_[RNG.uniform(-745, 709, 2000), SMALL]]),
     "expm1": (mp.expm1, [np.r_[RNG.uniform(-45, 709, 1000), RNG.uniform(-2, 2, 2000), SMALL]]),
-    "log": (mp.log, [np.r_[WIDE, 1 + SMALL / 2, RNG.uniform(0.5, 2, 1000)]]),
-    "log1p": (mp.log1p, [np.r_[WIDE, SMALL, RNG.uniform(-1, 2, 2000)]]),
+    "log": (mp.log, [np.r_[WIDE, 1 + SMALL / 2, RNG.uniform(0.5, 2, 1000), 1 + NEAR]]),
+    "log1p": (mp.log1p, [np.r_[WIDE, SMALL, RNG.uniform(-1, 2, 2000), NEAR]]),
     "pow": (
         mp.power,
         [

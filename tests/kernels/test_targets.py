@@ -1,5 +1,7 @@
 """The compiled targets against the NumPy one. With --device, the compiled target is CUDA."""
 
+import platform
+
 import numpy as np
 import pytest
 from llvmlite import binding
@@ -31,6 +33,16 @@ def test_the_targets_agree(factory, each_machine):
         assert_close(entropy, plain.entropy(), atol=1e-14)
         for method in METHODS:
             assert_close(results[method], getattr(plain, method)(arguments[method]), atol=1e-14)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="no back end for it")
+def test_kernels_compile_for_avx512_on_any_x86():
+    target = machine.Machine("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+fma,+sse4.1")
+    family = po.StudentT(1)
+    source = kernel_source(family._kernel("_traced_log_cdf", 1, family._placement).formula, target)
+    assert "avx512" in source
+    assert target.object_code(source)[:4] == b"\x7fELF"
 
 
 @pytest.fixture(scope="module")

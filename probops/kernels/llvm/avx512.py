@@ -34,8 +34,8 @@ def _exponent(x: Expr) -> Expr:
 
 
 def _mantissa(x: Expr) -> Expr:
-    """From 1 to 2. It is 1 at 0 and at infinity, and NaN below 0."""
-    return _call("mask.getmant", f"{{}}, i32 12, {_UNMASKED}", x)
+    """From 3/4 to 3/2. It is 1 at 0 and at infinity, and NaN below 0."""
+    return _call("mask.getmant", f"{{}}, i32 15, {_UNMASKED}", x)
 
 
 def _scaled(x: Expr, power: Expr) -> Expr:
@@ -50,32 +50,28 @@ def _entry(table: Sequence[float], index: Expr) -> Expr:
     return _call("vpermi2var", f"{low}, {{}}, {high}", to_bits(index))
 
 
-def _remainder(r: Expr, coefficients: Sequence[float]) -> Expr:
-    """``r + r^2 p(r)``. The even and the odd terms are two short chains, which run side by side."""
+def _remainder(r: Expr, coefficients: Sequence[float], lead: Expr) -> Expr:
+    """``lead + r^2 p(r)``. The even and the odd terms are two short chains, run side by side."""
     square = r * r
     even, odd = (polynomial(square, coefficients[start::2]) for start in (0, 1))
-    return fma(square, fma(r, odd, even), r)
+    return fma(square, fma(r, odd, even), lead)
 
 
-def _reduce_log(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """``k``, ``y`` and ``-log(y)``, where ``y x / 2^k`` is within 1/30 of 1."""
-    index = fma(_mantissa(x), 15, ROUNDER - 15)
-    reciprocals, logarithms = tables.LOG_NODES
-    return _exponent(x), _entry(reciprocals, index), _entry(logarithms, index)
-
-
-def _log(x: Expr) -> Expr:
-    k, y, log_node = _reduce_log(x)
-    return fma(k, math.log(2), log_node) + _remainder(fma(_mantissa(x), y, -1), tables.LOG)
+def _log(x: Expr, lost: Expr | None = None) -> Expr:
+    """Of `x` plus anything that its rounding has `lost`."""
+    mantissa = _mantissa(x)
+    k, index = _exponent(x) - _exponent(mantissa), fma(mantissa, 20, ROUNDER - 15)
+    # The mantissa times this node's reciprocal is within 1/30 of 1.
+    reciprocal, log_node = (_entry(table, index) for table in tables.LOG_NODES)
+    r = fma(mantissa, reciprocal, -1)
+    if lost is not None:
+        r = fma(where(abs(k) < 64, _scaled(lost, -k), 0), reciprocal, r)
+    return fma(k, LOG2_HIGH, log_node) + _remainder(r, tables.LOG, fma(k, LOG2_LOW, r))
 
 
 def _log1p(x: Expr) -> Expr:
     total = 1 + x
-    k, y, log_node = _reduce_log(total)
-    # What 1 + x rounded away is added back, wherever it can matter.
-    lost = where(abs(k) < 64, _scaled(x - (total - 1), -k), 0)
-    r = fma(lost, y, fma(_mantissa(total), y, -1))
-    return where(abs(x) < 2.0**-54, x, fma(k, math.log(2), log_node) + _remainder(r, tables.LOG))
+    return where(abs(x) < 2.0**-54, x, _log(total, x - (total - 1)))
 
 
 def _exp(x: Expr) -> Expr:
@@ -86,7 +82,7 @@ def _exp(x: Expr) -> Expr:
     sixteenths = index - ROUNDER / 16
     r = fma(sixteenths, -LOG2_LOW, fma(sixteenths, -LOG2_HIGH, x))
     power = _entry(tables.POWERS, index)
-    return where(is_zero, 0, _scaled(fma(power, _remainder(r, tables.EXP), power), sixteenths))
+    return where(is_zero, 0, _scaled(fma(power, _remainder(r, tables.EXP, r), power), sixteenths))
 
 
 EXPANSIONS: dict[str, Callable[..., Expr]] = {"exp": _exp, "log": _log, "log1p": _log1p}
