@@ -75,6 +75,9 @@ def _compare(owner: str, first: Mark, second: Mark) -> None:
     a, b = first.labels, second.labels
     if len(a) != len(b) or a.equals(b):
         return
+    a, b = a.astype(object), b.astype(object)  # Equal labels may differ in dtype or categories.
+    if a.equals(b):
+        return
     low, high = 0, len(a)
     while high - low > 1:  # Bisecting leaves NaN, categories and levels to pandas.
         middle = (low + high) // 2

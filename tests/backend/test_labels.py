@@ -195,3 +195,17 @@ def test_a_divergence_compares_labels():
     assert po.kl_divergence(p, p).tolist() == [0, 0]
     with pytest.raises(ValueError, match=r"p\.loc and q\.loc disagree"):
         po.kl_divergence(p, q)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (pd.Index([3, 4], dtype="Int64"), pd.Index([3, 4])),
+        (pd.CategoricalIndex(["a", "b"], ["a", "b", "c"]), pd.CategoricalIndex(["a", "b"])),
+    ],
+)
+def test_equal_labels_of_other_dtypes_agree(first, second):
+    dist = po.Normal(pd.Series([1, 2], first), 1)
+    assert dist.cdf(pd.Series([1, 2], second)).tolist() == [0.5, 0.5]
+    with pytest.raises(ValueError, match="at position 0"):
+        dist.cdf(pd.Series([1, 2], second[::-1]))
