@@ -38,8 +38,11 @@ def observed_in(fit: Fit, index: Index) -> Observed:
     if not index:
         return _on_host(dist, arrays)
 
-    shape = np.broadcast_shapes(*(array.shape for array in arrays[1:]))
-    return _on_host(dist[(..., *index)], [_along(a, shape, fit.axis, index) for a in arrays])
+    weights, *bounds = arrays
+    shape = np.broadcast_shapes(*(array.shape for array in bounds))
+    own = [_along(weights, shape[: len(index) + 1], fit.axis, index)]
+    own += [_along(array, shape, fit.axis, index) for array in bounds]
+    return _on_host(dist[(..., *index)], own)
 
 
 def _read(value: Any) -> Array:
@@ -56,12 +59,12 @@ def _with_lazy_parameters(dist: Distribution, change: Callable[[Array], Array]) 
 
 
 def _along(array: Array, shape: Index, axis: int, index: Index) -> Array:
-    """One member's vector. A vector of weights runs along the observations, as in the fit."""
+    """One member's observations. A vector of weights runs along the observations, as in the fit."""
     if array.shape == (shape[axis],):
         return array
     array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
     own: list[Any] = [*index[:axis], slice(None), *index[axis:]]
-    return array[tuple(0 if n == 1 else i for i, n in zip(own, array.shape, strict=True))]
+    return array[tuple(0 if n == 1 else i for i, n in zip(own, array.shape, strict=False))]
 
 
 def _on_host(dist: Distribution, arrays: list[Array]) -> Observed:

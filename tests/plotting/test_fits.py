@@ -162,3 +162,12 @@ def test_much_data_is_thinned_and_keeps_its_tails(rng, monkeypatch):
     assert "one observation in 3" in axes[0].figure.get_suptitle()
     assert len(points(axes)[1]) <= 600
     assert_close(points(axes)[1][[0, 1, -2, -1]], np.sort(x[::3])[[0, 1, -2, -1]])
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(30) % 3, np.arange(60).reshape(2, 30) % 4])
+def test_a_member_of_a_batch_of_vector_fits(weights):
+    x = np.random.default_rng(0).normal(size=(2, 30, 3))
+    batch = po.MultivariateNormal.fit(x, weights=weights, axis=1)
+    own = None if weights is None else np.broadcast_to(weights, (2, 30))[1]
+    found, expected = batch.plot(1), po.MultivariateNormal.fit(x[1], weights=own).plot()
+    np.testing.assert_allclose(found[1].lines[0].get_xydata(), expected[1].lines[0].get_xydata())
