@@ -177,11 +177,14 @@ def elementwise(function: Callable[..., Array], *arrays: Array, dtype: DType = F
 
 
 def with_known_sizes(operand: Operand) -> Operand:
-    """For what computes anyway. Dask's own method changes the array that it is called on."""
-    array = operand.array
-    if not isinstance(array, Deferred) or array.shape.is_fully_defined:
+    """For what computes anyway, and with no empty chunks, on which Dask's reductions may fail."""
+    if not isinstance(operand.array, Deferred):
         return operand
-    return Operand(Deferred(array.source.copy().compute_chunk_sizes()), operand.placement)
+    source = operand.array.source
+    if not operand.array.shape.is_fully_defined:
+        source = source.copy().compute_chunk_sizes()  # It changes the array that it is called on.
+    chunks = tuple(tuple(filter(None, own)) or (0,) for own in source.chunks)
+    return Operand(Deferred(source.rechunk(chunks)), operand.placement)
 
 
 def without_dask(obj: Any) -> Any:

@@ -26,6 +26,8 @@ _MOST_ROUNDS = 12
 _PROBE, _WIDE_PROBE = 1e-4, 2.0
 # Where the diagonal is near 1, an eigenvalue below this cannot be told from 0.
 _NULL = 1e-7
+# Of a unit vector, the largest part in flat directions that may be their rounding.
+_IDENTIFIED = 1e-3
 # In nats.
 _SETTLED = 1e-8
 
@@ -53,6 +55,18 @@ class Curvature(NamedTuple):
         """The number of directions along which it is flat."""
         return int((self.values <= _NULL).sum())
 
+    def ridge(self, lengths: Array) -> tuple[int, Array]:
+        """The unidentified coordinate with the largest length, and a flat step that moves it so.
+
+        The step is 0 if there is none.
+        """
+        flat, scale = np.zeros((len(lengths), self.nullity)), np.ones(len(lengths))
+        flat[self.is_free], scale[self.is_free] = self.vectors[:, : self.nullity], self.scale
+        lengths = np.where(np.linalg.norm(flat, axis=-1) < _IDENTIFIED, 0, lengths)
+        axis = int(abs(lengths).argmax())
+        step = scale * (flat @ flat[axis])
+        return axis, step * (lengths[axis] / step[axis] if lengths[axis] else 0)
+
     def errors(self, jacobian: Array) -> Array:
         """The standard errors of functions of the coordinates; NaN if one is not identified."""
         is_known = self.values > _NULL
@@ -60,7 +74,7 @@ class Curvature(NamedTuple):
         size = abs(rows).max(axis=-1, initial=0)
         parts = (rows / size[:, None]) @ self.vectors
         errors = size * np.linalg.norm(parts[:, is_known] / np.sqrt(self.values[is_known]), axis=-1)
-        is_identified = (size > 0) & (np.linalg.norm(parts[:, ~is_known], axis=-1) < 1e-3)
+        is_identified = (size > 0) & (np.linalg.norm(parts[:, ~is_known], axis=-1) < _IDENTIFIED)
         return np.where(is_identified, errors, np.nan)
 
 
@@ -93,7 +107,9 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
         (u, level), earlier = _backtracked(objective, u, level, step), level
         if promise < _SETTLED or level - earlier < _SETTLED / 100:
             # At a kink the slope on either side promises what the other takes back.
-            is_reached = promise < (1 if is_kinked.any() else 1000 * _SETTLED)
+            # Far from 0, the nearest float may be a little short of the maximum.
+            rounding = min(float(curvature.matrix.diagonal() @ (np.spacing(u) / scale) ** 2), 0.01)
+            is_reached = promise < (1 if is_kinked.any() else 1000 * _SETTLED + rounding)
             return Summit(u, level, curvature, is_reached and has_room)
     return Summit(u, level, curvature, False)
 
@@ -177,7 +193,9 @@ def _differenced(
 
 def _newton_step(curvature: Curvature, gradient: Array) -> tuple[Array, float]:
     """And what it promises. From a saddle, it leaves along the direction that curves up most."""
-    _, scale, values, vectors, _ = curvature
+    matrix, scale, values, vectors, _ = curvature
+    # The scale of a coordinate that nothing depends on is vast, and would magnify rounding.
+    scale = np.where(matrix.any(axis=0) | (gradient != 0), scale, 0)
     along = vectors.T @ (scale * gradient)
     step = along / np.maximum(abs(values), _NULL)
     if values[0] < -1000 * _NULL:

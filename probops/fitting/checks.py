@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from probops.backend.deferred import computed, is_dask
 from probops.backend.devices import Array, first_index, namespace
+
+# The tolerances have room for a mean weight this large. A smaller share of it is lost in rounding.
+_EVEN, _FAINTEST = 10, 1e-9
 
 
 def as_array(value: Any) -> Array:
@@ -42,6 +46,16 @@ def require_frequencies(owner: str, weights: Array | None) -> None:
     if weights is not None:
         is_bad = ~((weights >= 0) & (weights < float("inf")))
         refuse_where(owner, "weights", weights, is_bad, "but must be finite and not negative")
+
+
+def unit_weight(mean: Array, lightest: Callable[[], Array]) -> Array:
+    """The weight that counts as one observation, in which a fit's tolerances are measured.
+
+    It grows with the weights, but in a table of frequencies the rarest rows still count.
+    """
+    if not np.any(mean > _EVEN):
+        return mean
+    return np.clip(lightest(), np.maximum(1, mean * _FAINTEST), mean)
 
 
 def read_axis(owner: str, axis: int, rank: int) -> int:

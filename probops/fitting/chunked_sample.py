@@ -77,6 +77,10 @@ class ChunkedSample(Sample):
     def most(self) -> Array:
         return self._of_blocks(partial(_figures, ("most",)), 1, (), "max")[:, 0]
 
+    @property
+    def lightest(self) -> Array:
+        return self._of_blocks(partial(_figures, ("lightest",)), 1, (), "min")[:, 0]
+
     def quantiles(self, levels: Sequence[float], *, exact: bool = False) -> Array:
         """Exact ones by radix selection: each pass finds the next bits of every order statistic."""
         if not exact and self.weights is None:

@@ -57,6 +57,10 @@ class Coordinates:
         curvature = information.diagonal()
         return np.where(self.is_spread & (curvature > 0) & (u * u * curvature < _NEAR**2), 0, u)
 
+    def retreats(self, u: Array, information: Array) -> list[Array]:
+        """Points back along the flat directions, where the likelihood is lower if `u` runs off."""
+        return []
+
 
 class Elementwise(Coordinates):
     """Through the domain's link. An entry at an end of it starts a little inside.
@@ -83,6 +87,14 @@ class Elementwise(Coordinates):
         if np.isnan(self.link.end(u > self.start)[has_left]).any():
             return None
         return np.where(has_left, np.copysign(math.inf, u - self.start), u)
+
+
+class Logits(Elementwise):
+    """Vectors of which only differences count, so that an entry can only fall behind."""
+
+    def at_limit(self, u: Array, information: Array) -> Array | None:
+        lag = (self.value(u) - self.value(u).max(axis=-1, keepdims=True)).ravel()
+        return np.where((lag < math.log(_NEAR)) & (information.diagonal() < FLAT), -math.inf, u)
 
 
 class Simplex(Elementwise):
@@ -156,6 +168,8 @@ def coordinates_of(model: Distribution, key: str) -> Coordinates:
     first = first_value(model, key)
     if name in getattr(holder, "_simplices", ()):
         return Simplex(first)
+    if name in getattr(holder, "_shift_free", ()):
+        return Logits(first, link_of(holder, name))
     if _COVARIANCES.intersection(key.split(".")) and not _is_in_product(model, key):
         if name in ("diag", "multiplier", "diag_update") and (first >= 0).all():
             return Variances(first)

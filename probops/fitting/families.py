@@ -12,7 +12,7 @@ import numpy as np
 from probops.backend.devices import Array, first_index, quiet
 from probops.backend.rebuilding import builder_of
 from probops.distributions.family import Family
-from probops.fitting.checks import censored_end, require_keys
+from probops.fitting.checks import censored_end, require_keys, unit_weight
 from probops.fitting.kinks import averaged_variances, bisected
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.links import Link, by_column
@@ -44,7 +44,8 @@ def fit_family(
     if not np.isfinite(first.level).all():
         refuse_start(owner, likelihood, values, first.level)
 
-    top = _climbed(owner, likelihood, units, values, is_held, first, sample.count / sample.size)
+    weight = unit_weight(sample.count / sample.size, lambda: sample.lightest)
+    top = _climbed(owner, likelihood, units, values, is_held, first, weight)
     is_endless = not cls._support.integer and has_no_maximum(sample, len(free))
     top = top._replace(status=np.where(is_endless, NO_MAXIMUM, top.status))
     converged = top.status == CONVERGED

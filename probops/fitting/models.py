@@ -11,6 +11,7 @@ from probops.backend.deferred import refuse_dask
 from probops.backend.devices import quiet
 from probops.backend.inputs import ArrayLike
 from probops.distributions.base import Distribution
+from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.fitting.ascent import MOST_COORDINATES
 from probops.fitting.checks import require_keys
 from probops.fitting.coordinates import coordinates_of
@@ -59,7 +60,7 @@ def fit(
     >>> result.parameters["logits"].round(3), result.stderr["logits"].round(3)
     (array([-2.28 ,  1.466]), array([0.558, 0.312]))
     """
-    result, fault = fit_model(model, x, fixed or {}, covariates or {}, weights, missing)
+    result, fault = fit_model(model, x, fixed, covariates, weights, missing)
     if fault:
         warn_unconverged("fit", fault)
     return result
@@ -70,16 +71,18 @@ def fit_model(
     model: Distribution,
     x: Any,
     fixed: Any,
-    covariates: Mapping[str, Any],
+    covariates: Mapping[str, Any] | None,
     weights: Any,
     missing: str,
 ) -> tuple[Fit, str | None]:
     """The fit, and why it has not converged if it has not."""
     if not isinstance(model, Distribution):
         raise TypeError(f"fit: model must be a distribution with start values, not {model!r}")
+    covariates = {} if covariates is None else covariates
     if not isinstance(covariates, Mapping):
         raise TypeError("fit: covariates must map keys of the model's parameters to matrices")
-    fixed = [fixed] if isinstance(fixed, str) else fixed
+    if not isinstance(fixed, Mapping):
+        fixed = [] if fixed is None else [fixed] if isinstance(fixed, str) else list(fixed)
     holders = model._holders()
     require_keys("fit", "fixed", fixed, holders)
     require_keys("fit", "covariates", covariates, [key for key in holders if key not in fixed])
@@ -93,7 +96,8 @@ def fit_model(
 
     problem = _posed(model, free, data)
     start, size = problem.model_at(problem.start), len(problem.start)
-    data.check(start, size, needs_spread=len(free) > 1 and not covariates)
+    can_narrow = len(free) > 1 or isinstance(model, Dirichlet)
+    data.check(start, size, needs_spread=can_narrow and not covariates)
     with progress("fit") as problem.report:
         u, curvature, fault = problem.solve()
 

@@ -15,10 +15,12 @@ from probops.formula.loops import while_loop
 RUNNING, CONVERGED, NO_MAXIMUM, STALLED = range(4)
 
 _MOST_PASSES = 300
-# What a step promises, in nats for each unit of an observation's mean weight.
+# What a step promises, in nats for each unit of weight.
 _EXACT, _SETTLED, _NOISE = 1e-15, 1e-7, 1e-5
 # On a logarithmic scale, no step is longer than this, and one that stays this long has no end.
 _LONGEST, _RUNAWAY = 3.0, 0.3
+# And one shorter than this goes nowhere.
+_CRAWL = 1e-3
 # Up an exponential tail, each step multiplies the variance by e.
 _FADING = 2.0
 
@@ -67,7 +69,7 @@ def climb(
     is_held: Array,
     first: Slope,
 ) -> Climb:
-    """From `values`, where the slope is `first`. `weight` is the mean of each member's weights.
+    """From `values`, where the slope is `first`. `weight` is each member's `unit_weight`.
 
     `units` scale the parameters whose link is the identity. A parameter that runs off to an end
     of its domain is put there and held, if the end belongs to the domain.
@@ -79,16 +81,25 @@ def climb(
         bend = np.where(is_held, 0, slope.gradient * by_column(Link.bend, links, values))
         hessian = slope.hessian + bend[..., None] * np.eye(len(links))
         step, promise, variance, is_concave = newton_step(slope.gradient, hessian, is_held)
+        if (promise > earlier / 2).any():
+            # Far from 0, the float nearest to a location's maximum may still have a slope.
+            rounding = -hessian.diagonal(0, -2, -1) * np.spacing(abs(values)) / units
+            is_nearest = ~is_natural & (abs(slope.gradient) <= rounding / 2)
+            if (is_nearest & ~is_held).any():
+                step, promise, *_ = newton_step(slope.gradient, hessian, is_held | is_nearest)
         gain = promise / weight
         # Where a likelihood levels off as a tail does, each step takes a share of its promise and
         # of its curvature. Near a maximum the first vanishes and the second stays.
         is_levelling = (earlier < _SETTLED * weight) & (promise > earlier / 10)
         is_fading = is_levelling[:, None] & (variance > _FADING * before)
         is_leaving = (is_natural & (abs(step) > _RUNAWAY)) | is_fading
-        is_settled = (gain < _EXACT) | ((gain < _SETTLED) & (promise > earlier / 2))
+        # A promise that stops shrinking is rounding, unless the steps crawl on up a curved ridge.
+        longest = np.abs(step * is_natural).max(axis=-1)
+        is_noise = (gain < _SETTLED) & (promise > earlier / 2) & (longest < _CRAWL)
+        is_settled = (gain < _EXACT) | is_noise
         status = np.where(is_settled & ~is_leaving.any(axis=-1), CONVERGED, RUNNING)
         status = np.where((status == CONVERGED) & ~is_concave, STALLED, status)
-        length = _LONGEST / np.maximum(np.abs(step * is_natural).max(axis=-1), _LONGEST)
+        length = _LONGEST / np.maximum(longest, _LONGEST)
         status = np.where(np.isfinite(promise), status, STALLED)
         newton = step, promise, variance, is_concave
         return Climb(values, is_held, slope.level, *newton, is_leaving, length, status)

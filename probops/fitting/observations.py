@@ -16,20 +16,26 @@ from probops.backend.inputs import Labelled, labelled
 from probops.backend.labels import check_call
 from probops.distributions.base import Distribution
 from probops.distributions.censored_data import CensoredData
-from probops.fitting.checks import as_array, censored_end, refuse_where, require_frequencies
+from probops.fitting.checks import (
+    as_array,
+    censored_end,
+    refuse_where,
+    require_frequencies,
+    unit_weight,
+)
 from probops.fitting.reading import read_operands
 from probops.fitting.regression import Regression
-from probops.shapes import ShapeError, Spec
+from probops.shapes import ShapeError, Spec, broadcast_named
 
 _FAR = math.log(1e-6)
 
 
 class Observations:
-    """`check` sets `count` and `mean_weight`, since the model says how far the data broadcasts."""
+    """`check` sets `count` and `unit_weight`, since the model says how far the data broadcasts."""
 
     count: float
     """The sum of the weights."""
-    mean_weight: float
+    unit_weight: float
 
     def __init__(
         self, model: Distribution, x: Any, weights: Any, missing: str, covariates: Mapping[str, Any]
@@ -58,12 +64,16 @@ class Observations:
         self.is_missing = as_array(xp.isnan(self.values) | xp.isnan(self.high))
         if missing == "raise":
             return
-        if not self.rank:
-            self.weights = ~self.is_missing * (1.0 if self.weights is None else self.weights)
-        elif "missing" in inspect.signature(model.value_and_grad).parameters:
+        is_blank = self.is_missing
+        if self.rank:
+            if "missing" not in inspect.signature(model.value_and_grad).parameters:
+                raise ValueError(f"fit: a {title} cannot marginalize missing entries")
             self.options = {"missing": missing}
-        else:
-            raise ValueError(f"fit: a {type(model).__name__} cannot marginalize missing entries")
+            is_blank = is_blank.all(axis=-1) if is_blank.ndim else is_blank
+        if is_blank.any():
+            weights = xp.ones(()) if self.weights is None else self.weights
+            broadcast_named("fit", {"x": is_blank.shape, "weights": weights.shape})
+            self.weights = ~is_blank * weights
 
     def check_labels(self, model: Distribution, regressions: Mapping[str, Regression]) -> None:
         """The rows of covariates are the axis of their parameter that they become."""
@@ -114,20 +124,23 @@ class Observations:
             self.level(start)  # Shapes that stretch each other are refused before they are formed.
         except ShapeError as error:
             message = re.sub(r"^\w+\.log_likelihood| If that is meant.*", "", str(error))
-            rows = "".join(
+            notes = "".join(
                 f"\nThe batch has the rows of covariates[{key!r}]." for key in self.designs
             )
-            raise ShapeError(f"fit{message}{rows}") from None
+            raise ShapeError(f"fit{message}{notes}") from None
         terms = as_array(start.log_prob(self.x, **self.options))
         weights = xp.ones(()) if self.weights is None else as_array(self.weights)
         weights = xp.broadcast_arrays(weights, terms)[0]
-        size = int((weights > 0).sum())
-        if size * start.event_shape.size < max(free, 1):
+        rows, self.count = int((weights > 0).sum()), float(weights.sum(dtype=float))
+        if (size := max(rows, self.count)) * start.event_shape.size < max(free, 1):
             raise ValueError(
-                f"fit: too few observations: {size} of any weight, for {free} free values"
+                f"fit: too few observations: {int(size)} of any weight, for {free} free values"
             )
-        self.count = float(weights.sum(dtype=float))
-        self.mean_weight = self.count / size
+        self.unit_weight = float(
+            unit_weight(
+                self.count / rows, lambda: float(xp.where(weights > 0, weights, math.inf).min())
+            )
+        )
 
         by_entry = weights[(..., *[None] * self.rank)]
         if not self.options:
@@ -138,8 +151,8 @@ class Observations:
         fault = "where the density of the model that the fit starts from is not finite"
         refuse_where("fit", "x", self.values, ~xp.isfinite(terms), fault, weights, self.rank)
         if needs_spread and not (self.is_censored or self.options or start._is_discrete()):
-            rows = xp.broadcast_to(self.values, weights.shape + tuple(start.event_shape))
-            if ((self.values == rows[first_index(weights > 0)]) | (by_entry == 0)).all():
+            full = xp.broadcast_to(self.values, weights.shape + tuple(start.event_shape))
+            if ((self.values == full[first_index(weights > 0)]) | (by_entry == 0)).all():
                 raise ValueError("fit: the observations are constant, and leave no spread to fit")
 
     def level(self, model: Distribution) -> float:

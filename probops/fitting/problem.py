@@ -18,10 +18,11 @@ from probops.fitting.regression import Regression
 
 # A figure whose standard error is so many times its size is not identified.
 _UNKNOWN = 100
+_RUNS_OFF = "the likelihood has no maximum: it keeps rising as {} runs off"
 
 
 class Problem:
-    """The log-likelihood over the mean weight, as a function of all the coordinates."""
+    """The log-likelihood over the unit of weight, as a function of all the coordinates."""
 
     report: Callable[[float], None]
 
@@ -67,19 +68,48 @@ class Problem:
         except ValueError:  # A parameter out of range, or a matrix that is not definite.
             return -math.inf, np.zeros(len(u))
         self.report(level)
-        gradient = gradient / self.data.mean_weight
+        gradient = gradient / self.data.unit_weight
         if not (math.isfinite(level) and np.isfinite(gradient).all()):
             return -math.inf, np.zeros(len(u))
-        return level / self.data.mean_weight, gradient
+        return level / self.data.unit_weight, gradient
 
     def solve(self) -> tuple[Array, Curvature, str | None]:
         """Where the ascent ends, the curvature there, and why it is no maximum if it is none."""
         summit = self._climb()
         u, fault = self._on_boundaries(summit)
         curvature = summit.curvature.holding(u != summit.u)
+        fault = fault or self._endless_ridge(u, curvature, summit)
         if fault is None and self._is_levelling_off(u, curvature):
             fault = "the likelihood has no maximum: it keeps rising as the intervals take more mass"
         return u, curvature, fault
+
+    def _endless_ridge(self, u: Array, curvature: Curvature, summit: Summit) -> str | None:
+        """The fault, if a flat ridge rose on the way here and goes on without falling.
+
+        Where parameters are merely redundant, its crest is level.
+        """
+        if not curvature.nullity:
+            return None
+        axis, way = curvature.ridge(np.where(self._flags("is_natural"), u - self.start, 0))
+        if abs(way[axis]) < 1 or self._is_as_high(u - way, summit):
+            return None
+        if self._is_as_high(self._crest(self.start, axis), summit):
+            return None
+        if not self._is_as_high(self._crest(u + way / abs(way[axis]) / 2, axis), summit):
+            return None
+        return _RUNS_OFF.format(next(key for key, cut in self.cuts.items() if axis < cut.stop))
+
+    def _crest(self, u: Array, axis: int) -> Array:
+        """The maximum over all the coordinates but one, from `u`."""
+        if self(u)[0] == -math.inf:
+            return u
+
+        def objective(rest: Array) -> tuple[float, Array]:
+            level, gradient = self(np.insert(rest, axis, u[axis]))
+            return level, np.delete(gradient, axis)
+
+        arrays = u, self._flags("is_natural"), self._flags("is_kinked")
+        return np.insert(ascend(objective, *(np.delete(a, axis) for a in arrays)).u, axis, u[axis])
 
     def _is_levelling_off(self, u: Array, curvature: Curvature) -> bool:
         """Whether the likelihood looks flat only because the tails that still shrink are tiny.
@@ -98,12 +128,13 @@ class Problem:
         self._evaluate(self.start)
         if self(self.start)[0] == -math.inf:
             raise ValueError("fit: the gradient is not finite at the start; start elsewhere")
-        blocks = self.blocks.values()
-        is_natural, is_spread, is_kinked = (
-            np.concatenate([[], *(np.resize(getattr(b, flag), b.start.size) for b in blocks)]) > 0
-            for flag in ("is_natural", "is_spread", "is_kinked")
-        )
-        return ascend(self, widened(self, self.start, is_spread), is_natural, is_kinked)
+        start = widened(self, self.start, self._flags("is_spread"))
+        return ascend(self, start, self._flags("is_natural"), self._flags("is_kinked"))
+
+    def _flags(self, name: str) -> Array:
+        """An attribute of the blocks, for each coordinate."""
+        flags = (np.resize(getattr(b, name), b.start.size) for b in self.blocks.values())
+        return np.concatenate([[], *flags]) > 0
 
     def _on_boundaries(self, summit: Summit) -> tuple[Array, str | None]:
         """The summit, moved onto the boundaries that it has all but reached, and any fault."""
@@ -111,18 +142,19 @@ class Problem:
         for key, cut in self.cuts.items():
             information = matrix[cut, cut] / scale[cut] / scale[cut, None]
             limit = self.blocks[key].at_limit(u[cut], information)
-            if limit is None:
-                return summit.u, f"the likelihood has no maximum: it keeps rising as {key} runs off"
-            moved = np.concatenate([u[: cut.start], limit, u[cut.stop :]])
-            if (moved != u).any() and self._level(moved) >= summit.level - 1e-6:
+            retreats = (_put(u, cut, v) for v in self.blocks[key].retreats(u[cut], information))
+            if limit is None or not all(self._is_as_high(v, summit) for v in retreats):
+                return summit.u, _RUNS_OFF.format(key)
+            if (limit != u[cut]).any() and self._is_as_high(moved := _put(u, cut, limit), summit):
                 u = moved
         return (u, None) if summit.is_reached else (summit.u, "no step reached a maximum")
 
-    def _level(self, u: Array) -> float:
+    def _is_as_high(self, u: Array, summit: Summit) -> bool:
         try:
-            return self.data.level(self.model_at(u)) / self.data.mean_weight
+            level = self.data.level(self.model_at(u)) / self.data.unit_weight
         except ValueError:
-            return -math.inf
+            return False
+        return level >= summit.level - 1e-6 - 1e-13 * abs(summit.level)
 
     def errors(self, key: str, u: Array, curvature: Curvature) -> Array:
         """The standard errors of a parameter's estimate."""
@@ -130,4 +162,8 @@ class Problem:
         estimate = block.estimate(u[cut])
         jacobian = np.zeros((estimate.size, len(u)))
         jacobian[:, cut] = block.jacobian(u[cut])
-        return curvature.errors(jacobian).reshape(estimate.shape) / math.sqrt(self.data.mean_weight)
+        return curvature.errors(jacobian).reshape(estimate.shape) / math.sqrt(self.data.unit_weight)
+
+
+def _put(u: Array, cut: slice, part: Array) -> Array:
+    return np.concatenate([u[: cut.start], part, u[cut.stop :]])

@@ -71,13 +71,17 @@ class Regression(Coordinates):
         to_beta = np.where(self.is_aliased[:, None], np.nan, self.to_beta)
         return np.kron(to_beta, np.eye(self.width or 1)[:, self.pinned :])
 
-    def at_limit(self, u: Array, information: Array) -> Array | None:
-        """The basis is orthogonal, so a flat direction is one that only saturated rows inform."""
-        if self.is_kinked:
-            return u
-        spectrum = np.linalg.eigvalsh(information)
-        floor = FLAT if self.is_natural else 1e-9 * spectrum.max(initial=0)
-        return None if spectrum.min(initial=math.inf) <= floor else u
+    def at_limit(self, u: Array, information: Array) -> Array:
+        return u
+
+    def retreats(self, u: Array, information: Array) -> list[Array]:
+        """The basis is orthogonal, so a flat direction is one that only saturated rows inform, or
+        rows that count for nothing."""
+        spectrum, axes = np.linalg.eigh(information)
+        flat = axes[:, spectrum <= (FLAT if self.is_natural else 1e-9 * spectrum.max(initial=0))]
+        if self.is_kinked or not flat.size:
+            return []
+        return [u - flat @ (flat.T @ (u - goal)) for goal in (self.start, 0)]
 
 
 def regression_of(
@@ -111,7 +115,8 @@ def regression_of(
     # One row for each entry of the vector gives one beta; else each entry gets its own.
     width = None if design.shape[-2] == size and not (is_shift_free and design.ndim == 2) else size
     shape = design.shape[:-1] if width is None else (*design.shape[:-1], width)
-    if np.broadcast_shapes(first.shape, shape) != shape:
+    pairs = zip(first.shape[::-1], shape[::-1], strict=False)
+    if first.ndim > len(shape) or any(own not in (1, wanted) for own, wanted in pairs):
         raise ShapeError(f"{label} gives {key} the shape {shape}, but its start has {first.shape}")
     pinned = int(is_shift_free and width is not None)
     return Regression(first, link_of(holder, name), design, width, pinned)

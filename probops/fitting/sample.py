@@ -117,6 +117,11 @@ class Sample:
             return self.count
         return self._along("sum", self._full(self.weights > 0))
 
+    @property
+    def lightest(self) -> Array:
+        """The least weight above 0."""
+        return replace(self, x=self.weights).least
+
     def _full(self, array: Array) -> Array:
         shape = (*array.shape[: self.axis], self.shape[self.axis], *array.shape[self.axis + 1 :])
         return namespace(array).broadcast_to(array, shape)

@@ -23,8 +23,9 @@ def checked_points(owner: str, likelihood: Likelihood) -> Sample:
     """The sample, with a point in place of each interval, once it is known to allow a fit."""
     sample, cls, needed = likelihood.sample, likelihood.cls, len(likelihood.free)
     xp, x, support = namespace(sample.x), sample.x, cls._support
-    if (index := first_index(sample.size.reshape(sample.batch) < needed)) is not None:
-        count = int(sample.size.reshape(sample.batch)[index])
+    sizes = np.maximum(sample.size, sample.count).reshape(sample.batch)
+    if (index := first_index(sizes < needed)) is not None:
+        count = int(sizes[index])
         raise ValueError(
             f"{owner}: too few observations{member(index)}: {count} of any weight, "
             f"for {needed} free parameters"

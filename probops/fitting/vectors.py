@@ -52,7 +52,12 @@ def _moments(rows: Rows) -> tuple[Array, Array]:
     shares = rows.weights / rows.weights.sum(axis=0)
     scaled = xp.moveaxis((rows.x - mean) * xp.sqrt(shares)[..., None], 0, -1)
     cov = Stored(scaled @ transposed(scaled))
-    if (index := first_index(xp.asarray(~cov.has_pivots))) is not None:
+    is_singular = xp.asarray(~cov.has_pivots)
+    # The rounding of a constant's mean would pass for its spread.
+    if (xp.sqrt(diagonal_of(cov.symmetric_part)) < 1e-15 * len(rows.x) * abs(mean)).any():
+        counted = xp.where(rows.weights[..., None] > 0, rows.x, np.nan)
+        is_singular = is_singular | (xp.nanmin(counted, 0) == xp.nanmax(counted, 0)).any(axis=-1)
+    if (index := first_index(is_singular)) is not None:
         raise ValueError(
             f"{rows.owner}: the observations{member(index)} are too few, constant or collinear, so "
             "their covariance is singular"

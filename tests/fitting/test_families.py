@@ -308,3 +308,12 @@ def test_progress_shows_only_in_a_terminal(monkeypatch, is_terminal):
     monkeypatch.setattr(progress, "DELAY", 0)
     po.fit(po.Normal(0, 1), [1, 2, 4])
     assert ("passes" in stream.getvalue()) == is_terminal
+
+
+@slow
+def test_a_few_failures_among_very_many_survivors():
+    times, survivors = np.array([1, 2, 2, 4]), 1e11
+    data = po.CensoredData.right_censored(put([*times, 5]), put([0, 0, 0, 0, 1]))
+    result = po.Weibull.fit(data, weights=put([1, 1, 1, 1, survivors]))
+    assert result.converged
+    assert_close(result.parameters["concentration"], 1 / np.log(5 / times).mean(), 1e-6)

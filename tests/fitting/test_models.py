@@ -154,6 +154,13 @@ NORMAL = po.Normal(0, 1)
             po.ShapeError,
             "stretch",
         ),
+        (lambda: po.fit(NORMAL, put([1, 2]), covariates=np.eye(2)), TypeError, "must map keys"),
+        (
+            lambda: po.fit(po.Normal([0, 0], 1), put([1, 2, 4]), covariates={"loc": [1, 2, 3]}),
+            po.ShapeError,
+            r"its start has \(2,\)",
+        ),
+        (lambda: po.fit(po.Dirichlet([1, 1]), put([[0.3, 0.7]] * 5)), ValueError, "constant"),
         (lambda: po.fit(NORMAL, put([1, 2]), missing="drop"), ValueError, "missing must be"),
         (lambda: po.fit(po.Normal([0] * 2501, 1), 1), ValueError, "past the limit of 2,500"),
         (lambda: po.fit(NORMAL, po.Spec([3])), TypeError, "needs values"),
@@ -194,3 +201,102 @@ def test_median_regression_is_the_linear_programs(seed):
 def test_a_start_at_an_end_of_a_domain_is_left(edge, inside):
     counts = put(np.random.default_rng(0).poisson([1] * 9 + [8], (20, 10)).ravel())
     assert_close(po.fit(edge, counts).log_likelihood, po.fit(inside, counts).log_likelihood)
+
+
+@slow
+def test_the_rare_rows_of_a_table_of_frequencies_count():
+    model, weights = po.NegativeBinomial(mu=1, concentration=1), put([1e9, 200, 10, 1])
+    result = po.fit(model, put([0, 1, 2, 3]), weights=weights)
+    assert result.converged
+    assert_close(result.parameters["concentration"], 1.9247e-6, 1e-4)
+    result = po.fit(po.Categorical([0.3, 0.3, 0.4]), put([0, 1, 2]), weights=put([1e9, 1, 5]))
+    assert_close(result.parameters["probs"][1:], [1e-9, 5e-9], 1e-4)
+    assert_close(result.stderr["probs"][1:], [1e-9, 5**0.5 * 1e-9], 1e-3)
+
+
+@slow
+def test_a_short_table_of_frequencies_is_many_observations():
+    result = po.fit(po.Categorical([0.3, 0.3, 0.4]), put([0, 1]), weights=put([10, 30]))
+    assert_close(result.parameters["probs"], [0.25, 0.75, 0], 1e-6)
+
+
+@slow
+@pytest.mark.parametrize(("model", "key"), [(NORMAL, "loc"), (po.Poisson(1), "rate")])
+def test_a_group_with_no_response_is_not_identified(model, key):
+    design, rng = regression()
+    design[:, 2] = is_lost = np.arange(60) < 9
+    y = np.where(is_lost, NAN, rng.poisson(3, 60))
+    result = po.fit(model, put(y), covariates={key: put(design)}, missing="marginalize")
+    rest = po.fit(model, put(y[9:]), covariates={key: put(design[9:, :2])})
+    assert result.converged
+    assert_close(result.bic, rest.bic)
+    assert_close(result.stderr[key], [*get(rest.stderr[key]), NAN], 1e-5)
+
+
+@slow
+def test_a_row_that_is_all_missing_is_no_observation():
+    x = np.random.default_rng(0).normal(size=(20, 2))
+    x[:5] = NAN
+    model = po.MultivariateNormal([0, 0], put(np.eye(2)))
+    result = po.fit(model, put(x), missing="marginalize")
+    assert_close(result.bic, po.MultivariateNormal.fit(put(x[5:])).bic)
+    with pytest.raises(ValueError, match="too few"):
+        po.fit(model, put(x[:5]), missing="marginalize")
+
+
+@slow
+@pytest.mark.parametrize(
+    ("model", "fixed", "x"),
+    [
+        # Less spread than a binomial, more than any truncated normal, and half of them tied.
+        (po.BetaBinomial(20, 1, 1), ["total_count"], [5, 6, 6, 7, 6, 5]),
+        (po.TruncatedNormal(0, 1, 0, 1), ["low", "high"], [0.02, 0.1, 0.5, 0.8, 0.9, 0.97]),
+        (po.Cauchy(1, 1), [], [0, 0, 1, 2]),
+    ],
+)
+def test_a_ridge_that_rises_without_end_is_not_converged(model, fixed, x):
+    with pytest.warns(po.ConvergenceWarning, match="no maximum"):
+        assert not po.fit(model, put(x), fixed=fixed).converged
+    with pytest.warns(po.ConvergenceWarning):
+        result = type(model).fit(put(x), fixed={key: float(model.parameters[key]) for key in fixed})
+    assert not result.converged
+
+
+@slow
+def test_a_curved_ridge_that_is_level_is_a_maximum():
+    x = put(np.random.default_rng(0).gamma(2, 1e5, 50))
+    result = po.fit(po.TransformedDistribution(po.Gamma(1, 1), bijectors.Scale(1)), x)
+    assert result.converged
+    assert_close(result.aic, po.Gamma.fit(x).aic)
+
+
+@slow
+def test_the_logits_of_equal_components_do_not_run_off():
+    counts = put([2, 3, 3, 4, 3, 2, 4, 3])
+    result = po.fit(po.Mixture(po.Poisson([1, 9]), logits=[0, 0]), counts)
+    assert result.converged
+    assert_close(result.log_likelihood, po.Poisson.fit(counts).log_likelihood, 1e-9)
+
+
+@slow
+def test_a_location_far_from_zero_converges_at_the_nearest_float():
+    jitter = (1.7e9 + np.random.default_rng(0).normal(0, 1e-4, 1000)) - 1.7e9
+    x = put(1.7e9 + jitter)
+    for result in (po.Normal.fit(x), po.fit(po.Normal(1e9, 1), x)):
+        assert result.converged
+        assert_close(result.parameters["loc"] - 1.7e9, jitter.mean(), 0, np.spacing(1.7e9))
+        assert_close(result.stderr["loc"], jitter.std() / 1000**0.5, 1e-4)
+
+
+@slow
+def test_entries_that_nothing_depends_on_stay():
+    x = np.random.default_rng(0).normal(size=(40, 3)) @ (np.eye(3) + 1) * [1e-6, 1, 1e6]
+    model = po.MultivariateNormal([0, 0, 0], scale=linalg.Triangular(put(np.eye(3))))
+    assert not np.triu(get(po.fit(model, put(x)).parameters["scale.matrix"]), 1).any()
+
+
+@slow
+@pytest.mark.parametrize("collect", [iter, np.array, set])
+def test_fixed_is_any_collection_of_keys(collect):
+    result = po.fit(po.StudentT(3, 0, 1), put([1, 2, 4]), fixed=collect(["df", "loc"]))
+    assert (result.fixed, result.parameters["loc"]) == (("df", "loc"), 0)

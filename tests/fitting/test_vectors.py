@@ -96,3 +96,10 @@ def test_a_row_of_no_weight_leaves_a_common_total_count():
     result = po.Multinomial.fit(put([[9, 9], [1, 2], [3, 0]]), weights=put([0, 1, 1]))
     assert get(result.parameters["total_count"]).tolist() == 3
     assert_close(result.parameters["probs"], [2 / 3, 1 / 3])
+
+
+@pytest.mark.parametrize("weights", [None, [0] + [1] * 49])
+def test_a_constant_column_is_refused_though_its_mean_rounds(weights):
+    x = np.c_[np.random.default_rng(0).normal(size=50), np.full(50, 0.1)]
+    with pytest.raises(ValueError, match="constant"):
+        po.MultivariateNormal.fit(put(x), weights=weights)

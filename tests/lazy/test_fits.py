@@ -133,3 +133,22 @@ def test_no_task_holds_every_observation():
         for name in ("censored", "fixed for a row", "covariates"):
             FITS[name](lazy)
     assert max(lengths) == 35
+
+
+def test_empty_chunks():
+    rng = np.random.default_rng(0)
+    y, design, weights = rng.poisson(3, 13), rng.gamma(2, size=(13, 3)), rng.integers(1, 4, 13)
+
+    def fit(y, design, weights):
+        return po.fit(po.Poisson(1), y, covariates={"rate": design}, weights=weights)
+
+    lazy_y, lazy_weights = chunked(y, ((6, 6, 0, 1),)), chunked(weights, ((0, 9, 2, 2),))
+    lazy_design = chunked(design, ((0, 0, 11, 2), (1, 1, 1, 0)))
+    assert_same_fit(fit(lazy_y, lazy_design, lazy_weights), fit(y, design, weights))
+    assert_same_fit(po.fit(po.Normal(0, 1), lazy_y), po.Normal.fit(y))
+
+
+def test_large_weights_that_a_part_of_the_batch_shares():
+    x, weights = X.reshape(10, 2, 3), 1000 * WEIGHTS[:20].reshape(10, 2, 1)
+    found = po.Weibull.fit(chunked(x, (4, 1, 2)), weights=weights)
+    assert_same_fit(found, po.Weibull.fit(x, weights=weights))
