@@ -16,6 +16,7 @@ from probops.backend.inputs import Labelled, labelled
 from probops.backend.labels import check_call
 from probops.distributions.base import Distribution
 from probops.distributions.censored_data import CensoredData
+from probops.distributions.composite.independent import Independent
 from probops.fitting.checks import (
     as_array,
     censored_end,
@@ -94,9 +95,12 @@ class Observations:
 
         The likelihood grows as the support closes in on the data.
         """
-        declared, ends = getattr(model, "_support", None), {}
+        inner, path = model, ""
+        while isinstance(inner, Independent):
+            inner, path = inner.distribution, f"{path}distribution."
+        declared, ends = getattr(inner, "_support", None), {}
         names = (declared.low, declared.high) if declared else ("low", "high")
-        for name, sign in zip(names, (1, -1), strict=True):
+        for name, sign in zip((f"{path}{name}" for name in names), (1, -1), strict=True):
             if name not in keys or not (abs(end := model._arrays()[name]) < math.inf).any():
                 continue
             if self.is_censored:
@@ -110,7 +114,9 @@ class Observations:
     def _least(self, values: Array, shape: tuple[int, ...]) -> Array:
         """For each entry of a parameter of that shape, among the observations that it meets."""
         xp = self.placement.xp
-        counts = ~self.is_missing if self.weights is None else ~self.is_missing & (self.weights > 0)
+        counts = ~self.is_missing
+        if self.weights is not None:
+            counts = counts & as_array(self.weights > 0)[(..., *[None] * self.rank)]
         values = xp.where(counts, values, math.inf)
         full = np.broadcast_shapes(values.shape, shape)
         padded = (1,) * (len(full) - len(shape)) + shape

@@ -47,7 +47,7 @@ def checked_points(owner: str, likelihood: Likelihood) -> Sample:
         fault = f"outside the support, where a value is {support}"
         refuse_where(owner, "x", sample.x, ~contains(x) | xp.isinf(x), fault, sample.weights)
     is_constant = (points.least == points.most).reshape(sample.batch)
-    if needed > 1 and (index := first_index(is_constant)) is not None:
+    if needed > 1 and sample.shares_fixed and (index := first_index(is_constant)) is not None:
         raise ValueError(
             f"{owner}: the observations{member(index)} are constant, so they cannot tell "
             f"{' from '.join(likelihood.free[:2])}"

@@ -20,6 +20,9 @@ from probops.linalg.dense_factor import Stored
 from probops.linalg.grades import member
 from probops.shapes import ShapeError, Spec, broadcast_named
 
+# In median distances from the median.
+_OUTLYING = 100
+
 
 class Rows(NamedTuple):
     """Observations along the first axis, then a batch, then the event."""
@@ -55,8 +58,12 @@ def _moments(rows: Rows) -> tuple[Array, Array]:
     is_singular = xp.asarray(~cov.has_pivots)
     # The rounding of a constant's mean would pass for its spread.
     if (xp.sqrt(diagonal_of(cov.symmetric_part)) < 1e-15 * len(rows.x) * abs(mean)).any():
-        counted = xp.where(rows.weights[..., None] > 0, rows.x, np.nan)
-        is_singular = is_singular | (xp.nanmin(counted, 0) == xp.nanmax(counted, 0)).any(axis=-1)
+        counts = rows.weights[..., None] > 0
+        is_least = rows.x == xp.where(counts, rows.x, math.inf).min(axis=0)
+        is_singular = is_singular | (is_least | ~counts).all(axis=0).any(axis=-1)
+    if "loc" in rows.fixed:  # About that they may have a spread, and this is only a start.
+        unit = xp.eye(mean.shape[-1])
+        return mean, xp.where(is_singular[..., None, None], unit, cov.symmetric_part)
     if (index := first_index(is_singular)) is not None:
         raise ValueError(
             f"{rows.owner}: the observations{member(index)} are too few, constant or collinear, so "
@@ -78,7 +85,12 @@ def _normal(rows: Rows) -> Estimate:
 
 
 def _student_t(rows: Rows) -> Estimate:
-    mean, cov = _moments(rows)
+    # A far outlier would leave the other rows' spread below the rounding of the covariance.
+    xp, middle = rows.xp, len(rows.x) // 2
+    distances = abs(rows.x - xp.sort(rows.x, axis=0)[middle])
+    usual = xp.sort(distances, axis=0)[middle]
+    excess = xp.where(usual > 0, distances / usual / _OUTLYING, 0).max(axis=-1)
+    mean, cov = _moments(rows._replace(weights=rows.weights / xp.maximum(excess, 1) ** 2))
     return Estimate({"df": 5 * rows.xp.ones(mean.shape[:-1]), "loc": mean, "dispersion": 0.6 * cov})
 
 

@@ -317,3 +317,11 @@ def test_a_few_failures_among_very_many_survivors():
     result = po.Weibull.fit(data, weights=put([1, 1, 1, 1, survivors]))
     assert result.converged
     assert_close(result.parameters["concentration"], 1 / np.log(5 / times).mean(), 1e-6)
+
+
+@slow
+def test_equal_counts_out_of_unequal_totals_are_not_constant():
+    totals = [2, 3, 50, 100]
+    result = po.BetaBinomial.fit(put([2, 2, 2, 2]), fixed={"total_count": put(totals)})
+    best = optimize.minimize(lambda u: -stats.betabinom.logpmf(2, totals, *np.exp(u)).sum(), [0, 0])
+    assert_close(result.log_likelihood, -best.fun, 1e-8)

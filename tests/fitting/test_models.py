@@ -300,3 +300,11 @@ def test_entries_that_nothing_depends_on_stay():
 def test_fixed_is_any_collection_of_keys(collect):
     result = po.fit(po.StudentT(3, 0, 1), put([1, 2, 4]), fixed=collect(["df", "loc"]))
     assert (result.fixed, result.parameters["loc"]) == (("df", "loc"), 0)
+
+
+def test_the_ends_of_a_box_close_in_on_the_data():
+    box = po.Independent(po.Uniform([-9, -9], [9, 9]), 1)
+    result = po.fit(box, put([[1, 2], [3, -4], [8, 8]]), weights=put([1, 2, 0]))
+    assert_same(result.parameters["distribution.low"], [1, -4])
+    assert_same(result.parameters["distribution.high"], [3, 2])
+    assert (result.converged, result.df) == (True, 4)

@@ -103,3 +103,19 @@ def test_a_constant_column_is_refused_though_its_mean_rounds(weights):
     x = np.c_[np.random.default_rng(0).normal(size=50), np.full(50, 0.1)]
     with pytest.raises(ValueError, match="constant"):
         po.MultivariateNormal.fit(put(x), weights=weights)
+
+
+@pytest.mark.not_simulated
+def test_a_far_outlier_does_not_make_heavy_tailed_data_collinear():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    x[0] = 1e9
+    result = po.MultivariateStudentT.fit(put(x))
+    assert result.converged
+    general = po.fit(po.MultivariateStudentT(1, [0, 0], [[1, 0], [0, 1]]), put(x))
+    assert_close(result.log_likelihood, general.log_likelihood, 1e-9)
+
+
+def test_a_known_mean_needs_no_more_rows_than_columns():
+    x = np.array([[1.0, 2.0], [3.0, 1.0]])
+    result = po.MultivariateNormal.fit(put(x), fixed={"loc": [0, 0]})
+    assert_close(result.parameters["cov"], x.T @ x / 2, 1e-6)
