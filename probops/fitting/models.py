@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from probops.backend.chunks import with_known_sizes
-from probops.backend.deferred import refuse_dask
-from probops.backend.devices import quiet
+from probops.backend.deferred import refuse_dask, source_of
+from probops.backend.devices import move, quiet
 from probops.backend.inputs import ArrayLike
 from probops.distributions.base import Distribution
+from probops.distributions.family import Family
 from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.fitting.ascent import MOST_COORDINATES
 from probops.fitting.checks import require_keys
@@ -142,6 +143,13 @@ def _posed(model: Distribution, free: Sequence[str], data: Observations) -> Prob
         for key, design in data.designs.items()
     }
     data.check_labels(model, regressions)
+    if (
+        isinstance(start, Family)
+        and "loc" in regressions
+        and "scale" in start._arrays().keys() - free
+    ):
+        scales = move(source_of(start._arrays()["scale"]), data.placement.device)
+        regressions["loc"].weigh(scales, data.weights)
     rest = {key: coordinates_of(start, key) for key in free if key not in {*regressions, *ends}}
     problem = Problem(start, {**regressions, **rest}, data)
     if len(problem.start) > MOST_COORDINATES:

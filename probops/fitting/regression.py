@@ -49,6 +49,18 @@ class Regression(Coordinates):
         target = target if xp is np else xp.asarray(target)
         self.start = _on_host(self.basis.T @ target).ravel() / len(flat)
 
+    def weigh(self, scales: Array, weights: Array | None) -> None:
+        """Make the basis orthogonal for rows that have these errors, as least squares would."""
+        if scales.shape != self.shape or not self.start.size:
+            return
+        if weights is not None and weights.shape == self.shape:
+            scales = namespace(self.basis).where(weights > 0, scales, scales.max())
+        shares = scales.min() / scales.reshape(-1, 1)
+        triangle = _triangle(self.basis * shares) / math.sqrt(float((shares * shares).sum()))
+        inverse = np.linalg.inv(triangle)
+        self.basis = _product(self.basis, namespace(self.basis).asarray(inverse))
+        self.to_beta, self.start = self.to_beta @ inverse, triangle @ self.start
+
     def _columns(self, u: Array) -> Array:
         free = u.reshape(self.basis.shape[1], (self.width or 1) - self.pinned)
         return np.pad(free, [(0, 0), (self.pinned, 0)])

@@ -308,3 +308,17 @@ def test_the_ends_of_a_box_close_in_on_the_data():
     assert_same(result.parameters["distribution.low"], [1, -4])
     assert_same(result.parameters["distribution.high"], [3, 2])
     assert (result.converged, result.df) == (True, 4)
+
+
+@slow
+@pytest.mark.parametrize("ratio", [1e4, 1e7])
+def test_known_errors_of_very_unequal_size_give_weighted_least_squares(ratio):
+    design, rng = regression()
+    scales = np.r_[1 / ratio, np.ones(59)]
+    y = design @ [1, 2, 3] + scales * rng.normal(size=60)
+    solver = np.linalg.pinv(design / scales[:, None])
+    model = po.Normal(0, put(scales))
+    result = po.fit(model, put(y), fixed=["scale"], covariates={"loc": put(design)})
+    assert (result.converged, result.df) == (True, 3)
+    assert_close(result.parameters["loc"], solver @ (y / scales), 1e-6)
+    assert_close(result.stderr["loc"], np.linalg.norm(solver, axis=1), 1e-3)

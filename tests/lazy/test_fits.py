@@ -152,3 +152,13 @@ def test_large_weights_that_a_part_of_the_batch_shares():
     x, weights = X.reshape(10, 2, 3), 1000 * WEIGHTS[:20].reshape(10, 2, 1)
     found = po.Weibull.fit(chunked(x, (4, 1, 2)), weights=weights)
     assert_same_fit(found, po.Weibull.fit(x, weights=weights))
+
+
+@pytest.mark.parametrize("design", [DESIGN, chunked(DESIGN, 25)])
+def test_lazy_errors_of_very_unequal_size(design):
+    def fit(scales, design):
+        model = po.Normal(0, scales)
+        return po.fit(model, X, fixed=["scale"], covariates={"loc": design}, weights=WEIGHTS)
+
+    scales = np.r_[1e-5, np.ones(58), 1e-9]
+    assert_same_fit(fit(chunked(scales, 17), design), fit(scales, DESIGN))
