@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from probops.backend.chunks import with_known_sizes
-from probops.backend.deferred import refuse_dask
-from probops.backend.devices import quiet
+from probops.backend.deferred import refuse_dask, source_of
+from probops.backend.devices import move, quiet
 from probops.backend.inputs import ArrayLike
 from probops.distributions.base import Distribution
+from probops.distributions.family import Family
+from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.fitting.ascent import MOST_COORDINATES
 from probops.fitting.checks import require_keys
 from probops.fitting.coordinates import coordinates_of
@@ -59,7 +61,7 @@ def fit(
     >>> result.parameters["logits"].round(3), result.stderr["logits"].round(3)
     (array([-2.28 ,  1.466]), array([0.558, 0.312]))
     """
-    result, fault = fit_model(model, x, fixed or {}, covariates or {}, weights, missing)
+    result, fault = fit_model(model, x, fixed, covariates, weights, missing)
     if fault:
         warn_unconverged("fit", fault)
     return result
@@ -70,16 +72,18 @@ def fit_model(
     model: Distribution,
     x: Any,
     fixed: Any,
-    covariates: Mapping[str, Any],
+    covariates: Mapping[str, Any] | None,
     weights: Any,
     missing: str,
 ) -> tuple[Fit, str | None]:
     """The fit, and why it has not converged if it has not."""
     if not isinstance(model, Distribution):
         raise TypeError(f"fit: model must be a distribution with start values, not {model!r}")
+    covariates = {} if covariates is None else covariates
     if not isinstance(covariates, Mapping):
         raise TypeError("fit: covariates must map keys of the model's parameters to matrices")
-    fixed = [fixed] if isinstance(fixed, str) else fixed
+    if not isinstance(fixed, Mapping):
+        fixed = [] if fixed is None else [fixed] if isinstance(fixed, str) else list(fixed)
     holders = model._holders()
     require_keys("fit", "fixed", fixed, holders)
     require_keys("fit", "covariates", covariates, [key for key in holders if key not in fixed])
@@ -93,7 +97,8 @@ def fit_model(
 
     problem = _posed(model, free, data)
     start, size = problem.model_at(problem.start), len(problem.start)
-    data.check(start, size, needs_spread=len(free) > 1 and not covariates)
+    can_narrow = len(free) > 1 or isinstance(model, Dirichlet)
+    data.check(start, size, needs_spread=can_narrow and not covariates)
     with progress("fit") as problem.report:
         u, curvature, fault = problem.solve()
 
@@ -138,6 +143,13 @@ def _posed(model: Distribution, free: Sequence[str], data: Observations) -> Prob
         for key, design in data.designs.items()
     }
     data.check_labels(model, regressions)
+    if (
+        isinstance(start, Family)
+        and "loc" in regressions
+        and "scale" in start._arrays().keys() - free
+    ):
+        scales = move(source_of(start._arrays()["scale"]), data.placement.device)
+        regressions["loc"].weigh(scales, data.weights)
     rest = {key: coordinates_of(start, key) for key in free if key not in {*regressions, *ends}}
     problem = Problem(start, {**regressions, **rest}, data)
     if len(problem.start) > MOST_COORDINATES:

@@ -308,3 +308,20 @@ def test_progress_shows_only_in_a_terminal(monkeypatch, is_terminal):
     monkeypatch.setattr(progress, "DELAY", 0)
     po.fit(po.Normal(0, 1), [1, 2, 4])
     assert ("passes" in stream.getvalue()) == is_terminal
+
+
+@slow
+def test_a_few_failures_among_very_many_survivors():
+    times, survivors = np.array([1, 2, 2, 4]), 1e11
+    data = po.CensoredData.right_censored(put([*times, 5]), put([0, 0, 0, 0, 1]))
+    result = po.Weibull.fit(data, weights=put([1, 1, 1, 1, survivors]))
+    assert result.converged
+    assert_close(result.parameters["concentration"], 1 / np.log(5 / times).mean(), 1e-6)
+
+
+@slow
+def test_equal_counts_out_of_unequal_totals_are_not_constant():
+    totals = [2, 3, 50, 100]
+    result = po.BetaBinomial.fit(put([2, 2, 2, 2]), fixed={"total_count": put(totals)})
+    best = optimize.minimize(lambda u: -stats.betabinom.logpmf(2, totals, *np.exp(u)).sum(), [0, 0])
+    assert_close(result.log_likelihood, -best.fun, 1e-8)
