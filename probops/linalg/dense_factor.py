@@ -22,6 +22,11 @@ from probops.linalg.grades import (
     grade_of_spectrum,
     spectral_noise,
 )
+from probops.linalg.refinement import probes
+
+# The rounding of a pivot grows with the earlier ones' smallness, so one below this share of its
+# row is in doubt, and the least singular value decides.
+DOUBTFUL_PIVOT = 1e-6
 
 
 class Cholesky(Factor):
@@ -53,8 +58,11 @@ class QR(Factor):
         self.rows = _power_of_two(largest(matrices / columns[..., None, :]))
         self.scaled = matrices / self.rows[..., None]
         self.q, self.r = decompose("qr", self.scaled)
-        noise = (matrices.shape[-1] + 2) * EPS * largest(self.r, -2)
-        self.is_singular = xp.asarray((abs(diagonal_of(self.r)) <= noise).any(axis=-1))
+        sizes, pivots = largest(self.r, -2), abs(diagonal_of(self.r))
+        is_noise = (pivots <= (matrices.shape[-1] + 2) * EPS * sizes).any(axis=-1)
+        is_doubtful = (pivots <= DOUBTFUL_PIVOT * sizes).any(axis=-1)
+        is_lost = _least_singular_value(transposed(self.r), sizes) <= 2 * EPS
+        self.is_singular = xp.asarray(is_noise | (is_doubtful & is_lost))
 
     @cached
     def logdet(self) -> LogDet:
@@ -98,7 +106,11 @@ class Stored:
     def has_pivots(self) -> Array:
         """Whether every pivot of the Cholesky factorisation stands out from its rounding."""
         shares = (diagonal_of(self.lower) / self.units) ** 2
-        return (shares > 4 * self.matrices.shape[-1] * EPS).all(axis=-1)
+        is_clear = (shares > DOUBTFUL_PIVOT).all(axis=-1)
+        if is_clear.all():
+            return is_clear
+        is_regular = is_clear | (_least_singular_value(self.lower, self.units) ** 2 > 2 * EPS)
+        return is_regular & (shares > 4 * self.matrices.shape[-1] * EPS).all(axis=-1)
 
     @cached
     def spectrum(self) -> tuple[Array, ...]:
@@ -134,6 +146,14 @@ class Stored:
         lengths = self.xp.sqrt(self.xp.where(is_negative, -values, self.xp.maximum(values, 0)))
         root = self.units[..., None] * vectors * lengths[..., None, :]
         return root, self.xp.where(is_negative, -1.0, 1.0)
+
+
+def _least_singular_value(lower: Array, units: Array) -> Array:
+    """Of triangles with their rows in these units: a bound from above, close where it is tiny."""
+    start = probes(namespace(lower), 0, lower.shape[-1])[0]
+    once = solve_triangular(lower, units * start, lower=True)
+    twice = units * solve_triangular(transposed(lower), once, lower=False)
+    return (dot(once, once) / dot(twice, twice)) ** 0.5
 
 
 def _power_of_two(sizes: Array) -> Array:

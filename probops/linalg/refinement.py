@@ -1,31 +1,52 @@
-"""Iterative refinement of a fast solver that is not stable for every matrix."""
+"""Test problems for a fast solver that is not stable for every matrix, and iterative refinement."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from probops.backend.devices import Array, namespace
 from probops.backend.matrices import largest
 from probops.linalg.factor import Factor, FunctionFactor, LogDet
+from probops.linalg.grades import EPS
 
 _MOST_STEPS = 8
 _SETTLED = 1e-14
+_MOST_LOSS = 1e3
+# A single test vector is now and then nearly orthogonal to the direction that matters.
+_PROBES = 3
 
 Map = Callable[[Array], Array]
 
 
-def refined(solve: Map, product: Map, logdet: LogDet, n: int, first_error: float) -> Factor | None:
-    """The solver with as many corrections as a test problem needs, or ``None`` if it fails that.
+def probes(xp: Any, batch_rank: int, n: int) -> Array:
+    """A few fixed vectors in general position, along a first axis ahead of the batch."""
+    return xp.asarray(np.random.default_rng(0).standard_normal((_PROBES, *(1,) * batch_rank, n)))
 
-    `first_error` bounds the relative residual before any correction.
+
+def _size(vectors: Array) -> Array:
+    return largest(vectors, (0, -1))
+
+
+def has_no_digits(solve: Map, product: Map, vectors: Array) -> Array:
+    """Whether a correction is as large as the solution, as for a matrix singular to rounding."""
+    solutions = solve(vectors)
+    return _size(solve(vectors - product(solutions))) > _size(solutions) / 16
+
+
+def refined(solve: Map, product: Map, logdet: LogDet, n: int, first_error: float) -> Factor | None:
+    """The solver with as many corrections as test problems need, or ``None`` if it fails them.
+
+    Before any correction, the relative residual must be within `first_error`, or else the solution
+    nearly as good as the matrix's condition lets a corrected one be.
     """
     xp = namespace(logdet.logabsdet)
-    target = product(xp.asarray(np.random.default_rng(0).standard_normal(n)))
+    truth = probes(xp, logdet.logabsdet.ndim, n)
+    target = product(truth)
 
-    def error(solution: Array) -> float:
-        shares = xp.asarray(largest(target - product(solution)) / largest(target))
-        return float(largest(shares.reshape(-1))) if n else 0.0
+    def error(solution: Array) -> Array:
+        return _size(target - product(solution)) / _size(target) if n else xp.zeros(())
 
     def corrected(vectors: Array, solution: Array) -> Array:
         return solution + solve(vectors - product(solution))
@@ -36,11 +57,18 @@ def refined(solve: Map, product: Map, logdet: LogDet, n: int, first_error: float
             solution = corrected(vectors, solution)
         return solution
 
-    solution = solve(target)
-    if not error(solution) <= first_error:
+    # A singular matrix can solve for its own products, but not for other vectors.
+    if has_no_digits(solve, product, truth * abs(target).max(axis=0)).any():
         return None
+    first = solution = solve(target)
+    errors = [error(first)]
     for steps in range(1, _MOST_STEPS + 1):
         solution = corrected(target, solution)
-        if error(solution) <= _SETTLED:
-            return FunctionFactor(lambda: logdet, partial(solve_well, steps))
+        errors.append(error(solution))
+        # The residual cannot fall below the rounding of the product's long sums.
+        has_stalled = (errors[-1] > errors[-2] / 2) & (errors[-1] <= n * EPS)
+        if ((errors[-1] <= _SETTLED) | has_stalled).all():
+            is_near = _size(first - truth) <= _MOST_LOSS * _size(solution - truth)
+            is_sound = (is_near | (errors[0] <= first_error)).all()
+            return FunctionFactor(lambda: logdet, partial(solve_well, steps)) if is_sound else None
     return None

@@ -8,8 +8,10 @@ from probops.backend.caching import cached
 from probops.backend.devices import Array, move
 from probops.backend.matrices import by_rows
 from probops.backend.sparse import compressed_rows
+from probops.linalg.dense_factor import DOUBTFUL_PIVOT
 from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, INDEFINITE
+from probops.linalg.refinement import has_no_digits, probes
 
 
 class StoredSparse:
@@ -40,9 +42,19 @@ class StoredSparse:
             return np.full(1, np.nan)
         return lu.U.diagonal()[lu.perm_c] / abs(self.matrix.diagonal())
 
-    @property
+    @cached
     def has_pivots(self) -> bool:
-        return bool((self.shares > 4 * self.n * EPS).all())
+        least = self.shares.min()
+        if least > DOUBTFUL_PIVOT:
+            return True
+        return bool(least > 4 * self.n * EPS) and not self._is_singular(self.symmetric_lu)
+
+    def _is_singular(self, lu: Any) -> bool:
+        """To rounding, which a pivot need not show where the entries before it have cancelled."""
+        vectors = probes(np, 0, self.n) * (abs(self.matrix) @ np.ones(self.n))
+        return bool(
+            has_no_digits(lambda v: lu.solve(v.T).T, lambda v: (self.matrix @ v.T).T, vectors)
+        )
 
     def is_symmetric(self, eps: float) -> bool:
         return self.asymmetry <= eps**0.5
@@ -64,7 +76,7 @@ class StoredSparse:
         """For vectors of that array module."""
         is_definite = self.asymmetry <= 4 * EPS and self.has_pivots
         lu = self.symmetric_lu if is_definite else _superlu(self.matrix)
-        if lu is None:
+        if lu is None or (not is_definite and self._is_singular(lu)):
             return FunctionFactor(lambda: LogDet.of_pivots(xp.zeros(1)), lambda v: v * np.nan)
         logdet = LogDet(*map(xp.asarray, _logdet(lu)))
 
