@@ -213,3 +213,12 @@ def test_dirichlet_draws_of_tiny_concentration(dtype):
         for level in (1e-30, 1e-3, 0.5):
             share = stats.beta.cdf(level, size, 3 * size) if size > 1e-20 else 0.75
             assert stats.binomtest((x[:, 0] <= level).sum(), 20_000, share).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-13), ("float32", 1e-5)])
+def test_the_covariance_of_a_share_near_one(dtype, tolerance):
+    weights = put([[1e-20, 1, 3e-20], [1, 1e-7, 1e-14]], dtype)
+    for dist in (po.Dirichlet(weights), po.Multinomial(5, weights / weights.sum(-1)[:, None])):
+        cov = dist.covariance()
+        assert_close(cov.diagonal(), dist.variance(), tolerance)
+        assert_close((cov.root().to_dense() ** 2).sum(-1), dist.variance(), 10 * tolerance)

@@ -15,6 +15,7 @@ from probops.backend.matrices import dot, sum_to
 from probops.distributions.composite.arrays import ArrayDistribution
 from probops.distributions.composite.rows import highest, mapped, others, summed
 from probops.distributions.composite.weights import SUM_TOLERANCE
+from probops.distributions.multivariate.proportions import covariance_of
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.formula import Domain, Expr, cond, exp, isnan, log, positive, unit_interval, where
@@ -22,7 +23,7 @@ from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel, formula_of
 from probops.kernels.layout import Sizes
-from probops.linalg import Diag, LinearOperator, LowRankUpdate
+from probops.linalg import LinearOperator
 from probops.shapes import Shape, ShapeError
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.gamma_function import digamma_gap, digamma_rise
@@ -72,9 +73,7 @@ class Dirichlet(ArrayDistribution, VectorDistribution):
 
     def _covariance(self) -> LinearOperator:
         """``(diag(mean) - outer(mean, mean)) / (sum(a) + 1)``, as an update of a diagonal."""
-        mean, spread = self._statistic("mean"), (1 / (self._sum + 1)).astype(self.dtype)
-        base = self._derive(Diag, diag=mean * spread)
-        return self._derive(LowRankUpdate, base=base, u=mean[..., None], diag_update=-spread)
+        return covariance_of(self, self.concentration / self._sum, 1 / (self._sum + 1))
 
     @cached
     @quiet

@@ -14,6 +14,7 @@ from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import sum_to
 from probops.distributions.composite.rows import branch_key, mapped, others, summed, weighted
 from probops.distributions.composite.weights import Weighted
+from probops.distributions.multivariate.proportions import covariance_of
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.formula import Domain, Expr, cond, count, exp, floor, isnan, log, sqrt, where
@@ -22,7 +23,7 @@ from probops.formula.gamma_function import stirling_error_from_one
 from probops.formula.graph import as_expr
 from probops.formula.operations import log1p, maximum, minimum, scaled
 from probops.kernels.layout import Sizes
-from probops.linalg import Diag, LinearOperator, LowRankUpdate
+from probops.linalg import LinearOperator
 from probops.shapes import Shape
 from probops.special import variates
 from probops.special.binomial import binomial_log_mass
@@ -83,13 +84,7 @@ class Multinomial(Weighted, VectorDistribution):
 
     def _covariance(self) -> LinearOperator:
         """``n * (diag(probs) - outer(probs, probs))``, as a low-rank update of a diagonal."""
-        probs = self._weights.probs.astype(self.dtype)
-        return self._derive(
-            LowRankUpdate,
-            base=self._derive(Diag, diag=self._statistic("mean")),
-            u=probs[..., None],
-            diag_update=(0 - self._trials).astype(self.dtype),
-        )
+        return covariance_of(self, self._weights.probs, self._trials)
 
     @cached
     def _trials(self) -> Array:
