@@ -7,7 +7,8 @@ from operator import add
 
 from probops.backend.caching import cached
 from probops.backend.devices import Array
-from probops.linalg.base import LinearOperator, TooLarge
+from probops.backend.matrices import largest
+from probops.linalg.base import DENSE_LIMIT, LinearOperator, TooLarge
 from probops.linalg.block import BlockRow
 from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent
@@ -18,6 +19,8 @@ from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.kronecker import Kronecker
 from probops.linalg.kronecker_spectrum import InvertedSpectrum, Spectrum
 from probops.shapes import Size
+
+_WIDEST_UNITS = 1e-8
 
 
 class Sum(Compound):
@@ -67,9 +70,17 @@ class Sum(Compound):
         if level is None or not isinstance(product, Kronecker):
             return None
         try:
-            return product._spectrum.shifted(level) if product._is_exactly_symmetric() else None
+            if not product._is_exactly_symmetric():
+                return None
         except TooLarge:  # The terms may still have grades and roots of their own.
             return None
+        spectrum, sizes = product._spectrum.shifted(level), abs(self._diagonal())
+        # Rows in much smaller units than the rest are lost in the largest eigenvalue's rounding.
+        if ((sizes > 0) & (sizes < _WIDEST_UNITS * largest(sizes)[..., None])).any() and (
+            self.shape.size <= DENSE_LIMIT or spectrum.eigenvalues.is_singular().any()
+        ):
+            return None
+        return spectrum
 
     def _simplest(self) -> LinearOperator:
         return self._merged or self

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from probops.backend.devices import Array, namespace
-from probops.backend.matrices import concatenate, decompose, largest, transposed
+from probops.backend.matrices import concatenate, decompose, dot, largest, transposed
 from probops.linalg.grades import EPS
 
 
@@ -57,9 +57,31 @@ class Update(NamedTuple):
         return Update(concatenate([a, c], 2), None, concatenate([b, d], 2))
 
     def _compressed(self) -> tuple[Array, Array, Array]:
-        """Orthonormal ``q`` and small ``m`` with the update ``q @ m @ q.T``, and its size."""
-        q, r = decompose("qr", concatenate(list(self.balanced()), 2))
-        return q, r[..., : self.rank] @ transposed(r[..., self.rank :]), largest(r, (-2, -1)) ** 2
+        """``q`` and small ``m`` with the update ``q @ m @ q.T``, and the size of ``m``'s terms.
+
+        With each row in its own unit ``q`` is orthonormal, so no row drowns in another's rounding.
+        """
+        a, b = self.sides()
+        xp = namespace(a)
+
+        def in_units(units: Array) -> Array:
+            divisors = xp.where(units > 0, units, 1)
+            return concatenate(list(Update(a / divisors, None, b / divisors).balanced()), 2)
+
+        def widest() -> Array:
+            return largest(concatenate(list(self.balanced()), 2))[..., None]
+
+        # The diagonal's terms give the units, unless they are small beside the other entries'.
+        units = xp.sqrt(dot(abs(a), abs(b)))[..., None]
+        if not (units > 0).all():
+            units = xp.where(units > 0, units, widest())
+        sides = in_units(units)
+        if not (is_even := xp.asarray(largest(sides, (-2, -1)) <= 32)).all():
+            units = xp.where(is_even[..., None, None], units, widest())
+            sides = in_units(units)
+        q, r = decompose("qr", sides)
+        middle = r[..., : self.rank] @ transposed(r[..., self.rank :])
+        return units * q, middle, largest(r, (-2, -1)) ** 2
 
     def is_symmetric(self, eps: float) -> Array:
         _, middle, size = self._compressed()
