@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from probops.backend.devices import Array, join, move, quiet
 from probops.backend.inputs import ArrayLike, Operand, as_operand
 from probops.backend.matrices import concatenate
@@ -121,8 +123,10 @@ def _aligned(
     cores = {name: () if name == scalar else op._core_shape() for name, op in named.items()}
     broadcast_named(owner, batches, cores)
     placement = join(owner, {name: op._placement for name, op in named.items()})
+    # A widened operator is a new float64 one, as it will be in the result's pickle.
     return [
-        op if op._placement == placement else op._moved(placement, False) for op in named.values()
+        op if op._placement == placement else op._moved(placement, op.dtype < placement.dtype)
+        for op in named.values()
     ]
 
 
@@ -157,7 +161,8 @@ def _gather_updates(a: Any, b: Any) -> LinearOperator | None:
     if not isinstance(b, Updated):
         return a._on(b if a._base is None else _sum(a._base, b))
     base = _sum(a._base, b._base) if a._base and b._base else a._base or b._base
-    return a._from_update(base, a._own_update(a._eps).joined(b._own_update(b._eps)))
+    eps = float(np.finfo(a.dtype).eps)  # A core counts as symmetric only if the sum cannot tell.
+    return a._from_update(base, a._own_update(eps).joined(b._own_update(eps)))
 
 
 def _add_diagonals(a: Any, b: Any) -> LinearOperator | None:

@@ -21,6 +21,7 @@ from probops.linalg.factor import Factor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, member, require_grade
 from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.operands import apply, check_solver
+from probops.linalg.rounding import Rounded
 from probops.linalg.unit_products import diagonal_by_products, entries_by_products
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
 from probops.shapes.sizes import may_equal, smaller_size
@@ -37,7 +38,7 @@ class TooLarge(ValueError):
     """The dense fallback was refused."""
 
 
-class LinearOperator(Parametrized):
+class LinearOperator(Rounded):
     """A batch of real matrices, known by their structure instead of their entries.
 
     A subclass passes its arguments to this constructor, calls `_set_shape` and defines `_matvec`.
@@ -345,10 +346,6 @@ class LinearOperator(Parametrized):
     @property
     def _xp(self) -> Any:
         return self._placement.xp
-
-    @property
-    def _eps(self) -> float:
-        return float(np.finfo(self.dtype).eps)
 
     @property
     def _precise(self) -> Self:

@@ -72,8 +72,6 @@ class Composition(Compound):
             return simplest._diagonal()
         first, last = self.operators[0], self.operators[-1]
         size = min(self._rows, self._columns)
-        if len(self.operators) == 1:
-            return first._diagonal()
         if isinstance(first, Diagonal):
             return first._diagonal()[..., :size] * self._product(self.operators[1:])._diagonal()
         if isinstance(last, Diagonal):
@@ -111,6 +109,9 @@ class Composition(Compound):
             return None
         outer, middle = self._mirror
         grades = DEFINITE if middle is None else middle._known_grade(eps)
+        is_tall = outer._rows > outer._columns
+        if is_tall and grades is not None and self._xp.asarray(grades >= SEMIDEFINITE).all():
+            return self._xp.asarray(SEMIDEFINITE)
         if grades is None or outer._rows != outer._columns:
             simplest = self._simplest()
             return None if simplest is self else simplest._known_grade(eps)
@@ -119,6 +120,17 @@ class Composition(Compound):
         if (is_singular & (grades < SEMIDEFINITE)).any():
             return None
         return self._xp.where(is_singular, SEMIDEFINITE, grades)
+
+    def _grade(self, eps: float) -> Array:
+        """The rounding of the products must not count against a semidefinite congruence."""
+        xp, grades = self._xp, self._xp.asarray(super()._grade(eps))
+        if not self._mirror:
+            return grades
+        middle = self._mirror[1]
+        inner = DEFINITE if middle is None else middle._known_grade(eps)
+        if inner is None:
+            return grades
+        return xp.where(xp.asarray(inner >= SEMIDEFINITE), xp.maximum(grades, SEMIDEFINITE), grades)
 
     def _root(self, eps: float) -> LinearOperator:
         if len(self.operators) == 1:
@@ -132,6 +144,8 @@ class Composition(Compound):
         return super()._root(eps)
 
     def _simplest(self) -> LinearOperator:
+        if len(self.operators) == 1:
+            return self.operators[0]._simplest()
         return (self._half and self._remember("gram", self._half._gram)) or self
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:

@@ -14,6 +14,7 @@ from probops.formula.domains import real
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.rounding import Rounded
 from probops.linalg.sparse import Sparse
 from probops.shapes import Shape, ShapeError, Size, square_size
 
@@ -86,7 +87,12 @@ def to_operator(value: Any, name: str, validate: bool = True) -> LinearOperator:
 
 def as_operator(owner: Parametrized, value: LinearOperator | Array) -> LinearOperator:
     """An argument of `owner` that is an operator already, or the array of a matrix."""
-    return value if isinstance(value, LinearOperator) else owner._derive(Dense, matrix=value)
+    if isinstance(value, LinearOperator):
+        return value
+    dense = owner._derive(Dense, matrix=value)
+    if isinstance(owner, Rounded):
+        dense._set(_eps=owner._eps)
+    return dense
 
 
 def read_matrix(value: LinearOperator | ArrayLike, validate: bool) -> LinearOperator | ArrayLike:

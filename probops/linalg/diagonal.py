@@ -52,6 +52,8 @@ class Diagonal(LinearOperator):
         return _Division(self._values, self._rows)
 
     def _inverse(self) -> LinearOperator:
+        if not self._rows:  # Regular, even as a multiple by 0.
+            return self
         return self._with_values(1 / self._xp.where(self._values == 0, self._xp.nan, self._values))
 
     def _symmetry(self, eps: float) -> bool:

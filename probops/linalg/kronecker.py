@@ -12,7 +12,7 @@ from probops.linalg.compound import Compound
 from probops.linalg.cotangents import Cotangent, Outer, Product, image
 from probops.linalg.diagonal import Identity
 from probops.linalg.factor import Factor, FunctionFactor, LogDet
-from probops.linalg.grades import EPS, SEMIDEFINITE
+from probops.linalg.grades import DEFINITE, EPS, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.kronecker_spectrum import Spectrum, kron
 from probops.shapes import Size
@@ -89,6 +89,8 @@ class Kronecker(Compound):
         return self._all_symmetric(eps)
 
     def _known_grade(self, eps: float) -> Array | None:
+        if not self._rows:
+            return self._xp.asarray(DEFINITE)
         if grades := self._semidefinite_grades(eps):
             return self._lowest(grades)
         # Two negative factors make a positive product, so only the eigenvalues can tell.
@@ -126,7 +128,7 @@ class Kronecker(Compound):
     def _is_exactly_symmetric(self) -> bool:
         """To rounding, so that eigenvalues found from one triangle are the matrix's own."""
         return self._all_square and all(
-            (op._stored.asymmetry <= 64 * EPS).all() for op in self.operators
+            (op._stored.asymmetry <= 64 * op._eps).all() for op in self.operators
         )
 
     @cached

@@ -255,7 +255,7 @@ class Updated(LinearOperator):
         return None
 
     def _cholesky(self, eps: float) -> LinearOperator:
-        parts = self._symmetric_split(self._eps)
+        parts = self._symmetric_split(eps)
         if parts is None or not isinstance(parts[0], Diagonal):
             return super()._cholesky(eps)
         return self._derive(LowRankCholesky, operator=self, lower=True)

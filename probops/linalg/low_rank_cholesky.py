@@ -27,6 +27,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, Entries
 from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Inverted, Keys, logdet_gradient, of_part, pull_part
+from probops.linalg.rounding import SINGLE_EPS
 
 # Rows are taken this many at a time, as one small dense problem.
 _ROWS = 64
@@ -55,8 +56,12 @@ class LowRankCholesky(LinearOperator):
         return (diagonal, w, b) if self.lower else (diagonal, b, w)
 
     def _decompose(self) -> tuple[Array, Array, Array]:
-        base, update = self.operator._precise._symmetric_split(self._eps)
-        d, w, core = base._diagonal(), update.left, diagonal_matrix(update.all_signs())
+        d, update = self.operator._precise._over_diagonal()
+        if update.right is not None:
+            # `cholesky` has checked the symmetry at the entries' own rounding; `replace` has not.
+            d = self._xp.where(update.is_symmetric(SINGLE_EPS)[..., None], d, self._xp.nan)
+            update = update.symmetrised()
+        w, core = update.left, diagonal_matrix(update.all_signs())
         diagonals, factors = [], []
         for rows in self._blocks():
             cross = w[..., rows, :] @ core

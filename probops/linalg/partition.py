@@ -17,7 +17,9 @@ from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Stored
 from probops.linalg.diagonal import Diag
 from probops.linalg.low_rank import LowRankUpdate
+from probops.linalg.rounding import SINGLE_EPS
 from probops.linalg.update import Update
+from probops.linalg.views import Inverse
 from probops.shapes import broadcast_static_shape
 
 
@@ -58,7 +60,9 @@ def blocks_of(op: LinearOperator) -> Blocks:
 def trace_of_quotient(top: LinearOperator, bottom: LinearOperator) -> Array:
     """``trace(inverse(bottom) @ top)`` for symmetric float64 operators."""
     inverse = bottom._inverse()
-    for simple, other in ((top, inverse), (inverse, top)):
+    pairs = (top, inverse), (inverse, top)
+    # The low-rank form of an inverse is a difference, and cancels where a precision's does not.
+    for simple, other in sorted(pairs, key=lambda pair: isinstance(pair[0], Inverse)):
         if form := _low_rank_form(simple):
             left, right = form.update.sides()
             return dot(form.d, other._diagonal()) + (left * (other @ right)).sum(axis=(-2, -1))
@@ -155,7 +159,11 @@ class _DenseBlocks(NamedTuple):
         return self.op._entries(rows, columns)
 
     def submatrix(self, indices: Array) -> LinearOperator:
-        return self.op._derive(Dense, matrix=self._block(indices, indices))
+        # The block outlives the knowledge of how coarsely its entries were rounded.
+        block = Stored(self._block(indices, indices))
+        is_symmetric = block.xp.asarray(block.is_symmetric(SINGLE_EPS))[..., None, None]
+        matrix = block.xp.where(is_symmetric, block.symmetric_part, block.matrices)
+        return self.op._derive(Dense, matrix=matrix)
 
     def split(self, observed: Array, wanted: Array) -> Regression:
         own = self._block(wanted, wanted)

@@ -13,7 +13,7 @@ from typing import Any
 from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import transposed
-from probops.linalg.base import LinearOperator
+from probops.linalg.base import DENSE_LIMIT, LinearOperator
 from probops.linalg.cotangents import Cotangent, weigh
 from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Keys, logdet_gradient, of_part, pull_part
@@ -69,12 +69,16 @@ class Inverse(View):
         return cast(precise._solved("inverse", v, validate=False, quadratic=False), self.dtype)
 
     def _transpose(self) -> LinearOperator:
-        if self.operator.is_symmetric:
+        if self.operator.T._equals(self.operator):
             return self
         return self._derive(Inverse, operator=self.operator.T)
 
     def _diagonal(self) -> Array:
-        explicit = self.operator._precise._explicit_inverse()
+        precise = self.operator._precise
+        explicit = precise._explicit_inverse()
+        # The simplest form of a product is worse conditioned than its factors, so it comes last.
+        if explicit is None and self._rows**2 > DENSE_LIMIT:
+            explicit = precise._simplest()._explicit_inverse()
         return super()._diagonal() if explicit is None else explicit._diagonal().astype(self.dtype)
 
     def _factorise(self) -> Factor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
@@ -28,6 +28,7 @@ from probops.linalg.base import TooLarge
 from probops.linalg.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import Blocks, Regression, blocks_of
+from probops.linalg.rounding import Rounded
 from probops.shapes import Axis, Shape, Size, Spec, same_size
 from probops.shapes.sizes import size_less
 
@@ -36,7 +37,7 @@ Missing = Literal["propagate", "marginalize"]
 _STANDARD = Normal(0, 1)
 
 
-class Elliptical(VectorDistribution):
+class Elliptical(VectorDistribution, Rounded):
     """A subclass defines the hooks that follow the public methods."""
 
     domains: ClassVar[dict[str, Domain]] = {"loc": real}
@@ -191,10 +192,9 @@ class Elliptical(VectorDistribution):
         """`_radial` of ``distance * unit**2``, and its partials by `distance` and `_shape_keys`."""
         raise NotImplementedError
 
-    def _radial_from_log(self, log_distance: Array) -> Array:
-        """`_radial` of whole vectors, from the logarithm of the squared distance."""
-        xp = self._placement.xp
-        return self._radial(xp.exp(log_distance), xp.asarray(self._size))
+    def _radial_from_log(self, log_distance: Array, size: Array) -> Array:
+        """`_radial` from the logarithm of the squared distance."""
+        return self._radial(self._placement.xp.exp(log_distance), size)
 
     def _radial_entropy(self) -> Array:
         """The entropy but for the determinant."""
@@ -223,6 +223,9 @@ class Elliptical(VectorDistribution):
         shapes = {"loc": batch + [size], self._form: batch + [size, size]}
         specs = {name: Spec(shape, placement.dtype) for name, shape in shapes.items()}
         return self._moved(placement, validate=False)._rebuild(specs)
+
+    def _matrix_arguments(self) -> list[object]:
+        return [self._given[self._form]]
 
     @property
     def _size(self) -> int:
@@ -283,19 +286,20 @@ class Elliptical(VectorDistribution):
         distance = xp.asarray(matrix._factor.distance(x, self._centre))
         value = self._radial(distance, xp.asarray(self._size))
         if not xp.isfinite(value).all():
-            value = xp.where(xp.isfinite(value), value, self._far_radial(x))
+            halves = cast(x, FLOAT64) / 2 - self._centre / 2
+            far = self._far_radial(matrix._factor.inv_quad, halves, xp.asarray(self._size))
+            value = xp.where(xp.isfinite(value), value, far)
         return value + (invalid - logdet / 2)
 
-    def _far_radial(self, x: Array) -> Array:
-        """`_radial` where the squared distance overflows, from its logarithm."""
+    def _far_radial(self, distance: Callable[[Array], Array], halves: Array, size: Array) -> Array:
+        """`_radial` where the squared `distance` overflows, from half of the deviations."""
         xp = self._placement.xp
-        halves = cast(x, FLOAT64) / 2 - self._centre / 2
-        size = xp.asarray(largest(halves))
-        unit = self._matrix._precise._factor.inv_quad(halves / size[..., None])
+        reach = xp.asarray(largest(halves))
+        unit = distance(halves / reach[..., None])
         log_distance = xp.where(
-            xp.isinf(size), math.inf, xp.log(unit) + 2 * (xp.log(size) + math.log(2))
+            xp.isinf(reach), math.inf, xp.log(unit) + 2 * (xp.log(reach) + math.log(2))
         )
-        return self._radial_from_log(log_distance)
+        return self._radial_from_log(log_distance, size)
 
     @quiet
     def _total(

@@ -34,20 +34,30 @@ def imputed(dist: Elliptical, x: Array) -> Array:
 def _log_density(dist: Elliptical, x: Array) -> Array:
     xp, whole = dist._placement.xp, dist._matrix._precise
     deviations, is_observed = _observed(dist, x)
+    size = xp.asarray(is_observed.sum(axis=-1))
     if dist._form == "precision":
         gaps = Completion(dist._operator._precise, dist._density_blocks, is_observed)
-        distance, logdet = whole._factor.inv_quad(gaps.completed(deviations)), gaps.logdet
+        logdet = gaps.logdet
+
+        def distance(v: Array) -> Array:
+            return whole._factor.inv_quad(gaps.completed(v))
     else:
         block = dist._blocks.masked(is_observed).observed
-        distance, logdet = block._factor.inv_quad(deviations), block._logdet.logabsdet
-        if (logdet == -math.inf).any():
-            # A scale can be regular when, to rounding, the blocks of its square are not.
-            is_whole = xp.asarray(is_observed.all(axis=-1))
-            distance = xp.where(is_whole, whole._factor.inv_quad(deviations), distance)
+        logdet, is_whole = block._logdet.logabsdet, xp.asarray(size == dist._size)
+        # A scale can be regular when, to rounding, the blocks of its square are not.
+        if is_lost := bool((logdet == -math.inf).any()):
             logdet = xp.where(is_whole, whole._logdet.logabsdet, logdet)
             logdet = logdet + _unless_singular(dist, "log_prob", logdet == -math.inf)
-    distance = xp.where(xp.isinf(x).any(axis=-1), math.inf, distance)
-    return dist._radial(distance, xp.asarray(is_observed.sum(axis=-1))) - logdet / 2
+
+        def distance(v: Array) -> Array:
+            own = block._factor.inv_quad(v)
+            return xp.where(is_whole, whole._factor.inv_quad(v), own) if is_lost else own
+
+    value = dist._radial(xp.asarray(distance(deviations)), size)
+    if not xp.isfinite(value).all():
+        halves = xp.where(is_observed, cast(x, FLOAT64) / 2 - dist._centre / 2, 0)
+        value = xp.where(xp.isfinite(value), value, dist._far_radial(distance, halves, size))
+    return value - logdet / 2
 
 
 def _imputed(dist: Elliptical, x: Array) -> Array:

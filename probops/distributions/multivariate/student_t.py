@@ -83,8 +83,7 @@ class MultivariateStudentT(Elliptical):
     ) -> Sequence[Array]:
         return evaluate(_log_density_slopes, *shapes, size, distance, unit)
 
-    def _radial_from_log(self, log_distance: Array) -> Array:
-        size = self._placement.xp.asarray(self._size)
+    def _radial_from_log(self, log_distance: Array, size: Array) -> Array:
         return evaluate(_far_log_density, self.df, size, log_distance)[0]
 
     def _radial_entropy(self) -> Array:

@@ -35,12 +35,13 @@ from probops.linalg.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.dense_factor import Stored
 from probops.linalg.grades import DEFINITE, EPS, SEMIDEFINITE
 from probops.linalg.gradients import pull_part
+from probops.linalg.rounding import Rounded
 from probops.shapes import Shape
 
 _NORMAL = Normal(0, 1)
 
 
-class Wishart(ArrayDistribution):
+class Wishart(ArrayDistribution, Rounded):
     """The density in proportion to ``det(x)**((df - n - 1) / 2) * exp(-trace(inv(V) @ x) / 2)``.
 
     It is that of the sum of `df` outer products of normal vectors with covariance ``V``, the
@@ -85,6 +86,9 @@ class Wishart(ArrayDistribution):
             with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
                 if not self._is_abstract:
                     self._operator._require_grade(DEFINITE, "Wishart: dispersion")
+
+    def _matrix_arguments(self) -> list[object]:
+        return [self._given["dispersion"]]
 
     @cached
     def _operator(self) -> LinearOperator:
@@ -148,7 +152,8 @@ class Wishart(ArrayDistribution):
         terms = (terms - 2 * self._powers * xp.log(diagonal)).sum(axis=-1)
         constant = self._pairs * LOG_2PI + (self._size + 1) * self._log_det
         value = xp.asarray(terms - (self._spread(whitened) + constant) / 2)
-        is_inside = xp.asarray(x.is_symmetric(eps) & (diagonal_of(x.lower) > 0).all(axis=-1))
+        pivots = diagonal_of(x.lower)
+        is_inside = xp.asarray(x.is_symmetric(eps) & ((pivots > 0) & (pivots < math.inf)).all(-1))
         if is_inside.all():
             return value, diagonal
         is_unknown = xp.isnan(x.matrices).any(axis=(-2, -1)) | xp.isnan(constant + self._degrees)
