@@ -300,3 +300,30 @@ def test_what_is_diagonal_or_low_rank_in_disguise_is_never_formed():
         assert_same(po.MultivariateNormal(0, cov).condition([0], [1]).stddev(), np.full(n - 1, 2))
     op = linalg.LowRankUpdate(linalg.Identity(10_000), put(np.ones((10_000, 1))))
     assert_close(2 * op.inverse().cholesky().logdet(), -np.log(10_001), 1e-9)
+
+
+@pytest.mark.parametrize("form", ["cov", "precision", "scale"])
+def test_a_large_low_rank_divergence_in_every_form(form):
+    n, rng = 10_000, np.random.default_rng(0)
+    op = linalg.LowRankUpdate(linalg.Diag(put(rng.uniform(1, 2, n))), put(rng.normal(size=(n, 2))))
+    op, multiple = {"cov": (op, 4), "precision": (op, 1 / 4), "scale": (op.root(), 2)}[form]
+    p, q = (po.MultivariateNormal(0, **{form: m}) for m in (op, multiple * op))
+    assert_close(po.kl_divergence(p, q), n * (np.log(2) - 3 / 8), 1e-10)
+
+
+def test_the_divergence_between_stiff_precisions():
+    u = put(np.random.default_rng(0).normal(size=(6, 2)))
+    op = linalg.LowRankUpdate(linalg.ScaledIdentity(6, 1e-14), u)
+    p, q = (po.MultivariateNormal(0, precision=m) for m in (4 * op, op))
+    assert_close(po.kl_divergence(p, q), 6 * (np.log(2) - 3 / 8), 1e-10)
+
+
+def test_a_far_vector_with_gaps():
+    cov, x = linalg.LowRankUpdate(linalg.Identity(3), put([[1.0], [2], [3]])), [1e200, np.nan, 0]
+    heavy = po.MultivariateStudentT(3, 0, cov)
+    # The observed block is [[2, 3], [3, 10]].
+    expected = -np.log(2 * np.pi * 11**0.5) - 2.5 * (np.log(10 / 33) + 400 * np.log(10))
+    assert_close(heavy.log_prob(put(x), missing="marginalize"), expected)
+    for form in ("cov", "precision"):
+        normal = po.MultivariateNormal(0, **{form: cov})
+        assert normal.log_prob(put(x), missing="marginalize") == -np.inf

@@ -71,3 +71,7 @@ def test_bad_parameters():
     dist = po.Wishart(put([5.0, 1, 5, 5]), matrices, validate=False)
     for result in (dist.log_prob(put(MATRIX)), dist.entropy(), dist.mean(), dist.sample(rng=0)):
         assert_same(np.isnan(get(result)).reshape(4, -1).any(axis=1), [False, True, True, True])
+
+
+def test_an_infinite_entry_is_outside_the_support():
+    assert po.Wishart(4, put(np.eye(2))).log_prob(put([[np.inf, 0], [0, 1]])) == -np.inf

@@ -363,3 +363,22 @@ def test_as_scipy():
 def test_errors_name_the_argument(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_an_empty_kronecker_product_is_definite():
+    op = linalg.Kronecker([linalg.Diag(put([0.0, 1.0])), linalg.Identity(0)])
+    assert op.is_positive_definite
+    assert op.cholesky().shape == (0, 0)
+
+
+def test_an_empty_multiple_by_zero_has_an_inverse():
+    op = linalg.Kronecker([linalg.Diag(put([1.0, 2.0])), linalg.Identity(0)])
+    assert (linalg.ScaledIdentity(0, 0).inverse() @ op).logdet() == 0
+    assert linalg.ScaledIdentity(0, 0).inverse().parameters["multiplier"] == 0
+
+
+def test_a_large_thin_congruence_has_a_root():
+    a, middle = put(np.random.default_rng(0).normal(size=(10_000, 2))), put([[2.0, 1], [1, 2]])
+    op = linalg.Dense(a) @ linalg.Dense(middle) @ linalg.Dense(a).T
+    assert op.is_positive_definite is False
+    assert_near(op.root() @ (op.root().T @ a), a @ middle @ (a.T @ a))
