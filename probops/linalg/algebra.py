@@ -13,8 +13,10 @@ import numpy as np
 
 from probops.backend.devices import Array, join, move, quiet
 from probops.backend.inputs import ArrayLike, Operand, as_operand
+from probops.backend.labels import Entry, agreed
 from probops.backend.matrices import concatenate
 from probops.backend.sparse import is_sparse
+from probops.backend.subscripts import Tail, plain
 from probops.formula.domains import nonzero, real
 from probops.kernels.compiled import checked_out
 from probops.linalg.base import LinearOperator
@@ -32,6 +34,13 @@ from probops.linalg.triangular import Triangular
 from probops.shapes import Spec, broadcast_named, broadcast_static_shape, same_size
 
 Rule = Callable[[Any, Any], "LinearOperator | None"]
+
+# The axes of the two operands that each operation pairs.
+_TAILS: dict[str, tuple[Tail, Tail]] = {
+    "add": (plain(2), plain(2)),
+    "multiply": (plain(2), plain(2)),
+    "matmul": ([(), ("inner",)], [("inner",), ()]),
+}
 
 
 @quiet
@@ -122,6 +131,9 @@ def _aligned(
     batches = {name: op.batch_shape for name, op in named.items()}
     cores = {name: () if name == scalar else op._core_shape() for name, op in named.items()}
     broadcast_named(owner, batches, cores)
+    if all(op._marks for op in named.values()):  # Rules that merge entries would lose the labels.
+        pairs = zip(named.items(), _TAILS[owner], strict=True)
+        agreed(owner, [Entry.of_object(f"{name}.", op, tail) for (name, op), tail in pairs])
     placement = join(owner, {name: op._placement for name, op in named.items()})
     # A widened operator is a new float64 one, as it will be in the result's pickle.
     return [

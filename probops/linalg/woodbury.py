@@ -84,7 +84,7 @@ class Woodbury(Factor):
     def inv_quad(self, vectors: Array) -> Array:
         whole = row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)[0]
         result = whole - self.small.inv_quad(self._project(vectors))
-        is_lost = whole > MOST_CANCELLATION * result
+        is_lost = (whole > MOST_CANCELLATION * result) | (whole == math.inf)
         return (
             self.xp.where(is_lost, self.careful().inv_quad(vectors), result)
             if is_lost.any()

@@ -209,3 +209,21 @@ def test_equal_labels_of_other_dtypes_agree(first, second):
     assert dist.cdf(pd.Series([1, 2], second)).tolist() == [0.5, 0.5]
     with pytest.raises(ValueError, match="at position 0"):
         dist.cdf(pd.Series([1, 2], second[::-1]))
+
+
+def test_algebra_compares_labels_before_it_merges_entries():
+    frame = pd.DataFrame(np.eye(3), list("abc"), list("abc"))
+    dense, same = linalg.Dense(frame), linalg.Diag(pd.Series([1.0, 2, 3], list("abc")))
+    other = linalg.Diag(pd.Series([1.0, 2, 3], list("cba")))
+    batch = linalg.ScaledIdentity(2, pd.Series([1.0, 2], list("xy")))
+    for call in (
+        lambda: dense + other,
+        lambda: other - frame,
+        lambda: same + other,
+        lambda: dense @ other,
+        lambda: same @ other,
+        lambda: batch * pd.Series([1.0, 2], list("yx")),
+    ):
+        with pytest.raises(ValueError, match=r"labels of .* disagree"):
+            call()
+    assert (dense + same).diagonal().tolist() == [2, 3, 4]

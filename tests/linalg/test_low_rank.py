@@ -150,3 +150,8 @@ def test_members_beside_an_asymmetric_one_have_their_own_definiteness():
     assert_close(got, [-np.log(2 * np.pi) - np.log(2) / 2, np.nan, np.nan])
     with pytest.raises(np.linalg.LinAlgError, match=r"\(1,\) is not positive definite"):
         cov.root()
+
+
+def test_a_quadratic_form_that_overflows_is_infinite():
+    op = linalg.LowRankUpdate(linalg.Diag(put([1.0, 2, 3])), put([[1.0], [2], [3]]))
+    assert get(op.inv_quad(put([1e200, 0, 0]))) == np.inf
