@@ -67,19 +67,21 @@ def loop_over_arrays(
 def _loop_over_specs(
     cond: Callable[..., Any], body: Callable[..., Any], start: Variables, invariants: list[Shape]
 ) -> tuple[Variables, Variables]:
-    """One turn on the invariants stands for all. Python numbers stay so, and so stay weak."""
+    """Turns on the invariants, until the dtypes settle. Python numbers stay so, and so weak."""
 
     def loosened(value: Any, invariant: Shape) -> Any:
         return value if isinstance(value, Number) else Spec(invariant, value.dtype)
 
-    variables = tuple(map(loosened, start, invariants))
+    def dtypes(values: Variables) -> list[Any]:
+        return [np.asarray(v).dtype if isinstance(v, Number) else v.dtype for v in values]
+
+    variables, seen = tuple(map(loosened, start, invariants)), []
     with contextlib.suppress(NoValues):  # Only the shape of the answer matters.
         _require_leading(shape_of(cond(*variables)), variables)
-    dtypes = [
-        np.asarray(v).dtype if isinstance(v, Number) else v.dtype
-        for v in _checked(body(*variables), invariants)
-    ]
-    final = tuple(map(Spec, invariants, dtypes))
+    while dtypes(variables) not in seen:  # A wider dtype spreads by one variable in each turn.
+        seen.append(dtypes(variables))
+        variables = tuple(map(loosened, _checked(body(*variables), invariants), invariants))
+    final = tuple(map(Spec, invariants, dtypes(variables)))
     return final, tuple(Spec([None] + spec.shape, spec.dtype) for spec in final)
 
 

@@ -131,3 +131,9 @@ def test_inside_a_formula(target):
 def test_errors(cond, body, options, error, message):
     with pytest.raises(error, match=message):
         po.while_loop(cond, body, [put(np.arange(6.0).reshape(2, 3))], **options)
+
+
+def test_the_dtypes_of_specs_are_those_after_many_turns():
+    start = Spec([3], "float32"), Spec([3], "float32"), Spec([3])
+    final = po.while_loop(lambda x, y, z: x < 1, lambda x, y, z: (x + y, y + z, z), start)
+    assert final == (Spec([3]),) * 3
