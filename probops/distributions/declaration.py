@@ -77,6 +77,8 @@ def check_declaration(family: Any, passed: tuple[str, ...], is_discrete: bool) -
                 f"{owner}: the parameter {name!r} has no domain. Give it a Domain of "
                 f"probops.formula, as in domains = {{{name!r}: positive}}"
             )
+        if name == "x":
+            raise TypeError(f"{owner}: a parameter cannot be named 'x', the key of the data")
         if hasattr(family, name):
             raise TypeError(f"{owner}: a parameter named {name!r} would hide {owner}.{name}")
     domains = {"the support": support} | {f"the domain of {k}": family.domains[k] for k in passed}

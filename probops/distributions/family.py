@@ -105,6 +105,7 @@ class Family(ScalarDistribution):
                 return super()._kernel(method, *args, **kwargs)
             except MissingFormula as missing:
                 owner, public = type(self).__name__, method.removeprefix("_traced_")
+                public = "value_and_grad" if public.startswith("_implicit_") else public
                 raise NotImplementedError(
                     f"{owner}.{public} needs {missing.wanted}, which {owner} does not define"
                 ) from None

@@ -284,6 +284,11 @@ def test_a_parameter_cannot_hide_a_method():
         family(domains={"mean": real})(mean=1)
 
 
+def test_a_parameter_cannot_take_the_key_of_the_data():
+    with pytest.raises(TypeError, match="cannot be named 'x'"):
+        family(domains={"x": real})(x=1)
+
+
 class PerMinute(po.Exponential):
     def __init__(self, hourly):
         super().__init__(hourly / 60)
