@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from probops.backend.arguments import check_room
-from probops.backend.devices import Array, DType, Placement, as_result, cast, move
+from probops.backend.devices import FLOAT64, Array, DType, Placement, as_result, cast, move
 from probops.backend.inputs import ArrayLike
 from probops.backend.lazy import is_lazy, lazy_map
 from probops.backend.matrices import sum_to
@@ -369,8 +369,9 @@ class Distribution(Compiled):
         own = np.broadcast_shapes(x.shape[:rank], tuple(self.batch_shape))
         weight = xp.asarray(weights[0], float) if weights else xp.ones(())
         weight = weight if own == shape else sum_to(xp.broadcast_to(weight, shape), own)
-        placed = self._at(placement)
-        values, gradients = placed._score(cast(x, placement.dtype), weight, keys, of, **options)
+        # Scalars go to kernels, which see a list or a count unrounded, as they do in `log_prob`.
+        points = cast(x, placement.dtype if self.event_shape else FLOAT64)
+        values, gradients = self._at(placement)._score(points, weight, keys, of, **options)
         arrays = {**self._arrays(), "x": x}
         return weighted_total(values, weights, shape, terms.axes, placement), {
             key: sum_to(gradients[key], arrays[key].shape).astype(placement.dtype) for key in keys

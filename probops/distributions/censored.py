@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import FLOAT64, Array, cast
+from probops.backend.caching import cached
+from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.objects import under, within
 from probops.distributions.base import Distribution
 from probops.distributions.censored_data import CensoredData
 from probops.distributions.composite.arrays import values_of
+from probops.distributions.composite.blend import Blend
 from probops.distributions.composite.masses import Mass, Rule
-from probops.distributions.composite.truncated import Truncated
 from probops.distributions.composite.wrapper import Wrapper, position
 from probops.distributions.terms import read_terms
 from probops.formula.control import cond, while_loop
@@ -61,11 +62,11 @@ class Censored(Wrapper):
     def _traced_log_prob(self, low: Expr) -> Expr:
         return cond(
             low < self.high,
-            lambda: self._log_mass(low),
+            lambda: self._traced_log_mass(low),
             lambda: where(low == self.high, self.distribution._traced_log_prob(low), math.nan),
         )
 
-    def _log_mass(self, low: Expr) -> Expr:
+    def _traced_log_mass(self, low: Expr) -> Expr:
         dist, (before, after) = self.distribution, self._both_tails(low)
         first, last = low, self.high
         if self._is_discrete():
@@ -91,37 +92,34 @@ class Censored(Wrapper):
         _, *seen = while_loop(lambda *_: True, look, start, maximum_iterations=2)
         return Tail(*seen[:3]), Tail(*seen[3:])
 
-    # A distribution that is no formula, such as a mixture, is truncated to each interval.
+    # The chance under a mixture is the mixture of the chances under its components.
 
-    def _truncated(self, low: Array) -> Truncated:
-        xp, start = self._placement.xp, cast(low, FLOAT64)
-        if self._draws_counts():
-            start = xp.floor(start) + 1
-        elif self._is_discrete():  # Clear of what counts as the atom at low.
-            info = np.finfo(self.dtype)
-            step = xp.maximum(4 * float(info.eps) * abs(start), float(info.tiny))
-            start = xp.where(xp.isinf(start), start, start + step)
-        bounds = {"low": xp.asarray(start), "high": self.high}
-        return self._derive(Truncated, distribution=self.distribution, **bounds)
+    @cached
+    def _blend(self) -> Blend:
+        blend: Blend = self.distribution._blend
+        high = self.high[..., None] if blend.is_stacked else self.high
+        return blend.wrapped(
+            self, lambda part: self._derive(Censored, distribution=part, high=high)
+        )
 
     def _either(self, low: Array, exact: Array, mass: Array) -> Array:
         xp = self._placement.xp
         return xp.where(low == self.high, exact, xp.where(low < self.high, mass, math.nan))
 
     def _values(self, method: str, x: Array) -> Array:
-        mass = values_of(self._truncated(x), "log_mass", 0.0)
+        mass = self._blend.values("log_mass", x)
+        if method == "log_mass":
+            return mass
         return self._either(x, values_of(self.distribution, method, x), mass)
 
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
-        if self._is_traced:
+        if self._is_traced or of == "log_mass":
             return super()._score(x, weights, keys, of)
         xp, own, is_exact = self._placement.xp, within("distribution", keys), x == self.high
         points = xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(self.batch_shape)))
         exact, first = self.distribution._score(points, xp.where(is_exact, weights, 0), own, of)
-        mass, second = self._truncated(x)._score(
-            xp.zeros(()), xp.where(is_exact, 0, weights), keys, "log_mass"
-        )
+        mass, second = self._blend.score(x, xp.where(is_exact, 0, weights), keys, "log_mass")
         gradients = {key: g + second[key] for key, g in under("distribution", first).items()}
         return self._either(x, exact, mass), gradients

@@ -138,3 +138,20 @@ def test_a_mixture_is_the_sum_of_its_components():
     assert_close(gradients["components.loc"], slopes, 1e-11)
     apart = po.Mixture(po.Normal([0, 30], 1), [0.5, 0.5]).log_prob(po.CensoredData(put(9.0), 10))
     assert_close(apart, float(normal_log_mass(9, 10, 0, 1)) + np.log(0.5))
+
+
+@pytest.mark.not_simulated
+def test_a_shifted_mixture_of_counts_leaves_out_the_lower_bound():
+    counts = po.Mixture([po.Categorical(put([0.1, 0.2, 0.3, 0.4])), po.Bernoulli(1)], [0.5, 0.5])
+    shifted = po.TransformedDistribution(counts, po.bijectors.Shift(-1))
+    data = po.CensoredData(put([0, -1, 0, -INF]), put([2, 0, 0, 1]))
+    assert_close(shifted.prob(data), [0.35, 0.6, 0.6, 0.8])
+
+
+@pytest.mark.not_simulated
+def test_a_float32_mixture_does_not_round_one_bound():
+    data = po.CensoredData.right_censored([0.1, 0.2], [False, True])
+    exact = po.Mixture(po.Normal(put([0.0, 1]), 1), [0.5, 0.5])
+    value, gradients = exact.to(exact.device, "float32").value_and_grad(data)
+    assert_close(value, exact.log_likelihood(data), 1e-7)
+    assert_close(gradients["components.loc"], exact.value_and_grad(data)[1]["components.loc"], 1e-6)

@@ -289,3 +289,13 @@ def test_bad_mixtures():
 def test_an_entry_outside_the_support_outweighs_a_pole():
     joint = po.Independent(po.Gamma(put([0.5, 2]), 1), 1)
     assert_close(joint.log_prob([[0, -1], [0, 1], [np.nan, -1]]), [-np.inf, np.inf, np.nan])
+
+
+@kernel_heavy
+def test_the_spread_of_an_infinite_mean_and_at_any_scale():
+    heavy = po.Mixture([po.Normal(0, 1), po.Pareto(put([0.5, 1.5]), 1)], [0.5, 0.5])
+    assert_same(heavy.variance(), [INF, INF])
+    assert_same(po.Mixture([heavy, po.Cauchy(0, 1)], [0.5, 0.5]).stddev(), [np.nan, np.nan])
+    units = np.array([1e-200, 1, 1e200])
+    pair = po.Normal(put(units[:, None] * [-3, 3]), put(4 * units[:, None]))
+    assert_close(po.Mixture(pair, [0.5, 0.5]).stddev(), 5 * units, 1e-15)

@@ -210,7 +210,7 @@ class Blend:
             keys = [own for own, key in names.items() if key in gradients] + ["x"] * wants_x
             if keys and shares.size:
                 own_shares = shares if self.is_stacked else shares[..., position]
-                points = x if dist._is_discrete() else cast(x, dist.dtype)
+                points = x if dist._is_discrete() or not event else cast(x, dist.dtype)
                 arrays = {**dist._arrays(), "x": x}
                 for own, gradient in dist._score(points, own_shares, keys, of)[1].items():
                     gradient = sum_to(gradient, arrays[own].shape)
@@ -286,9 +286,18 @@ class Blend:
         mean = self.average(means)
         if name == "mean":
             return mean[..., 0]
-        variances = self.collected(lambda dist: dist._statistic("variance"))
-        variance = self.average(variances + (means - mean) ** 2)[..., 0]
-        return variance if name == "variance" else xp.sqrt(variance)
+        centre = mean[..., 0]
+        stddev = xp.where(xp.isfinite(centre), self._stddev(means - mean), abs(centre))
+        return stddev * stddev if name == "variance" else stddev
+
+    def _stddev(self, offsets: Array) -> Array:
+        """In units of the largest component's part, since the squares may be out of range."""
+        xp, log_weights = self.xp, self._over_event(self.weights.log)
+        sizes = xp.hypot(self.collected(lambda dist: dist._statistic("stddev")), offsets)
+        parts = mapped(_contribution, sizes, xp.exp(log_weights / 2), log_weights)[0]
+        unit = highest(parts)
+        unit = xp.where((unit > 0) & (unit < math.inf), unit, 1.0)
+        return unit[..., 0] * xp.sqrt(((parts / unit) ** 2).sum(axis=-1))
 
     def support(self) -> Domain:
         """The smallest interval that holds that of each component with any weight."""
