@@ -11,7 +11,7 @@ from probops.backend.inputs import ArrayLike
 from probops.formula.derivatives import with_gradient
 from probops.formula.domains import Domain, all_hold
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import scaled, strictly_inside, where
+from probops.formula.operations import log, scaled, strictly_inside, where
 from probops.kernels.compiled import Compiled
 from probops.linalg.gradients import Gradients, Keys
 from probops.shapes import Axis, Shape, same_size
@@ -135,6 +135,10 @@ class Bijector(Compiled):
     def _inverse_ldj(self, y: Expr) -> Expr:
         return 0 - self._forward_ldj(self._inverse(y))
 
+    def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
+        """The log of either direction, with the digits that its value loses near 0 and 1."""
+        return log(self._inverse(x) if is_inverse else self._forward(x))
+
     def _is_decreasing(self) -> Expr:
         return as_expr(False)
 
@@ -159,6 +163,9 @@ class Bijector(Compiled):
         return where(swap, b, a), where(swap, a, b)
 
     # What follows turns the hooks into kernels.
+
+    def _traced_invalid(self) -> Expr:
+        return where(self._is_valid(), 0, math.nan)
 
     def _traced_forward(self, x: Expr) -> Expr:
         return where(self._is_valid(), self._forward(x), math.nan)

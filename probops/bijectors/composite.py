@@ -129,6 +129,14 @@ class Chain(Bijector):
             total, y = total + member._inverse_ldj(y), member._inverse(y)
         return total
 
+    def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
+        if not self.bijectors:
+            return super()._log_image(x, is_inverse)
+        *earlier, last = self.bijectors[:: 1 if is_inverse else -1]
+        for member in earlier:
+            x = member._inverse(x) if is_inverse else member._forward(x)
+        return last._log_image(x, is_inverse)
+
     def _is_decreasing(self) -> Expr:
         return reduce(xor, (member._is_decreasing() for member in self.bijectors), as_expr(False))
 
@@ -186,6 +194,9 @@ class Invert(Bijector):
 
     def _inverse_ldj(self, y: Expr) -> Expr:
         return self.bijector._forward_ldj(y)
+
+    def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
+        return self.bijector._log_image(x, not is_inverse)
 
     def _is_decreasing(self) -> Expr:
         return self.bijector._is_decreasing()

@@ -82,6 +82,10 @@ class Softplus(Fixed):
         # Each form of log(1 - exp(-y)) is accurate on one side of log(2) (Mächler, 2012).
         return -where(y < math.log(2), log(-expm1(-y)), log1p(-exp(-y)))
 
+    def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
+        plain = super()._log_image(x, is_inverse)
+        return plain if is_inverse else where(x < -40, x, plain)  # There it is exp(x) to rounding.
+
 
 class Sigmoid(Fixed):
     """``1 / (1 + exp(-x))``, onto the interval from 0 to 1.
@@ -103,6 +107,9 @@ class Sigmoid(Fixed):
 
     def _inverse_ldj(self, y: Expr) -> Expr:
         return -log(y * (1 - y))
+
+    def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
+        return log(logit(x)) if is_inverse else -softplus(-x)
 
 
 class Tanh(Fixed):
@@ -173,6 +180,9 @@ class Power(Bijector):
 
     def _inverse_ldj(self, y: Expr) -> Expr:
         return self._log_slope(y, 1 / self.power)
+
+    def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
+        return log(x) / self.power if is_inverse else log(x) * self.power
 
     def _is_decreasing(self) -> Expr:
         return self.power < 0

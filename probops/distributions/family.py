@@ -26,6 +26,7 @@ from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import clip, exp, floor, isnan, log, minimum, rounded, sqrt, where
 from probops.shapes import broadcast_named
 from probops.special.inversion import search_count, search_point
+from probops.special.logistic import complement
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -148,8 +149,10 @@ class Family(ScalarDistribution):
         is_closed = self._is_discrete() or not self._has(*TAILS)
         has_begun = (x >= low) & (x > -math.inf) if is_closed else x > low
         is_known = self._is_valid() & ~isnan(x)
+        ends_at_one = x.op == "exp" and is_closed and self._support.high == 1
+        is_short = complement(x) > 0 if ends_at_one else x < high
         return cond(
-            is_known & has_begun & (x < high),
+            is_known & has_begun & is_short,
             lambda: self._inner_tail(x),
             lambda: Tail.of(x >= high, where(is_known, 0, math.nan)),
         )

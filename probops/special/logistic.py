@@ -15,6 +15,11 @@ def logit(p: Expr) -> Expr:
     return where(p < 0.25, log(p / (1 - p)), log1p((2 * p - 1) / (1 - p)))
 
 
+def complement(p: Expr) -> Expr:
+    """``1 - p``. That of an `exp` has the digits that the `exp` loses near 1."""
+    return 0 - expm1(log(p)) if p.op == "exp" else 1 - p
+
+
 class Chance(NamedTuple):
     """A probability `p` and its complement `q`, neither rounded through the other."""
 

@@ -1,5 +1,6 @@
 import math
 
+import mpmath as mp
 import numpy as np
 import pytest
 from scipy import stats
@@ -17,6 +18,7 @@ from probops.bijectors import (
     ScaleMatvec,
     Shift,
     Sigmoid,
+    Softplus,
     Tanh,
 )
 from probops.kernels.llvm import runtime
@@ -112,6 +114,34 @@ def test_a_preimage_may_underflow():
     dist = Transformed(po.Gamma(put(0.002), 1), Log())
     assert_close(dist.log_prob(-2000), -4 - math.lgamma(0.002))
     assert_close(dist.log_cdf(-2000), -4 - math.lgamma(1.002))
+
+
+@pytest.mark.not_simulated
+@pytest.mark.parametrize(
+    ("bijector", "inverse", "points"),
+    [
+        (Invert(Sigmoid()), lambda y: 1 / (1 + mp.exp(-y)), [-800, 1, 5, 30, 40, 700]),
+        (Chain([Scale(2), Log()]), lambda y: mp.exp(y / 2), [-2000, -1, -1e-10, -1e-200]),
+        (Power(0.01), lambda y: y ** (1 / mp.mpf(0.01)), [1e-5, 0.9, 1 - 1e-15]),
+        (Invert(Softplus()), lambda y: mp.log1p(mp.exp(y)), [-800, -720, 0]),
+    ],
+)
+def test_a_preimage_may_round_onto_a_pole(bijector, inverse, points):
+    image, y = Transformed(po.Beta(put(0.5), 0.25), bijector), put(points, float)
+
+    def log_prob(y):
+        x, slope = inverse(y), mp.diff(inverse, y)
+        return mp.log(x**-0.5 * (1 - x) ** -0.75 * slope / mp.beta(0.5, 0.25))
+
+    with mp.workdps(400):
+        exact = list(map(mp.mpf, points))
+        cdf = [mp.betainc(0.5, 0.25, 0, inverse(y), regularized=True) for y in exact]
+        assert_close(image.log_prob(y), [float(log_prob(y)) for y in exact], 1e-13)
+        assert_close(image.log_cdf(y), [float(mp.log(p)) for p in cdf], 1e-12)
+        assert_close(image.log_sf(y), [float(mp.log(1 - p)) for p in cdf], 1e-12)
+        h = mp.mpf(10) ** -30
+        by_x = [float((log_prob(y * (1 + h) + h**9) - log_prob(y)) / (y * h + h**9)) for y in exact]
+    assert_close(image.value_and_grad(y, wrt=["x"])[1]["x"], by_x, 1e-11)
 
 
 def test_an_affine_map_of_normals_is_the_multivariate_normal():
@@ -215,3 +245,17 @@ def test_a_vector_outside_the_support_is_impossible_whatever_its_other_entries()
     assert_same(mixed.log_prob([[INF, 0], [np.nan, 0]]), [-INF, np.nan])
     with pytest.raises(ValueError, match="outside the domain"):
         Transformed(po.Normal(put([0, 0]), 1), Chain([Log(), mixed.bijector]))
+
+
+@pytest.mark.parametrize("name", ["mean", "variance", "stddev", "mode", "entropy"])
+def test_an_affine_map_does_not_hide_a_bent_one(name):
+    log_normal = Transformed(po.Normal(put(0.0), 1), Exp())
+    with pytest.raises(NotImplementedError, match="only under an affine bijector, not Exp"):
+        getattr(Transformed(Transformed(log_normal, Shift(1)), Scale(2)), name)()
+
+
+@pytest.mark.not_simulated
+def test_the_entropy_of_counts_under_an_invalid_map():
+    scale = Scale(put([2.0, 0]), validate=False)
+    image = Transformed(po.Categorical([0.5, 0.5]), scale, validate=False)
+    assert_close(image.entropy(), [math.log(2), math.nan])

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from probops.backend.devices import FLOAT64
 from probops.bijectors.base import Bijector
 from probops.distributions.composite.wrapper import Wrapper, atom, position
+from probops.distributions.family import Continuous
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond, while_loop
 from probops.formula.graph import Expr
-from probops.formula.operations import clip, isnan, rounded, strictly_inside, where
+from probops.formula.operations import clip, exp, isnan, minimum, rounded, strictly_inside, where
 from probops.special.philox import Stream
 from probops.special.tail import Tail
+
+# Past these, a point or its distance from 1 loses digits.
+_UNDERFLOWING, _NEAR_ONE = 1e-300, 0.99
 
 
 class ScalarImage(Wrapper):
@@ -64,6 +71,20 @@ class ScalarImage(Wrapper):
             return x
         return clip(x, low, high)
 
+    def _at_preimage(self, formula: Callable[[Expr], Any], y: Expr) -> Any:
+        """Next to an end at 0 or 1, a family gets the point as an exp, whose log it can see."""
+        base, x = self.distribution, self._preimage(y)
+        if not isinstance(base, Continuous) or self.bijector._is_affine() or x.op == "exp":
+            return formula(x)
+        if base._support.low != 0 or base._support.high not in (1, math.inf):
+            return formula(x)
+        is_unit = base._support.high == 1
+        return cond(
+            (x < _UNDERFLOWING) | ((x > _NEAR_ONE) & is_unit),
+            lambda: formula(exp(minimum(self.bijector._log_image(y, True), 0))),
+            lambda: formula(x),
+        )
+
     def _is_image_of(self, x: Expr, y: Expr) -> Expr:
         """To a few roundings, so that 0.3 is the image of 3 under a scale of 0.1."""
         image = self.bijector._forward(x)
@@ -82,7 +103,7 @@ class ScalarImage(Wrapper):
 
     def _traced_log_prob(self, y: Expr) -> Expr:
         x = self._preimage(y)
-        value = self.distribution._traced_log_prob(x)
+        value = self._at_preimage(self.distribution._traced_log_prob, y)
         if self._is_discrete():
             is_inside = self._is_image_of(self.distribution._nearest_atom(x), y)
         else:
@@ -129,11 +150,10 @@ class ScalarImage(Wrapper):
         if self._is_discrete():
             is_inside |= self._is_image_of(self.distribution._nearest_atom(self._preimage(y)), y)
         # Under a decreasing map P(Y <= y) is P(X >= x), which counts an atom at x the other way.
+        tails = partial(self.distribution._tails, before=is_decreasing ^ before)
         return cond(
             is_known & is_inside,
-            lambda: self.distribution._tails(self._preimage(y), is_decreasing ^ before).swapped(
-                is_decreasing
-            ),
+            lambda: self._at_preimage(tails, y).swapped(is_decreasing),
             lambda: Tail.of(y > high, where(is_known, 0, math.nan)),
         )
 

@@ -196,6 +196,8 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
                 f"{_OWNER} has a {name} only under an affine bijector, not "
                 f"{type(self.bijector).__name__}; estimate it from sample()"
             )
+        if isinstance(self.distribution, TransformedDistribution):
+            self.distribution._require_affine(name)
 
     def _summary(self, name: str) -> Array:
         self._require_affine(name)
@@ -219,10 +221,12 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
         own = self.distribution._statistic(name)
         if name in ("mean", "mode"):
             return self.bijector.forward(own)
+        if name == "entropy" and self._is_discrete():
+            return own + self.bijector._constant("_traced_invalid", self._placement)[0]
         if name == "entropy":
-            return own if self._is_discrete() else own + self.bijector.forward_log_det_jacobian(own)
+            return own + self.bijector.forward_log_det_jacobian(own)
         size = abs(self.bijector._constant("_slope", self._placement)[0])
-        size = size + 0 * self.bijector.forward(0.0)  # NaN if the bijector is invalid.
+        size = size + self.bijector._constant("_traced_invalid", self._placement)[0]
         return own * size if name == "stddev" else own * size * size
 
     def _selected(self, name: str, selection: Selection) -> Any:

@@ -9,7 +9,7 @@ from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.gamma_function import digamma_gap
 from probops.special.incomplete_beta import Share, beta_quantile, beta_tail, shrinkage
-from probops.special.logistic import Chance
+from probops.special.logistic import Chance, complement
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 from probops.special.units import log_ratio, times_exp
@@ -99,6 +99,9 @@ class Beta(Continuous):
 
 
 def _share(x: Expr, a: Expr, b: Expr) -> Share:
+    if x.op == "exp":  # A preimage, which is known better than as a float.
+        y = complement(x)
+        return Share(x, y, b * x - a * y, lambda: log(x), lambda: where(x < y, log1p(-x), log(y)))
     total = a + b
     lost = where(a < b, a - (total - b), b - (total - a))
     excess = product_excess(total, x, a) + lost * x
