@@ -213,3 +213,15 @@ def test_dirichlet_draws_of_tiny_concentration(dtype):
         for level in (1e-30, 1e-3, 0.5):
             share = stats.beta.cdf(level, size, 3 * size) if size > 1e-20 else 0.75
             assert stats.binomtest((x[:, 0] <= level).sum(), 20_000, share).pvalue > 1e-3
+
+
+@pytest.mark.not_simulated
+def test_the_first_of_tied_categories_stays_the_mode_when_truncated():
+    tied = po.Categorical(put([0.25, 0.25, 0.25, 0.25]))
+    assert_same(po.Truncated(tied, [0, 1]).mode(), [0, 1])
+
+
+@pytest.mark.parametrize("method", ["cdf", "sf", "log_cdf", "log_sf"])
+def test_invalid_categories_have_no_tail_even_at_the_last(method):
+    invalid = po.Categorical(logits=put([np.nan, 0]), validate=False)
+    assert_same(getattr(invalid, method)([-1, 0, 1, 2]), [np.nan] * 4)

@@ -299,3 +299,10 @@ def test_the_spread_of_an_infinite_mean_and_at_any_scale():
     units = np.array([1e-200, 1, 1e200])
     pair = po.Normal(put(units[:, None] * [-3, 3]), put(4 * units[:, None]))
     assert_close(po.Mixture(pair, [0.5, 0.5]).stddev(), 5 * units, 1e-15)
+
+
+@kernel_heavy
+def test_a_weight_of_zero_cancels_an_infinite_variance():
+    parts = [po.Independent(d, 1) for d in (po.Pareto(put([1.5, 3]), 1), po.Normal([0, 1], 1))]
+    covariance = po.Mixture(parts, [[0.5, 0.5], [0, 1]]).covariance()
+    assert_close(covariance.diagonal(), [[INF, 0.9375], [1, 1]])

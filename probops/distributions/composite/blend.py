@@ -281,7 +281,7 @@ class Blend:
             return self.weights.entropy()
         means = self.collected(lambda dist: dist._statistic("mean"))
         if name == "mode":
-            is_top = self.weights.log == highest(self.weights.log)
+            is_top = xp.arange(self.prior.size) == self.weights.heaviest()[..., None]
             return highest(xp.where(is_top, means, -math.inf))[..., 0] + 0 * self.weights.entropy()
         mean = self.average(means)
         if name == "mean":

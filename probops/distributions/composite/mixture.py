@@ -155,7 +155,14 @@ class Mixture(Weighted, VectorDistribution):
             members = [stack[..., position] for position in range(self._size)]
         shares = probs.astype(self.dtype)
         used = [k for k in range(self._size) if not probs.size or (shares[..., k] != 0).any()]
-        return reduce(add, (members[k]._scaled(shares[..., k]) for k in used))
+        return reduce(add, (self._share_of(members[k], shares[..., k]) for k in used))
+
+    def _share_of(self, covariance: LinearOperator, share: Array) -> LinearOperator:
+        """A weight of 0 cancels the infinite variances of independent entries."""
+        if not isinstance(covariance, Diag):
+            return covariance._scaled(share)
+        diag = weighted(share[..., None], covariance.diagonal())
+        return self._derive(Diag, diag=diag.astype(self.dtype))
 
     @property
     def _is_stacked(self) -> bool:

@@ -99,7 +99,7 @@ class Categorical(Weighted):
         else:
             body, outside = self._log_tail(upper), 0 if upper else -math.inf
         unknown = 0 * xp.exp(weights.log[..., :1])
-        return xp.concatenate([body, outside + unknown, math.nan + unknown], axis=-1)
+        return xp.concatenate([body + unknown, outside + unknown, math.nan + unknown], axis=-1)
 
     def _log_tail(self, upper: bool) -> Array:
         xp, weights = self._placement.xp, self._weights
