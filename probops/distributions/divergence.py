@@ -12,6 +12,8 @@ from probops.shapes.shape import mismatch
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Array])
 
 _rules: dict[tuple[type, type], Callable[[Any, Any], Array]] = {}
+spec_checks: dict[tuple[type, type], Callable[[Any, Any], None]] = {}
+"""The checks of shapes that a rule would make, for objects that have no values to run it on."""
 
 
 def register_kl(p: type[Distribution], q: type[Distribution]) -> Callable[[Rule], Rule]:
@@ -62,9 +64,15 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
         raise TypeError("kl_divergence: a parameter cannot be lazy (Dask); .compute() it first")
     agreed("kl_divergence", [Entry.of_object("p.", p), Entry.of_object("q.", q)])
     if p._is_abstract or q._is_abstract:
+        check_specs(p, q)
         return Spec(batch, placement.dtype)
     value = placement.xp.asarray(rule(p._at(placement), q._at(placement)))
     return as_result(placement.xp.broadcast_to(cast(value, placement.dtype), tuple(batch)).copy())
+
+
+def check_specs(p: Distribution, q: Distribution) -> None:
+    if check := most_specific(spec_checks, p, q):
+        check(p, q)
 
 
 def most_specific(rules: Mapping[tuple[type, type], Rule], p: object, q: object) -> Rule | None:

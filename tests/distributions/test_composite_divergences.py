@@ -98,3 +98,14 @@ def test_what_has_no_closed_form_is_refused():
     with pytest.raises(NotImplementedError, match="events of shapes"):
         po.kl_divergence(po.Independent(normal, 1), vectors)
     assert_same(po.kl_divergence(counts([1, 2]), counts([1, 2])), 0.0)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda d: d, lambda d: po.Independent(d, 1), lambda d: Transformed(d, bijectors.Exp())],
+)
+def test_specs_of_categories_must_be_as_many(wrap):
+    p, q, unknown = (wrap(po.Categorical(po.Spec([4, size]))) for size in (2, 3, None))
+    assert po.kl_divergence(p, unknown).shape == p.batch_shape
+    with pytest.raises(po.ShapeError, match=r"p.probs \(4, 2\) and .* q.probs \(4, 3\)"):
+        po.kl_divergence(p, q)

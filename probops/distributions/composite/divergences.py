@@ -12,7 +12,7 @@ from probops.distributions.composite.rows import mapped, summed, weighted
 from probops.distributions.composite.transformed import TransformedDistribution
 from probops.distributions.composite.weights import Weights
 from probops.distributions.discrete.categorical import Categorical
-from probops.distributions.divergence import kl_divergence, register_kl
+from probops.distributions.divergence import check_specs, kl_divergence, register_kl, spec_checks
 from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.distributions.multivariate.multinomial import Multinomial
 from probops.distributions.multivariate.normal import MultivariateNormal
@@ -42,12 +42,22 @@ def _weight_terms(p: Expr, q: Expr, log_p: Expr, log_q: Expr) -> tuple[Expr]:
     return (where(isnan(p + q), math.nan, mass_divergence(p, q, change)),)
 
 
+def _same_categories(p: Categorical, q: Categorical) -> None:
+    sides = {"p": p, "q": q}.items()
+    axes = (Axis(f"{name}.{d._form}", vars(d)[d._form].shape, -1) for name, d in sides)
+    same_size("kl_divergence", *axes)
+
+
+spec_checks[Categorical, Categorical] = _same_categories
+spec_checks[Independent, Independent] = lambda p, q: check_specs(p._members, q._members)
+spec_checks[TransformedDistribution, TransformedDistribution] = lambda p, q: check_specs(
+    p.distribution, q.distribution
+)
+
+
 @register_kl(Categorical, Categorical)
 def _categorical(p: Categorical, q: Categorical) -> Array:
-    axes = (
-        Axis(f"{name}.{d._form}", d._weights.given.shape, -1) for name, d in (("p", p), ("q", q))
-    )
-    same_size("kl_divergence", *axes)
+    _same_categories(p, q)
     return _between_weights(p._weights, q._weights)
 
 
