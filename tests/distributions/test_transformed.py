@@ -118,6 +118,15 @@ def test_a_preimage_may_underflow():
 
 @pytest.mark.not_simulated
 @pytest.mark.parametrize(
+    ("family", "density"),
+    [(po.HalfCauchy, 2 / math.pi), (po.HalfNormal, math.sqrt(2 / math.pi)), (po.Exponential, 1)],
+)
+def test_the_tail_of_a_preimage_that_underflows(family, density):
+    assert_close(Transformed(family(put(1.0)), Log()).log_cdf(-800), math.log(density) - 800)
+
+
+@pytest.mark.not_simulated
+@pytest.mark.parametrize(
     ("bijector", "inverse", "points"),
     [
         (Invert(Sigmoid()), lambda y: 1 / (1 + mp.exp(-y)), [-800, 1, 5, 30, 40, 700]),

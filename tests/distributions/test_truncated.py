@@ -211,3 +211,17 @@ def test_bad_intervals():
         po.Truncated(po.Dirichlet([1, 1]), 0)
     with pytest.raises(TypeError, match="must be a distribution"):
         po.Truncated(stats.norm(), 0)
+
+
+@pytest.mark.not_simulated
+def test_a_sum_goes_on_while_its_terms_count():
+    def growing(probs):
+        counts = po.Geometric(put(probs))
+        return po.Truncated(po.TransformedDistribution(counts, po.bijectors.Exp()))
+
+    assert_close(growing(0.7).mean(), 0.7 / (1 - 0.3 * np.e))
+    for diverges in growing(0.5).mean, growing(0.7).variance:
+        with pytest.raises(NotImplementedError, match="its sum"):
+            diverges()
+    rare = po.NegativeBinomial(mu=put(1e-45), concentration=1e-46)
+    assert_close(po.Truncated(rare).mean(), 1e-45)

@@ -13,9 +13,9 @@ from probops.backend.devices import Array
 from probops.distributions.composite.arrays import values_of
 
 _EPS = sys.float_info.epsilon
-# A sum covers the atoms between the tails of this size. A power law that leaves a part of its
-# variance beyond them has more atoms than the limit.
-_LAST_TAIL, _MOST_ATOMS = 1e-40, 2**24
+# A sum covers the atoms between the tails of the first size, or else of the second, such that the
+# next term on each side is at most this share of it.
+_LAST_TAILS, _LAST_SHARE, _MOST_ATOMS = (1e-40, 1e-300), 1e-20, 2**24
 # An integral runs over the log odds of the probability, at least this far and at most this far.
 _NEAREST_END, _FARTHEST_END = 40, 700
 _TOLERANCE, _MOST_PANELS = 1e-13, 300
@@ -52,21 +52,30 @@ def _by_sum(dist: Any, name: str) -> tuple[Array, Array]:
     def position(method: str, p: float) -> Array:
         return values_of(dist, "position", values_of(dist, method, p))
 
-    # Two more atoms on each side hold the variance of a mass that is all but in one place.
-    start = xp.asarray(xp.maximum(position("quantile", _LAST_TAIL) - 2, position("quantile", 0.0)))
-    lengths = position("isf", _LAST_TAIL) + 3 - start
-    count = float(xp.where(xp.isnan(start), 1, lengths).max())
-    if not count <= _MOST_ATOMS:
-        raise _refusal(name, f"its sum would have {count:.3g} terms, past {_MOST_ATOMS:,}")
-    centre = values_of(dist, "quantile", 0.5)
-    offsets = xp.arange(count).reshape((-1,) + (1,) * len(batch))
-    mass, first, second, entropy = dist._kernel("_traced_sums", 3, dist._placement).total(
-        [start, offsets, centre], (len(offsets), *batch), (0,)
-    )
-    shift = first / mass
-    if name == "entropy":
-        return 1.0, entropy / mass + xp.log(mass)
-    return 1.0, centre + shift if name == "mean" else second / mass - shift * shift
+    def sums(start: Array, offsets: Array) -> list[Array]:
+        data = [start, offsets.reshape((-1,) + (1,) * len(batch)), centre]
+        return kernel.total(data, (len(offsets), *batch), (0,))
+
+    centre, lowest = values_of(dist, "quantile", 0.5), position("quantile", 0.0)
+    kernel = dist._kernel("_traced_sums", 3, dist._placement)
+    for tail in _LAST_TAILS:
+        # Two more atoms on each side hold the variance of a mass that is all but in one place.
+        start = xp.asarray(xp.maximum(position("quantile", tail) - 2, lowest))
+        count = float(xp.where(xp.isnan(start), 1, position("isf", tail) + 3 - start).max())
+        if not count <= _MOST_ATOMS:
+            raise _refusal(name, f"its sum would have {count:.3g} terms, past {_MOST_ATOMS:,}")
+        mass, first, *sizes = sums(start, xp.arange(count))
+        _, _, *beyond = sums(start, xp.asarray([-1, count]))
+        own = ("mean", "variance", "entropy").index(name)
+        if (xp.isinf(beyond[own]) | (beyond[own] > _LAST_SHARE * abs(sizes[own]))).any():
+            continue
+        shift = first / mass
+        if name == "entropy":
+            return 1.0, sizes[own] / mass + xp.log(mass)
+        if name == "mean":
+            return 1.0, centre + shift
+        return 1.0, xp.where(xp.isinf(shift), math.inf, sizes[own] / mass - shift * shift)
+    raise _refusal(name, "its sum does not settle within the range of float64")
 
 
 def _by_quadrature(dist: Any, name: str) -> tuple[Array, Array]:

@@ -218,8 +218,10 @@ class Interval(Wrapper):
         return floor(self._position(x) + 0.5)
 
     def _traced_sums(self, start: Expr, offset: Expr, centre: Expr) -> tuple[Expr, ...]:
-        """One atom's part in the mass, the first two moments about `centre`, and the entropy."""
-        x = self._atom(start + offset)
-        level = where(start + offset > self._span.last, -math.inf, self._traced_log_prob(x))
-        mass, distance = exp(level), x - centre
-        return mass, *(scaled(mass, term) for term in (distance, distance * distance, -level))
+        """An atom's part in the mass; the mean offset, distance and square; and the entropy."""
+        number, span = start + offset, self._span
+        x = self._atom(number)
+        is_outside = (number < span.first) | (number > span.last)
+        level = where(is_outside, -math.inf, self._traced_log_prob(x))
+        mass, gap = exp(level), x - centre
+        return mass, *(scaled(mass, term) for term in (gap, abs(gap), gap * gap, -level))

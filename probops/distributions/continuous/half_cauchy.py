@@ -47,7 +47,7 @@ class HalfCauchy(Continuous):
         return Tail.of_small(
             upper,
             small_atan(small / large) * (2 / math.pi),
-            lambda: log(small) - log(large) - math.log(math.pi / 2),
+            lambda: -abs(log(x) - log(scale)) - math.log(math.pi / 2),
         )
 
     @staticmethod
