@@ -268,3 +268,17 @@ def test_the_entropy_of_counts_under_an_invalid_map():
     scale = Scale(put([2.0, 0]), validate=False)
     image = Transformed(po.Categorical([0.5, 0.5]), scale, validate=False)
     assert_close(image.entropy(), [math.log(2), math.nan])
+
+
+@pytest.mark.not_simulated
+def test_the_support_of_rising_and_falling_members_holds_their_ends():
+    image = Transformed(po.Poisson(1), Scale(put([2.0, -2])))
+    assert_same(image.support.contains(put([[0, 0], [-2, 2]])), [[True, True], [False, False]])
+
+
+@pytest.mark.not_simulated
+def test_the_spread_of_matrices_under_an_elementwise_map():
+    scale = np.array([[1.0, 2], [3, 4]])
+    image = Transformed(po.Independent(po.Normal(0, put(scale)), 2), Scale([-2, 3]))
+    assert_close(image.stddev(), scale * [2, 3])
+    assert_close(image.variance(), (scale * [2, 3]) ** 2)

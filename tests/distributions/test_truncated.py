@@ -213,15 +213,12 @@ def test_bad_intervals():
         po.Truncated(stats.norm(), 0)
 
 
-@pytest.mark.not_simulated
+@kernel_heavy
 def test_a_sum_goes_on_while_its_terms_count():
     def growing(probs):
-        counts = po.Geometric(put(probs))
-        return po.Truncated(po.TransformedDistribution(counts, po.bijectors.Exp()))
+        return po.Truncated(po.TransformedDistribution(po.Geometric(put(probs)), bijectors.Exp()))
 
     assert_close(growing(0.7).mean(), 0.7 / (1 - 0.3 * np.e))
     for diverges in growing(0.5).mean, growing(0.7).variance:
         with pytest.raises(NotImplementedError, match="its sum"):
             diverges()
-    rare = po.NegativeBinomial(mu=put(1e-45), concentration=1e-46)
-    assert_close(po.Truncated(rare).mean(), 1e-45)

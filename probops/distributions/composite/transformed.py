@@ -152,7 +152,7 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
         ends = [(base.includes_low, base.includes_high)] if not is_decreasing.all() else []
         ends += [(base.includes_high, base.includes_low)] if is_decreasing.any() else []
         return Domain(
-            as_result(low), as_result(high), all(e[0] for e in ends), all(e[1] for e in ends)
+            as_result(low), as_result(high), any(e[0] for e in ends), any(e[1] for e in ends)
         )
 
     def covariance(self) -> LinearOperator:
@@ -225,8 +225,7 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
             return own + self.bijector._constant("_traced_invalid", self._placement)[0]
         if name == "entropy":
             return own + self.bijector.forward_log_det_jacobian(own)
-        size = abs(self.bijector._constant("_slope", self._placement)[0])
-        size = size + self.bijector._constant("_traced_invalid", self._placement)[0]
+        size = self.bijector._constant("_traced_stretch", self._placement)[0]
         return own * size if name == "stddev" else own * size * size
 
     def _selected(self, name: str, selection: Selection) -> Any:

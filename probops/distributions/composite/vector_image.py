@@ -136,6 +136,10 @@ class VectorImage:
             return owner._full(self.entries._statistic(name), self.event)
         if name in ("mean", "mode"):
             return owner._full(self.bijector.forward(self._base_statistic(name)), self.event)
+        if self.is_elementwise:
+            size = self.bijector._constant("_traced_stretch", owner._placement)[0]
+            own = self._base_statistic(name) * size
+            return owner._full(own if name == "stddev" else own * size, self.event)
         variance = self.covariance().diagonal()
         return owner._full(self.xp.sqrt(variance) if name == "stddev" else variance, self.event)
 
