@@ -311,7 +311,7 @@ class Discrete(Family):
 
     def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
         if not self._has("_tail", *TAILS):
-            return self._stated_quantile(p, upper)
+            return 0 - floor(-self._stated_quantile(p, upper))
 
         def is_enough(k: Expr) -> Expr:
             # Exactly what cdf or sf returns, so that quantile(cdf(k)) is k.

@@ -305,3 +305,10 @@ def test_a_constructor_may_rename_and_convert_its_arguments():
         assert type(same) is PerMinute
         assert_close(same.mean(), [1, 2])
     assert_close(PerMinute.fit(put([1, 3])).distribution.mean(), 2, 1e-7)
+
+
+def test_a_plain_quantile_of_counts_is_rounded_up():
+    own = family(base=po.Discrete, support=count, _quantile=lambda p, a: -log1p(-p) / a - 1)
+    levels, geometric = [0.1, 0.7, 0.99], stats.geom(1 - math.exp(-1), loc=-1)
+    assert_same(own(a=put(1.0)).quantile(levels), geometric.ppf(levels))
+    assert abs(get(own(a=put(1.0)).sample(2000, rng=0)).mean() - geometric.mean()) < 0.1
