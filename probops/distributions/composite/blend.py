@@ -293,8 +293,9 @@ class Blend:
     def _stddev(self, offsets: Array) -> Array:
         """In units of the largest component's part, since the squares may be out of range."""
         xp, log_weights = self.xp, self._over_event(self.weights.log)
-        sizes = xp.hypot(self.collected(lambda dist: dist._statistic("stddev")), offsets)
-        parts = mapped(_contribution, sizes, xp.exp(log_weights / 2), log_weights)[0]
+        sizes = self.collected(lambda dist: dist._statistic("stddev")), abs(offsets)
+        roots = xp.exp(log_weights / 2)
+        parts = concatenate([mapped(_contribution, s, roots, log_weights)[0] for s in sizes])
         unit = highest(parts)
         unit = xp.where((unit > 0) & (unit < math.inf), unit, 1.0)
         return unit[..., 0] * xp.sqrt(((parts / unit) ** 2).sum(axis=-1))
