@@ -26,6 +26,7 @@ from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import clip, exp, floor, isnan, log, minimum, rounded, sqrt, where
 from probops.shapes import broadcast_named
 from probops.special.inversion import search_count, search_point
+from probops.special.logistic import complement
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -105,6 +106,7 @@ class Family(ScalarDistribution):
                 return super()._kernel(method, *args, **kwargs)
             except MissingFormula as missing:
                 owner, public = type(self).__name__, method.removeprefix("_traced_")
+                public = "value_and_grad" if public.startswith("_implicit_") else public
                 raise NotImplementedError(
                     f"{owner}.{public} needs {missing.wanted}, which {owner} does not define"
                 ) from None
@@ -147,8 +149,10 @@ class Family(ScalarDistribution):
         is_closed = self._is_discrete() or not self._has(*TAILS)
         has_begun = (x >= low) & (x > -math.inf) if is_closed else x > low
         is_known = self._is_valid() & ~isnan(x)
+        ends_at_one = x.op == "exp" and is_closed and self._support.high == 1
+        is_short = complement(x) > 0 if ends_at_one else x < high
         return cond(
-            is_known & has_begun & (x < high),
+            is_known & has_begun & is_short,
             lambda: self._inner_tail(x),
             lambda: Tail.of(x >= high, where(is_known, 0, math.nan)),
         )
@@ -307,7 +311,7 @@ class Discrete(Family):
 
     def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
         if not self._has("_tail", *TAILS):
-            return self._stated_quantile(p, upper)
+            return 0 - floor(-self._stated_quantile(p, upper))
 
         def is_enough(k: Expr) -> Expr:
             # Exactly what cdf or sf returns, so that quantile(cdf(k)) is k.

@@ -222,3 +222,15 @@ def test_the_covariance_of_a_share_near_one(dtype, tolerance):
         cov = dist.covariance()
         assert_close(cov.diagonal(), dist.variance(), tolerance)
         assert_close((cov.root().to_dense() ** 2).sum(-1), dist.variance(), 10 * tolerance)
+
+
+@pytest.mark.not_simulated
+def test_the_first_of_tied_categories_stays_the_mode_when_truncated():
+    tied = po.Categorical(put([0.25, 0.25, 0.25, 0.25]))
+    assert_same(po.Truncated(tied, [0, 1]).mode(), [0, 1])
+
+
+@pytest.mark.parametrize("method", ["cdf", "sf", "log_cdf", "log_sf"])
+def test_invalid_categories_have_no_tail_even_at_the_last(method):
+    invalid = po.Categorical(logits=put([np.nan, 0]), validate=False)
+    assert_same(getattr(invalid, method)([-1, 0, 1, 2]), [np.nan] * 4)

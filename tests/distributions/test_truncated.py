@@ -211,3 +211,14 @@ def test_bad_intervals():
         po.Truncated(po.Dirichlet([1, 1]), 0)
     with pytest.raises(TypeError, match="must be a distribution"):
         po.Truncated(stats.norm(), 0)
+
+
+@kernel_heavy
+def test_a_sum_goes_on_while_its_terms_count():
+    def growing(probs):
+        return po.Truncated(po.TransformedDistribution(po.Geometric(put(probs)), bijectors.Exp()))
+
+    assert_close(growing(0.7).mean(), 0.7 / (1 - 0.3 * np.e))
+    for diverges in growing(0.5).mean, growing(0.7).variance:
+        with pytest.raises(NotImplementedError, match="its sum"):
+            diverges()

@@ -152,7 +152,7 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
         ends = [(base.includes_low, base.includes_high)] if not is_decreasing.all() else []
         ends += [(base.includes_high, base.includes_low)] if is_decreasing.any() else []
         return Domain(
-            as_result(low), as_result(high), all(e[0] for e in ends), all(e[1] for e in ends)
+            as_result(low), as_result(high), any(e[0] for e in ends), any(e[1] for e in ends)
         )
 
     def covariance(self) -> LinearOperator:
@@ -196,6 +196,8 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
                 f"{_OWNER} has a {name} only under an affine bijector, not "
                 f"{type(self.bijector).__name__}; estimate it from sample()"
             )
+        if isinstance(self.distribution, TransformedDistribution):
+            self.distribution._require_affine(name)
 
     def _summary(self, name: str) -> Array:
         self._require_affine(name)
@@ -219,10 +221,11 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
         own = self.distribution._statistic(name)
         if name in ("mean", "mode"):
             return self.bijector.forward(own)
+        if name == "entropy" and self._is_discrete():
+            return own + self.bijector._constant("_traced_invalid", self._placement)[0]
         if name == "entropy":
-            return own if self._is_discrete() else own + self.bijector.forward_log_det_jacobian(own)
-        size = abs(self.bijector._constant("_slope", self._placement)[0])
-        size = size + 0 * self.bijector.forward(0.0)  # NaN if the bijector is invalid.
+            return own + self.bijector.forward_log_det_jacobian(own)
+        size = self.bijector._constant("_traced_stretch", self._placement)[0]
         return own * size if name == "stddev" else own * size * size
 
     def _selected(self, name: str, selection: Selection) -> Any:
