@@ -9,7 +9,8 @@ from benchmarks.timing import Workload
 
 def workload(bench, family, kind, shape):
     parameters = family.parameters(shape)
-    arrays = draws(family, parameters, bench.size), *parameters
+    # At the true parameters the gradient is a sum that cancels, and the peers' float32 loses it.
+    arrays = draws(family, parameters, bench.size), *parameters[:-1], 1.01 * parameters[-1]
     # The data comes first, and a binomial's count has no gradient.
     free = tuple(range(1 + (family.name == "Binomial"), len(arrays)))
     x, *own = bench.own(*arrays)
