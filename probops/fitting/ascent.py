@@ -26,6 +26,8 @@ _MOST_ROUNDS = 12
 _PROBE, _WIDE_PROBE = 1e-4, 2.0
 # Where the diagonal is near 1, an eigenvalue below this cannot be told from 0.
 _NULL = 1e-7
+# Where the ascent of an endless ridge stops, it may still curve this much.
+_GENTLE = 5e-6
 # Of a unit vector, the largest part in flat directions that may be their rounding.
 _IDENTIFIED = 1e-3
 # In nats.
@@ -56,12 +58,13 @@ class Curvature(NamedTuple):
         return int((self.values <= _NULL).sum())
 
     def ridge(self, lengths: Array) -> tuple[int, Array]:
-        """The unidentified coordinate with the largest length, and a flat step that moves it so.
+        """The longest coordinate that nearly flat directions move, and their step of that length.
 
         The step is 0 if there is none.
         """
-        flat, scale = np.zeros((len(lengths), self.nullity)), np.ones(len(lengths))
-        flat[self.is_free], scale[self.is_free] = self.vectors[:, : self.nullity], self.scale
+        directions = self.vectors[:, self.values <= _GENTLE]
+        flat, scale = np.zeros((len(lengths), directions.shape[1])), np.ones(len(lengths))
+        flat[self.is_free], scale[self.is_free] = directions, self.scale
         lengths = np.where(np.linalg.norm(flat, axis=-1) < _IDENTIFIED, 0, lengths)
         axis = int(abs(lengths).argmax())
         step = scale * (flat @ flat[axis])

@@ -88,7 +88,7 @@ class Problem:
 
         Where parameters are merely redundant, its crest is level.
         """
-        if not curvature.nullity:
+        if not len(u):
             return None
         axis, way = curvature.ridge(np.where(self._flags("is_natural"), u - self.start, 0))
         if abs(way[axis]) < 1 or self._is_as_high(u - way, summit):

@@ -263,6 +263,15 @@ def test_a_ridge_that_rises_without_end_is_not_converged(model, fixed, x):
 
 
 @slow
+def test_an_endless_ridge_is_found_wherever_the_ascent_stops():
+    # No truncated normal has more variance than the uniform.
+    samples = np.random.default_rng(0).beta(0.3, 0.3, (25, 12))
+    for x in samples[samples.var(axis=1) > 1 / 12]:
+        with pytest.warns(po.ConvergenceWarning):
+            po.fit(po.TruncatedNormal(0, 1, 0, 1), put(x), fixed=["low", "high"])
+
+
+@slow
 def test_a_curved_ridge_that_is_level_is_a_maximum():
     x = put(np.random.default_rng(0).gamma(2, 1e5, 50))
     result = po.fit(po.TransformedDistribution(po.Gamma(1, 1), bijectors.Scale(1)), x)
