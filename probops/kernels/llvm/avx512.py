@@ -6,7 +6,6 @@ within 2 ULP.
 """
 
 import math
-import struct
 from collections.abc import Callable, Sequence
 
 from probops.formula.elementary import LOG2_HIGH, LOG2_LOW, ROUNDER
@@ -14,6 +13,7 @@ from probops.formula.graph import Expr, record
 from probops.formula.operations import fma, minimum, polynomial, to_bits, where
 from probops.formula.primitives import REAL
 from probops.kernels.llvm import tables
+from probops.kernels.llvm.snippets import double
 
 INSTRUCTION = "instruction"
 """The ``op`` of a step whose ``data`` is IR, with a ``{}`` for each typed operand."""
@@ -45,7 +45,7 @@ def _scaled(x: Expr, power: Expr) -> Expr:
 
 def _entry(table: Sequence[float], index: Expr) -> Expr:
     """The entry that the last four bits of `index` name."""
-    entries = [f"double 0x{struct.pack('>d', value).hex()}" for value in table]
+    entries = list(map(double, table))
     low, high = (f"{_VECTOR} <{', '.join(half)}>" for half in (entries[:8], entries[8:]))
     return _call("vpermi2var", f"{low}, {{}}, {high}", to_bits(index))
 

@@ -9,7 +9,6 @@ are discarded.
 """
 
 import itertools
-import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 
@@ -19,6 +18,7 @@ from probops.formula.primitives import BITS, BOOL, NEGLIGIBLE, PRIMITIVES, REAL,
 from probops.formula.rewrite import step_cost
 from probops.kernels.llvm import avx512
 from probops.kernels.llvm.machine import Machine
+from probops.kernels.llvm.snippets import double
 
 ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 
@@ -347,5 +347,5 @@ class _Function:
 
 def _constant(value: float, kind: Kind) -> str:
     if kind is REAL:
-        return f"splat (double 0x{struct.pack('>d', value).hex()})"
+        return f"splat ({double(value)})"
     return f"splat ({_ELEMENTS[kind]} {int(value)})"

@@ -1,4 +1,11 @@
-"""Lines of IR that the hand-written kernels share."""
+"""Lines of IR that the kernels share."""
+
+import struct
+
+
+def double(value: float) -> str:
+    """A typed constant, by its bits."""
+    return f"double 0x{struct.pack('>d', value).hex()}"
 
 
 def splat(name: str, element: str, lanes: int) -> str:
