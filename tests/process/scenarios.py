@@ -1,11 +1,16 @@
 """What the tests of this folder run, each in an interpreter of its own."""
 
+import contextlib
 import ctypes
 import gc
+import math
+import mmap
 import multiprocessing
 import os
+import signal
 import sys
 import threading
+import time
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -204,10 +209,58 @@ def unloaded_code_leaves_nothing():
         return machine.current().load(f"define i64 @f() {{ ret i64 {number} }}", "f")
 
     first = load(7)
-    with mock.patch.object(machine, "_LIBRARIES_PER_ENGINE", 16):
-        resident = growth(load, 256)[2]
+    resident = growth(load, 256)[2]
     assert resident < 3000, resident
     assert ctypes.CFUNCTYPE(ctypes.c_int64)(first.address)() == 7
+
+
+def code_may_call_the_c_runtime():
+    source = """define double @f(double %x) {
+    %y = call double @llvm.cos.f64(double %x)
+    ret double %y }"""
+    native = machine.current().load(source, "f")
+    assert ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(native.address)(2) == math.cos(2)
+
+
+def compile_beside_a_large_array():
+    """The gaps above the array are filled but for one page, so that new pages lie on both sides."""
+    po.Normal(0, 1).log_prob(0.5)
+    data, pages = np.zeros(3 * 2**30 // 8), [mmap.mmap(-1, 4096)]
+    while ctypes.addressof(ctypes.c_char.from_buffer(pages[-1])) > data.ctypes.data:
+        pages.append(mmap.mmap(-1, 4096))
+    for number, page in enumerate(pages[:20]):
+        page.close()
+        assert own_family(number + 0.5)(3).log_prob(1) == number - 2.5
+    assert round(po.Binomial(2000, 0.5).log_cdf(5), 2) == -1353.08
+
+
+def interrupt_first_calls(count):
+    """A timer's handler raises as Ctrl-C's does. Some tracebacks are kept, and freed later."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    rng, kept, interrupted, longest = np.random.default_rng(0), [], 0, 0.1
+
+    def first_call(number):
+        assert own_family(number)(3).log_likelihood([1, 2]) == 2 * number - 9
+
+    for number in range(count):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, longest))
+            first_call(number)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        except KeyboardInterrupt as interrupt:
+            interrupted, kept = interrupted + 1, [*kept[-number % 7 :], interrupt]
+        if number % 25 == 3:
+            forget_kernels()
+            gc.collect()
+            first_call(-number)
+            start = time.perf_counter()
+            first_call(number + 0.5)
+            longest = time.perf_counter() - start
+    assert interrupted > count / 4, interrupted
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    with contextlib.suppress(KeyboardInterrupt):  # The process ends while it is compiling.
+        po.Truncated(po.Beta(2, 1), 0.1).quantile(0.5)
+        time.sleep(1)
 
 
 def jit_is_forbidden(first):

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from importlib.util import find_spec
 from types import ModuleType
 
 import numpy as np
@@ -73,12 +72,25 @@ def test_unloaded_code_leaves_nothing_and_the_rest_still_runs():
     in_child(scenarios.unloaded_code_leaves_nothing)
 
 
+def test_compiled_code_may_call_the_c_runtime():
+    in_child(scenarios.code_may_call_the_c_runtime)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on how Linux places mappings")
+def test_compiling_beside_an_array_of_three_gigabytes():
+    in_child(scenarios.compile_beside_a_large_array)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no timer signal")
+def test_interrupts_at_random_moments_of_first_calls():
+    in_child(scenarios.interrupt_first_calls, 400)
+
+
 @pytest.mark.parametrize("first", ["product", "formula"])
 def test_numpy_takes_over_where_compiled_code_may_not_run(first):
     in_child(scenarios.jit_is_forbidden, first)
 
 
-@pytest.mark.skipif(not find_spec("numba"), reason="needs Numba")
 @pytest.mark.parametrize("first", ["numba", "probops"])
 def test_numba_works_in_the_same_process(first):
     subprocess.run(
