@@ -184,7 +184,7 @@ def with_known_sizes(operand: Operand) -> Operand:
     if not operand.array.shape.is_fully_defined:
         source = source.copy().compute_chunk_sizes()  # It changes the array that it is called on.
     chunks = tuple(tuple(filter(None, own)) or (0,) for own in source.chunks)
-    return Operand(Deferred(source.rechunk(chunks)), operand.placement)
+    return operand.holding(Deferred(source.rechunk(chunks)))
 
 
 def without_dask(obj: Any) -> Any:
@@ -198,7 +198,7 @@ def without_dask(obj: Any) -> Any:
 
 
 def _placeholder(operand: Operand) -> Operand:
-    return Operand(Spec(operand.array.shape, operand.array.dtype), operand.placement)
+    return operand.holding(Spec(operand.array.shape, operand.array.dtype))
 
 
 def event_ranks(obj: Parametrized) -> dict[str, int]:

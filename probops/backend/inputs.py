@@ -2,7 +2,7 @@
 
 import numbers
 import sys
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,6 +26,10 @@ class Operand(NamedTuple):
     array: Array
     placement: Placement
 
+    def holding(self, array: Array) -> "Operand":
+        """With another array of the same axes."""
+        return labelled(array, self.placement, getattr(self, "labels", None))
+
     def plain(self) -> ArrayLike:
         """An ordinary value that `as_operand` reads as this operand again."""
         if isinstance(self.array, Spec):
@@ -37,21 +41,37 @@ class Operand(NamedTuple):
         return self.array
 
 
-class Labelled(Operand):
-    """An operand that came from pandas."""
+class Labels(NamedTuple):
+    """What pandas or xarray knows of an axis."""
 
-    labels: Mapping[int, Any]
-    """The index of each axis that has one, counted from the end."""
+    values: Any
+    """A pandas index, or ``None`` for a dimension without coordinates."""
+    dimension: Hashable = None
+
+
+class Labelled(Operand):
+    """An operand that came from pandas or xarray."""
+
+    labels: Mapping[int, Labels]
+    """Of each axis that has any, counted from the end."""
 
     def plain(self) -> ArrayLike:
-        array, pandas = super().plain(), sys.modules["pandas"]
+        array = super().plain()
         if not isinstance(array, np.ndarray) or len(self.labels) != array.ndim:
             return array
-        kind = pandas.Series if array.ndim == 1 else pandas.DataFrame
-        return kind(array, *(self.labels[axis] for axis in sorted(self.labels)))
+        indexes, dims = zip(*(self.labels[axis] for axis in sorted(self.labels)), strict=True)
+        if None not in dims:
+            pairs = zip(dims, indexes, strict=True)
+            coords = {dim: (dim, own.to_flat_index()) for dim, own in pairs if own is not None}
+            return sys.modules["xarray"].DataArray(array, coords, dims)
+        if any(own is None for own in indexes):
+            return array
+        return getattr(sys.modules["pandas"], "Series" if array.ndim == 1 else "DataFrame")(
+            array, *indexes
+        )
 
 
-def labelled(array: Array, placement: Placement, labels: Mapping[int, Any] | None) -> Operand:
+def labelled(array: Array, placement: Placement, labels: Mapping[int, Labels] | None) -> Operand:
     if not labels:
         return Operand(array, placement)
     operand = Labelled(array, placement)
@@ -71,7 +91,7 @@ def as_lazy_operand(value: ArrayLike, name: str) -> Operand:
         dtype = FLOAT64  # A masked entry becomes NaN.
     if is_masked or dtype != source.dtype:
         source = source.map_blocks(_clean, name, dtype, meta=np.empty((0,) * source.ndim, dtype))
-    return Operand(Deferred(source), placement)
+    return labelled(Deferred(source), placement, _dimensions(value))
 
 
 def _clean(block: Any, name: str, dtype: DType) -> Array:
@@ -101,6 +121,8 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
             return _from_pandas(value, name)
         if "polars" in packages:
             return _from_polars(value, name)
+        if dimensions := _dimensions(value):
+            return labelled(*as_operand(value.data, name), dimensions)
 
     array = np.asarray(value)
     is_array = isinstance(value, np.ndarray) or array.ndim > 0
@@ -186,7 +208,18 @@ def _from_pandas(value: Any, name: str) -> Operand:
     if precision == "float32" and all(dtype.kind == "f" for dtype in dtypes):
         array = cast(array, FLOAT32)
     axes = getattr(value, "axes", ())
-    return labelled(array, Placement(precision, "cpu"), dict(enumerate(axes, -len(axes))))
+    labels = dict(enumerate(map(Labels, axes), -len(axes)))
+    return labelled(array, Placement(precision, "cpu"), labels)
+
+
+def _dimensions(value: Any) -> dict[int, Labels]:
+    """Of an xarray object; anything else has none."""
+    if not isinstance(
+        value, (loaded("xarray", "DataArray") or (), loaded("xarray", "Variable") or ())
+    ):
+        return {}
+    indexes = getattr(value, "indexes", {})
+    return {a: Labels(indexes.get(dim), dim) for a, dim in enumerate(value.dims, -value.ndim)}
 
 
 def _from_polars(value: Any, name: str) -> Operand:

@@ -1,23 +1,29 @@
-"""The labels of pandas objects: axes that are paired must have equal ones."""
+"""The labels of pandas and xarray objects: axes that are paired must have equal ones."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from probops.backend.inputs import Labelled, Operand
+from probops.backend.inputs import Labelled, Labels, Operand
 from probops.backend.selection import Selection
 from probops.backend.subscripts import Subscript, Tail, plain, tail_of_argument, tail_of_operand
 from probops.shapes import Shape
+
+# xarray calls unnamed dimensions dim_0, dim_1, ..., which pair by position while in that order.
+_UNNAMED = object()
 
 
 class Mark(NamedTuple):
     """The labels of an axis, and the operand that brought them."""
 
     operand: str
-    labels: Any
+    labels: Labels
+    names: frozenset[Hashable]
+    """The names of dimensions that it may be paired with; empty if with any."""
 
 
 Marks: TypeAlias = Mapping[int, Mark]
@@ -34,7 +40,12 @@ class Entry(NamedTuple):
     @classmethod
     def of(cls, name: str, operand: Operand, tail: Tail) -> Entry:
         labels = operand.labels if isinstance(operand, Labelled) else {}
-        return cls(operand.array.shape, {a: Mark(name, own) for a, own in labels.items()}, tail)
+        marks = {}
+        for axis, own in labels.items():
+            is_unnamed = own.dimension == f"dim_{axis + (operand.array.ndim or 0)}"
+            names = frozenset([own.dimension, *[_UNNAMED] * is_unnamed]) - {None}
+            marks[axis] = Mark(name, own, names)
+        return cls(operand.array.shape, marks, tail)
 
     @classmethod
     def of_object(cls, prefix: str, obj: Any, tail: Tail | None = None) -> Entry:
@@ -52,7 +63,7 @@ class Entry(NamedTuple):
 
 def agreed(owner: str, entries: Iterable[Entry]) -> dict[int, Mark]:
     """The labels of each batch and event axis. Unequal sizes are left to the shape checks."""
-    found: dict[Subscript, list[Mark]] = {}
+    found: dict[Subscript, list[tuple[Mark, bool]]] = {}
     stretched: set[Subscript] = set()
     for entry in entries:
         for axis in range(-(Shape(entry.shape).rank or 0), 0):
@@ -60,19 +71,48 @@ def agreed(owner: str, entries: Iterable[Entry]) -> dict[int, Mark]:
                 if entry.shape[axis] != 1:
                     stretched.add(subscript)
                 if axis in entry.marks:
-                    found.setdefault(subscript, []).append(entry.marks[axis])
+                    pair = entry.marks[axis], entry.shape[axis] == 1
+                    found.setdefault(subscript, []).append(pair)
+    paired = {
+        subscript: [mark for mark, is_single in pairs if not (is_single and subscript in stretched)]
+        for subscript, pairs in found.items()
+    }
     result = {}
-    for subscript, marks in found.items():
-        marks = [mark for mark in marks if len(mark.labels) != 1 or subscript not in stretched]
-        for other in marks[1:]:
-            _compare(owner, marks[0], other)
+    for subscript, marks in paired.items():
+        # One axis may stand for several, as a diagonal's does for both rows and columns.
+        tied = [own for own in paired.values() if _origins(own) & _origins(marks)]
+        names = _shared_names(owner, itertools.chain(*tied))
+        indexed = [mark for mark in marks if mark.labels.values is not None]
+        for other in indexed[1:]:
+            _compare(owner, indexed[0], other)
         if marks and isinstance(subscript, int):
-            result[subscript] = marks[0]
+            result[subscript] = (indexed or marks)[0]._replace(names=names)
     return result
 
 
+def _origins(marks: Iterable[Mark]) -> set[tuple[str, Hashable]]:
+    return {(mark.operand, mark.labels.dimension) for mark in marks if mark.names}
+
+
+def _shared_names(owner: str, marks: Iterable[Mark]) -> frozenset[Hashable]:
+    """xarray needs two names for a covariance's axes, so either of an operand's names will do."""
+    offered: dict[str, frozenset[Hashable]] = {}
+    for operand, _, names in marks:
+        if names:
+            offered[operand] = offered.get(operand, names) | names
+    for (first, a), (second, b) in itertools.combinations(offered.items(), 2):
+        if a.isdisjoint(b):
+            own, other = (" or ".join(sorted(map(repr, names - {_UNNAMED}))) for names in (a, b))
+            raise ValueError(
+                f"{owner}: the dimensions of {first} and {second} disagree: {own} would be paired "
+                f"with {other}. Align them with xarray.broadcast, .transpose or .rename, or pair "
+                "by position with .to_numpy()."
+            )
+    return frozenset().union(*offered.values())
+
+
 def _compare(owner: str, first: Mark, second: Mark) -> None:
-    a, b = first.labels, second.labels
+    a, b = first.labels.values, second.labels.values
     if len(a) != len(b) or a.equals(b):
         return
     a, b = a.astype(object), b.astype(object)  # Equal labels may differ in dtype or categories.
@@ -114,13 +154,14 @@ def check_call(owner: str, obj: Any, method: str, operands: Mapping[str, Operand
     agreed(owner, [*entries, Entry.of_object("", obj)])
 
 
-def selected_labels(value: Labelled, selection: Selection, rank: int) -> dict[int, Any]:
+def selected_labels(value: Labelled, selection: Selection, rank: int) -> dict[int, Labels]:
     """Those of the selected part of a parameter, where they still run along one axis."""
     result, shape = {}, value.array.shape
     for axis, labels in value.labels.items():
         along = [size if a == axis else 1 for a, size in enumerate(shape, -len(shape))]
-        positions = selection.take(np.arange(len(labels)).reshape(along), rank)
+        positions = selection.take(np.arange(shape[axis]).reshape(along), rank)
         long = [a for a in range(-positions.ndim, 0) if positions.shape[a] > 1]
-        if len(long) == 1 and len(labels) > 1:
-            result[long[0]] = labels.take(positions.ravel())
+        if len(long) == 1 and shape[axis] > 1:
+            values = None if labels.values is None else labels.values.take(positions.ravel())
+            result[long[0]] = labels._replace(values=values)
     return result

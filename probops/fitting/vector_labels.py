@@ -33,6 +33,6 @@ def check_vector_labels(
         name, tail = f"fixed[{key!r}]", tail_of_argument(cls, {}, key, cls._ranks.get(key, 0))
         if isinstance(value, Parametrized):
             entries.append(Entry.of_object(f"{name}.", value, tail))
-        elif hasattr(value, "axes"):
+        elif hasattr(value, "axes") or hasattr(value, "dims"):
             entries.append(Entry.of(name, as_operand(value, f"{owner}: {name}"), tail))
     agreed(owner, entries)

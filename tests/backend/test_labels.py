@@ -1,4 +1,4 @@
-"""pandas operands pair only where their labels agree. Polars and xarray objects are arrays."""
+"""pandas and xarray operands pair only where their labels agree. Polars objects are arrays."""
 
 import pickle
 
@@ -227,3 +227,71 @@ def test_algebra_compares_labels_before_it_merges_entries():
         with pytest.raises(ValueError, match=r"labels of .* disagree"):
             call()
     assert (dense + same).diagonal().tolist() == [2, 3, 4]
+
+
+def grid(dims=("site", "year"), **coords):
+    return xr.DataArray(np.arange(9.0).reshape(3, 3) / 10 + 0.1, coords, dims)
+
+
+def along(dim, *coords):
+    return xr.DataArray(VALUES, coords or None, [dim])
+
+
+def covariance():
+    return xr.DataArray(COV, dims=["site", "other site"])
+
+
+# Each takes the name of a dimension that must be "site".
+DIMENSIONS = [
+    lambda d: po.Normal(along("site"), along(d)),
+    lambda d: po.Normal(along("site"), 1).cdf(grid(("day", d))),
+    lambda d: po.Normal(along("site").variable, 1).cdf(along(d)),
+    lambda d: po.Normal(along("site"), 1).cdf(along(d).chunk(2)).compute(),
+    lambda d: po.Normal(along("site").chunk(2), 1).cdf(along(d)).compute(),
+    lambda d: po.Normal(grid(), 1)[:, 0].cdf(along(d)),
+    lambda d: po.Normal(along("site"), 1).to(dtype="float32").replace({"scale": along(d)}),
+    lambda d: pickle.loads(pickle.dumps(po.Normal(along("site", NAMES), 1))).cdf(along(d)),
+    lambda d: po.Normal(0, 1).log_likelihood(along("site"), weights=along(d)),
+    lambda d: po.Normal.fit(along("site"), weights=along(d)),
+    lambda d: po.Normal.fit(along("site").chunk(2), weights=along(d)),
+    lambda d: po.fit(po.Normal(0, 1), along("site"), weights=along(d)),
+    lambda d: po.CensoredData(along("site"), along(d)),
+    lambda d: po.kl_divergence(po.Normal(along("site"), 1), po.Normal(along(d), 1)),
+    lambda d: po.MultivariateNormal(along(d), covariance()),
+    lambda d: po.MultivariateNormal(0, linalg.Dense(covariance())).log_prob(along(d)),
+    lambda d: linalg.LowRankUpdate(covariance(), grid((d, "factor"))).matvec(along("site")),
+    lambda d: linalg.Diag(along(d)) + linalg.Dense(covariance()),
+    lambda d: linalg.Dense(grid(("year", "site"))) @ along(d),
+]
+
+
+@pytest.mark.parametrize("call", DIMENSIONS)
+def test_paired_dimensions_have_one_name(call):
+    call("site")
+    with pytest.raises(ValueError, match=r"dimensions of .* disagree.*'year'"):
+        call("year")
+
+
+@pytest.mark.parametrize("dims", [("site", "year"), None])
+def test_dimensions_in_another_order_are_refused(dims):
+    assert (po.Normal(grid(dims), 1).cdf(grid(dims)) == 0.5).all()
+    with pytest.raises(ValueError, match="dimensions of x and loc disagree"):
+        po.Normal(grid(dims), 1).cdf(grid(dims).T)
+    with pytest.raises(ValueError, match="disagree"):
+        linalg.Dense(grid(dims)) + linalg.Dense(grid(dims).T)
+
+
+def test_unnamed_dimensions_and_stretched_ones_pair_by_position():
+    expected = po.Normal(VALUES, 1).cdf(grid().values)
+    np.testing.assert_array_equal(po.Normal(xr.DataArray(VALUES), 1).cdf(grid(None)), expected)
+    wide = along("year").expand_dims("anything")
+    np.testing.assert_array_equal(po.Normal(wide, 1).cdf(grid()), expected)
+
+
+@pytest.mark.parametrize("x", [series, lambda labels: along("site", labels)])
+@pytest.mark.parametrize("restore", [lambda d: d, lambda d: pickle.loads(pickle.dumps(d))])
+def test_coordinates_are_labels(x, restore):
+    model = restore(po.Normal(along("site"), along("site", NAMES)))
+    assert (model.cdf(x(NAMES)) == 0.5).all()
+    with pytest.raises(ValueError, match="labels of x and scale disagree"):
+        model.cdf(x(OTHERS))
