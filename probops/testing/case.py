@@ -61,6 +61,15 @@ def host(array: Array) -> Array:
     return np.asarray(move(array, "cpu"))
 
 
+def require_close(got: Array, expected: Array, dtype: str, fault: str) -> None:
+    got, expected, tolerance = host(got), host(expected), _TOLERANCE[dtype]
+    size = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    is_close = got.shape == expected.shape and np.allclose(
+        got, expected, tolerance, tolerance * size, equal_nan=True
+    )
+    require(is_close, f"{fault}: got {got}, but expected {expected}")
+
+
 class Case:
     """One object, whose parameters have these batch shapes."""
 
@@ -101,12 +110,7 @@ class Case:
         return np.random.default_rng(0).uniform(low, high, (5, *self.batch, *core))
 
     def require_close(self, got: Array, expected: Array, fault: str) -> None:
-        got, expected, tolerance = host(got), host(expected), _TOLERANCE[self.dtype]
-        size = np.abs(expected[np.isfinite(expected)]).max(initial=1)
-        is_close = got.shape == expected.shape and np.allclose(
-            got, expected, tolerance, tolerance * size, equal_nan=True
-        )
-        require(is_close, f"{fault}: got {got}, but expected {expected}")
+        require_close(got, expected, self.dtype, fault)
 
     def check(self, method: Method) -> None:
         """Shapes, dtypes, Specs and values, unless the object has no such method."""
