@@ -11,7 +11,7 @@ from probops.formula.domains import Domain
 
 TAILS = "_cdf", "_sf", "_log_cdf", "_log_sf"
 _OF_ONE_ARGUMENT = "_log_prob", *TAILS, "_tail", "_quantile", "_isf", "_sample"
-_OF_PARAMETERS = "_mean", "_variance", "_stddev", "_mode", "_entropy"
+MOMENTS = "_mean", "_variance", "_stddev", "_mode", "_entropy"
 
 
 class MissingFormula(NotImplementedError):
@@ -90,6 +90,6 @@ def check_declaration(family: Any, passed: tuple[str, ...], is_discrete: bool) -
                 )
     # The names of derived terms are known only once a formula is traced.
     if not hasattr(family, "_derived"):
-        for formula in (*_OF_ONE_ARGUMENT, *_OF_PARAMETERS):
+        for formula in (*_OF_ONE_ARGUMENT, *MOMENTS):
             if hasattr(family, formula):
                 wanted_terms(family, formula, passed)

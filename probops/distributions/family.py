@@ -12,6 +12,7 @@ from probops.backend.caching import cached
 from probops.backend.devices import FLOAT32, as_result
 from probops.backend.inputs import ArrayLike
 from probops.distributions.declaration import (
+    MOMENTS,
     TAILS,
     MissingFormula,
     check_declaration,
@@ -60,6 +61,7 @@ class Family(ScalarDistribution):
     _names: ClassVar[frozenset[str]] = frozenset()
     """The parameters, and those of any family that this one is a special case of."""
     _support: ClassVar[Domain] = None  # type: ignore[assignment]
+    _hooks = {"domains", "_support", "_log_prob", *TAILS, "_tail", "_quantile", "_isf", *MOMENTS}
 
     def __init_subclass__(cls) -> None:
         if not isinstance(cls.domains, Mapping):
@@ -125,6 +127,13 @@ class Family(ScalarDistribution):
         terms = self._terms if terms is None else terms
         wanted = {key: terms[key] for key in wanted_terms(type(self), name, terms)}
         return partial(getattr(type(self), name), **wanted)
+
+    def _call_hook(self, name: str, x: Expr) -> Any:
+        if name in ("domains", "_support"):
+            return self._is_valid(), self._contains(x)
+        if name == "_quantile" and takes_side(type(self)):
+            return self._formula(name)(x, x > 0)
+        return self._formula(name)(*[x] * (name not in MOMENTS))
 
     def _ends(self) -> tuple[Expr, Expr]:
         return self._support._traced_ends(self._given)

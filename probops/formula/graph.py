@@ -185,6 +185,22 @@ class Block:
                 yield from block.walk()
             yield step
 
+    def fingerprint(self) -> tuple[Any, ...]:
+        """Equal for two formulas just if they have the same steps."""
+        numbers: dict[Expr, int] = {POSITION: -1}
+
+        def named(values: Iterable[Expr]) -> tuple[Any, ...]:
+            return tuple([v.data.tobytes() if v.op == "const" else numbers[v] for v in values])
+
+        def written(block: Block) -> Iterator[Any]:
+            for value in (*block.params, *block.steps):
+                inner = [tuple(written(own)) for own in value.blocks]
+                yield value.op, value.kind, value.data, named(value.args), *inner
+                numbers[value] = len(numbers)
+            yield named(block.results)
+
+        return tuple(written(self))
+
 
 @dataclass
 class _Scope:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
+from typing import Any
 
 from probops.formula.graph import Block, Expr, Value, apply, record, too_long, trace
 from probops.formula.primitives import BOOL, PRIMITIVES, REAL
@@ -17,6 +18,16 @@ def compile_ready(function: Callable[..., Iterable[Value]], arity: int) -> Block
     if arity > MAX_OPERANDS:
         raise too_long(f"it has {arity:,} operands, and the most is {MAX_OPERANDS:,}")
     return pruned(trace(function, [REAL] * arity))
+
+
+def interned(formula: Block) -> Block:
+    """An earlier formula of the same steps if there is one, so that its compiled code serves."""
+    return _first_seen(formula.fingerprint()).setdefault("formula", formula)
+
+
+@lru_cache(maxsize=512)
+def _first_seen(fingerprint: tuple[Any, ...]) -> dict[str, Block]:
+    return {}
 
 
 def pruned(formula: Block) -> Block:

@@ -8,9 +8,10 @@ Objects of the same structure share their formulas, whatever their values and sh
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -30,9 +31,10 @@ from probops.backend.devices import (
 )
 from probops.backend.inputs import ArrayLike, Operand, as_operand
 from probops.backend.lazy import is_lazy, lazy_attribute, lazy_map
-from probops.backend.objects import Parametrized
+from probops.backend.objects import Parametrized, parts_of
 from probops.backend.settings import settings
-from probops.formula.graph import Block, Expr
+from probops.formula.graph import Block, Expr, as_expr, trace
+from probops.formula.primitives import REAL
 from probops.formula.rewrite import compile_ready
 from probops.kernels.launch import Kernel
 from probops.kernels.layout import Arrays, layouts_of
@@ -51,6 +53,9 @@ _NUMBERS = frozenset({float, int, np.float64})
 
 class Compiled(Parametrized):
     """An object whose elementwise methods run as kernels."""
+
+    _hooks: ClassVar[Collection[str]] = ()
+    """The formulas that a user's subclass may write."""
 
     @cached
     def _structure(self) -> Structure:
@@ -72,8 +77,47 @@ class Compiled(Parametrized):
     def _kernel(self, method: str, data: int, placement: Placement) -> Kernel:
         """The twin's `method` of so many scalars. Parameters stay in the dtype they have."""
         arrays = self._operands_on(placement.device)
-        formula = _formula(self._structure, method, data, len(arrays), placement.dtype)
+        call = method, data, len(arrays), placement.dtype
+        if self._has_users_code:
+            formula = self._remember(
+                call, lambda: _formula(self._structure, *call, self._edition())
+            )
+        else:
+            formula = _formula(self._structure, *call, ())
         return Kernel(formula, arrays, placement.device)
+
+    @cached
+    def _has_users_code(self) -> bool:
+        parts = (part for _, part in parts_of(self._given) if isinstance(part, Compiled))
+        return bool(self._users_hooks()) or any(part._has_users_code for part in parts)
+
+    @classmethod
+    def _users_hooks(cls) -> list[str]:
+        own = (base for base in cls.__mro__ if base.__module__.partition(".")[0] != "probops")
+        return [name for base in own for name in vars(base) if name in cls._hooks]
+
+    def _call_hook(self, name: str, x: Expr) -> Any:
+        """On a twin, with `x` for any argument that the hook takes."""
+        raise NotImplementedError
+
+    def _edition(self) -> tuple[Any, ...]:
+        """What the users' hooks compute now: a global or closure that they read may have changed.
+
+        Tracing them alone costs far less than tracing a method, which may call them in a search.
+        """
+
+        def results(twin: Compiled, x: Expr) -> Iterator[Any]:
+            for name in twin._users_hooks():
+                with suppress(Exception):  # The methods that need a faulty hook will say so.
+                    result = twin._call_hook(name, x)
+                    yield from map(as_expr, result if isinstance(result, tuple) else [result])
+            for _, part in parts_of(twin._given):
+                yield from results(part, x) if isinstance(part, Compiled) else ()
+
+        def run(x: Expr, *operands: Expr) -> Iterator[Any]:
+            return results(_twin(self._structure, iter(operands), self.dtype), x)
+
+        return trace(run, [REAL] * (1 + len(self._operands))).fingerprint()
 
     @cached
     def _terms(self) -> dict[str, Any]:
@@ -91,6 +135,8 @@ class Compiled(Parametrized):
     @cached
     def _launches(self) -> dict[Key, Any]:
         """Those of earlier calls, shared by all objects that differ only in their values."""
+        if self._has_users_code:
+            return {}
         layouts = layouts_of(self._operands)
         return _shared(self._structure, self._placement, self.batch_shape, layouts)
 
@@ -222,7 +268,9 @@ def checked_out(owner: str, out: Array | None, shape: Shape, placement: Placemen
 
 
 @lru_cache(maxsize=512)
-def _formula(structure: Structure, method: str, data: int, parameters: int, dtype: DType) -> Block:
+def _formula(
+    structure: Structure, method: str, data: int, parameters: int, dtype: DType, edition: object
+) -> Block:
     def run(*operands: Expr) -> Sequence[Expr]:
         result = getattr(_twin(structure, iter(operands[data:]), dtype), method)(*operands[:data])
         return result if isinstance(result, tuple) else (result,)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, dot, matvec, sum_to
 from probops.formula.derivatives import with_gradient
 from probops.formula.graph import Block, Expr, Value
-from probops.formula.rewrite import compile_ready
+from probops.formula.rewrite import compile_ready, inlined, interned
 from probops.kernels import Kernel
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent, weigh
@@ -22,6 +23,15 @@ from probops.shapes import Axis, Size, same_size
 # One kernel takes this many coordinates; more are added up in further passes.
 _COORDINATES = 8
 _DISTANCE = "_distance"
+_ITSELF = compile_ready(lambda squared_distance: [squared_distance], 1)
+
+
+class _Traced(NamedTuple):
+    """A function as it was when a matrix was built. That matrix passes it on to its copies."""
+
+    function: Callable[..., Value]
+    formula: Block
+    """Of the squared distance and the parameters."""
 
 
 class KernelMatrix(LinearOperator):
@@ -30,8 +40,9 @@ class KernelMatrix(LinearOperator):
     Parameters
     ----------
     function
-        A formula: written with arithmetic and the functions of `probops.formula`. To be pickled,
-        it must be defined at the top level of a module.
+        A formula: written with arithmetic and the functions of `probops.formula`. It is called
+        once, here, so later changes to what it reads do not reach this matrix. To be pickled, it
+        must be defined at the top level of a module.
     points
         Of shape ``(..., m, dimensions)``.
     other
@@ -52,7 +63,7 @@ class KernelMatrix(LinearOperator):
 
     points: Array
     other: Array | None = None
-    _function: Callable[..., Value]
+    _traced: _Traced
     _names: tuple[str, ...]
 
     def __init__(
@@ -64,25 +75,24 @@ class KernelMatrix(LinearOperator):
         validate: bool = True,
         **parameters: ArrayLike,
     ) -> None:
-        if not callable(function):
-            raise TypeError(
-                f"KernelMatrix: function must be callable, not {type(function).__name__}"
-            )
-        try:
-            inspect.signature(function).bind(0, **parameters)
-        except TypeError as error:
-            raise TypeError(
-                f"KernelMatrix: function does not fit its parameters: {error}"
-            ) from None
+        traced = function if isinstance(function, _Traced) else _trace(function, tuple(parameters))
         if taken := [name for name in parameters if hasattr(type(self), name) or name[0] == "_"]:
             raise ValueError(f"KernelMatrix: a parameter cannot be called {taken[0]!r}")
         ranks = {"points": 2, "other": 2, **dict.fromkeys(parameters, 0)}
-        self._set(_ranks=ranks, _function=function, _names=tuple(parameters))
+        self._set(_ranks=ranks, _traced=traced, _names=tuple(parameters))
         arrays = {"points": points, **({} if other is None else {"other": other}), **parameters}
-        super().__init__(function=function, **arrays, validate=validate)
+        super().__init__(function=traced, **arrays, validate=validate)
+        self._set(function=traced.function)
         axes = Axis("points", self.points.shape, -1), Axis("other", self._other.shape, -1)
         same_size("KernelMatrix", *axes, rule="must be of one size, the number of dimensions")
         self._set_shape(self.points.shape[-2], self._other.shape[-2])
+
+    def _recipe(self) -> Callable[[], Any]:
+        build: Any = super()._recipe()
+        return partial(build, function=self._traced.function)
+
+    def _placed(self) -> tuple[Any, ...]:
+        return *super()._placed(), self._traced.formula
 
     @property
     def _other(self) -> Array:
@@ -96,11 +106,11 @@ class KernelMatrix(LinearOperator):
         full, total = (*self.batch_shape, *shape), self._xp.zeros(())
         pairs = [points[..., axis] for axis in range(a.shape[-1]) for points in (a, b)]
         while len(pairs) > 2 * _COORDINATES:
-            kernel = Kernel(_formula(_itself, (), _COORDINATES), (), self.device)
+            kernel = Kernel(_formula(_ITSELF, _COORDINATES), (), self.device)
             (total,) = kernel.map([total, *pairs[: 2 * _COORDINATES]], full, total.dtype)
             del pairs[: 2 * _COORDINATES]
         parameters = tuple(vars(self)[name][..., None, None] for name in self._names)
-        formula = _formula(self._function, self._names, len(pairs) // 2)
+        formula = _formula(self._traced.formula, len(pairs) // 2)
         if by:
             operands = [_DISTANCE, *(None for _ in pairs), *self._names]
             formula = with_gradient(formula, tuple(map(operands.index, by)))
@@ -144,8 +154,8 @@ class KernelMatrix(LinearOperator):
             a, b = self.points[..., rows, None, :], self._other[..., None, :, :]
             entries = g.block(rows, slice(None)).dense()
             _, *partials = self._between(a, b, entries.shape[-2:], by)
-            for name, partial in zip(names, partials, strict=False):
-                gradients[name] += sum_to(dot(entries, partial).sum(axis=-1), gradients[name].shape)
+            for name, slope in zip(names, partials, strict=False):
+                gradients[name] += sum_to(dot(entries, slope).sum(axis=-1), gradients[name].shape)
             if _DISTANCE in by:
                 slopes = 2 * entries * partials[-1]
                 for axis in range(a.shape[-1]):
@@ -158,17 +168,27 @@ class KernelMatrix(LinearOperator):
         return {**gradients, "points": by_points, "other": by_other}
 
 
-def _itself(squared_distance: Expr) -> Expr:
-    return squared_distance
+def _trace(function: Callable[..., Value], names: tuple[str, ...]) -> _Traced:
+    if not callable(function):
+        raise TypeError(f"KernelMatrix: function must be callable, not {type(function).__name__}")
+    try:
+        inspect.signature(function).bind(0, **dict.fromkeys(names))
+    except TypeError as error:
+        raise TypeError(f"KernelMatrix: function does not fit its parameters: {error}") from None
+
+    def entry(squared_distance: Expr, *parameters: Expr) -> list[Value]:
+        return [function(squared_distance, **dict(zip(names, parameters, strict=True)))]
+
+    return _Traced(function, interned(compile_ready(entry, 1 + len(names))))
 
 
 @lru_cache(maxsize=128)
-def _formula(function: Callable[..., Value], names: tuple[str, ...], coordinates: int) -> Block:
+def _formula(function: Block, coordinates: int) -> Block:
     """Of the squared distance so far, pairs of coordinates, and the parameters."""
 
-    def entry(total: Expr, *operands: Expr) -> list[Value]:
+    def entry(total: Expr, *operands: Expr) -> list[Expr]:
         for axis in range(coordinates):
             total += (operands[2 * axis] - operands[2 * axis + 1]) ** 2
-        return [function(total, **dict(zip(names, operands[2 * coordinates :], strict=True)))]
+        return inlined(function, [total, *operands[2 * coordinates :]])
 
-    return compile_ready(entry, 1 + 2 * coordinates + len(names))
+    return compile_ready(entry, 2 * coordinates + len(function.params))

@@ -312,3 +312,49 @@ def test_a_plain_quantile_of_counts_is_rounded_up():
     levels, geometric = [0.1, 0.7, 0.99], stats.geom(1 - math.exp(-1), loc=-1)
     assert_same(own(a=put(1.0)).quantile(levels), geometric.ppf(levels))
     assert abs(get(own(a=put(1.0)).sample(2000, rng=0)).mean() - geometric.mean()) < 0.1
+
+
+def test_a_new_object_reads_what_its_formulas_close_over_anew(target):
+    shift = {"by": 0}
+
+    class Shifted(po.Continuous):
+        domains = {"rate": positive}
+        support = po.formula.real
+
+        @staticmethod
+        def _log_prob(x, rate):
+            return log(rate / 2) - rate * abs(x - shift["by"])
+
+        @staticmethod
+        def _mean():
+            return shift["by"]
+
+        @staticmethod
+        def _entropy(rate):
+            return np.log(rate)  # A faulty formula spoils no other.
+
+    early = Shifted(2)
+    assert_close(early.log_prob(put(1.0)), -2.0)
+    for shift["by"] in (3, 0, 5):
+        expected = -2.0 * abs(1 - shift["by"])
+        assert_close(Shifted(2).log_prob(put(1.0)), expected)
+        assert_close(Shifted(2).value_and_grad(put(1.0))[0], expected)
+        moved = po.TransformedDistribution(Shifted(2), po.bijectors.Shift(1))
+        assert_close(moved.log_prob(put(2.0)), expected)
+        early.mean()
+        assert Shifted(2).mean() == shift["by"]
+    Shifted._mean = staticmethod(lambda: -1)
+    assert Shifted(2).mean() == -1
+
+
+def test_equal_formulas_are_compiled_once():
+    class Plain(po.Continuous):
+        domains = {"rate": positive}
+        support = po.formula.nonnegative
+
+        @staticmethod
+        def _log_prob(x, rate):
+            return log(rate) - rate * x
+
+    first, second = (Plain(r)._kernel("_traced_log_prob", 1, Plain(r)._placement) for r in (1, 2))
+    assert first.formula is second.formula
