@@ -4,6 +4,7 @@ It has the quirks of CuPy that probops must respect, but it is no proof that CuP
 Each kernel is compiled by NVRTC, then built by g++ and run one thread after another.
 """
 
+import math
 import sys
 from types import ModuleType
 
@@ -11,6 +12,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
+from tests.simulated_gpu import device
 from tests.simulated_gpu.array import (
     all_are_arrays,
     all_are_elementwise,
@@ -28,12 +30,11 @@ FUNCTIONS = {
     **dict.fromkeys(["arange", "empty", "ones", "zeros"], (lambda args: True, "dtype")),
     **dict.fromkeys(["concatenate", "stack"], (lambda args: all_are_arrays(args[0]), "axis dtype")),
     **dict.fromkeys(["argpartition", "sort"], (first_is_an_array, "axis")),
-    **dict.fromkeys(["broadcast_to", "moveaxis"], (first_is_an_array, "")),
+    **dict.fromkeys(["ascontiguousarray", "broadcast_to", "moveaxis"], (first_is_an_array, "")),
     **dict.fromkeys(["tril", "triu"], (first_is_an_array, "k")),
     **dict.fromkeys(
         ["clip", "where"], (lambda args: first_is_an_array(args) and all_are_elementwise(args), "")
     ),
-    "bincount": (first_is_an_array, "weights minlength"),
     "broadcast_arrays": (all_are_arrays, ""),
     "cumsum": (first_is_an_array, "axis dtype out"),
     "eye": (lambda args: True, "k dtype"),
@@ -44,20 +45,42 @@ FUNCTIONS = {
 
 def asarray(value, dtype=None):
     if isinstance(value, ndarray):
-        return ndarray(np.asarray(value.host, dtype))
+        here = value if value.device.id == device.getDevice() else value.copy()
+        return here if dtype is None or dtype == here.dtype else here.astype(dtype)
     array = np.array(value, dtype, order="C")
     if array.dtype.kind not in "fiubc":
         raise ValueError(f"Unsupported dtype {array.dtype}")
     return ndarray(array)
 
 
+def argsort(array, axis=-1):
+    return np.argsort(array, axis, kind="stable")
+
+
+def bincount(places, weights, minlength):
+    """Atomic additions come in any order."""
+    order = np.random.default_rng(device.launches["bincount"]).permutation(places.size)
+    return np.bincount(places[order], weights[order], minlength)
+
+
+def qr(matrices, mode="reduced"):
+    device.launches["geqrf"] += math.prod(matrices.shape[:-2])
+    return np.linalg.qr(matrices, mode)
+
+
+def svd(matrices, full_matrices=True):
+    if max(matrices.shape[-2:]) > 32:
+        device.launches["gesvd"] += math.prod(matrices.shape[:-2])
+    return np.linalg.svd(matrices, full_matrices)
+
+
 def cholesky(matrices):
-    """No error where it fails, and NaN only from the first bad pivot on."""
+    """No error where it fails, and no NaN: from the first bad pivot on, the entries stay."""
     result = np.empty_like(matrices)
     for member in np.ndindex(matrices.shape[:-2]):
         lower, failed = scipy.linalg.lapack.dpotrf(matrices[member], lower=True)
         if failed:
-            lower[failed - 1 :, failed - 1 :] = np.nan
+            lower[failed - 1 :, failed - 1 :] = matrices[member][failed - 1 :, failed - 1 :]
         result[member] = np.tril(lower)
     return result
 
@@ -106,14 +129,25 @@ def install():
         for name in ("fft", "ifft", "rfft", "irfft")
     }
     linalg = {
-        name: lifted(getattr(np.linalg, name), all_are_arrays, "mode full_matrices")
-        for name in ("eigh", "qr", "slogdet", "svd")
+        function.__name__: lifted(function, all_are_arrays, "mode full_matrices")
+        for function in (np.linalg.eigh, np.linalg.slogdet, qr, svd)
     }
+    runtime = module(
+        "cupy.cuda.runtime",
+        getDevice=device.getDevice,
+        getDeviceCount=device.getDeviceCount,
+        getDeviceProperties=lambda gpu: {"name": b"stand-in", "major": (9, 6)[gpu], "minor": 0},
+        runtimeGetVersion=lambda: 12090,
+        driverGetVersion=lambda: 12090,
+    )
     module(
         "cupy",
         **{name: lifted(getattr(np, name), *rules) for name, rules in FUNCTIONS.items()},
         linalg=module("cupy.linalg", cholesky=lifted(cholesky, all_are_arrays), **linalg),
         fft=module("cupy.fft", **fft),
+        cuda=module("cupy.cuda", Device=device.Device, runtime=runtime),
+        argsort=lifted(argsort, first_is_an_array, "axis"),
+        bincount=lifted(bincount, first_is_an_array, "weights minlength"),
         ndarray=ndarray,
         asarray=asarray,
         RawKernel=RawKernel,

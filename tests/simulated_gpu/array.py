@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from tests.simulated_gpu.device import Device, getDevice, launches
+
 # The methods that probops may use, and the keywords that CuPy 14 gives each.
 METHODS = {
     **dict.fromkeys(["all", "any", "max", "min", "argmax", "argmin"], "axis out keepdims"),
@@ -19,6 +21,16 @@ METHODS = {
     "take": "indices axis out",
 }
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
+# These launch nothing, so they work from any device, and a result stays where its source is.
+VIEWS = {
+    *["broadcast_arrays", "broadcast_to", "diagonal", "moveaxis", "reshape", "squeeze"],
+    *["swapaxes", "transpose", "__bool__", "__float__", "__int__", "__len__", "__repr__"],
+}
+# These move values or leave them to a CUDA library. All else flushes float32 subnormals.
+EXACT = VIEWS | {
+    *["ascontiguousarray", "concatenate", "copy", "stack", "take", "tril", "triu", "where"],
+    *["empty", "__matmul__", "__rmatmul__", "cholesky", "qr", "svd", "solve_triangular"],
+}
 
 
 def unwrap(value):
@@ -29,10 +41,37 @@ def unwrap(value):
     return value.host if isinstance(value, ndarray) else value
 
 
-def wrap(value):
+def wrap(value, device=None):
     if isinstance(value, list | tuple):
-        return tuple(map(wrap, value))
-    return ndarray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+        return tuple(wrap(entry, device) for entry in value)
+    is_array = isinstance(value, np.ndarray | np.generic)
+    return ndarray(np.asarray(value), device) if is_array else value
+
+
+def flushed(value, in_place=False):
+    """With float32 subnormals as 0, which is how CuPy's own kernels read and write them."""
+    if getattr(value, "dtype", None) != np.float32:
+        return value
+    with np.errstate(all="ignore"):
+        is_subnormal = (abs(value) < 2.0**-126) & (value != 0)
+    if not is_subnormal.any():
+        return value
+    array = np.asarray(value) if in_place else np.array(value)
+    array[is_subnormal] *= 0
+    return array
+
+
+def launch(name, *operands):
+    launches[name] += 1
+    check_devices(operands)
+
+
+def check_devices(operands):
+    for operand in operands:
+        if isinstance(operand, list | tuple):
+            check_devices(operand)
+        elif isinstance(operand, ndarray) and operand.device.id != getDevice():
+            raise ValueError("The device where the array resides is different from the current")
 
 
 def first_is_an_array(args):
@@ -49,12 +88,22 @@ def all_are_elementwise(args):
 
 
 def lifted(function, accepts=lambda args: True, keywords=""):
+    name = function.__name__
+    is_in_place = name.removeprefix("__i").removesuffix("__") in OPERATORS.split()
+
     def call(*args, **options):
         if not accepts(args) or not set(options) <= set(keywords.split()):
             kinds = [type(arg).__name__ for arg in args]
-            raise TypeError(f"CuPy's {function.__name__} does not take {[*kinds, *options]}")
+            raise TypeError(f"CuPy's {name} does not take {[*kinds, *options]}")
+        if name not in VIEWS:
+            launch(name, *([] if name == "copy" else args), *options.values())
+        hosts, options = unwrap(args), {k: unwrap(v) for k, v in options.items()}
+        is_copy = name == "astype" and hosts[0].dtype == (*hosts, options.get("dtype"))[1]
         with np.errstate(all="ignore"):
-            return wrap(function(*unwrap(args), **{k: unwrap(v) for k, v in options.items()}))
+            if name in EXACT or is_copy:
+                return wrap(function(*hosts, **options), args[0].device if name in VIEWS else None)
+            hosts = [flushed(host, is_in_place and i == 0) for i, host in enumerate(hosts)]
+            return wrap(flushed(function(*hosts, **options), in_place=True))
 
     return call
 
@@ -63,16 +112,19 @@ class ndarray:
     __array_ufunc__ = None
     __hash__ = None
 
-    def __init__(self, host):
-        self.host = host
+    def __init__(self, host, device=None):
+        self.host, self.device = host, device or Device()
+
+    def __reduce__(self):
+        return ndarray, (self.host,)
 
     shape = property(lambda self: self.host.shape)
     strides = property(lambda self: self.host.strides)
     dtype = property(lambda self: self.host.dtype)
     ndim = property(lambda self: self.host.ndim)
     size = property(lambda self: self.host.size)
-    T = property(lambda self: wrap(self.host.T))
-    real = property(lambda self: wrap(self.host.real))
+    T = property(lambda self: wrap(self.host.T, self.device))
+    real = property(lambda self: wrap(self.host.real, self.device))
 
     @property
     def data(self):
@@ -88,9 +140,14 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __getitem__(self, index):
-        return wrap(self.host[_index(index)])
+        if any(isinstance(entry, np.ndarray | list) for entry in _index(index)):
+            launch("take", self, index)
+        return wrap(self.host[_index(index)], self.device)
 
     def __setitem__(self, index, value):
+        launch("put", self, index, value)
+        if isinstance(value, ndarray) and value.dtype != self.dtype:
+            value = value.astype(self.dtype)
         index, target = _index(index), self.host[_index(index)]
         if any(isinstance(entry, np.ndarray | list) for entry in index):
             # Unlike NumPy, it drops no leading axis of size 1, and repeated indices race.

@@ -11,8 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from tests.simulated_gpu.array import ndarray
+from tests.simulated_gpu.device import Device, getDevice, launches
 
 CUPYS_OPTIONS = ["-ftz=true"]  # It adds this to whatever the caller asks for.
+# The old compiler only has to accept the source, and optimising is most of its time.
+COMPILERS = {
+    90: ("nvidia-cuda-nvrtc", []),
+    60: ("nvidia-cuda-nvrtc-cu12", ["--Ofast-compile=max"]),
+}
+ARGUMENT_BYTES = {90: 32764, 60: 4096}
 PRELUDE = """
 #define __global__
 #define __device__
@@ -44,16 +51,18 @@ C_TYPES = {
 
 
 @cache
-def nvrtc():
-    paths = {path.name: str(path.locate()) for path in files("nvidia-cuda-nvrtc")}
+def nvrtc(package):
+    paths = {path.name: str(path.locate()) for path in files(package)}
     ctypes.CDLL(paths[max((n for n in paths if n.startswith("libnvrtc-builtins.so")), key=len)])
     return ctypes.CDLL(paths[min(n for n in paths if n.startswith("libnvrtc.so"))])
 
 
-def compile_for_gpu(source, options):
-    library, program, size = nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
+def compile_for_gpu(source, options, architecture):
+    package, own = COMPILERS[architecture]
+    library, program, size = nvrtc(package), ctypes.c_void_p(), ctypes.c_size_t()
     library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
-    flags = [flag.encode() for flag in (*options, *CUPYS_OPTIONS, "--gpu-architecture=compute_90")]
+    target = f"--gpu-architecture=compute_{architecture}"
+    flags = [flag.encode() for flag in (*options, *CUPYS_OPTIONS, *own, target)]
     status = library.nvrtcCompileProgram(
         program, len(flags), (ctypes.c_char_p * len(flags))(*flags)
     )
@@ -70,34 +79,41 @@ def compile_for_gpu(source, options):
 
 
 @cache
-def build(source, options):
-    compile_for_gpu(source, options)
-    params = re.search(r"void kernel\((.*)\)", source)[1].split(", ")
-    types = [param.rpartition(" ")[0] for param in params]
+def build(source, options, types):
     launcher = LAUNCHER.format(", ".join(f"({kind})args[{i}]" for i, kind in enumerate(types)))
     with tempfile.TemporaryDirectory() as folder:
-        path = str(Path(folder, "kernel.so"))
-        command = ["g++", "-xc++", "-", "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-nostdlib"]
-        subprocess.run(
-            [*command, "-lm", "-o", path], input=PRELUDE + source + launcher, text=True, check=True
-        )
-        return ctypes.CDLL(path).launch, types
+        code, path = Path(folder, "kernel.cpp"), str(Path(folder, "kernel.so"))
+        code.write_text(PRELUDE + source + launcher)
+        command = ["g++", code, "-O1", "-ffp-contract=off", "-shared", "-fPIC", "-nostdlib"]
+        with subprocess.Popen([*command, "-lm", "-o", path]) as host_build:
+            for architecture, room in ARGUMENT_BYTES.items():
+                if 8 * len(types) <= room:
+                    compile_for_gpu(source, options, architecture)
+        assert host_build.returncode == 0
+        return ctypes.CDLL(path).launch
 
 
 class RawKernel:
     def __init__(self, source, name, options):
-        self.launch, self.types = build(source, options)
+        params = re.search(r"void kernel\((.*)\)", source)[1].split(", ")
+        self.types = tuple(param.rpartition(" ")[0] for param in params)
+        self.source, self.options = source, options
 
     def __call__(self, grid, block, args):
-        """A real launch converts nothing, so a wrong type would be silently misread."""
+        """A real launch converts and checks nothing, so a wrong argument would be misread."""
+        launches["RawKernel"] += 1
+        room = ARGUMENT_BYTES[int(Device().compute_capability)]
+        assert 8 * len(self.types) <= room, "Formal parameter space overflowed"
         assert 0 < grid[0] < 2**31
         words = []
         for kind, arg in zip(self.types, args, strict=True):
             if kind.endswith("*"):
                 assert isinstance(arg, ndarray)
+                assert arg.device.id == getDevice(), "an illegal memory access"
                 assert arg.dtype.str[1:].replace("b1", "u1") == C_TYPES[kind[:-1]]
             else:
                 assert type(arg) is np.int64
             words.append(arg.data.ptr if kind.endswith("*") else arg)
         sizes = map(ctypes.c_longlong, (grid[0], block[0]))
-        self.launch(*sizes, (ctypes.c_longlong * len(words))(*words))
+        launch = build(self.source, self.options, self.types)
+        launch(*sizes, (ctypes.c_longlong * len(words))(*words))
