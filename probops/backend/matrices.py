@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, namespace, on_gpu
+from probops.backend.devices import FLOAT64, Array, cast, namespace, on_gpu
 
 _SMALL_MATRIX, _MANY_MATRICES = 8, 256
+# CuPy calls cuSOLVER for each member of a `qr`, and of an `svd` with a side longer than this.
+_LONGEST_BATCHED_SIDE = 32
+# Those calls outweigh the work if the members are so many, and have no more entries than this.
+_MANY_CALLS, _FEW_ENTRIES = 8, 2**16
 
 
 def transposed(matrices: Array) -> Array:
@@ -37,6 +41,20 @@ def sum_to(array: Array, shape: tuple[int, ...]) -> Array:
     axes = tuple(axis for axis, size in enumerate(full) if size != padded[axis])
     spread = xp.broadcast_to(xp.asarray(array), full)
     return xp.asarray(spread.sum(axis=axes, dtype=float) if axes else spread).reshape(shape)
+
+
+def sum_by(places: Array, terms: Array, size: int) -> Array:
+    """For each of `size` places, the sum of the terms that name it. There must be a term."""
+    if not on_gpu(terms):
+        return np.bincount(places, terms, size)
+    # CuPy's `bincount` adds in any order, so its last bits would vary from call to call.
+    xp = namespace(terms)
+    order, every = xp.argsort(places), xp.arange(size)
+    places, sums = places[order], cast(terms[order], FLOAT64)
+    for step in (1 << bit for bit in range((places.size - 1).bit_length())):
+        sums[step:] += xp.where(places[step:] == places[:-step], sums[:-step], 0)
+    last = xp.searchsorted(places, every, side="right") - 1
+    return xp.where(places[last] == every, sums[last], 0)
 
 
 def concatenate(arrays: list[Array], rank: int = 1) -> Array:
@@ -138,7 +156,7 @@ def cholesky(matrices: Array) -> Array:
     if matrices.size == 0:
         return matrices.copy()
     if on_gpu(matrices):
-        return namespace(matrices).linalg.cholesky(matrices)
+        return _verified_cholesky(matrices)
     if matrices.shape[-1] <= _SMALL_MATRIX and math.prod(matrices.shape[:-2]) >= _MANY_MATRICES:
         return _cholesky_by_entry(matrices)
     try:
@@ -147,6 +165,28 @@ def cholesky(matrices: Array) -> Array:
         if matrices.ndim == 2:
             return np.full_like(matrices, np.nan)
         return np.stack([cholesky(member) for member in matrices])
+
+
+def _verified_cholesky(matrices: Array) -> Array:
+    """CuPy drops cuSOLVER's verdict, and what a failure leaves behind may well be finite.
+
+    Where a pivot fails, the row is too long already, so no positive entry can complete it.
+    """
+    lower, wanted = namespace(matrices).linalg.cholesky(matrices), diagonal_of(matrices)
+    eps, tiny = float(np.finfo(lower.dtype).eps), float(np.finfo(lower.dtype).tiny)
+    # The factorisation and this sum may each round by n + 1 units.
+    slack = 4 * (matrices.shape[-1] + 1) * eps * (wanted + tiny)
+    # A pivot is a difference, so one below the last bit of its terms is a leftover too.
+    is_sound = diagonal_of(lower) > (eps / 4) ** 0.5 * wanted**0.5
+    is_sound &= abs(dot(lower, lower) - wanted) <= slack
+    return _poisoned(lower, is_sound.all(axis=-1))
+
+
+def _poisoned(part: Array, is_sound: Array) -> Array:
+    """With NaN written throughout the members that are not sound."""
+    poison = namespace(part).where(is_sound, 0.0, np.nan)
+    part += poison.reshape(poison.shape + (1,) * (part.ndim - poison.ndim))
+    return part
 
 
 def _cholesky_by_entry(matrices: Array) -> Array:
@@ -170,11 +210,47 @@ def decompose(name: str, matrices: Array) -> tuple[Array, ...]:
         return tuple(map(xp.asarray, parts))
     is_finite = xp.asarray(xp.isfinite(matrices).all(axis=(-2, -1)))
     clean = xp.where(is_finite[..., None, None], matrices, 0)
-    parts = getattr(xp.linalg, name)(clean, **options)
-    poison = xp.where(is_finite, 0.0, np.nan)
-    for part in parts:
-        part += poison.reshape(poison.shape + (1,) * (part.ndim - poison.ndim))
-    return tuple(parts)
+    members, (rows, columns) = math.prod(clean.shape[:-2]), clean.shape[-2:]
+    are_many = on_gpu(clean) and members >= _MANY_CALLS and rows * columns <= _FEW_ENTRIES
+    if are_many and name == "qr" and members >= 2 * min(rows, columns):
+        parts = _qr_by_column(clean)
+    elif are_many and name == "svd" and max(rows, columns) > _LONGEST_BATCHED_SIDE:
+        parts = _svd_of_many(clean)
+    else:
+        parts = getattr(xp.linalg, name)(clean, **options)
+    return tuple(_poisoned(part, is_finite) for part in parts)
+
+
+def _qr_by_column(matrices: Array) -> tuple[Array, Array]:
+    """Householder's method, where each step reflects one column of every member."""
+    xp, size = namespace(matrices), min(matrices.shape[-2:])
+    r, reflections = matrices.copy(), []
+    for j in range(size):
+        # In units of its largest entry no square overflows. A zero column just flips its row.
+        unit = largest(r[..., j:, j])
+        v = r[..., j:, j] / xp.where(unit > 0, unit, 1)[..., None]
+        v[..., 0] += unit == 0
+        length = xp.sqrt(dot(v, v))
+        length = xp.where(v[..., 0] < 0, -length, length)
+        v[..., 0] += length
+        left, right = (v / v[..., :1])[..., :, None], (v / length[..., None])[..., None, :]
+        r[..., j:, j:] -= left * (right @ r[..., j:, j:])
+        reflections.append((j, left, right))
+    q = xp.zeros((*matrices.shape[:-1], size), matrices.dtype)
+    q[..., :size, :] = xp.eye(size, dtype=q.dtype)
+    for j, left, right in reversed(reflections):
+        q[..., j:, j:] -= left * (right @ q[..., j:, j:])
+    return q, xp.triu(r[..., :size, :])
+
+
+def _svd_of_many(matrices: Array) -> tuple[Array, ...]:
+    """Through a triangle that is small enough for cuSOLVER's batches, or else on the host."""
+    xp = namespace(matrices)
+    if matrices.shape[-1] > _LONGEST_BATCHED_SIDE:
+        return tuple(map(xp.asarray, np.linalg.svd(matrices.get(), full_matrices=False)))
+    q, r = _qr_by_column(matrices)
+    left, values, right = xp.linalg.svd(r, full_matrices=False)
+    return q @ left, values, right
 
 
 def determinant_sign(matrices: Array) -> Array:
