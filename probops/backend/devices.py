@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from probops.backend.cuda import other_precision
 from probops.backend.optional import loaded
 from probops.shapes import Spec
 
@@ -95,6 +96,8 @@ def cast(array: Array, dtype: DType) -> Array:
     """The array in that dtype, copied only if need be. What is too large becomes infinite."""
     if array.dtype == dtype:
         return array
+    if on_gpu(array) and array.dtype in (FLOAT32, FLOAT64) and dtype in (FLOAT32, FLOAT64):
+        return other_precision(array)
     with np.errstate(all="ignore"):
         return array.astype(dtype)
 

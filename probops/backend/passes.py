@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, DType, cast, on_gpu
+from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, cast, on_gpu
 from probops.backend.settings import settings
 from probops.backend.threads import run_tasks
 
 # A piece stays in the cache for a second pass. A task is long enough to fault in its own pages.
 _PIECE, _TASK = 2**16, 2**19
+_LEAST_NORMAL_FLOAT32 = 2.0**-126
 
 
 def copied(array: Array) -> Array:
@@ -31,7 +33,23 @@ def extremes(array: Array) -> tuple[float, float]:
         flat, found = array.reshape(-1), list[float]()
         _in_pieces(lambda p: found.extend((flat[p].min(), flat[p].max())), array.size, _PIECE)
         array = np.array(found)
-    return float(array.min()), float(array.max())
+    least, most = float(array.min()), float(array.max())
+    is_flushed = on_gpu(array) and array.dtype == FLOAT32
+    if is_flushed and min(abs(least), abs(most)) < _LEAST_NORMAL_FLOAT32:
+        return extremes(cast(array, FLOAT64))
+    return least, most
+
+
+def comparable(array: Array, *others: Any) -> list[Any]:
+    """An array and what it is to be compared with, in forms that a GPU compares as NumPy would.
+
+    CuPy takes float32 subnormals for 0, so those arrays are widened.
+    """
+    values = [array, *others]
+    if on_gpu(array) and array.dtype == FLOAT32:
+        # NumPy rounds a Python number to the dtype of the array that it meets.
+        values = [float(cast(np.array(v), FLOAT32)) if type(v) is float else v for v in values]
+    return [cast(v, FLOAT64) if on_gpu(v) and v.dtype == FLOAT32 else v for v in values]
 
 
 def _is_large(array: Array) -> bool:

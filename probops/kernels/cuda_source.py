@@ -8,25 +8,10 @@ import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from probops.backend.cuda import CONVERSIONS, THREADS
 from probops.backend.devices import FLOAT32, DType
-from probops.formula.graph import POSITION, Block, Expr, too_long
+from probops.formula.graph import POSITION, Block, Expr
 from probops.formula.primitives import BITS, BOOL, NEGLIGIBLE, PRIMITIVES, REAL
-
-OPTIONS = ("--fmad=false",)
-THREADS = 256
-# A launch holds 32,764 bytes of arguments.
-_MOST_ARGUMENTS = 4095
-
-# CuPy always compiles with -ftz=true, under which a plain cast turns float32 subnormals into 0.
-_CONVERSIONS = """#ifdef __CUDA_ARCH__
-static __device__ __forceinline__ double widen(float x) {
-double y; asm("cvt.f64.f32 %0, %1;" : "=d"(y) : "f"(x)); return y; }
-static __device__ __forceinline__ float narrow(double x) {
-float y; asm("cvt.rn.f32.f64 %0, %1;" : "=f"(y) : "d"(x)); return y; }
-#else
-static double widen(float x) { return x; }
-static float narrow(double x) { return x; }
-#endif"""
 
 _TYPES = {REAL: "double", BOOL: "bool", BITS: "unsigned long long"}
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
@@ -125,13 +110,11 @@ def _module(
     for j, operand in enumerate(operands):
         counts += [f"s{j}_{axis}" for axis in range(rank) if operand.mode == "strided"]
     pointers = [f"{_c_type(operand.dtype)}* a{j}" for j, operand in enumerate(operands)]
-    if (arguments := len(pointers) + len(counts)) > _MOST_ARGUMENTS:
-        raise too_long(f"it has {arguments:,} arguments, and a GPU takes {_MOST_ARGUMENTS:,}")
     params = ", ".join(pointers + [f"long long {name}" for name in counts])
     head = f'extern "C" __global__ void kernel({params}) {{'
     writer = _Writer()
     writer.define("__forceinline__ void scalar", "unsigned long long position, ", formula)
-    return "\n".join([_CONVERSIONS, *writer.definitions, head, *lines, "}"])
+    return "\n".join([CONVERSIONS, *writer.definitions, head, *lines, "}"])
 
 
 def _c_type(dtype: DType) -> str:

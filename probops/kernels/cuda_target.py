@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from probops.backend.cuda import THREADS, RawKernel, current_gpu, most_arguments, raw_kernel
 from probops.backend.devices import FLOAT64, Array, cupy_module
-from probops.formula.graph import Block
+from probops.formula.graph import Block, too_long
 from probops.formula.rewrite import cost, with_results
-from probops.kernels.cuda_source import OPTIONS, THREADS, Access, map_source, sum_source
+from probops.kernels.cuda_source import Access, map_source, sum_source
 from probops.kernels.layout import Layout, Sizes, Sum, coalesce
 
 # A formula this cheap waits on memory, so each thread keeps several loads in flight.
@@ -30,8 +31,8 @@ def prepare_map(
     unroll = _UNROLL if cost(formula) <= _CHEAP else 1
     kernel = _kernel(map_source, formula, operands, len(axes), unroll)
     size = math.prod(shape)
-    grid, counts = (-(-size // (THREADS * unroll)),), _counts([size], axes)
-    return lambda arrays: kernel(grid, (THREADS,), arrays + counts)
+    blocks, counts = -(-size // (THREADS * unroll)), _counts([size], axes)
+    return lambda arrays: kernel(blocks, arrays, counts)
 
 
 def total(
@@ -69,12 +70,13 @@ def _total(
     by_row = kept[max(axis for axis, size in enumerate(shape) if size > 1)] > 1
 
     size = (parts, rows) if by_row else (rows, parts)
-    outputs = [cupy_module().empty(size, FLOAT64) for _ in range(count)]
+    # In one array, so that one launch finishes all the sums.
+    outputs = cupy_module().empty((count, *size), FLOAT64)
     operands += (Access(FLOAT64, "packed"),) * count
     kernel = _kernel(sum_source, formula, operands, len(inner), len(inner + outer))
     counts = _counts([rows, terms, parts, by_row], inner + outer)
-    kernel((-(-rows * parts // THREADS),), (THREADS,), (*arrays, *outputs, *counts))
-    return [output.sum(axis=0 if by_row else 1).reshape(kept) for output in outputs]
+    kernel(-(-rows * parts // THREADS), (*arrays, *outputs), counts)
+    return list(outputs.sum(axis=1 if by_row else 2).reshape((count, *kept)))
 
 
 def _access(layout: Layout, shape: Sizes) -> Access:
@@ -103,5 +105,13 @@ def _counts(leading: list[int], axes: list[tuple[int, Sizes]]) -> tuple[np.int64
 
 
 @lru_cache(maxsize=512)
-def _kernel(write: Callable[..., str], *specification: Any) -> Any:
-    return cupy_module().RawKernel(write(*specification), "kernel", options=OPTIONS)
+def _kernel(write: Callable[..., str], *specification: Any) -> RawKernel:
+    kernel = raw_kernel(write(*specification))
+
+    def launch(blocks: int, arrays: tuple[Array, ...], counts: tuple[np.int64, ...]) -> None:
+        # At each launch, since GPUs of different ages share what has been prepared.
+        if (arguments := len(arrays) + len(counts)) > (most := most_arguments(current_gpu())):
+            raise too_long(f"it has {arguments:,} arguments, and this GPU takes {most:,}")
+        kernel(blocks, arrays, counts)
+
+    return launch
