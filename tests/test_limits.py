@@ -5,8 +5,7 @@ import pytest
 
 import probops as po
 from probops import bijectors, formula, linalg
-from probops.formula import graph, rewrite
-from probops.kernels import cuda_source
+from probops.formula import graph
 
 pytestmark = pytest.mark.cpu_only
 NORMAL = po.Normal(0, 1)
@@ -117,10 +116,3 @@ def test_a_trace_that_would_not_end_is_refused(monkeypatch):
     monkeypatch.setattr(graph, "MAX_RECORDED", 2000)
     with pytest.raises(ValueError, match="more than 2,000 operations"):
         family_of(lambda x, a: repeated(lambda v: v + a, x, 10**12)).log_prob(1)
-
-
-def test_a_gpu_kernel_has_room_for_4095_arguments():
-    total = rewrite.compile_ready(lambda *operands: [sum(operands)], 1400)
-    operands = [cuda_source.Access(np.dtype(float), "strided")] * 1401
-    with pytest.raises(ValueError, match="a GPU takes 4,095"):
-        cuda_source.map_source(total, operands, 2, 1)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from probops.backend.cuda import check_gpu
 from probops.backend.deferred import Deferred, dask_array, is_dask, refuse_dask, source_of
 from probops.backend.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, on_gpu
 from probops.backend.optional import loaded
@@ -107,6 +108,7 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
     if isinstance(value, Spec):
         return Operand(_native(value, name), Placement(_precision(value.dtype), None))
     if on_gpu(value):
+        check_gpu(name, value.device.id)
         return Operand(_native(value, name), Placement(_precision(value.dtype), "gpu"))
     if value is None:
         raise TypeError(f"{name} must be a number or an array of numbers, not None")
@@ -173,7 +175,10 @@ def _is_masked(value: object) -> bool:
 
 
 def _unmask(value: Any, name: str) -> Any:
-    """Masked entries as NaN, inside lists too, where NumPy would drop the masks."""
+    """Masked entries as NaN, inside lists too, where NumPy would drop the masks.
+
+    A list belongs to no device, so any CuPy arrays in one are fetched.
+    """
     if _is_masked(value):
         mask = np.ma.getmaskarray(value)
         numeric = value.dtype.kind in "fiubO"
@@ -181,7 +186,7 @@ def _unmask(value: Any, name: str) -> Any:
     if isinstance(value, list | tuple) and not set(map(type, value)) <= {int, float}:
         return [_unmask(entry, name) for entry in value]
     refuse_dask(value, f"an entry of {name}")
-    return value
+    return value.get() if on_gpu(value) else value
 
 
 def _from_python(value: Any, name: str) -> Array:

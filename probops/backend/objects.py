@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from probops.backend.cuda import check_gpu, current_gpu
 from probops.backend.deferred import Deferred, refuse_dask
 from probops.backend.devices import (
     FLOAT32,
@@ -67,6 +68,8 @@ class Parametrized:
     _given: dict[str, Any]
     """The constructor's arguments, with an `Operand` for each array."""
     _placement: Placement
+    _gpu: int | None = None
+    """Which GPU holds its arrays, if one does."""
     _pinned = _ANYWHERE
     """What `to` asked for, where no argument implies it."""
     _inherited: Mapping[str, Placement] = {}
@@ -112,6 +115,8 @@ class Parametrized:
                 None if precision else pinned.precision, None if device else pinned.device
             )
             placement = Placement(precision or pinned.precision, device or pinned.device)
+        if placement.device == "gpu":
+            self._set(_gpu=current_gpu())
         self._set(_given=given, _placement=placement, _pinned=pinned, _part_count=count)
         self._set(_validate=validate, _depth=depth, _is_abstract=is_abstract, _memo={})
         self._set(**{name: self._place(name, value) for name, value in given.items()})
@@ -309,9 +314,15 @@ class Parametrized:
 
     def _at(self, placement: Placement) -> Self:
         """This object as it takes part in a call whose result has that placement."""
+        self._check_gpu()
         if placement.dtype == self.dtype and (placement.device or "cpu") == self.device:
             return self
-        return self._remember(placement, lambda: self._moved(placement, validate=False))
+        key = placement, current_gpu() if placement.device == "gpu" else None
+        return self._remember(key, lambda: self._moved(placement, validate=False))
+
+    def _check_gpu(self) -> None:
+        if self._gpu is not None:
+            check_gpu(f"the {type(self).__name__}", self._gpu)
 
     def _remember(self, key: object, compute: Callable[[], T]) -> T:
         memo = vars(self)["_memo"]
@@ -319,6 +330,7 @@ class Parametrized:
 
     def _meet(self, method: str, **values: ArrayLike) -> tuple[Placement, list[Array]]:
         """Read a method's arguments: the result's placement, and the arrays on its device."""
+        self._check_gpu()
         owner = f"{type(self).__name__}.{method}"
         operands = {name: as_operand(value, f"{owner}: {name}") for name, value in values.items()}
         if self._is_lazy:

@@ -186,6 +186,7 @@ class Distribution(Compiled):
         if self._is_abstract and not self._is_lazy:
             return Spec(sizes + self.event_shape, self._draw_dtype())
         check_room(sizes + self.event_shape, name)
+        self._check_gpu()
         words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
         key = [move(words[half, ...], self._placement.device) for half in range(2)]
         if self._is_lazy or chunks is not None:
@@ -388,6 +389,7 @@ class Distribution(Compiled):
         if self._is_abstract:
             event = () if name == "entropy" else self.event_shape
             return Spec(self.batch_shape + event, self.dtype)
+        self._check_gpu()
         with np.errstate(all="ignore"):
             return as_result(self._statistic(name))
 

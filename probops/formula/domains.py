@@ -12,7 +12,7 @@ import numpy as np
 
 from probops.backend.devices import Array, as_result, first_index, move, namespace, on_gpu
 from probops.backend.inputs import ArrayLike, as_operand
-from probops.backend.passes import extremes
+from probops.backend.passes import comparable, extremes
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import floor
 from probops.shapes import Spec
@@ -57,7 +57,11 @@ class Domain:
             return (Spec(array.shape) >= self.low) & (Spec(array.shape) <= self.high)
         if on_gpu(self.low) or on_gpu(self.high):
             array = move(array, "gpu")
-        return as_result(self._holds(array, self.low, self.high, namespace(array).floor))
+        return as_result(self._holds_each(array, self.low, self.high))
+
+    def _holds_each(self, array: Array, low: Any, high: Any) -> Array:
+        array, low, high = comparable(array, low, high)
+        return self._holds(array, low, high, namespace(array).floor)
 
     def _holds(self, x: Any, low: Any, high: Any, floor: Any) -> Any:
         """Membership, for arrays and traced values alike."""
@@ -101,7 +105,7 @@ class Domain:
             if self._holds(least, low, high, np.floor) and self._holds(most, low, high, np.floor):
                 return
         with np.errstate(all="ignore"):
-            bad = ~self._holds(array, low, high, namespace(array).floor)
+            bad = ~self._holds_each(array, low, high)
         index = first_index(bad)
         if index is None:
             return

@@ -345,6 +345,7 @@ class LinearOperator(Rounded):
 
     @property
     def _xp(self) -> Any:
+        self._check_gpu()
         return self._placement.xp
 
     @property

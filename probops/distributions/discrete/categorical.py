@@ -11,6 +11,7 @@ from probops.backend.arguments import exactly_one
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast, namespace
 from probops.backend.inputs import ArrayLike
+from probops.backend.matrices import sum_by
 from probops.distributions.composite.blend import Blend, Part
 from probops.distributions.composite.rows import look_up, mapped, row_numbers, weighted
 from probops.distributions.composite.weights import Weighted, count_below
@@ -145,7 +146,7 @@ class Categorical(Weighted):
         places, weights = (xp.broadcast_to(a, shape).reshape(-1) for a in (places, weights))
         counts = xp.zeros((*self.batch_shape, slots))
         if places.size:
-            counts = xp.bincount(places, weights, counts.size).reshape(counts.shape)
+            counts = sum_by(places, weights, counts.size).reshape(counts.shape)
         unknown = weighted(counts[..., -1:], math.nan)
         return values, {self._form: own.gradient(counts[..., :-2]) + unknown}
 
