@@ -19,7 +19,7 @@ N = 4
 
 
 def _family(cls: Any, v: Values) -> Any:
-    """Without the alternatives that are keywords alone, and with each parameter well inside its domain."""
+    """With the first of any alternatives, and each parameter well inside its domain."""
     parameters: dict[str, Any] = {}
     for name, parameter in inspect.signature(cls).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is not parameter.empty:
