@@ -18,6 +18,8 @@ SMALL_SHAPE = 0.5
 
 LARGE_SIZE = 12
 _MOST_TERMS = 400
+# Enough to give the smallest float all its digits.
+_BOOST = 2.0**64
 _TERMS_PER_DIVISION = 4
 
 
@@ -48,12 +50,18 @@ def uniform_tail(
     return Tail(upper, -deviance, fma(sign, correction, mills(root)))
 
 
-def small_shape_tail(a: Expr, log_lead: Expr, rise: Callable[[Expr], Expr]) -> Tail:
+def small_shape_tail(
+    shape: Expr, reach: Expr, log_lead_of: Callable[[Expr], Expr], rise: Callable[[Expr], Expr]
+) -> Tail:
     """The tails where the lower is ``exp(log_lead) (1 + a sum(c_n / (a + n)))``, ``n >= 1``.
 
     ``c_n`` is ``c_(n-1) rise(n) / n``. Everything in the upper tail is in proportion to `a`, so
-    it keeps its relative accuracy as `a` goes to 0.
+    it keeps its relative accuracy as `a` goes to 0. Where its terms, which are at most about
+    ``a * reach``, would be subnormal, they are found for a multiple of the shape.
     """
+    is_tiny = shape * reach < 1e-300
+    a = shape * where(is_tiny, _BOOST, 1)
+    log_lead = log_lead_of(a)
 
     def add(n: Expr, coefficient: Expr, total: Expr) -> tuple[Expr, ...]:
         coefficient = coefficient * rise(n + 1) / (n + 1)
@@ -69,7 +77,8 @@ def small_shape_tail(a: Expr, log_lead: Expr, rise: Callable[[Expr], Expr]) -> T
     rise_of_lead = expm1(log_lead)
     upper = -rise_of_lead - (1 + rise_of_lead) * rest
     is_upper = upper < 0.5
-    return Tail(is_upper, where(is_upper, 0, log_lead), where(is_upper, upper, 1 + rest))
+    log_scale = where(is_upper, where(is_tiny, -math.log(_BOOST), 0), log_lead)
+    return Tail(is_upper, log_scale, where(is_upper, upper, 1 + rest))
 
 
 def gamma_series(a: Expr, x: Expr) -> Expr:

@@ -103,8 +103,11 @@ def _central(a: Expr, b: Expr, size: Expr, exponent: Expr, excess: Expr, stirlin
 def _near_end(a: Expr, b: Expr, x: Expr, log_x: Expr) -> Tail:
     """DLMF 8.17.7, for a small shape `a`."""
     stretched = where(x > 1e-300, log(x * (1 + b)), log_x + log1p(b))
-    log_lead = a * stretched + log_gamma_slope(b, a) - log_gamma_1p(a)
-    return small_shape_tail(a, log_lead, lambda n: (n - b) * x)
+
+    def log_lead(a: Expr) -> Expr:
+        return a * stretched + log_gamma_slope(b, a) - log_gamma_1p(a)
+
+    return small_shape_tail(a, 1 + abs(stretched) + 1 / b, log_lead, lambda n: (n - b) * x)
 
 
 @subroutine

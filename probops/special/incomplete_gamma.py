@@ -39,7 +39,10 @@ def gamma_point(a: Expr, x: Mean, *, whole: bool = False) -> Point:
     log_density = (log(a) - LOG_2PI) / 2 - stirling - exponent
 
     def near_zero() -> Tail:
-        return small_shape_tail(a, a * x.log() - log_gamma_1p(a), lambda n: -x.value)
+        log_x = x.log()
+        return small_shape_tail(
+            a, 1 + abs(log_x), lambda a: a * log_x - log_gamma_1p(a), lambda n: -x.value
+        )
 
     tail = cond(
         is_central(a, exponent),

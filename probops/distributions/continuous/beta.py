@@ -69,7 +69,9 @@ class Beta(Continuous):
     def _quantile(p: Expr, upper: Expr, a: Expr, b: Expr) -> Expr:
         # Beside so large a second shape, the odds are a gamma variable over that shape.
         enough = minimum(b, 1e40 * maximum(a, 1))
-        return Chance.from_odds(times_exp(*beta_quantile(a, enough, p, upper)) * (enough / b)).p
+        odds = times_exp(*beta_quantile(a, enough, p, upper)) * (enough / b)
+        # With two huge shapes, whose log gammas may overflow, all the mass is at one float.
+        return Chance.from_odds(where(minimum(a, b) > 1e100, a / b, odds)).p
 
     @staticmethod
     def _sample(stream: Stream, a: Expr, b: Expr) -> Expr:

@@ -61,7 +61,9 @@ class Cauchy(Continuous):
     def _quantile(p: Expr, upper: Expr, loc: Expr, scale: Expr) -> Expr:
         turns = where(p < 0.25, p, 0.5 - p)
         slope = tan_pi_slope(turns)
-        distance = where(p < 0.25, scale / slope / turns, scale * (slope * turns))
+        # Dividing a subnormal scale by the slope first would round it.
+        far = cond(scale < 1e-300, lambda: scale / turns / slope, lambda: scale / slope / turns)
+        distance = where(p < 0.25, far, scale * (slope * turns))
         return where(upper, loc + distance, loc - distance)
 
     @staticmethod
