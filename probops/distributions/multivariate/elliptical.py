@@ -23,9 +23,10 @@ from probops.distributions.terms import weighted_total
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain, real
 from probops.kernels.layout import Sizes
-from probops.linalg import Composition, LinearOperator
+from probops.linalg import Composition, Diag, LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.dense import as_operator, check_matrix, read_matrix
+from probops.linalg.diagonal import Diagonal
 from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import Blocks, Regression, blocks_of
 from probops.linalg.rounding import Rounded
@@ -172,10 +173,8 @@ class Elliptical(VectorDistribution, Rounded):
         batch, event = self._line_up(owner, "x", array, self.event_shape)
         if self._lacks_values(array):
             return Spec(batch + event, placement.dtype), Spec(batch + event, placement.dtype)
-        own = self._at(placement)
-        own._require(SEMIDEFINITE)
-        both = gaps.imputed(own, array)
-        return both[..., 0].astype(placement.dtype), both[..., 1].astype(placement.dtype)
+        both = cast(gaps.imputed(self._at(placement), array), placement.dtype)
+        return both[..., 0].copy(), both[..., 1].copy()
 
     # The hooks.
 
@@ -256,6 +255,28 @@ class Elliptical(VectorDistribution, Rounded):
         """Those that a density with gaps works from: a precision's own, or the covariance's."""
         return blocks_of(self._operator._precise) if self._form == "precision" else self._blocks
 
+    @cached
+    def _balanced(self) -> tuple[Array, Self] | None:
+        """If the square of a scale is out of range: units, and the deviations' law in those."""
+        if self._form != "scale":
+            return None
+        xp, op = self._placement.xp, self._operator._precise
+        variances = self._matrix._precise._diagonal()
+        if ((variances > 1e-280) & (variances < 1e280)).all():
+            return None
+        is_diagonal = isinstance(op, Diagonal)
+        try:
+            rows = op._diagonal()[..., None] if is_diagonal else op._dense()
+        except TooLarge:
+            return None
+        units = xp.asarray(largest(rows))
+        units = xp.where((units > 0) & (units < math.inf), units, 1.0)
+        if ((units > 1e-139) & (units < 1e130)).all():
+            return None
+        rows = rows / units[..., None]
+        scale = op._derive(Diag, diag=rows[..., 0]) if is_diagonal else rows
+        return units, self._rebuild({"loc": 0.0, "scale": scale})
+
     def _require(self, grade: int) -> None:
         """Raise unless the matrix is definite, or semidefinite. That is checked only once."""
         if self._validate:
@@ -279,9 +300,9 @@ class Elliptical(VectorDistribution, Rounded):
         xp, matrix = self._placement.xp, self._matrix._precise
         if quick := matrix._quick_score(x, self._centre):
             return self._radial(quick[0], xp.asarray(self._size)) - quick[1] / 2
-        invalid = self._invalid(DEFINITE)
         if missing == "marginalize" and xp.isnan(x).any():
-            return gaps.log_density(self, x) + invalid
+            return gaps.log_density(self, x)
+        invalid = self._invalid(DEFINITE)
         logdet = matrix._logdet.logabsdet
         distance = xp.asarray(matrix._factor.distance(x, self._centre))
         value = self._radial(distance, xp.asarray(self._size))
@@ -332,7 +353,7 @@ class Elliptical(VectorDistribution, Rounded):
         draws = self._root._matvec(noise)
         if (stretch := self._stretch(shape, key)) is not None:
             limit = float(np.finfo(self.dtype).max)
-            return xp.clip(draws * stretch[..., None] + self.loc, -limit, limit).astype(self.dtype)
+            return cast(xp.clip(draws * stretch[..., None] + self.loc, -limit, limit), self.dtype)
         return draws + self.loc
 
     def _statistic(self, name: str) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 
 from probops.backend.blocks import by_blocks
 from probops.backend.devices import FLOAT64, Array, cast
-from probops.linalg.grades import SEMIDEFINITE
+from probops.linalg.grades import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import Completion
 
 if TYPE_CHECKING:
@@ -22,12 +22,22 @@ if TYPE_CHECKING:
 
 def log_density(dist: Elliptical, x: Array) -> Array:
     """Of the entries that each vector has."""
-    cost = dist._density_blocks.entries_per_mask
-    return by_blocks(partial(_log_density, dist), x, dist.batch_shape, cost)
+    if dist._balanced:
+        xp, (units, own) = dist._placement.xp, dist._balanced
+        value = log_density(own, (cast(x, FLOAT64) - dist._centre) / units)
+        return value - xp.where(xp.isnan(x), 0, xp.log(units)).sum(axis=-1)
+    invalid, cost = dist._invalid(DEFINITE), dist._density_blocks.entries_per_mask
+    return by_blocks(partial(_log_density, dist), x, dist.batch_shape, cost) + invalid
 
 
 def imputed(dist: Elliptical, x: Array) -> Array:
     """The conditional mean and standard deviation of every entry, along a new last axis."""
+    if dist._balanced:
+        xp, (units, own) = dist._placement.xp, dist._balanced
+        both = imputed(own, (cast(x, FLOAT64) - dist._centre) / units) * units[..., None]
+        both[..., 0] = xp.where(xp.isnan(x), both[..., 0] + dist._centre, x)
+        return both
+    dist._require(SEMIDEFINITE)
     return by_blocks(partial(_imputed, dist), x, dist.batch_shape, dist._blocks.entries_per_mask)
 
 
