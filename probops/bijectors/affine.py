@@ -7,7 +7,7 @@ from probops.bijectors.base import Bijector
 from probops.formula import Expr, log, real
 from probops.formula.domains import nonzero
 from probops.formula.graph import as_expr
-from probops.linalg.base import LinearOperator
+from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.cotangents import weigh
 from probops.linalg.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.gradients import Gradients, Keys, added, form_gradient, logdet_gradient, of_part
@@ -104,14 +104,18 @@ class ScaleMatvec(Affine):
     def _operator(self) -> LinearOperator:
         return as_operator(self, self.operator)
 
+    def _invalid(self) -> Array:
+        try:
+            return 0 * self._operator._precise._logdet.logabsdet
+        except TooLarge:  # Then it is taken on trust.
+            return self._placement.xp.zeros(())
+
     def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
         if not is_inverse and not is_jacobian:
             return self._operator.matvec(x)
         precise = self._operator._precise
         if not is_jacobian:
-            return precise._solved(
-                "ScaleMatvec", x.astype(precise.dtype, copy=False), self._validate, False
-            )
+            return precise._solved("ScaleMatvec", cast(x, precise.dtype), self._validate, False)
         if self._validate:
             precise._require_regular("ScaleMatvec")
         sign, size = precise._logdet

@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
+from probops.backend.selection import KeepsBatch
 from probops.formula.derivatives import with_gradient
 from probops.formula.domains import Domain, all_hold
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import log, scaled, strictly_inside, where
+from probops.formula.operations import exp, log, scaled, strictly_inside, where
 from probops.kernels.compiled import Compiled
 from probops.linalg.gradients import Gradients, Keys
 from probops.shapes import Axis, Shape, same_size
 
 
-class Bijector(Compiled):
+class Bijector(KeepsBatch, Compiled):
     """A batch of invertible maps. Outside its domain a map gives NaN.
 
     An elementwise bijector defines the hooks `_forward`, `_inverse`, `_forward_ldj` and
@@ -99,6 +100,17 @@ class Bijector(Compiled):
         """`forward`, where a result that rounds onto an end of the range moves inside it."""
         return self.forward(x) if self._event else self._map("forward_inside", "x", x, None)
 
+    def _invalid(self) -> Array:
+        """What to add to a result, over the batch: NaN for members that are no bijection."""
+        if not self._event:
+            return self._constant("_traced_invalid", self._placement)[0]
+        xp = self._placement.xp
+        total = xp.zeros(())
+        for member in self._members():
+            own = xp.asarray(member._invalid())
+            total = total + (own if member._event or not own.ndim else own.sum(axis=-1))
+        return total
+
     def _core_shape(self) -> Shape:
         return self._event
 
@@ -138,6 +150,12 @@ class Bijector(Compiled):
     def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
         """The log of either direction, with the digits that its value loses near 0 and 1."""
         return log(self._inverse(x) if is_inverse else self._forward(x))
+
+    def _error(self, x: Expr, error: Expr, eps: float, is_inverse: bool) -> Expr:
+        """How far the image may be off, if `x` is by `error` and each step rounds by `eps`."""
+        image = self._inverse(x) if is_inverse else self._forward(x)
+        stretch = self._inverse_ldj(x) if is_inverse else self._forward_ldj(x)
+        return scaled(error, exp(stretch)) + eps * abs(image)
 
     def _is_decreasing(self) -> Expr:
         return as_expr(False)

@@ -137,6 +137,12 @@ class Chain(Bijector):
             x = member._inverse(x) if is_inverse else member._forward(x)
         return last._log_image(x, is_inverse)
 
+    def _error(self, x: Expr, error: Expr, eps: float, is_inverse: bool) -> Expr:
+        for member in self.bijectors[:: 1 if is_inverse else -1]:
+            error = member._error(x, error, eps, is_inverse)
+            x = member._inverse(x) if is_inverse else member._forward(x)
+        return error
+
     def _is_decreasing(self) -> Expr:
         return reduce(xor, (member._is_decreasing() for member in self.bijectors), as_expr(False))
 
@@ -197,6 +203,9 @@ class Invert(Bijector):
 
     def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
         return self.bijector._log_image(x, not is_inverse)
+
+    def _error(self, x: Expr, error: Expr, eps: float, is_inverse: bool) -> Expr:
+        return self.bijector._error(x, error, eps, not is_inverse)
 
     def _is_decreasing(self) -> Expr:
         return self.bijector._is_decreasing()

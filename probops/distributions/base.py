@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from probops.backend.devices import FLOAT64, Array, DType, Placement, as_result,
 from probops.backend.inputs import ArrayLike
 from probops.backend.lazy import is_lazy, lazy_map
 from probops.backend.matrices import sum_to
+from probops.backend.selection import KeepsBatch
 from probops.distributions.censored_data import CensoredData
 from probops.distributions.lazy import lazy_draws, lazy_sum
 from probops.distributions.terms import Terms, read_terms, wanted_keys, weighted_total
@@ -27,7 +28,7 @@ Seed: TypeAlias = Any
 """Whatever `numpy.random.default_rng` takes."""
 
 
-class Distribution(Compiled):
+class Distribution(KeepsBatch, Compiled):
     """A batch of probability distributions.
 
     Data has shape ``sample_shape + batch_shape + event_shape``, and broadcasts against the batch.
@@ -38,7 +39,7 @@ class Distribution(Compiled):
     """
 
     support: Domain
-    """The values that a draw, or each entry of one, can take."""
+    """The values that a draw can take, or each entry of one if no constraint ties them."""
     _event_shape = Shape(())
 
     @property
@@ -374,7 +375,7 @@ class Distribution(Compiled):
         values, gradients = self._at(placement)._score(points, weight, keys, of, **options)
         arrays = {**self._arrays(), "x": x}
         return weighted_total(values, weights, shape, terms.axes, placement), {
-            key: sum_to(gradients[key], arrays[key].shape).astype(placement.dtype) for key in keys
+            key: _fresh(sum_to(gradients[key], arrays[key].shape), placement.dtype) for key in keys
         }
 
     def _of_censored(self, method: str, data: CensoredData, **arguments: Any) -> Any:
@@ -396,9 +397,14 @@ class Distribution(Compiled):
     def _full(self, array: Array, event: Shape | Sizes = ()) -> Array:
         """A new array of this distribution's dtype, over its whole batch."""
         xp = self._placement.xp
-        return xp.broadcast_to(xp.asarray(array), (*self.batch_shape, *event)).astype(
-            self.dtype, order="C"
-        )
+        shape = (*self.batch_shape, *event)
+        return xp.broadcast_to(cast(xp.asarray(array), self.dtype), shape).copy()
+
+    def _detached(self) -> Self:
+        """A shallow copy, for a cached helper to hold: holding this object would make a cycle."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _memo={})
+        return copy
 
     def _gives_spec(self, member: str) -> bool:
         """Whether a member that has no lazy form can give only shapes. With Dask it raises."""
@@ -420,6 +426,10 @@ class Distribution(Compiled):
 
     def _shapes(self) -> dict[str, Any]:
         return {"batch_shape": self.batch_shape, "event_shape": self.event_shape}
+
+
+def _fresh(array: Array, dtype: DType) -> Array:
+    return array.copy() if array.dtype == dtype else cast(array, dtype)
 
 
 def require_distribution(value: Any, name: str) -> Distribution:

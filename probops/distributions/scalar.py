@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partialmethod
 from operator import truediv
 from typing import Any
@@ -174,8 +174,10 @@ class ScalarDistribution(Distribution):
     _implicit_isf = partialmethod(_implicit_quantile, upper=True)
 
     def _traced_sample(self, first_key: Expr, second_key: Expr) -> Expr:
-        stream = Stream(first_key, second_key)
-        draw = cond(self._is_valid(), lambda: self._variate(stream), lambda: math.nan)
+        return self._sampled(self._variate, Stream(first_key, second_key))
+
+    def _sampled(self, variate: Callable[[Stream], Expr], stream: Stream) -> Expr:
+        draw = cond(self._is_valid(), lambda: variate(stream), lambda: math.nan)
         if self._draws_counts():
             return where(isnan(draw), -1, draw)  # An integer has no NaN.
         return draw if self._is_discrete() else strictly_inside(draw, *self._ends(), self.dtype)

@@ -54,7 +54,8 @@ class Domain:
         """Whether each value belongs to the set."""
         array = as_operand(x, "x").array
         if any(isinstance(value, Spec) for value in (array, self.low, self.high)):
-            return (Spec(array.shape) >= self.low) & (Spec(array.shape) <= self.high)
+            low, high = (Spec(getattr(end, "shape", ())) for end in (self.low, self.high))
+            return (Spec(array.shape) >= low) & (Spec(array.shape) <= high)
         if on_gpu(self.low) or on_gpu(self.high):
             array = move(array, "gpu")
         return as_result(self._holds(array, self.low, self.high, namespace(array).floor))

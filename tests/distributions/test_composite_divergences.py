@@ -109,3 +109,26 @@ def test_specs_of_categories_must_be_as_many(wrap):
     assert po.kl_divergence(p, unknown).shape == p.batch_shape
     with pytest.raises(po.ShapeError, match=r"p.probs \(4, 2\) and .* q.probs \(4, 3\)"):
         po.kl_divergence(p, q)
+
+
+def test_an_invalid_bijector_gives_nan():
+    scale = bijectors.Scale(put([0.0, 2.0]), validate=False)
+    power = bijectors.Power(put([2.0, 3.0]))  # Only the odd one is defined on the whole line.
+    matrix = bijectors.ScaleMatvec(put([[[0.0]], [[2.0]]]), validate=False)
+    vector_maps = [
+        scale[:, None],
+        power[:, None],
+        matrix,
+        bijectors.Invert(matrix),
+        bijectors.Chain([matrix[1], scale[:, None]]),
+        bijectors.Chain([matrix[1], power[:, None]]),
+    ]
+    for maps, event in (([scale, power], None), (vector_maps, [1])):
+        for bijector in maps:
+            p, q = (
+                po.TransformedDistribution(
+                    po.Normal(loc, 1), bijector, event_shape=event, validate=False
+                )
+                for loc in (0, 2)
+            )
+            assert_close(po.kl_divergence(p, q), [np.nan, 2])

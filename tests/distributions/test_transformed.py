@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import mpmath as mp
 import numpy as np
@@ -282,3 +283,50 @@ def test_the_spread_of_matrices_under_an_elementwise_map():
     image = Transformed(po.Independent(po.Normal(0, put(scale)), 2), Scale([-2, 3]))
     assert_close(image.stddev(), scale * [2, 3])
     assert_close(image.variance(), (scale * [2, 3]) ** 2)
+
+
+@pytest.mark.parametrize("form", ["chain", "nested", "inverted", "decreasing"])
+def test_an_image_that_cancels_to_zero_keeps_its_mass(form):
+    sign = -1 if form == "decreasing" else 1
+    shift, scale = Shift(put(-0.3 * sign)), Scale(0.1 * sign)
+
+    def image(counts):
+        if form == "nested":
+            return po.TransformedDistribution(po.TransformedDistribution(counts, scale), shift)
+        undone = Chain([Invert(scale), Shift(put(0.3))])
+        both = Invert(undone) if form == "inverted" else Chain([shift, scale])
+        return po.TransformedDistribution(counts, both)
+
+    dist, counts = image(po.Poisson(2)), stats.poisson(2)
+    assert_close(dist.prob(put([0, 1e-14, 0.05])), [counts.pmf(3), 0, 0])
+    assert_close(dist.cdf(0), counts.cdf(3) if sign > 0 else counts.sf(2))
+    assert_close(po.Truncated(dist, 0, 0).prob(0), 1)
+    # There the atom is an end of the support.
+    assert_close(po.Truncated(image(po.Truncated(po.Poisson(2), 3)), 0, 0).prob(0), 1)
+
+
+def test_a_point_between_atoms_has_no_mass_however_much_is_rounded():
+    dist = po.TransformedDistribution(po.Poisson(1e7), Shift(-1e7))
+    assert_same(dist.prob(put([0, 0.25, 0.5], "float32")) > 0, [True, False, False])
+
+
+class Standard(po.Continuous):
+    domains, support = {}, po.formula.unit_interval
+
+    @staticmethod
+    def _log_prob(x):
+        return 0 * x
+
+
+@pytest.mark.parametrize("index", [None, (None, None), True, False, (..., None)])
+def test_objects_without_arrays_keep_a_batch(index):
+    exp, shape = Exp(), np.empty(())[index].shape
+    for bare in (exp, Chain([]), Invert(exp), Standard()):
+        taken = bare[index]
+        for obj in (taken, taken.to(dtype="float32"), taken.replace({})):
+            obj = pickle.loads(pickle.dumps(obj))
+            assert obj.batch_shape == shape
+            assert (obj.prob if isinstance(obj, Standard) else obj.forward)(put(0.5)).shape == shape
+        assert bare.batch_shape == bare[None][0].batch_shape == ()
+        assert bare[None][[0, 0, 0]][1:, None].batch_shape == (2, 1)
+    assert po.TransformedDistribution(po.Normal(0, 1), exp[index]).sample(rng=0).shape == shape

@@ -222,3 +222,10 @@ def test_a_sum_goes_on_while_its_terms_count():
     for diverges in growing(0.5).mean, growing(0.7).variance:
         with pytest.raises(NotImplementedError, match="its sum"):
             diverges()
+
+
+@pytest.mark.parametrize("parent", [po.Normal(0, 1), po.Poisson(1)], ids=["Normal", "Poisson"])
+def test_draws_do_not_depend_on_whether_the_mass_was_checked(parent):
+    bounds = put([-1, 2, 2.8, -np.inf]), put([1, 3, np.inf, 0])
+    checked, unchecked = (po.Truncated(parent, *bounds, validate=v) for v in (True, False))
+    assert_same(checked.sample(500, rng=0), unchecked.sample(500, rng=0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from probops.backend.devices import (
     as_result,
     cast,
     move,
+    namespace,
     quiet,
 )
 from probops.backend.inputs import ArrayLike
@@ -76,6 +78,25 @@ class ArrayDistribution(Distribution):
 def is_traced(dist: Distribution) -> bool:
     """Whether a twin can stand for it in a formula."""
     return isinstance(dist, ScalarDistribution) and getattr(dist, "_is_traced", True)
+
+
+def joint(terms: Array, rank: int) -> Array:
+    """The sum of log densities over the last axes, where one of ``-inf`` outweighs a pole."""
+    if not rank:
+        return terms
+    xp, axes = namespace(terms), tuple(range(-rank, 0))
+    total = xp.asarray(terms.sum(axis=axes, dtype=float))
+    if not xp.isnan(total).any():
+        return total
+    return xp.where(xp.isnan(total) & ~xp.isnan(terms).any(axis=axes), -math.inf, total)
+
+
+def joint_log_density(dist: Distribution, x: Array, rank: int) -> Array:
+    """`joint` over the last batch axes of `dist`. The terms are only stored if a sum is NaN."""
+    xp = dist._placement.xp
+    shape = np.broadcast_shapes(x.shape[: x.ndim - len(dist.event_shape)], tuple(dist.batch_shape))
+    total = dist._total([x], shape, tuple(range(len(shape) - rank, len(shape))), dist._placement)
+    return joint(values_of(dist, "log_prob", x), rank) if xp.isnan(total).any() else total
 
 
 def values_of(dist: Any, method: str, x: Array) -> Array:

@@ -22,6 +22,7 @@ from probops.distributions.composite import blend_draws, blend_quantile
 from probops.distributions.composite.arrays import values_of
 from probops.distributions.composite.rows import highest, mapped, summed, weighted
 from probops.distributions.composite.weights import Weights
+from probops.distributions.supports import holds_events
 from probops.formula.domains import Domain
 from probops.formula.graph import Expr
 from probops.formula.operations import exp, expm1, isnan, log1p, scaled, where
@@ -49,6 +50,7 @@ class Blend:
     """Arrays here have the components along their last axis, after any event's."""
 
     owner: Any
+    """Detached, since the distribution itself holds this."""
     parts: tuple[Part, ...]
     is_stacked: bool
     """Whether one part holds all the components."""
@@ -70,7 +72,7 @@ class Blend:
 
         return replace(
             self,
-            owner=owner,
+            owner=owner._detached(),
             parts=tuple(map(convert, self.parts)),
             key=self.key and f"distribution.{self.key}",
             cuts=tuple(tuple(part.nested() for part in cut) for cut in self.cuts),
@@ -299,6 +301,13 @@ class Blend:
         unit = highest(parts)
         unit = xp.where((unit > 0) & (unit < math.inf), unit, 1.0)
         return unit[..., 0] * xp.sqrt(((parts / unit) ** 2).sum(axis=-1))
+
+    def contains(self, x: Array) -> Array:
+        """Whether each event is in the support of a component with any weight."""
+        rank = len(self.owner.event_shape)
+        found = [holds_events(part.dist.support, self._lifted(x), rank) for part in self.parts]
+        each = found[0] if self.is_stacked else concatenate([f[..., None] for f in found])
+        return ((each != 0) & (self.weights.log > -math.inf)).any(axis=-1)
 
     def support(self) -> Domain:
         """The smallest interval that holds that of each component with any weight."""

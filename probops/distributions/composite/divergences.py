@@ -141,4 +141,5 @@ def _transformed(p: TransformedDistribution, q: TransformedDistribution) -> Arra
             f"bijectors, not {p.bijector!r} and {q.bijector!r}"
         )
     bases = (d._vectors.base if d.event_shape else d.distribution for d in (p, q))
-    return _between_parts(p, *(b._members if isinstance(b, Independent) else b for b in bases))
+    value = _between_parts(p, *(b._members if isinstance(b, Independent) else b for b in bases))
+    return value + p._invalid() + q._invalid()

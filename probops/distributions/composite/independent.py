@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from probops.backend.arguments import as_size
 from probops.backend.caching import cached
@@ -14,9 +11,15 @@ from probops.backend.devices import Array, Placement, quiet
 from probops.backend.objects import under, within
 from probops.backend.selection import Selection
 from probops.distributions.base import Distribution, require_distribution
-from probops.distributions.composite.arrays import ArrayDistribution, values_of
+from probops.distributions.composite.arrays import (
+    ArrayDistribution,
+    joint,
+    joint_log_density,
+    values_of,
+)
 from probops.distributions.composite.blend import Blend, Part
 from probops.distributions.composite.weights import Weights
+from probops.distributions.supports import constrained, holds_events
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
 from probops.kernels.layout import Sizes
@@ -63,8 +66,11 @@ class Independent(ArrayDistribution, VectorDistribution):
 
     @property
     def support(self) -> Domain:  # type: ignore[override]
-        """The values that each entry of a draw can take."""
-        return self.distribution.support
+        """The values that each entry of a draw can take; under a constraint, the whole draw."""
+        return constrained(self, self.distribution.support)
+
+    def _holds_events(self, x: Array) -> Array:
+        return holds_events(self.distribution.support, x, len(self.event_shape))
 
     def _covariance(self) -> LinearOperator:
         if not self.ndims:
@@ -81,7 +87,9 @@ class Independent(ArrayDistribution, VectorDistribution):
     def _blend(self) -> Blend:
         """For scalar events, which an `ndims` of 0 leaves."""
         whole = Weights("probs", self._placement.xp.ones(1))
-        return Blend(self, (Part.at("distribution", self.distribution),), False, whole, None)
+        return Blend(
+            self._detached(), (Part.at("distribution", self.distribution),), False, whole, None
+        )
 
     def _is_discrete(self) -> bool:
         return self.distribution._is_discrete()
@@ -92,33 +100,26 @@ class Independent(ArrayDistribution, VectorDistribution):
     def _values(self, method: str, x: Array) -> Array:
         if not self.ndims:
             return values_of(self.distribution, method, x)
-        leading = x.shape[: x.ndim - len(self.event_shape)]
-        shape = np.broadcast_shapes(leading, tuple(self.batch_shape))
-        xp, value = self._placement.xp, self._total([x], shape, (), self._placement)
-        if not (self._validate and self._members._validate and xp.isnan(value).any()):
-            return value
-        # An entry outside the support outweighs another that sits on a pole.
-        has_gap = xp.isnan(x).any(axis=tuple(range(-len(self.event_shape), 0)))
-        return xp.where(xp.isnan(value) & ~has_gap, -math.inf, value)
+        return joint_log_density(self.distribution, x, self.ndims)
 
     @quiet
     def _total(
         self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
     ) -> Array:
         x, *weights = data
-        return self.distribution._total(
+        total = self.distribution._total(
             [x, *map(self._over_members, weights)],
             (*shape, *self.event_shape[: self.ndims]),
             (*axes, *range(len(shape), len(shape) + self.ndims)),
             placement,
         )
+        if self.ndims and placement.xp.isnan(total).any():  # Opposite infinities may have met.
+            return super()._total(data, shape, axes, placement)
+        return total
 
     def _over_members(self, array: Array) -> Array:
         """With axes of size 1 for those that joined the event."""
         return array.reshape(array.shape + (1,) * self.ndims)
-
-    def _joint(self, terms: Array) -> Array:
-        return terms.sum(axis=tuple(range(-self.ndims, 0)), dtype=float) if self.ndims else terms
 
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
@@ -126,14 +127,16 @@ class Independent(ArrayDistribution, VectorDistribution):
         own = within("distribution", keys) + ["x"] * ("x" in keys)
         terms, gradients = self.distribution._score(x, self._over_members(weights), own, of)
         by_x = {"x": gradients.pop("x")} if "x" in keys else {}
-        return self._joint(terms), under("distribution", gradients) | by_x
+        return joint(terms, self.ndims), under("distribution", gradients) | by_x
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return self.distribution._draw((*shape, *self.event_shape[: self.ndims]), key)
 
     def _statistic(self, name: str) -> Array:
-        value = self.distribution._statistic(name)
-        return self._full(self._joint(value)) if name == "entropy" else value
+        value, axes = self.distribution._statistic(name), tuple(range(-self.ndims, 0))
+        return (
+            self._full(value.sum(axis=axes, dtype=float)) if name == "entropy" and axes else value
+        )
 
     def _selected(self, name: str, selection: Selection) -> Any:
         return super()._selected(name, selection.deeper(self.ndims))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64
 from probops.distributions.composite.masses import Mass, Rule, either
-from probops.distributions.composite.wrapper import Wrapper
+from probops.distributions.composite.wrapper import Wrapper, is_near
 from probops.formula.control import cond
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import (
@@ -39,6 +40,8 @@ _RULE = Rule(_NARROW, nodes=8)
 # A draw may lose ten bits of its uniform number before it is worth a search.
 _NARROW_FOR_DRAWS = 2.0**-10
 _SMALLEST_TAIL = 1e-300
+WIDE = 2 * _NARROW_FOR_DRAWS
+"""No tail exceeds 1, so an interval of this much mass is never narrow for draws."""
 
 
 class Span(NamedTuple):
@@ -95,11 +98,11 @@ class Interval(Wrapper):
     def _located(self, x: Expr) -> Expr:
         """The position of any point; half a step out if beyond an end by more than rounding."""
         low, high = self.distribution._ends()
-        slack = 0 if self._draws_counts() else 2 * float(np.finfo(self.dtype).eps)
-        beyond = where(
-            x < low - slack * abs(low), -0.5, where(x > high + slack * abs(high), 0.5, 0)
-        )
-        return self._position(clip(x, low, high)) + beyond
+        within, beyond = clip(x, low, high), where(x < low, -0.5, where(x > high, 0.5, 0))
+        if not self._draws_counts():
+            eps = float(np.finfo(self.dtype).eps)
+            beyond = where(is_near(x, within, *self._blur(within, eps), eps), 0, beyond)
+        return self._position(within) + beyond
 
     def _traced_log_mass(self, x: Expr) -> Expr:
         """The same at any `x`, which lets it be evaluated and differentiated as the methods are."""
@@ -164,10 +167,16 @@ class Interval(Wrapper):
         is_exact = small * resolution > _NARROW
         return cond(is_exact, lambda: x, lambda: self._search(small, side, x, resolution))
 
-    def _variate(self, stream: Stream) -> Expr:
+    def _traced_wide_sample(self, first_key: Expr, second_key: Expr) -> Expr:
+        """The same draws where the mass is at least `WIDE`, with no search to compile."""
+        return self._sampled(partial(self._variate, is_wide=True), Stream(first_key, second_key))
+
+    def _variate(self, stream: Stream, is_wide: bool = False) -> Expr:
         u = stream.uniforms()[0]
         p, upper = minimum(u, 1 - u), u > 0.5
         x, resolution = self._by_parent(p, upper)
+        if is_wide:
+            return x
 
         def search() -> Expr:
             if self._is_discrete():

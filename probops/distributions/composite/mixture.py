@@ -9,7 +9,7 @@ from typing import Any
 
 from probops.backend.arguments import exactly_one
 from probops.backend.caching import cached
-from probops.backend.devices import Array, as_result, quiet
+from probops.backend.devices import Array, as_result, cast, quiet
 from probops.backend.inputs import ArrayLike
 from probops.backend.selection import Selection
 from probops.distributions.base import Distribution, require_distribution
@@ -17,6 +17,7 @@ from probops.distributions.composite.arrays import is_traced
 from probops.distributions.composite.blend import Blend, Part
 from probops.distributions.composite.rows import weighted
 from probops.distributions.composite.weights import Weighted
+from probops.distributions.supports import constrained
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
 from probops.kernels.layout import Sizes
@@ -112,11 +113,14 @@ class Mixture(Weighted, VectorDistribution):
 
     @property
     def support(self) -> Domain:  # type: ignore[override]
-        """The smallest interval that holds every draw, or every entry of one."""
+        """The smallest interval that holds every entry; under a constraint, the union itself."""
         if self._gives_spec("support"):
             end = Spec(self.batch_shape + self.event_shape, self.dtype)
-            return Domain(end, end)
-        return quiet(self._blend.support)()
+            return constrained(self, Domain(end, end))
+        return constrained(self, quiet(self._blend.support)())
+
+    def _holds_events(self, x: Array) -> Array:
+        return self._blend.contains(x)
 
     @quiet
     def responsibilities(self, x: ArrayLike) -> Array:
@@ -130,7 +134,7 @@ class Mixture(Weighted, VectorDistribution):
             return Spec(batch + [self._count], placement.dtype)
         shares = self._at(placement)._blend.responsibilities(array)
         return as_result(
-            placement.xp.broadcast_to(shares, (*batch, self._size)).astype(placement.dtype)
+            placement.xp.broadcast_to(cast(shares, placement.dtype), (*batch, self._size)).copy()
         )
 
     def _covariance(self) -> LinearOperator:
@@ -139,7 +143,7 @@ class Mixture(Weighted, VectorDistribution):
         probs = blend.weights.probs
         means = blend.collected(lambda part: part._statistic("mean"))
         spread = weighted(xp.sqrt(probs)[..., None, :], means - blend.average(means))
-        between = self._derive(LowRank, u=spread.astype(self.dtype))
+        between = self._derive(LowRank, u=cast(spread, self.dtype))
         return (self._mean_covariance(probs) + between)._spread(self.batch_shape)
 
     def _mean_covariance(self, probs: Array) -> LinearOperator:
@@ -147,13 +151,13 @@ class Mixture(Weighted, VectorDistribution):
             members = [part.covariance() for part in self.components]
         elif isinstance(stack := self.components.covariance()._simplest(), Diagonal):
             diag = weighted(probs[..., None], stack.diagonal()).sum(axis=-2)
-            return self._derive(Diag, diag=diag.astype(self.dtype))
+            return self._derive(Diag, diag=cast(diag, self.dtype))
         elif isinstance(stack, Dense):
             matrix = weighted(probs[..., None, None], stack.matrix).sum(axis=-3)
-            return self._derive(Dense, matrix=matrix.astype(self.dtype))
+            return self._derive(Dense, matrix=cast(matrix, self.dtype))
         else:
             members = [stack[..., position] for position in range(self._size)]
-        shares = probs.astype(self.dtype)
+        shares = cast(probs, self.dtype)
         used = [k for k in range(self._size) if not probs.size or (shares[..., k] != 0).any()]
         return reduce(add, (self._share_of(members[k], shares[..., k]) for k in used))
 
@@ -162,7 +166,7 @@ class Mixture(Weighted, VectorDistribution):
         if not isinstance(covariance, Diag):
             return covariance._scaled(share)
         diag = weighted(share[..., None], covariance.diagonal())
-        return self._derive(Diag, diag=diag.astype(self.dtype))
+        return self._derive(Diag, diag=cast(diag, self.dtype))
 
     @property
     def _is_stacked(self) -> bool:
@@ -182,7 +186,7 @@ class Mixture(Weighted, VectorDistribution):
     @cached
     def _blend(self) -> Blend:
         parts = tuple(Part.at(path, part) for path, part in self._parts.items())
-        return Blend(self, parts, self._is_stacked, self._weights, self._form)
+        return Blend(self._detached(), parts, self._is_stacked, self._weights, self._form)
 
     def _is_discrete(self) -> bool:
         return all(part._is_discrete() for part in self._parts.values())

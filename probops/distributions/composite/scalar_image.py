@@ -11,7 +11,7 @@ import numpy as np
 
 from probops.backend.devices import FLOAT64
 from probops.bijectors.base import Bijector
-from probops.distributions.composite.wrapper import Wrapper, atom, position
+from probops.distributions.composite.wrapper import Wrapper, atom, blur, is_near, position
 from probops.distributions.family import Continuous
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond, while_loop
@@ -87,8 +87,15 @@ class ScalarImage(Wrapper):
 
     def _is_image_of(self, x: Expr, y: Expr) -> Expr:
         """To a few roundings, so that 0.3 is the image of 3 under a scale of 0.1."""
-        image = self.bijector._forward(x)
-        return (image == y) | (abs(image - y) <= 2 * float(np.finfo(self.dtype).eps) * abs(y))
+        eps = float(np.finfo(self.dtype).eps)
+        return is_near(y, self.bijector._forward(x), *self._blur_of_image(x, eps), eps)
+
+    def _blur_of_image(self, x: Expr, eps: float) -> tuple[Expr, Expr]:
+        error, step = blur(self.distribution, x, eps)
+        return self.bijector._error(x, error, eps, False), step * exp(self.bijector._forward_ldj(x))
+
+    def _blur(self, y: Expr, eps: float) -> tuple[Expr, Expr]:
+        return self._blur_of_image(self.distribution._nearest_atom(self.bijector._inverse(y)), eps)
 
     def _nearest_atom(self, y: Expr) -> Expr:
         return self.bijector._forward(self.distribution._nearest_atom(self.bijector._inverse(y)))

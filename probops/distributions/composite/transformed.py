@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from probops.distributions.composite.independent import Independent
 from probops.distributions.composite.scalar_image import ScalarImage
 from probops.distributions.composite.vector_image import VectorImage
 from probops.distributions.family import Family
+from probops.distributions.supports import constrained, is_constrained
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
 from probops.kernels.layout import Sizes
@@ -122,15 +124,25 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
             ),
         )
 
-    def _check_domain(self) -> None:
+    def _is_outside_domain(self) -> Array:
         if self.event_shape:
-            is_outside = self._vectors.leaves_domain()
-        elif not self._is_traced:
-            xp = self._placement.xp
-            is_outside = xp.isnan(xp.asarray(self.support.low))
-        else:
-            is_outside = self._constant("_traced_leaves_domain", self._placement)[0] > 0
-        if (index := first_index(is_outside)) is not None:
+            return self._vectors.leaves_domain()
+        if self._is_traced:
+            return self._constant("_traced_leaves_domain", self._placement)[0] > 0
+        xp = self._placement.xp
+        return xp.isnan(xp.asarray(self.support.low))
+
+    def _invalid(self) -> Array:
+        """What to add to a result: NaN where the bijector is invalid, or undefined on the base."""
+        if self.event_shape:
+            return self._vectors.invalid()
+        xp, own = self._placement.xp, self.bijector._invalid()
+        if self.bijector._is_affine():
+            return own
+        return xp.where(xp.asarray(self._is_outside_domain()), math.nan, own)
+
+    def _check_domain(self) -> None:
+        if (index := first_index(self._is_outside_domain())) is not None:
             place = f" at index {index}" if index else ""
             raise ValueError(
                 f"{_OWNER}: the support of distribution, {self.distribution.support}, reaches "
@@ -139,12 +151,12 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
 
     @property
     def support(self) -> Domain:  # type: ignore[override]
-        """The smallest interval that holds every draw, or every entry of one."""
+        """The smallest interval that holds every entry; under a constraint, the image itself."""
         if self._gives_spec("support"):
             end = Spec(self.batch_shape + [None] * len(self.event_shape), self.dtype)
-            return Domain(end, end)
+            return constrained(self, Domain(end, end))
         if self.event_shape:
-            return self._vectors.support()
+            return constrained(self, self._vectors.support())
         if not self._is_traced:
             return dataclasses.replace(quiet(self._blend.support)(), integer=False)
         low, high, is_decreasing = self._constant("_traced_support", self._placement)
@@ -154,6 +166,9 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
         return Domain(
             as_result(low), as_result(high), any(e[0] for e in ends), any(e[1] for e in ends)
         )
+
+    def _holds_events(self, x: Array) -> Array:
+        return self._vectors.contains(x)
 
     def covariance(self) -> LinearOperator:
         """The covariance of vector events under an affine bijector, as an operator."""
@@ -171,9 +186,7 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
 
     def _require_volume(self, method: str) -> None:
         """A Jacobian measures volumes, which counts and vectors of a fixed sum do not fill."""
-        holders = (holder for holder, _ in self.distribution._holders().values())
-        is_constrained = any(getattr(holder, "_is_constrained", False) for holder in holders)
-        if self._vectors.entries is None and (is_constrained or self._is_discrete()):
+        if self._vectors.entries is None and (is_constrained(self) or self._is_discrete()):
             raise NotImplementedError(
                 f"{_OWNER} has no {method} for this {type(self.distribution).__name__}, whose "
                 "draws do not fill a volume; use that of distribution at bijector.inverse(x)"
@@ -222,7 +235,7 @@ class TransformedDistribution(ScalarImage, VectorDistribution):
         if name in ("mean", "mode"):
             return self.bijector.forward(own)
         if name == "entropy" and self._is_discrete():
-            return own + self.bijector._constant("_traced_invalid", self._placement)[0]
+            return own + self.bijector._invalid()
         if name == "entropy":
             return own + self.bijector.forward_log_det_jacobian(own)
         size = self.bijector._constant("_traced_stretch", self._placement)[0]

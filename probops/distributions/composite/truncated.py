@@ -14,8 +14,9 @@ from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite import expectations
 from probops.distributions.composite.arrays import is_traced, values_of
 from probops.distributions.composite.blend import Blend
-from probops.distributions.composite.interval import Interval
+from probops.distributions.composite.interval import WIDE, Interval
 from probops.formula.domains import Domain, extended_real
+from probops.kernels.layout import Sizes
 from probops.shapes import ShapeError, Spec
 
 # Log densities are rounded to 1e-16 of their size, so past this their differences are noise.
@@ -53,6 +54,8 @@ class Truncated(Interval):
         "high": Domain("low", includes_low=True, includes_high=True),
     }
     _ranks = {"low": 0, "high": 0}
+    _is_wide = False
+    """Whether the check of the masses has found every one to be at least `WIDE`."""
 
     def __init__(
         self,
@@ -91,6 +94,9 @@ class Truncated(Interval):
     def _check_mass(self) -> None:
         xp = self._placement.xp
         log_mass = values_of(self, "log_mass", xp.zeros(()))
+        if (log_mass >= math.log(WIDE)).all():
+            self._set(_is_wide=True)
+            return
         if (index := first_index(xp.asarray(log_mass < _LEAST_LOG_MASS))) is None:
             return
         low, high = (xp.broadcast_to(end, log_mass.shape)[index] for end in (self.low, self.high))
@@ -146,6 +152,12 @@ class Truncated(Interval):
     ) -> tuple[Array, dict[str, Array]]:
         is_of_mixture = of == "log_mass" and not self._is_traced
         return (self._kept.score if is_of_mixture else super()._score)(x, weights, keys, of)
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        if not (self._is_wide and self._is_traced):
+            return super()._draw(shape, key)
+        kernel = self._kernel("_traced_wide_sample", 2, self._placement)
+        return kernel.map(key, shape, self._draw_dtype())[0]
 
     def _statistic(self, name: str) -> Array:
         own = self._precise

@@ -8,14 +8,19 @@ from functools import reduce
 from operator import matmul
 from typing import Any
 
+import numpy as np
+
 from probops.backend.caching import cached
-from probops.backend.devices import Array
+from probops.backend.devices import Array, cast
 from probops.backend.matrices import sum_to
 from probops.backend.objects import under, within
 from probops.bijectors.affine import ScaleMatvec
 from probops.bijectors.base import Bijector
 from probops.bijectors.composite import Chain, Invert
 from probops.distributions.base import Distribution
+from probops.distributions.composite.arrays import joint_log_density
+from probops.distributions.composite.weights import SUM_TOLERANCE
+from probops.distributions.supports import holds_events
 from probops.formula.domains import Domain
 from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator
@@ -26,7 +31,7 @@ class VectorImage:
     """`base` has the owner's events, or is scalar with a batch that broadcasts over them."""
 
     def __init__(self, owner: Distribution, base: Distribution, bijector: Bijector) -> None:
-        self.owner, self.base, self.bijector = owner, base, bijector
+        self.owner, self.base, self.bijector = owner._detached(), base, bijector
         self.xp, self.event = owner._placement.xp, tuple(owner.event_shape)
         self.is_elementwise = not bijector.event_ndims
 
@@ -52,28 +57,33 @@ class VectorImage:
     def _joint(self, distribution: Distribution, x: Array) -> Array:
         if distribution.event_shape:
             return distribution._log_density(x)
-        shape = tuple(broadcast_static_shape(x.shape, distribution.batch_shape))
-        axes = tuple(range(len(shape) - len(self.event), len(shape)))
-        return distribution._total([x], shape, axes, self.owner._placement)
+        return joint_log_density(distribution, x, len(self.event))
 
     def _log_jacobian(self, terms: Array) -> Array:
         return self._sum(self.xp.asarray(terms), len(self.event) - self.bijector.event_ndims)
 
     def log_density(self, y: Array) -> Array:
         xp, axes = self.xp, tuple(range(-len(self.event), 0))
-        is_outside = xp.asarray(False)
         if self.entries is not None:
-            value = xp.asarray(self._joint(self.entries, y))
-        else:
-            x, stretch = self.bijector.inverse(y), self.bijector.inverse_log_det_jacobian(y)
-            value = xp.asarray(self._joint(self.base, x) + self._log_jacobian(stretch))
-            if not self.bijector._is_affine():
-                is_outside = ~xp.isfinite(x).all(axis=axes)
-        if self.owner._validate and self.base._validate and self.bijector._validate:
-            is_outside = is_outside | xp.isnan(value)  # Opposite infinities met.
+            return xp.asarray(self._joint(self.entries, y))
+        x, stretch = self.bijector.inverse(y), self.bijector.inverse_log_det_jacobian(y)
+        value = xp.asarray(self._joint(self.base, x) + self._log_jacobian(stretch))
+        is_outside = xp.isnan(value)  # Opposite infinities met, unless something is invalid.
+        if not self.bijector._is_affine():
+            is_outside = is_outside | ~xp.isfinite(x).all(axis=axes)
         if not is_outside.any():
             return value
-        return xp.where(is_outside & ~xp.isnan(y).any(axis=axes), -math.inf, value)
+        is_unknown = xp.isnan(y).any(axis=axes)
+        at_origin = self._joint(self.base, xp.zeros(self.event, self.owner.dtype))
+        is_unknown = is_unknown | xp.isnan(at_origin) | xp.isnan(self.invalid())
+        return xp.where(is_outside, xp.where(is_unknown, math.nan, -math.inf), value)
+
+    def invalid(self) -> Array:
+        """What to add to a result: NaN where the bijector is invalid, or undefined on the base."""
+        own = self._log_jacobian(self.bijector._invalid())
+        if self.bijector._is_affine():
+            return own
+        return own + self._sum(self.xp.where(self.leaves_domain(), math.nan, 0.0), len(self.event))
 
     def score(
         self, y: Array, weights: Array, keys: Sequence[str]
@@ -178,20 +188,32 @@ class VectorImage:
         xp, support = self.xp, self.base.support
         whole_line = xp.asarray(-math.inf), xp.asarray(math.inf)
         low, high = xp.asarray(support.low), xp.asarray(support.high)
-        is_tight = True
+        is_tight, lost = True, xp.zeros(())
         for stage in self.bijector._stages if isinstance(self.bijector, Chain) else [self.bijector]:
             if stage.event_ndims:
-                is_tight &= bool((low == -math.inf).all() & (high == math.inf).all())
+                is_tight &= not ((low > -math.inf) | (high < math.inf)).any()
                 low, high = whole_line
                 continue
             a, b = stage.forward(low), stage.forward(high)
             low, high = xp.asarray(xp.minimum(a, b)), xp.asarray(xp.maximum(a, b))
-            if xp.isnan(low).any():
-                return (low, high) if is_tight else whole_line
-        return low, high
+            if not xp.isnan(low).any():
+                continue
+            if not is_tight:
+                low, high = whole_line
+                break
+            lost = xp.where(xp.isnan(low), math.nan, lost)
+        return xp.asarray(low + lost, low.dtype), xp.asarray(high + lost, high.dtype)
 
     def leaves_domain(self) -> Array:
         return self.xp.asarray(self.xp.isnan(self._ends()[0]))
+
+    def contains(self, y: Array) -> Array:
+        """Whether each event's preimage is in the base's support, but for its rounding."""
+        xp, support, x = self.xp, self.base.support, self.bijector.inverse(y)
+        nearest = xp.floor(x + 0.5) if support.integer else x
+        nearest = xp.minimum(xp.maximum(nearest, support.low), support.high)
+        is_near = abs(x - nearest) <= SUM_TOLERANCE + 2 * float(np.finfo(x.dtype).eps) * abs(x)
+        return holds_events(support, xp.where(is_near, cast(nearest, x.dtype), x), len(self.event))
 
     def support(self) -> Domain:
         return Domain(*self._ends()) if self.entries is None else self.entries.support

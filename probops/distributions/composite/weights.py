@@ -157,7 +157,7 @@ class _OtherForm:
             return self
         if isinstance(given := vars(dist)[dist._form], Spec):
             return given
-        return getattr(dist._weights, self.attribute).astype(dist.dtype)
+        return cast(getattr(dist._weights, self.attribute), dist.dtype).copy()
 
 
 class Weighted(ArrayDistribution):

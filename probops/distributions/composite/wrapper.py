@@ -13,8 +13,11 @@ from probops.distributions.composite.arrays import ArrayDistribution, is_traced
 from probops.distributions.composite.blend import Blend
 from probops.distributions.scalar import ScalarDistribution
 from probops.distributions.terms import Terms
-from probops.formula.graph import Expr
+from probops.formula.graph import Expr, as_expr
 from probops.kernels.layout import Sizes
+
+# In steps between atoms. A point further off is between them, however much was rounded.
+_MOST_BLUR = 1 / 16
 
 
 class Wrapper(ScalarDistribution, ArrayDistribution):
@@ -73,6 +76,21 @@ class Wrapper(ScalarDistribution, ArrayDistribution):
 
     def _atom(self, number: Expr) -> Expr:
         return atom(self.distribution, number)
+
+    def _blur(self, x: Expr, eps: float) -> tuple[Expr, Expr]:
+        """How far rounding may have moved the atom at `x`, and about how far off the next is."""
+        return blur(self.distribution, x, eps)
+
+
+def blur(dist: Distribution, x: Expr, eps: float) -> tuple[Expr, Expr]:
+    """`Wrapper._blur` for any distribution. A count is exact, but not what is added to it."""
+    return dist._blur(x, eps) if isinstance(dist, Wrapper) else (eps * abs(x), as_expr(1.0))
+
+
+def is_near(x: Expr, point: Expr, error: Expr, step: Expr, eps: float) -> Expr:
+    """Whether `x` is an atom at `point` but for rounding, given that atom's `blur`."""
+    gap = abs(x - point)
+    return (x == point) | (gap < 2 * eps * abs(x)) | ((gap < error) & (gap < _MOST_BLUR * step))
 
 
 def position(dist: Distribution, x: Expr) -> Expr:

@@ -72,7 +72,9 @@ class Categorical(Weighted):
     @cached
     def _blend(self) -> Blend:
         atoms = self._derive(_Atom, loc=self._placement.xp.arange(self._size))
-        return Blend(self, (Part(atoms, {}),), True, self._weights, self._form, is_atomic=True)
+        return Blend(
+            self._detached(), (Part(atoms, {}),), True, self._weights, self._form, is_atomic=True
+        )
 
     def _values(self, method: str, x: Array) -> Array:
         xp = self._placement.xp

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,9 +17,10 @@ from probops.distributions.composite.arrays import ArrayDistribution
 from probops.distributions.composite.rows import highest, mapped, others, summed
 from probops.distributions.composite.weights import SUM_TOLERANCE
 from probops.distributions.multivariate.proportions import covariance_of
+from probops.distributions.supports import simplex
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
-from probops.formula import Domain, Expr, cond, exp, isnan, log, positive, unit_interval, where
+from probops.formula import Domain, Expr, cond, exp, isnan, log, positive, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel, formula_of
@@ -53,7 +55,7 @@ class Dirichlet(ArrayDistribution, VectorDistribution):
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {"concentration": positive}
-    support = unit_interval
+    support = simplex
     _ranks = {"concentration": 1}
     _is_constrained = True
     concentration: Array
@@ -62,6 +64,7 @@ class Dirichlet(ArrayDistribution, VectorDistribution):
         super().__init__(concentration=concentration, validate=validate)
         shape = self.concentration.shape
         self._set(_batch_shape=self._joint_batch(), _event_shape=Shape([shape[-1]]))
+        self._set(support=replace(simplex, event=self.event_shape))
         if shape[-1] == 0:
             raise ShapeError(f"Dirichlet: concentration of shape {shape} has no entry to add up")
         if validate and not self._is_abstract:
@@ -158,7 +161,9 @@ def _density_terms(x: Expr, a: Expr, total: Expr) -> tuple[Expr, Expr]:
 
 
 def _density(exponent: Expr, size: Expr, log_width: Expr) -> tuple[Expr]:
-    value = where(abs(size - 1) <= SUM_TOLERANCE, -exponent - log_width, -math.inf)
+    # The exponent is NaN where one entry has a pole and another no density, which outweighs it.
+    is_inside = (abs(size - 1) <= SUM_TOLERANCE) & ~isnan(exponent)
+    value = where(is_inside, -exponent - log_width, -math.inf)
     return (where(isnan(size) | isnan(log_width), math.nan, value),)
 
 

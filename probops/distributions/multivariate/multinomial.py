@@ -15,6 +15,7 @@ from probops.backend.matrices import sum_to
 from probops.distributions.composite.rows import branch_key, mapped, others, summed, weighted
 from probops.distributions.composite.weights import Weighted
 from probops.distributions.multivariate.proportions import covariance_of
+from probops.distributions.supports import Partitions
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.formula import Domain, Expr, cond, count, exp, floor, isnan, log, sqrt, where
@@ -78,9 +79,11 @@ class Multinomial(Weighted, VectorDistribution):
 
     @property
     def support(self) -> Domain:  # type: ignore[override]
-        """The values that each count can take."""
+        """The vectors of counts that add up to `total_count`."""
         most = self.parameters["total_count"][..., None]
-        return Domain(0, most, includes_low=True, includes_high=True, integer=True)
+        return Partitions(
+            0, most, includes_low=True, includes_high=True, integer=True, event=self.event_shape
+        )
 
     def _covariance(self) -> LinearOperator:
         """``n * (diag(probs) - outer(probs, probs))``, as a low-rank update of a diagonal."""

@@ -1,6 +1,6 @@
 """The covariance that the Dirichlet and multinomial distributions share."""
 
-from probops.backend.devices import Array, namespace
+from probops.backend.devices import Array, cast, namespace
 from probops.backend.matrices import concatenate
 from probops.backend.objects import Parametrized
 from probops.linalg import Diag, LinearOperator, LowRankUpdate
@@ -20,7 +20,7 @@ def covariance_of(owner: Parametrized, shares: Array, multiplier: Array) -> Line
     weights = concatenate([-rest, shares.max(axis=-1, keepdims=True) * rest])
     return owner._derive(
         LowRankUpdate,
-        base=owner._derive(Diag, diag=(multiplier * others).astype(dtype)),
-        u=xp.stack([among, among - is_largest], axis=-1).astype(dtype),
-        diag_update=(multiplier * weights).astype(dtype),
+        base=owner._derive(Diag, diag=cast(multiplier * others, dtype)),
+        u=cast(xp.stack([among, among - is_largest], axis=-1), dtype),
+        diag_update=cast(multiplier * weights, dtype),
     )

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -24,8 +25,9 @@ from probops.distributions.composite.arrays import ArrayDistribution, values_of
 from probops.distributions.composite.rows import branch_key, mapped, summed, weighted
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
+from probops.distributions.supports import is_definite, positive_definite
 from probops.distributions.terms import gradient_weights
-from probops.formula import Domain, Expr, digamma, lgamma, positive, real, where
+from probops.formula import Domain, Expr, digamma, lgamma, positive, where
 from probops.formula.gamma_function import LOG_2PI
 from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
@@ -65,7 +67,7 @@ class Wishart(ArrayDistribution, Rounded):
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {"df": positive}
-    support = real
+    support = positive_definite
     _ranks = {"df": 0, "dispersion": 2}
     _is_constrained = True
     _size: int
@@ -78,6 +80,7 @@ class Wishart(ArrayDistribution, Rounded):
         super().__init__(df=df, dispersion=read_matrix(dispersion, validate), validate=validate)
         size = check_matrix(self, "dispersion", square=True)
         self._set(_batch_shape=self._joint_batch(), _event_shape=Shape([size, size]), _size=size)
+        self._set(support=replace(positive_definite, event=self.event_shape))
         if isinstance(size, int) and size > 1:
             self._set(domains={"df": Domain(size - 1)})
         if validate:
@@ -152,8 +155,7 @@ class Wishart(ArrayDistribution, Rounded):
         terms = (terms - 2 * self._powers * xp.log(diagonal)).sum(axis=-1)
         constant = self._pairs * LOG_2PI + (self._size + 1) * self._log_det
         value = xp.asarray(terms - (self._spread(whitened) + constant) / 2)
-        pivots = diagonal_of(x.lower)
-        is_inside = xp.asarray(x.is_symmetric(eps) & ((pivots > 0) & (pivots < math.inf)).all(-1))
+        is_inside = is_definite(x, eps)
         if is_inside.all():
             return value, diagonal
         is_unknown = xp.isnan(x.matrices).any(axis=(-2, -1)) | xp.isnan(constant + self._degrees)
