@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from probops.formula.control import cond, subroutine
 from probops.formula.gamma_function import (
     LOG_2PI,
@@ -10,7 +12,7 @@ from probops.formula.gamma_function import (
     stirling_error_from_one,
 )
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import exp, fma, log, maximum, sqrt
+from probops.formula.operations import exp, fma, log, maximum, sqrt, where
 from probops.special.deviance import Mean, deviance
 from probops.special.expansions import (
     SMALL_SHAPE,
@@ -40,9 +42,12 @@ def gamma_point(a: Expr, x: Mean, *, whole: bool = False) -> Point:
 
     def near_zero() -> Tail:
         log_x = x.log()
-        return small_shape_tail(
-            a, 1 + abs(log_x), lambda a: a * log_x - log_gamma_1p(a), lambda n: -x.value
-        )
+
+        def log_lead(shape: Expr) -> Expr:
+            # A multiple of a tiny shape needs only the first order, so the rest can be hoisted.
+            return shape * log_x - where(shape > a, -np.euler_gamma * shape, log_gamma_1p(a))
+
+        return small_shape_tail(a, 1 + abs(log_x), log_lead, lambda n: -x.value)
 
     tail = cond(
         is_central(a, exponent),

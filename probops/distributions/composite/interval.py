@@ -101,7 +101,7 @@ class Interval(Wrapper):
         within, beyond = clip(x, low, high), where(x < low, -0.5, where(x > high, 0.5, 0))
         if not self._draws_counts():
             eps = float(np.finfo(self.dtype).eps)
-            beyond = where(is_near(x, within, *self._blur(within, eps), eps), 0, beyond)
+            beyond = where(is_near(x, within, lambda: self._blur(within, eps), eps), 0, beyond)
         return self._position(within) + beyond
 
     def _traced_log_mass(self, x: Expr) -> Expr:

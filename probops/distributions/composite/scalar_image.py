@@ -88,7 +88,7 @@ class ScalarImage(Wrapper):
     def _is_image_of(self, x: Expr, y: Expr) -> Expr:
         """To a few roundings, so that 0.3 is the image of 3 under a scale of 0.1."""
         eps = float(np.finfo(self.dtype).eps)
-        return is_near(y, self.bijector._forward(x), *self._blur_of_image(x, eps), eps)
+        return is_near(y, self.bijector._forward(x), lambda: self._blur_of_image(x, eps), eps)
 
     def _blur_of_image(self, x: Expr, eps: float) -> tuple[Expr, Expr]:
         error, step = blur(self.distribution, x, eps)

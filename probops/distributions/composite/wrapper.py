@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from probops.backend.caching import cached
@@ -13,6 +13,7 @@ from probops.distributions.composite.arrays import ArrayDistribution, is_traced
 from probops.distributions.composite.blend import Blend
 from probops.distributions.scalar import ScalarDistribution
 from probops.distributions.terms import Terms
+from probops.formula.control import cond
 from probops.formula.graph import Expr, as_expr
 from probops.kernels.layout import Sizes
 
@@ -87,10 +88,15 @@ def blur(dist: Distribution, x: Expr, eps: float) -> tuple[Expr, Expr]:
     return dist._blur(x, eps) if isinstance(dist, Wrapper) else (eps * abs(x), as_expr(1.0))
 
 
-def is_near(x: Expr, point: Expr, error: Expr, step: Expr, eps: float) -> Expr:
-    """Whether `x` is an atom at `point` but for rounding, given that atom's `blur`."""
+def is_near(x: Expr, point: Expr, blur_of: Callable[[], tuple[Expr, Expr]], eps: float) -> Expr:
+    """Whether `x` is an atom at `point` but for rounding; `blur_of` gives that atom's `blur`."""
     gap = abs(x - point)
-    return (x == point) | (gap < 2 * eps * abs(x)) | ((gap < error) & (gap < _MOST_BLUR * step))
+
+    def is_within_blur() -> Expr:
+        error, step = blur_of()
+        return (gap < error) & (gap < _MOST_BLUR * step)
+
+    return cond((x == point) | (gap < 2 * eps * abs(x)), lambda: True, is_within_blur)
 
 
 def position(dist: Distribution, x: Expr) -> Expr:
