@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from probops.backend.caching import cached
@@ -13,8 +13,12 @@ from probops.distributions.composite.arrays import ArrayDistribution, is_traced
 from probops.distributions.composite.blend import Blend
 from probops.distributions.scalar import ScalarDistribution
 from probops.distributions.terms import Terms
-from probops.formula.graph import Expr
+from probops.formula.control import cond
+from probops.formula.graph import Expr, as_expr
 from probops.kernels.layout import Sizes
+
+# In steps between atoms. A point further off is between them, however much was rounded.
+_MOST_BLUR = 1 / 16
 
 
 class Wrapper(ScalarDistribution, ArrayDistribution):
@@ -73,6 +77,26 @@ class Wrapper(ScalarDistribution, ArrayDistribution):
 
     def _atom(self, number: Expr) -> Expr:
         return atom(self.distribution, number)
+
+    def _blur(self, x: Expr, eps: float) -> tuple[Expr, Expr]:
+        """How far rounding may have moved the atom at `x`, and about how far off the next is."""
+        return blur(self.distribution, x, eps)
+
+
+def blur(dist: Distribution, x: Expr, eps: float) -> tuple[Expr, Expr]:
+    """`Wrapper._blur` for any distribution. A count is exact, but not what is added to it."""
+    return dist._blur(x, eps) if isinstance(dist, Wrapper) else (eps * abs(x), as_expr(1.0))
+
+
+def is_near(x: Expr, point: Expr, blur_of: Callable[[], tuple[Expr, Expr]], eps: float) -> Expr:
+    """Whether `x` is an atom at `point` but for rounding; `blur_of` gives that atom's `blur`."""
+    gap = abs(x - point)
+
+    def is_within_blur() -> Expr:
+        error, step = blur_of()
+        return (gap < error) & (gap < _MOST_BLUR * step)
+
+    return cond((x == point) | (gap < 2 * eps * abs(x)), lambda: True, is_within_blur)
 
 
 def position(dist: Distribution, x: Expr) -> Expr:
