@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from probops import linalg  # Its classes are built on this one, so only calls may look them up.
 from probops.backend.caching import cached
-from probops.backend.devices import Array, Placement, as_result, first_index, move, quiet
+from probops.backend.devices import Array, Placement, as_result, cast, first_index, move, quiet
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import matvec, transposed
 from probops.backend.objects import Parametrized
@@ -29,6 +29,8 @@ from probops.shapes.sizes import may_equal, smaller_size
 if TYPE_CHECKING:
     from probops.linalg import CG, Lanczos
     from probops.linalg.update import Update
+
+Result = TypeVar("Result")
 
 DENSE_LIMIT = 2**26
 """The most entries, over the whole batch, of a matrix that is formed for want of a better rule."""
@@ -97,10 +99,10 @@ class LinearOperator(Rounded):
             return None
         return None if grades is None else bool((grades == DEFINITE).all())
 
-    @cached
+    @property
     def T(self) -> LinearOperator:
         """The transpose."""
-        return LinearOperator._transpose(self) if self._is_abstract else self._transpose()
+        return self._other_transpose or self
 
     def matvec(self, v: ArrayLike) -> Array:
         """The products with a batch of vectors along the last axis."""
@@ -351,9 +353,32 @@ class LinearOperator(Rounded):
     def _precise(self) -> Self:
         return self._at(Placement("float64", self._placement.device))
 
+    def _apart(self, compute: Callable[[Self], Result]) -> Result:
+        """`compute` of a twin, which shares this operator's arrays and what it has worked out.
+
+        The result may refer to the twin and still be cached here. If it referred to this operator,
+        the cycle would keep the arrays alive until the collector ran.
+        """
+        twin, memo = object.__new__(type(self)), vars(self)["_memo"]
+        vars(twin).update(vars(self), _memo=memo.copy())
+        result = compute(twin)
+        memo.update(vars(twin)["_memo"])
+        vars(self).update(vars(twin), _memo=memo)
+        return result
+
+    @cached
+    def _other_transpose(self) -> LinearOperator | None:
+        """The transpose, unless that is this operator itself."""
+
+        def transpose(op: LinearOperator) -> LinearOperator | None:
+            result = LinearOperator._transpose(op) if op._is_abstract else op._transpose()
+            return None if result is op else result
+
+        return self._apart(transpose)
+
     @cached
     def _factor(self) -> Factor:
-        return self._factorise()
+        return self._apart(lambda op: op._factorise())
 
     @cached
     def _logdet(self) -> LogDet:
@@ -399,8 +424,9 @@ class LinearOperator(Rounded):
 
     def _full(self, array: Array, *event: int, lead: tuple[int, ...] = ()) -> Array:
         """A new array of this operator's dtype, over its whole batch."""
-        spread = self._xp.broadcast_to(self._xp.asarray(array), (*lead, *self.batch_shape, *event))
-        return as_result(spread.astype(self.dtype, order="C"))
+        array = cast(self._xp.asarray(array), self.dtype)
+        spread = self._xp.broadcast_to(array, (*lead, *self.batch_shape, *event))
+        return as_result(spread.copy())
 
     def _spec(self, *core: Size) -> Spec:
         return Spec(self.batch_shape + core, self.dtype)
@@ -433,7 +459,7 @@ class LinearOperator(Rounded):
             return self._derive(linalg.Dense, matrix=self._spec(size, columns))
         if self._validate:
             self._require_grade(least, f"{type(self).__name__}.{method}: the matrix")
-        return self._remember(method, lambda: build(self._precise)._at(self._placement))
+        return self._remember(method, lambda: self._precise._apart(build)._at(self._placement))
 
     def _solved(self, owner: str, x: Array, validate: bool, quadratic: bool) -> Array:
         """`solvevec` or `inv_quad`. A singular member raises, or without `validate` gives NaN."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from probops.backend.caching import cached
-from probops.backend.devices import Array
+from probops.backend.devices import Array, cast
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, largest
 from probops.linalg.bands import Bands
@@ -46,7 +46,7 @@ class Circulant(Bands):
         return Eigenvalues(self._eigenvalues, noise)
 
     def _with_eigenvalues(self, values: Array) -> LinearOperator:
-        return self._derive(Circulant, column=from_spectrum(values, self._rows).astype(self.dtype))
+        return self._derive(Circulant, column=cast(from_spectrum(values, self._rows), self.dtype))
 
     @cached
     def _row(self) -> Array:
@@ -54,7 +54,7 @@ class Circulant(Bands):
 
     def _matvec(self, v: Array) -> Array:
         product = from_spectrum(self._eigenvalues * spectrum_of(v, self._rows), self._rows)
-        return product.astype(self.dtype, copy=False)
+        return cast(product, self.dtype)
 
     def _transpose(self) -> LinearOperator:
         return self._derive(Circulant, column=self._row)

@@ -133,7 +133,7 @@ class Kronecker(Compound):
 
     @cached
     def _spectrum(self) -> Spectrum:
-        return Spectrum.of(self)
+        return self._apart(Spectrum.of)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         if isinstance(g, Product) and g.op._equals(self):

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from probops.backend.caching import cached
-from probops.backend.devices import Array
+from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate, dot, matvec, transposed
 from probops.linalg.base import LinearOperator
@@ -100,11 +98,11 @@ class Updated(LinearOperator):
             return Update.signed(u * lengths, xp.where(self.diag_update < 0, -1.0, 1.0))
         if self.core is None:
             return Update(u, None, None)
-        core = Stored(self.core.astype(np.float64))
+        core = Stored(cast(self.core, FLOAT64))
         if not (core.asymmetry <= 64 * eps).all():
             return Update(self._weighted(u), None, u)
         root, signs = core.signed_root(eps)
-        return Update.signed(u @ root.astype(self.dtype), signs)
+        return Update.signed(u @ cast(root, self.dtype), signs)
 
     def _split(self, eps: float = EPS) -> tuple[LinearOperator | None, Update]:
         """The innermost base, and all the updates of it as one."""

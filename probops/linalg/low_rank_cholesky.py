@@ -12,7 +12,7 @@ from operator import attrgetter, methodcaller
 from typing import Any
 
 from probops.backend.caching import cached
-from probops.backend.devices import Array
+from probops.backend.devices import FLOAT64, Array, cast, namespace
 from probops.backend.matrices import (
     by_columns,
     cholesky,
@@ -72,20 +72,34 @@ class LowRankCholesky(LinearOperator):
             factors.append(transposed(b))
         return concatenate(diagonals), w, transposed(concatenate(factors, 2))
 
+    @cached
+    def _tiles(self) -> tuple[Array, Array, Array]:
+        """The triangles down the diagonal, and the two factors' rows for each of them.
+
+        With about k rows to a tile, the triangles take no more room than the factors.
+        """
+        diagonal, *factors = self._parts
+        size = max(min(factors[0].shape[-1], self._rows), 4)
+        left, right = (self._xp.moveaxis(_tiled(transposed(f), size), -3, -1) for f in factors)
+        products = left @ transposed(right)
+        strict = self._xp.tril(products, k=-1) if self.lower else self._xp.triu(products, k=1)
+        return strict + diagonal_matrix(_tiled(diagonal, size)), left, right
+
     def _matvec(self, v: Array) -> Array:
-        diagonal, left, right = self._parts
-        order = slice(None, None, 1 if self.lower else -1)
-        total = diagonal * v
-        for j in range(left.shape[-1]):
-            earlier = self._xp.cumsum((right[..., j] * v)[..., order], axis=-1)[..., :-1]
-            total[..., order][..., 1:] += left[..., order, j][..., 1:] * earlier
-        return total.astype(self.dtype, copy=False)
+        xp, (triangles, left, right) = self._xp, self._tiles
+        tiles = _tiled(cast(v, FLOAT64), triangles.shape[-1])
+        step = 1 if self.lower else -1
+        sums = xp.cumsum(matvec(transposed(right), tiles)[..., ::step, :], axis=-2)
+        earlier = xp.concatenate([xp.zeros_like(sums[..., :1, :]), sums[..., :-1, :]], axis=-2)
+        total = matvec(triangles, tiles) + matvec(left, earlier[..., ::step, :])
+        total = total.reshape((*total.shape[:-2], total.shape[-2] * total.shape[-1]))
+        return cast(total[..., : self._rows], self.dtype)
 
     def _transpose(self) -> LinearOperator:
         return self._derive(LowRankCholesky, operator=self.operator, lower=not self.lower)
 
     def _diagonal(self) -> Array:
-        return self._parts[0].astype(self.dtype)
+        return cast(self._parts[0], self.dtype)
 
     def _entries(self, rows: Array, columns: Array) -> Array:
         diagonal, left, right = self._parts
@@ -93,7 +107,7 @@ class LowRankCholesky(LinearOperator):
         products = left[..., rows, :] @ transposed(right[..., columns, :])
         strict = self._xp.where(is_inside, products, 0)
         entries = self._xp.where(rows[:, None] == columns, diagonal[..., rows, None], strict)
-        return entries.astype(self.dtype, copy=False)
+        return cast(entries, self.dtype)
 
     def _factorise(self) -> Factor:
         diagonal, left, right = self._parts
@@ -124,3 +138,9 @@ class LowRankCholesky(LinearOperator):
 
     def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
         return of_part("operator", keys, partial(logdet_gradient, self.operator, weights / 2))
+
+
+def _tiled(vectors: Array, size: int) -> Array:
+    """Cut into pieces of that size, the last one filled with zeros."""
+    padded = concatenate([vectors, namespace(vectors).zeros(-vectors.shape[-1] % size)])
+    return padded.reshape((*padded.shape[:-1], padded.shape[-1] // size, size))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from probops.backend.arguments import as_size
-from probops.backend.devices import Array, first_index, quiet
+from probops.backend.devices import Array, cast, first_index, quiet
 from probops.backend.matrices import dot, largest, matvec
 from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.dense import to_operator
@@ -33,7 +33,7 @@ def pivoted_cholesky(op: LinearOperator, rank: int) -> Array:
     rank = as_size(rank, "pivoted_cholesky: rank")
     if op._is_abstract:
         return op._spec(op._require_square("pivoted_cholesky"), rank)
-    return _pivoted(op._precise, rank, op._eps)[0].astype(op.dtype)
+    return cast(_pivoted(op._precise, rank, op._eps)[0], op.dtype)
 
 
 def _pivoted(op: LinearOperator, rank: int, eps: float) -> tuple[Array, Array]:

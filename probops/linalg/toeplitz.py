@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from probops.backend.caching import cached
-from probops.backend.devices import Array
+from probops.backend.devices import Array, cast
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate
 from probops.linalg.bands import Bands
@@ -60,7 +60,7 @@ class Toeplitz(Bands):
     def _matvec(self, v: Array) -> Array:
         values, size = self._embedding
         product = from_spectrum(values * spectrum_of(v, size), size)
-        return product[..., : self._rows].astype(self.dtype)
+        return cast(product[..., : self._rows].copy(), self.dtype)
 
     def _transpose(self) -> LinearOperator:
         if self.row is None:

@@ -79,7 +79,7 @@ class Inverse(View):
         # The simplest form of a product is worse conditioned than its factors, so it comes last.
         if explicit is None and self._rows**2 > DENSE_LIMIT:
             explicit = precise._simplest()._explicit_inverse()
-        return super()._diagonal() if explicit is None else explicit._diagonal().astype(self.dtype)
+        return super()._diagonal() if explicit is None else cast(explicit._diagonal(), self.dtype)
 
     def _factorise(self) -> Factor:
         def logdet() -> LogDet:
