@@ -1,7 +1,8 @@
 """Structured linear operators: batches of matrices, exact at the cost of their structure."""
 
 from probops.backend.publishing import publish
-from probops.linalg import views as views  # `base` looks it up here.
+from probops.linalg import collapse as collapse  # `base` looks these two up here.
+from probops.linalg import views as views
 from probops.linalg.algebra import add
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockDiag, BlockRow

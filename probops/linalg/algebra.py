@@ -6,7 +6,7 @@ Rules speak of kinds of operators, so there is no entry for each pair of classes
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from probops.kernels.compiled import checked_out
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockDiag
 from probops.linalg.circulant import Circulant
+from probops.linalg.collapse import settled
 from probops.linalg.composition import Composition
 from probops.linalg.dense import Dense, to_operator
 from probops.linalg.diagonal import Diag, Diagonal, Identity, ScaledIdentity
@@ -76,7 +77,7 @@ def add(a: Any, b: Any, *, alpha: ArrayLike = 1, out: Array | None = None) -> An
     a, b = _aligned("add", {"a": a, "b": b})
     is_abstract = a._is_abstract or b._is_abstract
     if out is None and not any(are_arrays):
-        return _joined(Sum, a, b) if is_abstract else _sum(a, b)
+        return settled(_joined(Sum, a, b) if is_abstract else _sum(a, b))
 
     shape = broadcast_static_shape(a.batch_shape, b.batch_shape) + core
     placement = checked_out("add", out, shape, a._placement)
@@ -98,7 +99,7 @@ def scale(
     scalar: LinearOperator = ScaledIdentity(op._rows, multiplier)
     op, scalar = _aligned("multiply", {"the operator": op, name: scalar}, scalar=name)
     build = LinearOperator._scaled if op._is_abstract or scalar._is_abstract else type(op)._scaled
-    return build(op, vars(scalar)["multiplier"])
+    return settled(build(op, vars(scalar)["multiplier"]))
 
 
 @quiet
@@ -113,11 +114,21 @@ def divide(op: LinearOperator, divisor: ArrayLike) -> LinearOperator:
 def compose(a: Any, b: Any) -> LinearOperator:
     a, b = to_operator(a, "matmul: a"), to_operator(b, "matmul: b")
     same_size("matmul", a._axis("a", -1), b._axis("b", -2))
-    a, b = _aligned("matmul", {"a": a, "b": b})
+    return settled(product(*_aligned("matmul", {"a": a, "b": b})))
+
+
+def product(a: LinearOperator, b: LinearOperator) -> LinearOperator:
+    """Of operators that fit together, by the rules alone."""
     for rule in () if a._is_abstract or b._is_abstract else _PRODUCT_RULES:
-        if product := rule(a, b):
-            return product
+        if merged := rule(a, b):
+            return merged
     return _joined(Composition, a, b)
+
+
+def total(terms: Sequence[LinearOperator]) -> LinearOperator:
+    """Of operators that fit together, by the rules alone. By halves, no term is copied often."""
+    half = (len(terms) + 1) // 2
+    return terms[0] if len(terms) == 1 else _sum(total(terms[:half]), total(terms[half:]))
 
 
 def _joined(kind: type[LinearOperator], a: LinearOperator, b: LinearOperator) -> LinearOperator:
@@ -150,12 +161,17 @@ def _sum(a: LinearOperator, b: LinearOperator) -> LinearOperator:
     if merged := _gather_updates(a, b) or _gather_updates(b, a):
         return merged
     terms: list[LinearOperator] = []
+    partners: list[int] = []  # The positions of the few terms that a rule may apply to.
     for term in (*_members(a, Sum), *_members(b, Sum)):
-        for position, earlier in enumerate(terms):
-            if merged := _merged(earlier, term):
+        for position in range(len(terms)) if isinstance(term, Updated) else partners:
+            if merged := _merged(terms[position], term):
                 terms[position] = merged
+                if position not in partners:
+                    partners.insert(0, position)
                 break
         else:
+            if isinstance(term, _SUMMED_KINDS):
+                partners.append(len(terms))
             terms.append(term)
     return terms[0] if len(terms) == 1 else a._derive(Sum, operators=tuple(terms))
 
@@ -243,6 +259,7 @@ def _add_blocks(a: Any, b: Any) -> LinearOperator | None:
     return a._derive(BlockDiag, operators=tuple(map(add, a.operators, blocks)))
 
 
+_SUMMED_KINDS = Updated, Diagonal, Toeplitz, Circulant, Dense, Sparse, BlockDiag
 _SUM_RULES: tuple[Rule, ...] = (
     _gather_updates,
     _add_diagonals,

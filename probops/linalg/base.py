@@ -173,10 +173,10 @@ class LinearOperator(Rounded):
         """The inverse, as an operator whose products are this one's solves."""
         self._require_square("inverse")
         if self._is_abstract:
-            return LinearOperator._inverse(self)
+            return linalg.collapse.settled(LinearOperator._inverse(self))
         if self._validate:
             self._precise._require_regular(f"{type(self).__name__}.inverse")
-        return self._inverse()
+        return linalg.collapse.settled(self._inverse())
 
     def root(self) -> LinearOperator:
         """An operator, perhaps rectangular, such that ``root @ root.T`` is this one."""

@@ -14,7 +14,7 @@ from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense import Dense, as_operator, read_matrix
 from probops.linalg.dense_factor import Stored
 from probops.linalg.diagonal import Diag, Diagonal, Identity
-from probops.linalg.factor import Factor
+from probops.linalg.factor import Factor, FunctionFactor
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.low_rank_cholesky import LowRankCholesky
@@ -22,7 +22,7 @@ from probops.linalg.low_rank_gradients import inverted_update, update_gradient
 from probops.linalg.reduction import Reduction
 from probops.linalg.small_updates import score_each
 from probops.linalg.update import Update
-from probops.linalg.woodbury import Woodbury, updated_factor
+from probops.linalg.woodbury import Capacitance, Woodbury
 from probops.shapes import Axis, Size, same_size
 from probops.shapes.sizes import size_sum
 
@@ -160,10 +160,22 @@ class Updated(LinearOperator):
     def _factorise(self) -> Factor:
         if parts := self._over_diagonal():
             return Woodbury.attempt(*parts, self._reduction) or self._reduction()
+        if not (capacitance := self._capacitance):
+            return super()._factorise()
+        if structured := capacitance.factor(self._matvec):
+            return structured
+        whole = super()._factorise()
+        if not capacitance.is_singular.any():
+            return whole
+        return FunctionFactor(lambda: whole.logdet.zero_where(capacitance.is_singular), whole.solve)
+
+    @cached
+    def _capacitance(self) -> Capacitance | None:
+        """If there is a regular base, and solving through it spares forming the matrix."""
         base, update = self._split()
-        assert base is not None
-        structured = None if type(base) is Dense else updated_factor(base, update, self._matvec)
-        return structured or super()._factorise()
+        if base is None or type(base) is Dense or base._is_singular.any():
+            return None
+        return Capacitance(base, update)
 
     def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
         parts = self._over_diagonal()
@@ -207,7 +219,9 @@ class Updated(LinearOperator):
         if isinstance(base, Diagonal):
             return self._symmetric_reduction(base, update, eps).grade(eps)
         if is_definite:
-            return _whitened(base, update, eps)._known_grade(eps)
+            grades = _whitened(base, update, eps)._known_grade(eps)
+            is_singular = self._capacitance.is_singular if self._capacitance else False
+            return self._xp.minimum(grades, DEFINITE - is_singular)
         return self._stored.grade(eps) if isinstance(base, Dense) else None
 
     def _mixed_grade(self, eps: float) -> Array | None:

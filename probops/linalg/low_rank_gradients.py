@@ -43,9 +43,8 @@ def inverted_update(op: Updated) -> Cotangent:
     if parts := op._over_diagonal():
         return _OverDiagonal(op, *parts)
     whole = Inverted(op)
-    if not isinstance(
-        op._factor, FunctionFactor
-    ):  # The base was too near singular to solve through.
+    # The base may have been too near singular to solve through.
+    if not isinstance(op._factor, FunctionFactor):
         return whole
     # With A = B + L R', the inverse of A is that of B less B^-1 L R' A^-1.
     base, update = op._split()

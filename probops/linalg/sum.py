@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import reduce
 from operator import add
 
+from probops import linalg
 from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import largest
@@ -56,7 +57,7 @@ class Sum(Compound):
     @cached
     def _merged(self) -> LinearOperator | None:
         """What ``+`` makes of the terms, if that is fewer of them."""
-        merged = reduce(add, (op._simplest() for op in self.operators))
+        merged = linalg.algebra.total([op._simplest() for op in self.operators])
         is_same = isinstance(merged, Sum) and len(merged.operators) == len(self.operators)
         return None if is_same else merged
 

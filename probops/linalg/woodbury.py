@@ -24,7 +24,8 @@ from probops.kernels import row_sums
 from probops.kernels.products import projected_deviations, weighted_product
 from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import QR, Cholesky
-from probops.linalg.factor import Factor, LogDet
+from probops.linalg.factor import Factor, FunctionFactor, LogDet
+from probops.linalg.grades import EPS
 from probops.linalg.refinement import refined
 from probops.linalg.update import Update
 
@@ -126,20 +127,36 @@ def _log(d: Expr) -> tuple[Expr]:
     return (log(d),)
 
 
-def updated_factor(
-    base: LinearOperator, update: Update, product: Callable[[Array], Array]
-) -> Factor | None:
-    """For any base, or ``None`` if the base is too near singular to solve through."""
-    if base._is_singular.any():
-        return None
-    left, right = update.sides()
-    solved = by_columns(base._factor.solve, tuple(base.batch_shape), left)
-    small = QR(base._xp.eye(update.rank) + transposed(right) @ solved)
+class Capacitance:
+    """``I + R' B^-1 L``, through which ``B + L R'`` is solved for any regular base."""
 
-    def solve(vectors: Array) -> Array:
-        first = base._factor.solve(vectors)
-        return first - matvec(solved, small.solve(matvec(transposed(right), first)))
+    def __init__(self, base: LinearOperator, update: Update) -> None:
+        self.base, (left, self.right) = base, update.sides()
+        batch, identity = tuple(base.batch_shape), base._xp.eye(update.rank)
+        self.solved = by_columns(base._factor.solve, batch, left)
+        self.small = QR(identity + transposed(self.right) @ self.solved)
 
-    # The determinant has no residual to be refined by, so the first solve must be good already.
-    logdet = base._logdet.times(small.logdet)
-    return refined(solve, product, logdet, base._rows, first_error=1e-11)
+        # The sum cancels, so its own pivots cannot tell how much of them is rounding.
+        terms = identity + transposed(abs(self.right)) @ abs(self.solved)
+        residual = left - by_columns(base._matvec, batch, self.solved)
+        error = transposed(self.right) @ by_columns(base._factor.solve, batch, residual)
+        inverse = by_columns(self.small.solve, self.small.r.shape[:-2], identity)
+        doubt = dot(abs(transposed(inverse)), 16 * EPS * terms + 4 * abs(error)).sum(axis=-1)
+        # Large terms come from a base near singular, which says nothing of the whole.
+        is_telling = (diagonal_of(terms) < MOST_CANCELLATION).all(axis=-1)
+        self.is_lost = base._xp.asarray((doubt >= 1) | self.small.is_singular)
+        self.is_singular = self.is_lost & is_telling
+
+    def _solve(self, vectors: Array) -> Array:
+        first = self.base._factor.solve(vectors)
+        return first - matvec(self.solved, self.small.solve(matvec(transposed(self.right), first)))
+
+    def factor(self, product: Callable[[Array], Array]) -> Factor | None:
+        """``None`` if the base is too near singular to solve through, or some members singular."""
+        logdet = self.base._logdet.times(self.small.logdet)
+        if self.is_singular.all():
+            return FunctionFactor(lambda: logdet.zero_where(self.is_singular), self._solve)
+        if self.is_lost.any():
+            return None
+        # The determinant has no residual to be refined by, so the first solve must be good already.
+        return refined(self._solve, product, logdet, self.base._rows, first_error=1e-11)

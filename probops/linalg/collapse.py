@@ -1,0 +1,121 @@
+"""What keeps a long run of arithmetic cheap: each result takes a simpler form once it needs to."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import reduce
+
+from probops import linalg
+from probops.backend.devices import cast
+from probops.backend.inputs import Operand
+from probops.backend.matrices import by_columns, diagonal_matrix, transposed
+from probops.backend.objects import MAX_NESTING, Parametrized, parts_of
+from probops.linalg.base import DENSE_LIMIT, LinearOperator, TooLarge
+from probops.linalg.composition import Composition
+from probops.linalg.dense import Dense
+from probops.linalg.low_rank import Updated
+from probops.linalg.sum import Sum
+from probops.linalg.views import Inverse, Scaled
+from probops.linalg.woodbury import Capacitance
+from probops.shapes import Shape
+
+# An expression within these bounds stays as it was written, so its parameters keep their keys.
+_SMALL_DEPTH, _SMALL_PARTS, _SMALL_RANK = 8, 64, 64
+# Transposes, roots and the distribution that takes the operator add levels of their own.
+_DEEPEST = MAX_NESTING - 8
+_MOST_PLACEHOLDERS = 1024
+# In entries: a part's Python calls take as long as arithmetic on this many.
+_PART_COST = 4000
+# A refined solve goes through its operand several times.
+_INVERSE_COST = 4
+
+
+def settled(op: LinearOperator) -> LinearOperator:
+    """The result of an operation, or the same matrix in a cheaper form."""
+    if _is_small(op):
+        return op
+    if op._is_abstract:
+        is_vast = op._depth >= _DEEPEST or op._part_count > _MOST_PLACEHOLDERS
+        if is_vast or (op.shape.is_fully_defined and _is_better_dense(op)):
+            return op._derive(Dense, matrix=op._spec(op._rows, op._columns))
+        return op
+    flat = op
+    with suppress(TooLarge):  # A part may have no solve at its size; its products still work.
+        # Only an inverse nests updates, and below this size no structure is worth its parts.
+        if op._depth > _SMALL_DEPTH and op.shape.size > _SMALL_DEPTH * _PART_COST:
+            flat = _flattened(op._precise)
+            flat = flat if op is op._precise else flat._moved(op._placement, validate=False)
+        if _is_better_dense(flat):
+            return _stored(op)
+    return flat
+
+
+def _is_small(op: LinearOperator) -> bool:
+    if op._depth > _SMALL_DEPTH or op._part_count > _SMALL_PARTS:
+        return False
+    if op._is_abstract or not isinstance(op, Updated):
+        return True
+    return op.u.shape[-1] <= max(op._rows, op._columns, _SMALL_RANK)
+
+
+def _is_better_dense(op: LinearOperator) -> bool:
+    entries = op.shape.size
+    return entries <= DENSE_LIMIT and (op._depth >= _DEEPEST or _cost(op) > entries)
+
+
+def _cost(op: Parametrized) -> int:
+    """Of a product, in entries read."""
+
+    def compute() -> int:
+        shapes = (Shape(v.array.shape) for v in op._given.values() if isinstance(v, Operand))
+        own = sum(shape.size for shape in shapes if shape.is_fully_defined)
+        parts = sum(_cost(part) for _, part in parts_of(op._given))
+        return _PART_COST + own + parts * (_INVERSE_COST if isinstance(op, Inverse) else 1)
+
+    return op._remember("cost", compute)
+
+
+def _stored(op: LinearOperator) -> LinearOperator:
+    precise = op._precise
+    matrix = precise._dense()
+    # A stored part is held to the root of the rounding passed, so only its last bits may differ.
+    if op._rows == op._columns and precise._symmetry((64 * op._eps) ** 2):
+        matrix = matrix / 2 + transposed(matrix) / 2
+    return op._derive(Dense, matrix=op._full(cast(matrix, op.dtype), op._rows, op._columns))
+
+
+def _flattened(op: LinearOperator) -> LinearOperator:
+    """With each inverse of an update made an update of an inverse, so that the updates gather."""
+    algebra = linalg.algebra
+    if isinstance(op, Updated) and op._base:
+        return algebra.total([op._on(None), _flattened(op._base)])
+    if isinstance(op, Sum):
+        return algebra.total([_flattened(term) for term in op.operators])
+    if isinstance(op, Composition):
+        members = tuple(map(_flattened, op.operators))
+        return op if members == op.operators else reduce(algebra.product, members)
+    if isinstance(op, Scaled):
+        return _flattened(op.operator)._scaled(op.multiplier)
+    if isinstance(op, Inverse):
+        inner = _flattened(op.operator)
+        return (_inverse_as_update(inner) if isinstance(inner, Updated) else None) or op
+    return op
+
+
+def _inverse_as_update(op: Updated) -> LinearOperator | None:
+    """Of the same rank, by Woodbury's identity, if a solve through the base is accurate."""
+    base, update = op._split()
+    if base is None or base._is_singular.any():
+        return None
+    capacitance = Capacitance(base, update)
+    if capacitance.is_singular.any() or not capacitance.factor(op._matvec):
+        return None
+    xp, u = op._xp, capacitance.solved
+    is_symmetric = update.right is None and base._symmetry((64 * op._eps) ** 2)
+    small = capacitance.small
+    core = -by_columns(small.solve, small.r.shape[:-2], xp.eye(update.rank))
+    if is_symmetric:
+        core = core @ diagonal_matrix(update.all_signs())
+        return op._like(base._inverse(), u=u, core=core / 2 + transposed(core) / 2)
+    v = by_columns(base.T._factor.solve, tuple(base.batch_shape), update.sides()[1])
+    return op._like(base._inverse(), u=u, v=v, core=core)
