@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from probops.backend.caching import cached
-from probops.backend.devices import Array
+from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.matrices import concatenate, largest
 from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.fourier import convolved
+from probops.linalg.grades import EPS
 from probops.linalg.gradients import Inverted
+from probops.linalg.scaling import lengths
 
 
 class Bands(LinearOperator):
@@ -22,6 +24,28 @@ class Bands(LinearOperator):
     def _diagonal(self) -> Array:
         size, batch = min(self._rows, self._columns), self.column.shape[:-1]
         return self._xp.broadcast_to(self.column[..., : min(size, 1)], (*batch, size))
+
+    def _magnitude(self) -> Array:
+        return self._xp.maximum(largest(self.column), largest(self._row))
+
+    def _matvec(self, v: Array) -> Array:
+        if self._balanced:
+            inner, root = self._balanced
+            return inner._matvec(v * root[..., None]) * root[..., None]
+        # A transform spreads its rounding over all entries. Left in a row of zeros, that would
+        # pass for a row in small units, which is neither symmetric nor definite.
+        v = cast(v, FLOAT64)
+        product, noise = self._convolved(v), (self._noise * lengths(v))[..., None]
+        return cast(self._xp.where(abs(product) < noise, 0.0, product), self.dtype)
+
+    @cached
+    def _noise(self) -> Array:
+        """The most that rounding adds to an entry of the product with a unit vector."""
+        return 3 * EPS * lengths(cast(concatenate([self.column, self._row]), FLOAT64))
+
+    def _convolved(self, v: Array) -> Array:
+        """The products in float64, by Fourier transform."""
+        raise NotImplementedError
 
     def _is_mirrored(self, eps: float) -> Array:
         """Whether each member is symmetric, to rounding."""

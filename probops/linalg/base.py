@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -9,7 +10,16 @@ import numpy as np
 
 from probops import linalg  # Its classes are built on this one, so only calls may look them up.
 from probops.backend.caching import cached
-from probops.backend.devices import Array, Placement, as_result, cast, first_index, move, quiet
+from probops.backend.devices import (
+    FLOAT64,
+    Array,
+    Placement,
+    as_result,
+    cast,
+    first_index,
+    move,
+    quiet,
+)
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import matvec, transposed
 from probops.backend.objects import Parametrized
@@ -20,8 +30,16 @@ from probops.linalg.dense_factor import Stored
 from probops.linalg.factor import Factor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, member, require_grade
 from probops.linalg.gradients import Gradients, Inverted, Keys
-from probops.linalg.operands import apply, check_solver
+from probops.linalg.operands import apply, check_solver, matrix_for_pandas
 from probops.linalg.rounding import Rounded
+from probops.linalg.scaling import (
+    Rescaled,
+    in_range,
+    is_extreme,
+    power_of_two,
+    units_of,
+    without_overflow,
+)
 from probops.linalg.unit_products import diagonal_by_products, entries_by_products
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
 from probops.shapes.sizes import may_equal, smaller_size
@@ -221,6 +239,19 @@ class LinearOperator(Rounded):
             return linalg.algebra.compose(other, self)
         return apply(self, "matmul", "x", other, "rows")
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """An opaque object, so that nothing turns dense unasked, except for pandas' ``dot``.
+
+        That ignores `__pandas_priority__`, and knows no other way to ask for ``frame @ op``.
+        """
+        caller = sys._getframe(1)
+        module = caller.f_globals.get("__name__", "")
+        if caller.f_code.co_name == "dot" and module.startswith("pandas."):
+            return matrix_for_pandas(self, caller.f_locals["self"])
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
+
     def __add__(self, other: Any) -> Any:
         return linalg.add(self, other)
 
@@ -273,6 +304,10 @@ class LinearOperator(Rounded):
     def _diagonal(self) -> Array:
         return diagonal_by_products(self)
 
+    def _magnitude(self) -> Array | None:
+        """The rough size of each member's entries, if that is cheap to tell and worth removing."""
+        return None
+
     def _factorise(self) -> Factor:
         return self._stored.factor
 
@@ -291,6 +326,7 @@ class LinearOperator(Rounded):
         """Each member's grade, if that can be had without forming the matrix."""
         return None
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         """NaN in a member that has none."""
         root, signs = self._stored.signed_root(eps)
@@ -302,6 +338,7 @@ class LinearOperator(Rounded):
         """Those of `_root` where the parts are semidefinite, or ``None`` if values decide."""
         return None
 
+    @in_range(1 / 2)
     def _cholesky(self, eps: float) -> LinearOperator:
         if (simplest := self._simplest()) is not self:
             return simplest._cholesky(eps)
@@ -378,7 +415,22 @@ class LinearOperator(Rounded):
 
     @cached
     def _factor(self) -> Factor:
+        if self._balanced:
+            inner, root = self._balanced
+            return Rescaled(inner._factor, root, self._rows)
         return self._apart(lambda op: op._factorise())
+
+    @cached
+    def _balanced(self) -> tuple[LinearOperator, Array] | None:
+        """If the entries are near an end of the range: ``self / root**2``, and ``root``."""
+        is_exempt = self.dtype != FLOAT64 or not (self._rows and self._columns)
+        size = None if is_exempt else self._magnitude()
+        if size is None or not is_extreme(size := self._xp.asarray(size)).any():
+            return None
+        root = self._xp.asarray(power_of_two(self._xp.sqrt(units_of(size))))
+        inner = self._apart(lambda op: op._scaled(self._xp.asarray(1 / root / root)))
+        inner._set(_balanced=None)
+        return inner, root
 
     @cached
     def _logdet(self) -> LogDet:
@@ -392,6 +444,7 @@ class LinearOperator(Rounded):
     def _stored(self) -> Stored:
         return Stored(self._fallback("a factorisation"))
 
+    @in_range(0)
     def _grade(self, eps: float) -> Array:
         def compute() -> Array:
             if self._rows != self._columns:
@@ -463,7 +516,7 @@ class LinearOperator(Rounded):
 
     def _solved(self, owner: str, x: Array, validate: bool, quadratic: bool) -> Array:
         """`solvevec` or `inv_quad`. A singular member raises, or without `validate` gives NaN."""
-        result = self._factor.inv_quad(x) if quadratic else self._factor.solve(x)
+        result = without_overflow(self._factor, x, quadratic)
         if validate:
             self._require_regular(owner)
             return result

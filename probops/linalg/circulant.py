@@ -15,6 +15,9 @@ from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.fourier import from_spectrum, spectrum_of
 from probops.linalg.grades import ASYMMETRIC, EPS, Eigenvalues
 from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.scaling import (
+    in_range,
+)
 from probops.shapes import Size
 
 
@@ -52,9 +55,8 @@ class Circulant(Bands):
     def _row(self) -> Array:
         return self.column[..., -self._xp.arange(self._rows)]
 
-    def _matvec(self, v: Array) -> Array:
-        product = from_spectrum(self._eigenvalues * spectrum_of(v, self._rows), self._rows)
-        return cast(product, self.dtype)
+    def _convolved(self, v: Array) -> Array:
+        return from_spectrum(self._eigenvalues * spectrum_of(v, self._rows), self._rows)
 
     def _transpose(self) -> LinearOperator:
         return self._derive(Circulant, column=self._row)
@@ -74,13 +76,16 @@ class Circulant(Bands):
 
         return FunctionFactor(logdet, lambda v: from_spectrum(spectrum_of(v, n) / values, n))
 
+    @in_range(-1)
     def _inverse(self) -> LinearOperator:
         is_singular = self._precise._is_singular[..., None]
         return self._with_eigenvalues(self._xp.where(is_singular, math.nan, 1 / self._eigenvalues))
 
+    @in_range(0)
     def _known_grade(self, eps: float) -> Array:
         return self._xp.where(self._is_mirrored(eps), self._spectrum.grade(eps), ASYMMETRIC)
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         is_mirrored = self._is_mirrored(eps)[..., None]
         return self._with_eigenvalues(

@@ -8,15 +8,15 @@ from functools import reduce
 from probops import linalg
 from probops.backend.devices import cast
 from probops.backend.inputs import Operand
-from probops.backend.matrices import by_columns, diagonal_matrix, transposed
+from probops.backend.matrices import transposed
 from probops.backend.objects import MAX_NESTING, Parametrized, parts_of
 from probops.linalg.base import DENSE_LIMIT, LinearOperator, TooLarge
 from probops.linalg.composition import Composition
 from probops.linalg.dense import Dense
+from probops.linalg.grades import strict
 from probops.linalg.low_rank import Updated
 from probops.linalg.sum import Sum
 from probops.linalg.views import Inverse, Scaled
-from probops.linalg.woodbury import Capacitance
 from probops.shapes import Shape
 
 # An expression within these bounds stays as it was written, so its parameters keep their keys.
@@ -78,8 +78,7 @@ def _cost(op: Parametrized) -> int:
 def _stored(op: LinearOperator) -> LinearOperator:
     precise = op._precise
     matrix = precise._dense()
-    # A stored part is held to the root of the rounding passed, so only its last bits may differ.
-    if op._rows == op._columns and precise._symmetry((64 * op._eps) ** 2):
+    if op._rows == op._columns and precise._symmetry(strict(op._eps)):
         matrix = matrix / 2 + transposed(matrix) / 2
     return op._derive(Dense, matrix=op._full(cast(matrix, op.dtype), op._rows, op._columns))
 
@@ -98,24 +97,5 @@ def _flattened(op: LinearOperator) -> LinearOperator:
         return _flattened(op.operator)._scaled(op.multiplier)
     if isinstance(op, Inverse):
         inner = _flattened(op.operator)
-        return (_inverse_as_update(inner) if isinstance(inner, Updated) else None) or op
+        return (inner._inverse_as_update if isinstance(inner, Updated) else None) or op
     return op
-
-
-def _inverse_as_update(op: Updated) -> LinearOperator | None:
-    """Of the same rank, by Woodbury's identity, if a solve through the base is accurate."""
-    base, update = op._split()
-    if base is None or base._is_singular.any():
-        return None
-    capacitance = Capacitance(base, update)
-    if capacitance.is_singular.any() or not capacitance.factor(op._matvec):
-        return None
-    xp, u = op._xp, capacitance.solved
-    is_symmetric = update.right is None and base._symmetry((64 * op._eps) ** 2)
-    small = capacitance.small
-    core = -by_columns(small.solve, small.r.shape[:-2], xp.eye(update.rank))
-    if is_symmetric:
-        core = core @ diagonal_matrix(update.all_signs())
-        return op._like(base._inverse(), u=u, core=core / 2 + transposed(core) / 2)
-    v = by_columns(base.T._factor.solve, tuple(base.batch_shape), update.sides()[1])
-    return op._like(base._inverse(), u=u, v=v, core=core)

@@ -7,7 +7,7 @@ from typing import Any
 from probops import linalg
 from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike, as_operand
-from probops.backend.matrices import diagonal_of, matvec, transposed
+from probops.backend.matrices import concatenate, diagonal_of, largest, matvec, transposed
 from probops.backend.objects import Parametrized
 from probops.backend.sparse import is_sparse
 from probops.formula.domains import real
@@ -15,6 +15,11 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.rounding import Rounded
+from probops.linalg.scaling import (
+    ORDINARY,
+    in_range,
+    middle,
+)
 from probops.linalg.sparse import Sparse
 from probops.shapes import Shape, ShapeError, Size, square_size
 
@@ -54,9 +59,16 @@ class Dense(LinearOperator):
     def _diagonal(self) -> Array:
         return diagonal_of(self.matrix)
 
+    def _magnitude(self) -> Array | None:
+        diagonal = abs(self._diagonal())
+        if ((diagonal < ORDINARY) & (diagonal > 1 / ORDINARY)).all():
+            return None
+        return middle(concatenate([diagonal, largest(self._dense())]))
+
     def _symmetry(self, eps: float) -> bool:
         return bool(self._stored.is_symmetric(eps).all())
 
+    @in_range(0)
     def _known_grade(self, eps: float) -> Array:
         return self._stored.grade(eps)
 

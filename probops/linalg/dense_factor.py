@@ -23,6 +23,7 @@ from probops.linalg.grades import (
     spectral_noise,
 )
 from probops.linalg.refinement import probes
+from probops.linalg.scaling import is_extreme, middle, power_of_two, units_of
 
 # The rounding of a pivot grows with the earlier ones' smallness, so one below this share of its
 # row is in doubt, and the least singular value decides.
@@ -54,9 +55,18 @@ class QR(Factor):
 
     def __init__(self, matrices: Array) -> None:
         xp = namespace(matrices)
-        columns = _power_of_two(largest(matrices, -2))
-        self.rows = _power_of_two(largest(matrices / columns[..., None, :]))
-        self.scaled = matrices / self.rows[..., None]
+        sizes, self.columns, first = largest(matrices, -2), xp.ones(1), xp.ones(1)
+        if is_extreme(sizes).any():
+            # The side whose units differ more goes first, or its short lines would underflow.
+            rows = largest(matrices)
+            is_first = xp.asarray(middle(rows) < middle(sizes))[..., None]
+            first = xp.where(is_first, units_of(rows), 1.0)
+            matrices = matrices / first[..., None]
+            self.columns = units_of(largest(matrices, -2))
+            matrices = matrices / self.columns[..., None, :]
+            sizes = largest(matrices, -2)
+        rows = power_of_two(largest(matrices / power_of_two(sizes)[..., None, :]))
+        self.rows, self.scaled = first * rows, matrices / rows[..., None]
         self.q, self.r = decompose("qr", self.scaled)
         sizes, pivots = largest(self.r, -2), abs(diagonal_of(self.r))
         is_noise = (pivots <= (matrices.shape[-1] + 2) * EPS * sizes).any(axis=-1)
@@ -67,11 +77,12 @@ class QR(Factor):
     @cached
     def logdet(self) -> LogDet:
         size = LogDet.of_pivots(diagonal_of(self.r)).times(LogDet.of_pivots(self.rows)).logabsdet
+        size = size + LogDet.of_pivots(self.columns).logabsdet
         return LogDet(determinant_sign(self.scaled), size).zero_where(self.is_singular)
 
     def solve(self, vectors: Array) -> Array:
         rotated = matvec(transposed(self.q), vectors / self.rows)
-        return solve_triangular(self.r, rotated, lower=False)
+        return solve_triangular(self.r, rotated, lower=False) / self.columns
 
 
 class Stored:
@@ -154,9 +165,3 @@ def _least_singular_value(lower: Array, units: Array) -> Array:
     once = solve_triangular(lower, units * start, lower=True)
     twice = units * solve_triangular(transposed(lower), once, lower=False)
     return (dot(once, once) / dot(twice, twice)) ** 0.5
-
-
-def _power_of_two(sizes: Array) -> Array:
-    """Scales that round nothing."""
-    xp = namespace(sizes)
-    return xp.exp2(xp.floor(xp.log2(xp.where(sizes > 0, sizes, 1))))

@@ -18,6 +18,11 @@ _FAULTS = {
 }
 
 
+def strict(eps: float) -> float:
+    """Symmetry is judged by the root of the rounding. With this one, only last bits may differ."""
+    return (64 * eps) ** 2
+
+
 def grade_of_spectrum(eigenvalues: Array, noise: Array | float = 0.0) -> Array:
     """Of symmetric matrices whose eigenvalues are known to within `noise`."""
     is_definite = (eigenvalues > noise).all(axis=-1)

@@ -7,7 +7,7 @@ from typing import Any
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import concatenate, dot, matvec, transposed
+from probops.backend.matrices import by_columns, concatenate, dot, largest, matvec, transposed
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
 from probops.linalg.cotangents import Cotangent
@@ -15,16 +15,23 @@ from probops.linalg.dense import Dense, as_operator, read_matrix
 from probops.linalg.dense_factor import Stored
 from probops.linalg.diagonal import Diag, Diagonal, Identity
 from probops.linalg.factor import Factor, FunctionFactor
-from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE
+from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, strict
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.low_rank_cholesky import LowRankCholesky
 from probops.linalg.low_rank_gradients import inverted_update, update_gradient
 from probops.linalg.reduction import Reduction
+from probops.linalg.scaling import (
+    in_range,
+    is_extreme,
+)
 from probops.linalg.small_updates import score_each
 from probops.linalg.update import Update
+from probops.linalg.views import Inverse
 from probops.linalg.woodbury import Capacitance, Woodbury
 from probops.shapes import Axis, Size, same_size
 from probops.shapes.sizes import size_sum
+
+_LEAST_KEPT_RANK = 8
 
 
 class Updated(LinearOperator):
@@ -106,7 +113,7 @@ class Updated(LinearOperator):
 
     def _split(self, eps: float = EPS) -> tuple[LinearOperator | None, Update]:
         """The innermost base, and all the updates of it as one."""
-        base = self._base and self._base._simplest()
+        base = self._base and _simplest_base(self._base)
         if not isinstance(base, Updated):
             return base, self._own_update(eps)
         innermost, earlier = base._split(eps)
@@ -157,6 +164,15 @@ class Updated(LinearOperator):
         weights = ones if self.diag_update is None else self.diag_update
         return self._like(base, u=self.u, v=self.v, diag_update=multiplier[..., None] * weights)
 
+    def _magnitude(self) -> Array | None:
+        """Over a diagonal, the factorisations give each row a unit of its own."""
+        base, update = self._split()
+        size = None if base is None else base._magnitude()
+        if size is None or not is_extreme(size).any():
+            return None
+        left, right = (largest(side, (-2, -1)) for side in update.sides())
+        return self._xp.maximum(size, left * right)
+
     def _factorise(self) -> Factor:
         if parts := self._over_diagonal():
             return Woodbury.attempt(*parts, self._reduction) or self._reduction()
@@ -189,6 +205,19 @@ class Updated(LinearOperator):
         diagonal, u, core = self._precise._reduction().inverse()
         return self._like(self._derive(Diag, diag=diagonal), u=u, core=core)
 
+    @cached
+    def _inverse_as_update(self) -> LinearOperator | None:
+        """Of the same rank, by Woodbury's identity, if a solve through the base is accurate."""
+        capacitance = self._capacitance
+        if not capacitance or capacitance.is_lost.any() or not capacitance.factor(self._matvec):
+            return None
+        base, u, update = capacitance.base, capacitance.solved, self._split()[1]
+        if update.right is None and base._symmetry(strict(self._eps)):
+            core = -capacitance.inverse * update.all_signs()[..., None, :]
+            return self._like(base._inverse(), u=u, core=core / 2 + transposed(core) / 2)
+        v = by_columns(base.T._factor.solve, tuple(base.batch_shape), capacitance.right)
+        return self._like(base._inverse(), u=u, v=v, core=-capacitance.inverse)
+
     def _symmetry(self, eps: float) -> bool | None:
         base, update = self._split(eps)
         symmetry = True if base is None else base._symmetry(eps)
@@ -207,6 +236,7 @@ class Updated(LinearOperator):
             update = update.symmetrised()
         return base or self._derive(Diag, diag=self._xp.zeros(self._rows)), update
 
+    @in_range(0)
     def _known_grade(self, eps: float) -> Array | None:
         parts = self._symmetric_split(eps)
         if parts is None:
@@ -240,6 +270,7 @@ class Updated(LinearOperator):
             return self._reduction(eps)
         return Reduction(base._diagonal(), update)
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         parts = self._symmetric_split(eps)
         grades = parts and parts[0]._known_grade(eps)
@@ -291,6 +322,14 @@ class Updated(LinearOperator):
         upper, lower = concatenate([0 * identity, identity], 2), concatenate([identity, inner], 2)
         core = concatenate([transposed(upper), transposed(lower)], 2)
         return self._like(base, u=concatenate([self._base @ right, left], 2), core=core)
+
+
+def _simplest_base(base: LinearOperator) -> LinearOperator:
+    """The most accurate form of an inverse has a multiple of the rank, which nesting compounds."""
+    inner = base.operator if isinstance(base, Inverse) and base.dtype == FLOAT64 else None
+    if isinstance(inner, Updated) and inner._split()[1].rank >= _LEAST_KEPT_RANK:
+        return inner._inverse_as_update or base._simplest()
+    return base._simplest()
 
 
 def _whitened(base: LinearOperator, update: Update, eps: float) -> LinearOperator:

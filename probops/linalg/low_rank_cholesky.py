@@ -28,6 +28,10 @@ from probops.linalg.cotangents import Cotangent, Entries
 from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients import Gradients, Inverted, Keys, logdet_gradient, of_part, pull_part
 from probops.linalg.rounding import SINGLE_EPS
+from probops.linalg.scaling import (
+    lengths,
+    units_of,
+)
 
 # Rows are taken this many at a time, as one small dense problem.
 _ROWS = 64
@@ -61,7 +65,9 @@ class LowRankCholesky(LinearOperator):
             # `cholesky` has checked the symmetry at the entries' own rounding; `replace` has not.
             d = self._xp.where(update.is_symmetric(SINGLE_EPS)[..., None], d, self._xp.nan)
             update = update.symmetrised()
-        w, core = update.left, diagonal_matrix(update.all_signs())
+        units = units_of(self._xp.maximum(self._xp.sqrt(abs(d)), lengths(update.left)))
+        d, w = d / units / units, update.left / units[..., None]
+        core = diagonal_matrix(update.all_signs())
         diagonals, factors = [], []
         for rows in self._blocks():
             cross = w[..., rows, :] @ core
@@ -70,7 +76,7 @@ class LowRankCholesky(LinearOperator):
             core = core - transposed(b) @ b
             diagonals.append(diagonal_of(block).copy())
             factors.append(transposed(b))
-        return concatenate(diagonals), w, transposed(concatenate(factors, 2))
+        return concatenate(diagonals) * units, update.left, transposed(concatenate(factors, 2))
 
     @cached
     def _tiles(self) -> tuple[Array, Array, Array]:

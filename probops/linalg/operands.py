@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from probops import linalg
-from probops.backend.devices import Array, as_result, cast, quiet
-from probops.backend.inputs import ArrayLike
+from probops.backend.devices import Array, Placement, as_result, cast, move, quiet
+from probops.backend.inputs import ArrayLike, as_operand
+from probops.backend.labels import Entry, agreed
 from probops.backend.matrices import dot
-from probops.shapes import Axis, Shape, Spec, broadcast_named, same_size
+from probops.backend.subscripts import Tail
+from probops.shapes import Axis, Shape, ShapeError, Spec, broadcast_named, same_size
 
 if TYPE_CHECKING:
     from probops.linalg.base import LinearOperator
@@ -61,6 +63,28 @@ def apply(
     if result.shape != sizes:
         result = xp.broadcast_to(result, sizes).copy()
     return as_result(xp.moveaxis(result, 0, across) if is_matrix else result)
+
+
+@quiet
+def matrix_for_pandas(op: LinearOperator, table: Any) -> Array:
+    """The entries, on the host, for ``table @ op``."""
+    owner, advice = f"{type(table).__name__} @ {type(op).__name__}", "write frame.to_numpy() @ op"
+    if op._is_abstract or op.batch_shape:
+        raise ShapeError(f"{owner}: pandas needs one matrix with values, not {op!r}; {advice}")
+    x = as_operand(table, f"{owner}: x")
+    same_size(owner, Axis("x", x.array.shape, -1), op._axis("the operator", -2))
+    left: Tail = [(), ("inner",)]
+    entries = Entry.of("x", x, left[-table.ndim :]), Entry.of_object("", op, left[::-1])
+    agreed(owner, entries)
+    precision = op._placement.precision or x.placement.precision
+    try:
+        matrix = op._at(Placement(precision, op._placement.device))._fallback("pandas")
+    except linalg.base.TooLarge:
+        raise linalg.base.TooLarge(
+            f"{owner}: pandas forms the matrix, and shape {op.shape} is past the dense fallback's "
+            f"{linalg.base.DENSE_LIMIT:,} entries; {advice}"
+        ) from None
+    return move(matrix, "cpu")
 
 
 def _result_shape(

@@ -6,18 +6,27 @@ for formed densely, up to the limit of the dense fallback.
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple, Protocol
 
+from probops import linalg
 from probops.backend.caching import cached
-from probops.backend.devices import Array
-from probops.backend.matrices import decompose, diagonal_of, dot, matvec, transposed
-from probops.linalg.base import LinearOperator
+from probops.backend.devices import Array, namespace
+from probops.backend.matrices import decompose, diagonal_of, dot, largest, matvec, transposed
+from probops.linalg.base import LinearOperator, TooLarge
+from probops.linalg.composition import Composition
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense import Dense
 from probops.linalg.dense_factor import Stored
 from probops.linalg.diagonal import Diag
+from probops.linalg.grades import SEMIDEFINITE
 from probops.linalg.low_rank import LowRankUpdate
+from probops.linalg.refinement import probes
 from probops.linalg.rounding import SINGLE_EPS
+from probops.linalg.scaling import (
+    is_extreme,
+    units_of,
+)
 from probops.linalg.update import Update
 from probops.linalg.views import Inverse
 from probops.shapes import broadcast_static_shape
@@ -54,7 +63,7 @@ class Blocks(Protocol):
 
 def blocks_of(op: LinearOperator) -> Blocks:
     """Of a symmetric float64 operator."""
-    return _low_rank_form(op) or _DenseBlocks(op)
+    return _in_units(op) or _low_rank_form(op) or _DenseBlocks(op)
 
 
 def trace_of_quotient(top: LinearOperator, bottom: LinearOperator) -> Array:
@@ -69,12 +78,77 @@ def trace_of_quotient(top: LinearOperator, bottom: LinearOperator) -> Array:
     return (inverse @ top).trace()
 
 
+def _in_units(op: LinearOperator) -> Blocks | None:
+    """For ``a @ a.T``, if rows of ``a`` are so long or short that their squares leave the range."""
+    half = op._half if isinstance(op, Composition) else None
+    if half is None:
+        return None
+    sizes = largest(half._matvec(probes(op._xp, len(half.batch_shape), half._columns)), 0)
+    if not is_extreme(sizes).any():
+        return None
+    units = units_of(sizes)
+    half = linalg.algebra.product(op._derive(Diag, diag=1 / units), half)
+    inner = op._derive(Composition, operators=(half, half.T))
+    return _ScaledBlocks(_low_rank_form(inner) or _DenseBlocks(inner), units)
+
+
+def _congruence(op: LinearOperator, units: Array) -> LinearOperator:
+    outer = op._derive(Diag, diag=units)
+    return op._derive(Composition, operators=(outer, op, outer))
+
+
+def _unless_indefinite(op: LinearOperator) -> Array:
+    """What to add to its blocks: NaN for the members that ``validate=False`` let through."""
+    try:
+        grades = op._xp.asarray(op._grade(op._eps))
+    except TooLarge:
+        return op._xp.zeros((1, 1))
+    return op._xp.where(grades >= SEMIDEFINITE, 0.0, math.nan)[..., None, None]
+
+
 def _low_rank_form(op: LinearOperator) -> _LowRankBlocks | None:
     parts = op._simplest()._over_diagonal()
     if parts is None:
         return None
     d, update = parts
     return _LowRankBlocks(op, d, update if update.right is None else update.symmetrised())
+
+
+class _ScaledBlocks(NamedTuple):
+    """Of a matrix whose rows and columns are those of another in these units."""
+
+    inner: Blocks
+    units: Array
+
+    @property
+    def entries_per_mask(self) -> int:
+        return self.inner.entries_per_mask
+
+    def submatrix(self, indices: Array) -> LinearOperator:
+        return _congruence(self.inner.submatrix(indices), self.units[..., indices])
+
+    def split(self, observed: Array, wanted: Array) -> Regression:
+        inner = self.inner.split(observed, wanted)
+        return _ScaledRegression(inner, self.units[..., observed], self.units[..., wanted])
+
+    def masked(self, is_observed: Array) -> Regression:
+        given = namespace(self.units).where(is_observed, self.units, 1.0)
+        return _ScaledRegression(self.inner.masked(is_observed), given, self.units)
+
+
+class _ScaledRegression(Regression):
+    def __init__(self, inner: Regression, given: Array, wanted: Array) -> None:
+        self.inner, self.given, self.wanted = inner, given, wanted
+        self.observed = _congruence(inner.observed, given)
+
+    def shift(self, deviations: Array) -> Array:
+        return self.wanted * self.inner.shift(deviations / self.given)
+
+    def variances(self) -> Array:
+        return self.wanted * self.inner.variances() * self.wanted
+
+    def remainder(self) -> LinearOperator:
+        return _congruence(self.inner.remainder(), self.wanted)
 
 
 class _LowRankBlocks(NamedTuple):
@@ -143,7 +217,11 @@ class _LowRankRegression(Regression):
         return self.remainder()._diagonal()
 
     def remainder(self) -> LinearOperator:
-        return self.wanted.operator(self.core)
+        wanted = self.wanted
+        if wanted.update.is_semidefinite and all((b.d >= 0).all() for b in (self.given, wanted)):
+            return wanted.operator(self.core)
+        d = wanted.d + _unless_indefinite(wanted.owner)[..., 0]
+        return wanted._replace(d=d).operator(self.core)
 
 
 class _DenseBlocks(NamedTuple):
@@ -166,20 +244,22 @@ class _DenseBlocks(NamedTuple):
         return self.op._derive(Dense, matrix=matrix)
 
     def split(self, observed: Array, wanted: Array) -> Regression:
-        own = self._block(wanted, wanted)
-        return _DenseRegression(self.submatrix(observed), self._block(observed, wanted), own)
+        cross, own = self._block(observed, wanted), self._block(wanted, wanted)
+        return _DenseRegression(self.op, self.submatrix(observed), cross, own)
 
     def masked(self, is_observed: Array) -> Regression:
         xp, matrix = self.op._xp, self.op._stored.matrices
         cross = matrix * is_observed[..., None]
         both = is_observed[..., None] & is_observed[..., None, :]
         observed = self.op._derive(Dense, matrix=xp.where(both, matrix, xp.eye(self.op._rows)))
-        return _DenseRegression(observed, cross, matrix)
+        return _DenseRegression(self.op, observed, cross, matrix)
 
 
 class _DenseRegression(Regression):
-    def __init__(self, observed: LinearOperator, cross: Array, own: Array) -> None:
-        self.observed, self.cross, self.own = observed, cross, own
+    def __init__(
+        self, whole: LinearOperator, observed: LinearOperator, cross: Array, own: Array
+    ) -> None:
+        self.whole, self.observed, self.cross, self.own = whole, observed, cross, own
 
     @cached
     def gain(self) -> Array:
@@ -195,11 +275,13 @@ class _DenseRegression(Regression):
         stored = Stored(self.own - self.gain @ self.cross)
         matrix = stored.symmetric_part
         if not stored.has_pivots.all():
-            # The whole is semidefinite, so a negative eigenvalue is the subtraction's rounding.
+            # In a semidefinite whole, a negative eigenvalue is the subtraction's rounding.
             units = Stored(self.own).units[..., None]
             values, vectors = decompose("eigh", matrix / units / transposed(units))
             root = units * vectors * stored.xp.sqrt(stored.xp.maximum(values, 0))[..., None, :]
             matrix = root @ transposed(root)
+        if not (stored.has_pivots.all() and self.observed._stored.has_pivots.all()):
+            matrix = matrix + _unless_indefinite(self.whole)
         return self.observed._derive(Dense, matrix=matrix)
 
 

@@ -35,6 +35,9 @@ from probops.backend.matrices import (
 from probops.linalg.dense_factor import Cholesky
 from probops.linalg.factor import Factor, LogDet
 from probops.linalg.grades import DEFINITE, EPS, INDEFINITE, SEMIDEFINITE, Eigenvalues
+from probops.linalg.scaling import (
+    lengths,
+)
 from probops.linalg.update import Update
 
 
@@ -45,12 +48,13 @@ class Reduction(Factor):
         factors = update.left if update.right is None else concatenate(list(update.balanced()), 2)
         batch = np.broadcast_shapes(d.shape[:-1], factors.shape[:-2], update.all_signs().shape[:-1])
         d = xp.broadcast_to(d, (*batch, n))
-        weight = dot(factors, factors)
+        length, root = lengths(factors), xp.sqrt(abs(d))
 
-        aside = xp.arange(n)[:, None] == _dominated_rows(d, weight, k)[..., None, :]
+        aside = xp.arange(n)[:, None] == _dominated_rows(d, length / root, k)[..., None, :]
         is_aside = aside.any(axis=-1)
-        size = xp.where(is_aside | (d == 0), abs(d) + weight, abs(d))
-        self.scales = xp.sqrt(xp.where(size == 0, 1, size))
+        whole = lengths(xp.stack(xp.broadcast_arrays(root, length), axis=-1))
+        size = xp.where(is_aside | (d == 0), whole, root)
+        self.scales = xp.where(size == 0, 1, size)
         self.signs = xp.where(is_aside, 0, xp.sign(d))
         self.has_zero_row = ((d == 0) & ~is_aside).any(axis=-1)
         self.has_zero = (d == 0).any(axis=-1)
@@ -70,7 +74,7 @@ class Reduction(Factor):
         self.basis = concatenate(bases, 2)
         self.ghost_signs = concatenate(levels)
         self.ghosts = _block_diagonal(ghosts, aside.shape[-1])
-        own = matvec(transposed(bases[0]), d / self.scales**2)
+        own = matvec(transposed(bases[0]), d / self.scales / self.scales)
         self.levels = concatenate([xp.zeros_like(own), self.ghost_signs])
 
         diagonal = concatenate([own, self.ghost_signs])
@@ -140,10 +144,10 @@ class Reduction(Factor):
         return self.scales * self.xp.sqrt(self.signs), u, self.basis, u @ transposed(self.ghosts)
 
 
-def _dominated_rows(d: Array, weight: Array, k: int) -> Array:
+def _dominated_rows(d: Array, ratios: Array, k: int) -> Array:
     """The rows to set aside. A few negative entries join them: the whole may yet be definite."""
     xp = namespace(d)
-    urgency = xp.where(d == 0, np.inf, weight / abs(d))
+    urgency = xp.where(d == 0, np.inf, ratios)
     is_negative = d < 0
     if is_negative.any():
         are_few = is_negative.sum(axis=-1, keepdims=True) <= k

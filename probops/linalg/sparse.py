@@ -19,6 +19,11 @@ from probops.linalg.cotangents import Cotangent
 from probops.linalg.factor import Factor
 from probops.linalg.grades import DEFINITE
 from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.scaling import (
+    in_range,
+    is_extreme,
+    middle,
+)
 from probops.linalg.sparse_factor import StoredSparse
 from probops.shapes import Shape, ShapeError, Size, Spec
 
@@ -137,16 +142,24 @@ class Sparse(LinearOperator):
     def _superlu(self) -> StoredSparse:
         return StoredSparse(self._on_host)
 
+    def _magnitude(self) -> Array | None:
+        sizes = abs(vars(self)["matrix"])
+        if not is_extreme(sizes).any():
+            return None
+        return self._xp.asarray(middle(np.ravel(abs(self._on_host).max(axis=1).toarray())))
+
     def _factorise(self) -> Factor:
         return self._superlu.factor(self._xp) if self._rows else super()._factorise()
 
     def _symmetry(self, eps: float) -> bool:
         return self._superlu.is_symmetric(eps)
 
+    @in_range(0)
     def _known_grade(self, eps: float) -> Array | None:
         grade = self._superlu.grade(eps)
         return None if grade is None else self._xp.asarray(grade)
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         if self._superlu.grade(eps) != DEFINITE:
             return super()._root(eps)

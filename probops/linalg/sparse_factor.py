@@ -77,7 +77,8 @@ class StoredSparse:
         is_definite = self.asymmetry <= 4 * EPS and self.has_pivots
         lu = self.symmetric_lu if is_definite else _superlu(self.matrix)
         if lu is None or (not is_definite and self._is_singular(lu)):
-            return FunctionFactor(lambda: LogDet.of_pivots(xp.zeros(1)), lambda v: v * np.nan)
+            pivot = xp.asarray([0.0 if np.isfinite(self.matrix.data).all() else np.nan])
+            return FunctionFactor(lambda: LogDet.of_pivots(pivot), lambda v: v * np.nan)
         logdet = LogDet(*map(xp.asarray, _logdet(lu)))
 
         def solve(rows: Array) -> Array:

@@ -19,6 +19,10 @@ from probops.linalg.grades import DEFINITE
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.kronecker import Kronecker
 from probops.linalg.kronecker_spectrum import InvertedSpectrum, Spectrum
+from probops.linalg.scaling import (
+    in_range,
+    middle,
+)
 from probops.shapes import Size
 
 _WIDEST_UNITS = 1e-8
@@ -83,6 +87,18 @@ class Sum(Compound):
             return None
         return spectrum
 
+    def _magnitude(self) -> Array | None:
+        """The largest of the terms', since their sum may overflow where none of them does."""
+        sizes = [
+            middle(abs(op._values)) if isinstance(op, Diagonal) else op._magnitude()
+            for op in self.operators
+        ]
+        known = [size for size in sizes if size is not None]
+        if not known:
+            return None
+        # A term that tells no size counts as ordinary.
+        return reduce(self._xp.maximum, known, self._xp.asarray(float(len(known) < len(sizes))))
+
     def _simplest(self) -> LinearOperator:
         return self._merged or self
 
@@ -100,6 +116,7 @@ class Sum(Compound):
     def _symmetry(self, eps: float) -> bool | None:
         return self._merged._symmetry(eps) if self._merged else self._all_symmetric(eps)
 
+    @in_range(0)
     def _known_grade(self, eps: float) -> Array | None:
         if self._merged:
             return self._merged._known_grade(eps)
@@ -110,6 +127,7 @@ class Sum(Compound):
         highest = reduce(self._xp.maximum, grades)
         return highest if (highest == DEFINITE).all() else None
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         if self._merged:
             return self._merged._root(eps)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from probops.backend.caching import cached
-from probops.backend.devices import Array, cast
+from probops.backend.devices import Array
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import concatenate
 from probops.linalg.bands import Bands
@@ -17,6 +17,9 @@ from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.levinson import Levinson
 from probops.linalg.pivoted_toeplitz import PivotedToeplitz
 from probops.linalg.refinement import refined
+from probops.linalg.scaling import (
+    in_range,
+)
 
 
 class Toeplitz(Bands):
@@ -57,10 +60,9 @@ class Toeplitz(Bands):
         gap = self._xp.zeros(size - self._rows - tail.shape[-1], self.dtype)
         return spectrum_of(concatenate([self.column, gap, tail]), size), size
 
-    def _matvec(self, v: Array) -> Array:
+    def _convolved(self, v: Array) -> Array:
         values, size = self._embedding
-        product = from_spectrum(values * spectrum_of(v, size), size)
-        return cast(product[..., : self._rows].copy(), self.dtype)
+        return from_spectrum(values * spectrum_of(v, size), size)[..., : self._rows]
 
     def _transpose(self) -> LinearOperator:
         if self.row is None:
@@ -94,6 +96,7 @@ class Toeplitz(Bands):
         """The smallest symmetric circulant matrix with this one in its corner."""
         return self._derive(Circulant, column=concatenate([self.column, self.column[..., -2:0:-1]]))
 
+    @in_range(0)
     def _known_grade(self, eps: float) -> Array | None:
         xp, is_mirrored = self._xp, self._is_mirrored(eps)
         grades = self._circulant._grade(eps)  # A corner is at least as definite as the whole.
@@ -109,6 +112,7 @@ class Toeplitz(Bands):
             grades = xp.where(is_definite, DEFINITE, xp.where(is_indefinite, INDEFINITE, grades))
         return xp.where(is_mirrored, grades, ASYMMETRIC)
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         if not (self._circulant._grade(eps) >= SEMIDEFINITE).all():
             return super()._root(eps)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from probops.backend.caching import cached
-from probops.backend.devices import Array
+from probops.backend.devices import Array, namespace
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import diagonal_matrix, diagonal_of, solve_triangular, transposed
 from probops.linalg.base import LinearOperator
@@ -69,7 +69,9 @@ class _Substitution(Factor):
 
     @property
     def logdet(self) -> LogDet:
-        return LogDet.of_pivots(diagonal_of(self.triangle))
+        xp = namespace(self.triangle)
+        has_nan = xp.asarray(xp.isnan(self.triangle).any(axis=(-2, -1)))
+        return LogDet.of_pivots(xp.where(has_nan[..., None], xp.nan, diagonal_of(self.triangle)))
 
     def solve(self, vectors: Array) -> Array:
         return solve_triangular(self.triangle, vectors, self.lower)

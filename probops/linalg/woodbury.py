@@ -33,6 +33,8 @@ from probops.linalg.update import Update
 MOST_CANCELLATION = 1e3
 # With this many vectors for each member, a pass over them costs more than one over the factor.
 _MANY_VECTORS = 8
+# Below this, a reciprocal overflows.
+_LEAST_NORMAL = float(np.finfo(np.float64).tiny)
 
 
 class Woodbury(Factor):
@@ -50,7 +52,7 @@ class Woodbury(Factor):
 
     @classmethod
     def attempt(cls, d: Array, update: Update, careful: Callable[[], Factor]) -> Woodbury | None:
-        if not update.is_semidefinite or not (d > 0).all():
+        if not update.is_semidefinite or not (d >= _LEAST_NORMAL).all():
             return None
         factor = cls(d, update.left, careful)
         return factor if factor.is_sound else None
@@ -62,7 +64,7 @@ class Woodbury(Factor):
     @cached
     def can_solve(self) -> bool:
         """An entry of a solution cancels by as much as its row's update outweighs its diagonal."""
-        return bool((dot(self.w, self.w) <= MOST_CANCELLATION * self.d).all())
+        return bool((dot(self.w, self.w) / MOST_CANCELLATION <= self.d).all())
 
     def _project(self, vectors: Array) -> Array:
         """``w.T @ diag(1 / d) @ vector``."""
@@ -140,8 +142,8 @@ class Capacitance:
         terms = identity + transposed(abs(self.right)) @ abs(self.solved)
         residual = left - by_columns(base._matvec, batch, self.solved)
         error = transposed(self.right) @ by_columns(base._factor.solve, batch, residual)
-        inverse = by_columns(self.small.solve, self.small.r.shape[:-2], identity)
-        doubt = dot(abs(transposed(inverse)), 16 * EPS * terms + 4 * abs(error)).sum(axis=-1)
+        self.inverse = by_columns(self.small.solve, self.small.r.shape[:-2], identity)
+        doubt = dot(abs(transposed(self.inverse)), 16 * EPS * terms + 4 * abs(error)).sum(axis=-1)
         # Large terms come from a base near singular, which says nothing of the whole.
         is_telling = (diagonal_of(terms) < MOST_CANCELLATION).all(axis=-1)
         self.is_lost = base._xp.asarray((doubt >= 1) | self.small.is_singular)

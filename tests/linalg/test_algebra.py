@@ -90,3 +90,36 @@ def test_add_writes_over_its_operand_only_when_asked():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(linalg.Identity(2, [2]))
+
+
+@pytest.mark.cpu_only
+def test_pandas_on_the_left():
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame([[1.0, 2], [3, 4]], index=["x", "y"], columns=["a", "b"])
+    op = linalg.Toeplitz([1, 2], [1, 3, 4])
+    assert_same((frame @ op).to_numpy(), frame.to_numpy() @ dense(op))
+    assert list((frame @ op).index) == ["x", "y"]
+    assert_same(frame.iloc[0] @ op, [1, 2] @ dense(op))
+    assert_same((frame @ linalg.Diag(frame.iloc[0])).to_numpy(), [[1, 4], [3, 8]])
+    for table in (frame, frame.iloc[0]):
+        with pytest.raises(ValueError, match="labels"):
+            table @ linalg.Diag(frame.iloc[0, ::-1])
+    with pytest.raises(po.ShapeError, match="to_numpy"):
+        frame @ linalg.Identity(2, [3])
+    with pytest.raises(ValueError, match="to_numpy"):
+        pd.DataFrame(np.ones((1, 10_000))) @ linalg.Identity(10_000)
+
+
+def test_numpy_does_not_form_the_matrix():
+    op = linalg.Identity(2, [3])
+    assert np.asarray(op).shape == () and np.asarray(op)[()] is op
+    assert np.array([op, op])[0] is op and np.array([op, op], object)[1] is op
+
+
+@pytest.mark.parametrize(("n", "k"), [(1, 2), (37, 1), (37, 9), (5, 0), (6, 20)])
+def test_products_with_a_low_rank_cholesky_factor(n, k):
+    v = Values((2,), (), (3, 1))
+    op, x = linalg.LowRankUpdate(linalg.Diag(v(1, 2, n)), v(-1, 1, n, k)), v.host(-1, 1, n, 2)
+    lower = np.linalg.cholesky(dense(op))
+    assert_near(op.cholesky() @ put(x), lower @ x)
+    assert_near(op.cholesky().T @ put(x), lower.mT @ x)
