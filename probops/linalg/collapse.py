@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import reduce
+from typing import Any
 
 from probops import linalg
-from probops.backend.devices import cast
+from probops.backend.devices import cast, quiet
 from probops.backend.inputs import Operand
 from probops.backend.matrices import transposed
 from probops.backend.objects import MAX_NESTING, Parametrized, parts_of
 from probops.linalg.base import DENSE_LIMIT, LinearOperator, TooLarge
 from probops.linalg.composition import Composition
 from probops.linalg.dense import Dense
+from probops.linalg.diagonal import Diag
 from probops.linalg.grades import strict
 from probops.linalg.low_rank import Updated
+from probops.linalg.scaling import lengths
 from probops.linalg.sum import Sum
+from probops.linalg.update import Update
 from probops.linalg.views import Inverse, Scaled
+from probops.linalg.woodbury import MOST_CANCELLATION
 from probops.shapes import Shape
 
 # An expression within these bounds stays as it was written, so its parameters keep their keys.
@@ -30,6 +35,7 @@ _PART_COST = 4000
 _INVERSE_COST = 4
 
 
+@quiet
 def settled(op: LinearOperator) -> LinearOperator:
     """The result of an operation, or the same matrix in a cheaper form."""
     if _is_small(op):
@@ -97,5 +103,25 @@ def _flattened(op: LinearOperator) -> LinearOperator:
         return _flattened(op.operator)._scaled(op.multiplier)
     if isinstance(op, Inverse):
         inner = _flattened(op.operator)
-        return (inner._inverse_as_update if isinstance(inner, Updated) else None) or op
+        if isinstance(inner, Updated):
+            return inner._inverse_as_update or _lifted(inner)._inverse_as_update or op
     return op
+
+
+def _lifted(op: Updated) -> Any:
+    """With the few entries of a diagonal base that are near 0 raised, and lowered by the update."""
+    if not (parts := op._over_diagonal()):
+        return op
+    xp, (d, update) = op._xp, parts
+    left, right = update.balanced()
+    weights = lengths(left) * lengths(right)
+    is_low = MOST_CANCELLATION * abs(d) < weights
+    index = xp.arange(op._rows)
+    rows = index[is_low.reshape(-1, op._rows).any(axis=0)]
+    if len(rows) > update.rank:
+        return op
+    lifts = xp.where(is_low, weights, 0.0)
+    lowering = Update(
+        (index[:, None] == rows) * xp.sqrt(lifts)[..., None], -xp.ones(len(rows)), None
+    )
+    return op._from_update(op._derive(Diag, diag=d + lifts), update.joined(lowering))

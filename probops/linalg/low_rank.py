@@ -207,9 +207,9 @@ class Updated(LinearOperator):
 
     @cached
     def _inverse_as_update(self) -> LinearOperator | None:
-        """Of the same rank, by Woodbury's identity, if a solve through the base is accurate."""
+        """Of the same rank, by Woodbury's identity, unless the base is near singular."""
         capacitance = self._capacitance
-        if not capacitance or capacitance.is_lost.any() or not capacitance.factor(self._matvec):
+        if not capacitance or not capacitance.can_invert():
             return None
         base, u, update = capacitance.base, capacitance.solved, self._split()[1]
         if update.right is None and base._symmetry(strict(self._eps)):

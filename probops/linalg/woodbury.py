@@ -16,6 +16,7 @@ from probops.backend.matrices import (
     cholesky,
     diagonal_of,
     dot,
+    largest,
     matvec,
     transposed,
 )
@@ -26,13 +27,15 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.dense_factor import QR, Cholesky
 from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.grades import EPS
-from probops.linalg.refinement import refined
+from probops.linalg.refinement import probes, refined
 from probops.linalg.update import Update
 
 # The identity subtracts. It may cancel this much before the orthogonal reduction takes over.
 MOST_CANCELLATION = 1e3
 # With this many vectors for each member, a pass over them costs more than one over the factor.
 _MANY_VECTORS = 8
+# Three digits of cancellation, and two for a row in which the test solutions are small by chance.
+_MOST_EXCESS = 100 * MOST_CANCELLATION
 # Below this, a reciprocal overflows.
 _LEAST_NORMAL = float(np.finfo(np.float64).tiny)
 
@@ -152,6 +155,15 @@ class Capacitance:
     def _solve(self, vectors: Array) -> Array:
         first = self.base._factor.solve(vectors)
         return first - matvec(self.solved, self.small.solve(matvec(transposed(self.right), first)))
+
+    def can_invert(self) -> bool:
+        """Whether the base's inverse is not far larger than the whole's, in any row."""
+        vectors = probes(self.base._xp, self.solved.ndim - 2, self.base._rows)
+        own, whole = (
+            largest(solve(vectors), 0) for solve in (self.base._factor.solve, self._solve)
+        )
+        is_close = largest(own / whole) <= _MOST_EXCESS
+        return bool((is_close & ~self.small.is_singular).all())
 
     def factor(self, product: Callable[[Array], Array]) -> Factor | None:
         """``None`` if the base is too near singular to solve through, or some members singular."""

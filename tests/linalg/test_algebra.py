@@ -112,8 +112,10 @@ def test_pandas_on_the_left():
 
 def test_numpy_does_not_form_the_matrix():
     op = linalg.Identity(2, [3])
-    assert np.asarray(op).shape == () and np.asarray(op)[()] is op
-    assert np.array([op, op])[0] is op and np.array([op, op], object)[1] is op
+    assert np.asarray(op).shape == ()
+    assert np.asarray(op)[()] is op
+    assert np.array([op, op])[0] is op
+    assert np.array([op, op], object)[1] is op
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 2), (37, 1), (37, 9), (5, 0), (6, 20)])

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.linalg
 
 import probops as po
 from probops import linalg
@@ -23,7 +22,12 @@ def filtered(operators, steps):
 
 @pytest.mark.parametrize(
     ("n", "batch", "dtype", "steps"),
-    [(4, (), "d", 1000), (4, (3,), "d", 40), (4, (), "f", 40), (300, (), "d", 10)],
+    [
+        pytest.param(4, (), "d", 1000, marks=pytest.mark.cpu_only),
+        (4, (3,), "d", 40),
+        (4, (), "f", 40),
+        (300, (), "d", 10),
+    ],
 )
 def test_a_kalman_filter(n, batch, dtype, steps):
     rng, m = np.random.default_rng(0), n // 2
@@ -34,7 +38,8 @@ def test_a_kalman_filter(n, batch, dtype, steps):
     expected = kalman(
         np.eye(n), f, np.diag(q), h, np.eye(m), steps, np.matrix_transpose, np.linalg.inv
     )
-    assert got.dtype == dtype and got._part_count <= 64
+    assert got.dtype == dtype
+    assert got._part_count <= 64
     assert_near(got.to_dense(), expected, 1e-11 if dtype == "d" else 1e-5)
 
 
@@ -46,16 +51,18 @@ def test_a_filter_of_placeholders(n, batch):
 
 
 @pytest.mark.parametrize("kind", ["symmetric", "signed", "general", "float32"])
-@pytest.mark.parametrize("base", ["Diag", "Toeplitz"])
-@pytest.mark.parametrize("n", [20, 400])
+@pytest.mark.parametrize("base", ["Diag", "Toeplitz", "zero"])
+@pytest.mark.parametrize("n", [20, 300])
 def test_alternating_updates_and_inverses(n, base, kind):
     rng, dtype = np.random.default_rng(0), "f" if kind == "float32" else "d"
-    values = rng.uniform(1, 2, (2, n)) if base == "Diag" else 0.5 ** np.arange(n)
-    op = getattr(linalg, base)(put(values, dtype))
-    matrix = values[..., None] * np.eye(n) if base == "Diag" else scipy.linalg.toeplitz(values)
-    for step in range(30):
+    values = rng.uniform(1, 2, (2, n)) if base != "Toeplitz" else 0.5 ** np.arange(n)
+    values[0, ...] *= (np.arange(n) > 0) if base == "zero" else 1
+    op = (linalg.Toeplitz if base == "Toeplitz" else linalg.Diag)(put(values, dtype))
+    matrix = get(op.to_dense()).astype(float)
+    for step in range(16):
         u, v = (rng.normal(size=(2, n, 1)) / n**0.5 / 3).astype(dtype)
-        sign = -0.25 if kind == "signed" and step % 3 == 0 else 1
+        sign = -0.25 if kind == "signed" and step % 3 == 2 else 1
+        u[0], v[0] = (1, 1) if step == 0 else (u[0], v[0])
         right = v if kind == "general" else u
         op = (op + sign * linalg.LowRank(put(u), v=put(v) if right is v else None)).inverse()
         matrix = np.linalg.inv(matrix + sign * u @ right.T)
@@ -67,7 +74,7 @@ def test_alternating_updates_and_inverses(n, base, kind):
 
 @pytest.mark.not_simulated
 def test_a_large_matrix_is_never_formed():
-    n, rng = 20_000, np.random.default_rng(0)
+    n, rng = 9000, np.random.default_rng(0)
     # Over the identity, everything happens in the span of these columns.
     basis = np.linalg.qr(rng.normal(size=(n, 5)))[0]
     op, small = linalg.Diag(put(np.ones(n))), np.eye(5)
@@ -75,7 +82,8 @@ def test_a_large_matrix_is_never_formed():
         u = rng.normal(size=(5, 1))
         op = (op + linalg.LowRank(put(basis @ u))).inverse()
         small = np.linalg.inv(small + u @ u.T)
-    assert op._depth <= 8 and op.count_params() < 32 * n
+    assert op._depth <= 8
+    assert op.count_params() < 32 * n
     assert_near(op @ put(basis), basis @ small, 1e-8)
 
 

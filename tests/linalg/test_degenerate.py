@@ -16,15 +16,16 @@ BASES = {
 
 
 @pytest.mark.parametrize("name", BASES)
-def test_an_exactly_singular_downdate(name, trials=60):
+def test_an_exactly_singular_downdate(name):
     rng = np.random.default_rng(0)
-    for _ in range(trials):
+    for _ in range(60):
         base = BASES[name](np.r_[16.0, rng.integers(-2, 3, rng.integers(1, 6))])
         matrix = get(base.to_dense())
         x = np.r_[1, rng.integers(-2, 3, len(matrix) - 1)]
         # In whole numbers, (x' B x) B - (B x) (B x)' sends x to 0.
         op = float(x @ matrix @ x) * base - linalg.LowRank(put(matrix @ x)[:, None])
-        assert get(op.logdet()) == -np.inf and not op.is_positive_definite
+        assert get(op.logdet()) == -np.inf
+        assert not op.is_positive_definite
         with pytest.raises(np.linalg.LinAlgError, match="singular"):
             op.solve(put(x))
 
