@@ -10,7 +10,7 @@ from probops.linalg.cotangents import Cotangent
 from probops.linalg.fourier import convolved
 from probops.linalg.grades import EPS
 from probops.linalg.gradients import Inverted
-from probops.linalg.scaling import lengths
+from probops.linalg.scaling import ORDINARY, lengths, units_of
 
 
 class Bands(LinearOperator):
@@ -29,14 +29,20 @@ class Bands(LinearOperator):
         return self._xp.maximum(largest(self.column), largest(self._row))
 
     def _matvec(self, v: Array) -> Array:
+        xp, v = self._xp, cast(v, FLOAT64)
         if self._balanced:
             inner, root = self._balanced
             return inner._matvec(v * root[..., None]) * root[..., None]
+        sizes, units = xp.asarray(lengths(v))[..., None], None
+        if (sizes > ORDINARY).any():
+            units = units_of(xp.asarray(largest(v)))[..., None]
+            v = v / units
+            sizes = lengths(v)[..., None]
         # A transform spreads its rounding over all entries. Left in a row of zeros, that would
         # pass for a row in small units, which is neither symmetric nor definite.
-        v = cast(v, FLOAT64)
-        product, noise = self._convolved(v), (self._noise * lengths(v))[..., None]
-        return cast(self._xp.where(abs(product) < noise, 0.0, product), self.dtype)
+        product = self._convolved(v)
+        product = xp.where(abs(product) < self._noise[..., None] * sizes, 0.0, product)
+        return cast(product if units is None else product * units, self.dtype)
 
     @cached
     def _noise(self) -> Array:

@@ -15,6 +15,7 @@ from probops.linalg.factor import Factor, FunctionFactor, LogDet
 from probops.linalg.grades import DEFINITE, EPS, SEMIDEFINITE
 from probops.linalg.gradients import Gradients, Inverted, Keys
 from probops.linalg.kronecker_spectrum import Spectrum, kron
+from probops.linalg.scaling import is_extreme
 from probops.shapes import Size
 from probops.shapes.sizes import size_product
 
@@ -116,8 +117,15 @@ class Kronecker(Compound):
         return self._each(lambda op: op._cholesky(eps))
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
-        first, *rest = self.operators
-        return self._derive(Kronecker, operators=(first._scaled(multiplier), *rest))
+        members, position = list(self.operators), 0
+        if is_extreme(abs(multiplier)).any():  # A factor of extreme size is the one to cancel it.
+            position = next((i for i, op in enumerate(members) if op._balanced), 0)
+        members[position] = members[position]._scaled(multiplier)
+        return self._derive(Kronecker, operators=tuple(members))
+
+    def _magnitude(self) -> Array | None:
+        sizes = [op._balanced[1] ** 2 for op in self.operators if op._balanced]
+        return math.prod(sizes) if sizes else None
 
     def _simplest(self) -> LinearOperator:
         return self._as_diagonal()

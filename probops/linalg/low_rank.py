@@ -7,7 +7,15 @@ from typing import Any
 from probops.backend.caching import cached
 from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import by_columns, concatenate, dot, largest, matvec, transposed
+from probops.backend.matrices import (
+    by_columns,
+    concatenate,
+    decompose,
+    dot,
+    largest,
+    matvec,
+    transposed,
+)
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
 from probops.linalg.cotangents import Cotangent
@@ -211,12 +219,18 @@ class Updated(LinearOperator):
         capacitance = self._capacitance
         if not capacitance or not capacitance.can_invert():
             return None
-        base, u, update = capacitance.base, capacitance.solved, self._split()[1]
+        base, update = capacitance.base, self._split()[1]
+        # Orthogonal columns cannot cancel each other in the next step, as the identity's own do.
+        u, left = _orthogonal(capacitance.solved, base)
+        core = -left @ capacitance.inverse
         if update.right is None and base._symmetry(strict(self._eps)):
-            core = -capacitance.inverse * update.all_signs()[..., None, :]
-            return self._like(base._inverse(), u=u, core=core / 2 + transposed(core) / 2)
-        v = by_columns(base.T._factor.solve, tuple(base.batch_shape), capacitance.right)
-        return self._like(base._inverse(), u=u, v=v, core=-capacitance.inverse)
+            core = (core * update.all_signs()[..., None, :]) @ transposed(left)
+            values, vectors = decompose("eigh", core / 2 + transposed(core) / 2)
+            return self._like(base._inverse(), u=u @ vectors, diag_update=values)
+        batch = tuple(base.batch_shape)
+        v, right = _orthogonal(by_columns(base.T._factor.solve, batch, capacitance.right), base)
+        left, values, right = decompose("svd", core @ transposed(right))
+        return self._like(base._inverse(), u=u @ left, diag_update=values, v=v @ transposed(right))
 
     def _symmetry(self, eps: float) -> bool | None:
         base, update = self._split(eps)
@@ -322,6 +336,13 @@ class Updated(LinearOperator):
         upper, lower = concatenate([0 * identity, identity], 2), concatenate([identity, inner], 2)
         core = concatenate([transposed(upper), transposed(lower)], 2)
         return self._like(base, u=concatenate([self._base @ right, left], 2), core=core)
+
+
+def _orthogonal(solved: Array, base: LinearOperator) -> tuple[Array, Array]:
+    """The QR factorisation of solutions, in a diagonal base's units so that no row drowns."""
+    units = abs(base._values[..., None]) ** 0.5 if isinstance(base, Diagonal) else 1.0
+    q, r = decompose("qr", solved * units)
+    return q / units, r
 
 
 def _simplest_base(base: LinearOperator) -> LinearOperator:

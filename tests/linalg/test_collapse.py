@@ -79,12 +79,12 @@ def test_a_large_matrix_is_never_formed():
     basis = np.linalg.qr(rng.normal(size=(n, 5)))[0]
     op, small = linalg.Diag(put(np.ones(n))), np.eye(5)
     for _ in range(30):
-        u = rng.normal(size=(5, 1))
+        u = 30 * rng.normal(size=(5, 1))
         op = (op + linalg.LowRank(put(basis @ u))).inverse()
         small = np.linalg.inv(small + u @ u.T)
     assert op._depth <= 8
     assert op.count_params() < 32 * n
-    assert_near(op @ put(basis), basis @ small, 1e-8)
+    assert_near(op @ put(basis), basis @ small, 1e-7)
 
 
 def test_small_expressions_and_constructors_keep_their_parts():

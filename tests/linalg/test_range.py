@@ -47,6 +47,9 @@ DEFINITE = {
     "Sum": lambda s: linalg.Sum([toeplitz(s), diag(s)]),
     "Kronecker": kronecker,
     "Kronecker and noise": lambda s: kronecker(s) + linalg.ScaledIdentity(4, put(s)),
+    "noise and Kronecker": lambda s: (
+        linalg.ScaledIdentity(4, put(s)) + linalg.Kronecker([put(SMALL), put(1.5 * s * SMALL)])
+    ),
     "BlockDiag": lambda s: linalg.BlockDiag([put(s * SMALL), put(s * SMALL)]),
     "Gram": lambda s: (a := linalg.Dense(put(s**0.5 * G))) @ a.T,
     "KernelMatrix": lambda s: linalg.KernelMatrix(
@@ -96,6 +99,7 @@ def test_rows_at_both_ends():
     assert_close(op.cholesky().diagonal(), [1e155, 1])
     op = linalg.Dense(put([[1e308, 0], [1e308, 1e308]]))
     assert_close(op.solve(put([1e300, 2e300])), [1e-8, 1e-8])
+    assert_close(linalg.Toeplitz(put([1, 0.5])) @ put([1.5e308, -1e308]), [1e308, -2.5e307])
     op = linalg.Toeplitz(put(COLUMN * [[1e300], [1], [1e-300]]))
     assert_close(op.solve(put(X)), np.linalg.solve(T, X) / [[1e300], [1], [1e-300]])
 
