@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
 from probops import linalg  # Its classes are built on this one, so only calls may look them up.
 from probops.backend.caching import cached
-from probops.backend.devices import Array, Placement, as_result, first_index, move, quiet
+from probops.backend.devices import (
+    FLOAT64,
+    Array,
+    Placement,
+    as_result,
+    cast,
+    first_index,
+    move,
+    quiet,
+)
 from probops.backend.inputs import ArrayLike
 from probops.backend.matrices import matvec, transposed
 from probops.backend.objects import Parametrized
@@ -20,8 +30,16 @@ from probops.linalg.dense_factor import Stored
 from probops.linalg.factor import Factor, LogDet
 from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, member, require_grade
 from probops.linalg.gradients import Gradients, Inverted, Keys
-from probops.linalg.operands import apply, check_solver
+from probops.linalg.operands import apply, check_solver, matrix_for_pandas
 from probops.linalg.rounding import Rounded
+from probops.linalg.scaling import (
+    Rescaled,
+    in_range,
+    is_extreme,
+    power_of_two,
+    units_of,
+    without_overflow,
+)
 from probops.linalg.unit_products import diagonal_by_products, entries_by_products
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
 from probops.shapes.sizes import may_equal, smaller_size
@@ -29,6 +47,8 @@ from probops.shapes.sizes import may_equal, smaller_size
 if TYPE_CHECKING:
     from probops.linalg import CG, Lanczos
     from probops.linalg.update import Update
+
+Result = TypeVar("Result")
 
 DENSE_LIMIT = 2**26
 """The most entries, over the whole batch, of a matrix that is formed for want of a better rule."""
@@ -97,10 +117,10 @@ class LinearOperator(Rounded):
             return None
         return None if grades is None else bool((grades == DEFINITE).all())
 
-    @cached
+    @property
     def T(self) -> LinearOperator:
         """The transpose."""
-        return LinearOperator._transpose(self) if self._is_abstract else self._transpose()
+        return self._other_transpose or self
 
     def matvec(self, v: ArrayLike) -> Array:
         """The products with a batch of vectors along the last axis."""
@@ -171,10 +191,10 @@ class LinearOperator(Rounded):
         """The inverse, as an operator whose products are this one's solves."""
         self._require_square("inverse")
         if self._is_abstract:
-            return LinearOperator._inverse(self)
+            return linalg.collapse.settled(LinearOperator._inverse(self))
         if self._validate:
             self._precise._require_regular(f"{type(self).__name__}.inverse")
-        return self._inverse()
+        return linalg.collapse.settled(self._inverse())
 
     def root(self) -> LinearOperator:
         """An operator, perhaps rectangular, such that ``root @ root.T`` is this one."""
@@ -218,6 +238,19 @@ class LinearOperator(Rounded):
         if is_sparse(other):
             return linalg.algebra.compose(other, self)
         return apply(self, "matmul", "x", other, "rows")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """An opaque object, so that nothing turns dense unasked, except for pandas' ``dot``.
+
+        That ignores `__pandas_priority__`, and knows no other way to ask for ``frame @ op``.
+        """
+        caller = sys._getframe(1)
+        module = caller.f_globals.get("__name__", "")
+        if caller.f_code.co_name == "dot" and module.startswith("pandas."):
+            return matrix_for_pandas(self, caller.f_locals["self"])
+        holder = np.empty((), object)
+        holder[()] = self
+        return holder
 
     def __add__(self, other: Any) -> Any:
         return linalg.add(self, other)
@@ -271,6 +304,10 @@ class LinearOperator(Rounded):
     def _diagonal(self) -> Array:
         return diagonal_by_products(self)
 
+    def _magnitude(self) -> Array | None:
+        """The rough size of each member's entries, if that is cheap to tell and worth removing."""
+        return None
+
     def _factorise(self) -> Factor:
         return self._stored.factor
 
@@ -289,6 +326,7 @@ class LinearOperator(Rounded):
         """Each member's grade, if that can be had without forming the matrix."""
         return None
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         """NaN in a member that has none."""
         root, signs = self._stored.signed_root(eps)
@@ -300,6 +338,7 @@ class LinearOperator(Rounded):
         """Those of `_root` where the parts are semidefinite, or ``None`` if values decide."""
         return None
 
+    @in_range(1 / 2)
     def _cholesky(self, eps: float) -> LinearOperator:
         if (simplest := self._simplest()) is not self:
             return simplest._cholesky(eps)
@@ -352,9 +391,47 @@ class LinearOperator(Rounded):
     def _precise(self) -> Self:
         return self._at(Placement("float64", self._placement.device))
 
+    def _apart(self, compute: Callable[[Self], Result]) -> Result:
+        """`compute` of a twin, which shares this operator's arrays and what it has worked out.
+
+        The result may refer to the twin and still be cached here. If it referred to this operator,
+        the cycle would keep the arrays alive until the collector ran.
+        """
+        twin, memo = object.__new__(type(self)), vars(self)["_memo"]
+        vars(twin).update(vars(self), _memo=memo.copy())
+        result = compute(twin)
+        memo.update(vars(twin)["_memo"])
+        vars(self).update(vars(twin), _memo=memo)
+        return result
+
+    @cached
+    def _other_transpose(self) -> LinearOperator | None:
+        """The transpose, unless that is this operator itself."""
+
+        def transpose(op: LinearOperator) -> LinearOperator | None:
+            result = LinearOperator._transpose(op) if op._is_abstract else op._transpose()
+            return None if result is op else result
+
+        return self._apart(transpose)
+
     @cached
     def _factor(self) -> Factor:
-        return self._factorise()
+        if self._balanced:
+            inner, root = self._balanced
+            return Rescaled(inner._factor, root, self._rows)
+        return self._apart(lambda op: op._factorise())
+
+    @cached
+    def _balanced(self) -> tuple[LinearOperator, Array] | None:
+        """If the entries are near an end of the range: ``self / root**2``, and ``root``."""
+        is_exempt = self.dtype != FLOAT64 or not (self._rows and self._columns)
+        size = None if is_exempt else self._magnitude()
+        if size is None or not is_extreme(size := self._xp.asarray(size)).any():
+            return None
+        root = self._xp.asarray(power_of_two(self._xp.sqrt(units_of(size))))
+        inner = self._apart(lambda op: op._scaled(self._xp.asarray(1 / root / root)))
+        inner._set(_balanced=None)
+        return inner, root
 
     @cached
     def _logdet(self) -> LogDet:
@@ -368,6 +445,7 @@ class LinearOperator(Rounded):
     def _stored(self) -> Stored:
         return Stored(self._fallback("a factorisation"))
 
+    @in_range(0)
     def _grade(self, eps: float) -> Array:
         def compute() -> Array:
             if self._rows != self._columns:
@@ -400,8 +478,9 @@ class LinearOperator(Rounded):
 
     def _full(self, array: Array, *event: int, lead: tuple[int, ...] = ()) -> Array:
         """A new array of this operator's dtype, over its whole batch."""
-        spread = self._xp.broadcast_to(self._xp.asarray(array), (*lead, *self.batch_shape, *event))
-        return as_result(spread.astype(self.dtype, order="C"))
+        array = cast(self._xp.asarray(array), self.dtype)
+        spread = self._xp.broadcast_to(array, (*lead, *self.batch_shape, *event))
+        return as_result(spread.copy())
 
     def _spec(self, *core: Size) -> Spec:
         return Spec(self.batch_shape + core, self.dtype)
@@ -434,11 +513,11 @@ class LinearOperator(Rounded):
             return self._derive(linalg.Dense, matrix=self._spec(size, columns))
         if self._validate:
             self._require_grade(least, f"{type(self).__name__}.{method}: the matrix")
-        return self._remember(method, lambda: build(self._precise)._at(self._placement))
+        return self._remember(method, lambda: self._precise._apart(build)._at(self._placement))
 
     def _solved(self, owner: str, x: Array, validate: bool, quadratic: bool) -> Array:
         """`solvevec` or `inv_quad`. A singular member raises, or without `validate` gives NaN."""
-        result = self._factor.inv_quad(x) if quadratic else self._factor.solve(x)
+        result = without_overflow(self._factor, x, quadratic)
         if validate:
             self._require_regular(owner)
             return result

@@ -4,29 +4,42 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from probops.backend.caching import cached
-from probops.backend.devices import Array
+from probops.backend.devices import FLOAT64, Array, cast
 from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import concatenate, dot, matvec, transposed
+from probops.backend.matrices import (
+    by_columns,
+    concatenate,
+    decompose,
+    dot,
+    largest,
+    matvec,
+    transposed,
+)
 from probops.linalg.base import LinearOperator
 from probops.linalg.block import BlockRow
 from probops.linalg.cotangents import Cotangent
 from probops.linalg.dense import Dense, as_operator, read_matrix
 from probops.linalg.dense_factor import Stored
 from probops.linalg.diagonal import Diag, Diagonal, Identity
-from probops.linalg.factor import Factor
-from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE
+from probops.linalg.factor import Factor, FunctionFactor
+from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, strict
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.low_rank_cholesky import LowRankCholesky
 from probops.linalg.low_rank_gradients import inverted_update, update_gradient
 from probops.linalg.reduction import Reduction
+from probops.linalg.scaling import (
+    in_range,
+    is_extreme,
+)
 from probops.linalg.small_updates import score_each
 from probops.linalg.update import Update
-from probops.linalg.woodbury import Woodbury, updated_factor
+from probops.linalg.views import Inverse
+from probops.linalg.woodbury import Capacitance, Woodbury
 from probops.shapes import Axis, Size, same_size
 from probops.shapes.sizes import size_sum
+
+_LEAST_KEPT_RANK = 8
 
 
 class Updated(LinearOperator):
@@ -100,15 +113,15 @@ class Updated(LinearOperator):
             return Update.signed(u * lengths, xp.where(self.diag_update < 0, -1.0, 1.0))
         if self.core is None:
             return Update(u, None, None)
-        core = Stored(self.core.astype(np.float64))
+        core = Stored(cast(self.core, FLOAT64))
         if not (core.asymmetry <= 64 * eps).all():
             return Update(self._weighted(u), None, u)
         root, signs = core.signed_root(eps)
-        return Update.signed(u @ root.astype(self.dtype), signs)
+        return Update.signed(u @ cast(root, self.dtype), signs)
 
     def _split(self, eps: float = EPS) -> tuple[LinearOperator | None, Update]:
         """The innermost base, and all the updates of it as one."""
-        base = self._base and self._base._simplest()
+        base = self._base and _simplest_base(self._base)
         if not isinstance(base, Updated):
             return base, self._own_update(eps)
         innermost, earlier = base._split(eps)
@@ -159,13 +172,34 @@ class Updated(LinearOperator):
         weights = ones if self.diag_update is None else self.diag_update
         return self._like(base, u=self.u, v=self.v, diag_update=multiplier[..., None] * weights)
 
+    def _magnitude(self) -> Array | None:
+        """Over a diagonal, the factorisations give each row a unit of its own."""
+        base, update = self._split()
+        size = None if base is None else base._magnitude()
+        if size is None or not is_extreme(size).any():
+            return None
+        left, right = (largest(side, (-2, -1)) for side in update.sides())
+        return self._xp.maximum(size, left * right)
+
     def _factorise(self) -> Factor:
         if parts := self._over_diagonal():
             return Woodbury.attempt(*parts, self._reduction) or self._reduction()
+        if not (capacitance := self._capacitance):
+            return super()._factorise()
+        if structured := capacitance.factor(self._matvec):
+            return structured
+        whole = super()._factorise()
+        if not capacitance.is_singular.any():
+            return whole
+        return FunctionFactor(lambda: whole.logdet.zero_where(capacitance.is_singular), whole.solve)
+
+    @cached
+    def _capacitance(self) -> Capacitance | None:
+        """If there is a regular base, and solving through it spares forming the matrix."""
         base, update = self._split()
-        assert base is not None
-        structured = None if type(base) is Dense else updated_factor(base, update, self._matvec)
-        return structured or super()._factorise()
+        if base is None or type(base) is Dense or base._is_singular.any():
+            return None
+        return Capacitance(base, update)
 
     def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
         parts = self._over_diagonal()
@@ -178,6 +212,25 @@ class Updated(LinearOperator):
             return None
         diagonal, u, core = self._precise._reduction().inverse()
         return self._like(self._derive(Diag, diag=diagonal), u=u, core=core)
+
+    @cached
+    def _inverse_as_update(self) -> LinearOperator | None:
+        """Of the same rank, by Woodbury's identity, unless the base is near singular."""
+        capacitance = self._capacitance
+        if not capacitance or not capacitance.can_invert():
+            return None
+        base, update = capacitance.base, self._split()[1]
+        # Orthogonal columns cannot cancel each other in the next step, as the identity's own do.
+        u, left = _orthogonal(capacitance.solved, base)
+        core = -left @ capacitance.inverse
+        if update.right is None and base._symmetry(strict(self._eps)):
+            core = (core * update.all_signs()[..., None, :]) @ transposed(left)
+            values, vectors = decompose("eigh", core / 2 + transposed(core) / 2)
+            return self._like(base._inverse(), u=u @ vectors, diag_update=values)
+        batch = tuple(base.batch_shape)
+        v, right = _orthogonal(by_columns(base.T._factor.solve, batch, capacitance.right), base)
+        left, values, right = decompose("svd", core @ transposed(right))
+        return self._like(base._inverse(), u=u @ left, diag_update=values, v=v @ transposed(right))
 
     def _symmetry(self, eps: float) -> bool | None:
         base, update = self._split(eps)
@@ -197,6 +250,7 @@ class Updated(LinearOperator):
             update = update.symmetrised()
         return base or self._derive(Diag, diag=self._xp.zeros(self._rows)), update
 
+    @in_range(0)
     def _known_grade(self, eps: float) -> Array | None:
         parts = self._symmetric_split(eps)
         if parts is None:
@@ -209,7 +263,9 @@ class Updated(LinearOperator):
         if isinstance(base, Diagonal):
             return self._symmetric_reduction(base, update, eps).grade(eps)
         if is_definite:
-            return _whitened(base, update, eps)._known_grade(eps)
+            grades = _whitened(base, update, eps)._known_grade(eps)
+            is_singular = self._capacitance.is_singular if self._capacitance else False
+            return self._xp.minimum(grades, DEFINITE - is_singular)
         return self._stored.grade(eps) if isinstance(base, Dense) else None
 
     def _mixed_grade(self, eps: float) -> Array | None:
@@ -228,6 +284,7 @@ class Updated(LinearOperator):
             return self._reduction(eps)
         return Reduction(base._diagonal(), update)
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         parts = self._symmetric_split(eps)
         grades = parts and parts[0]._known_grade(eps)
@@ -279,6 +336,21 @@ class Updated(LinearOperator):
         upper, lower = concatenate([0 * identity, identity], 2), concatenate([identity, inner], 2)
         core = concatenate([transposed(upper), transposed(lower)], 2)
         return self._like(base, u=concatenate([self._base @ right, left], 2), core=core)
+
+
+def _orthogonal(solved: Array, base: LinearOperator) -> tuple[Array, Array]:
+    """The QR factorisation of solutions, in a diagonal base's units so that no row drowns."""
+    units = abs(base._values[..., None]) ** 0.5 if isinstance(base, Diagonal) else 1.0
+    q, r = decompose("qr", solved * units)
+    return q / units, r
+
+
+def _simplest_base(base: LinearOperator) -> LinearOperator:
+    """The most accurate form of an inverse has a multiple of the rank, which nesting compounds."""
+    inner = base.operator if isinstance(base, Inverse) and base.dtype == FLOAT64 else None
+    if isinstance(inner, Updated) and inner._split()[1].rank >= _LEAST_KEPT_RANK:
+        return inner._inverse_as_update or base._simplest()
+    return base._simplest()
 
 
 def _whitened(base: LinearOperator, update: Update, eps: float) -> LinearOperator:

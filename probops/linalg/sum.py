@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import reduce
 from operator import add
 
+from probops import linalg
 from probops.backend.caching import cached
 from probops.backend.devices import Array
 from probops.backend.matrices import largest
@@ -18,6 +19,10 @@ from probops.linalg.grades import DEFINITE
 from probops.linalg.gradients import Gradients, Keys
 from probops.linalg.kronecker import Kronecker
 from probops.linalg.kronecker_spectrum import InvertedSpectrum, Spectrum
+from probops.linalg.scaling import (
+    in_range,
+    middle,
+)
 from probops.shapes import Size
 
 _WIDEST_UNITS = 1e-8
@@ -56,7 +61,7 @@ class Sum(Compound):
     @cached
     def _merged(self) -> LinearOperator | None:
         """What ``+`` makes of the terms, if that is fewer of them."""
-        merged = reduce(add, (op._simplest() for op in self.operators))
+        merged = linalg.algebra.total([op._simplest() for op in self.operators])
         is_same = isinstance(merged, Sum) and len(merged.operators) == len(self.operators)
         return None if is_same else merged
 
@@ -82,6 +87,18 @@ class Sum(Compound):
             return None
         return spectrum
 
+    def _magnitude(self) -> Array | None:
+        """The largest of the terms', since their sum may overflow where none of them does."""
+        sizes = [
+            middle(abs(op._values)) if isinstance(op, Diagonal) else op._magnitude()
+            for op in self.operators
+        ]
+        known = [size for size in sizes if size is not None]
+        if not known:
+            return None
+        # A term that tells no size counts as ordinary.
+        return reduce(self._xp.maximum, known, self._xp.asarray(float(len(known) < len(sizes))))
+
     def _simplest(self) -> LinearOperator:
         return self._merged or self
 
@@ -99,6 +116,7 @@ class Sum(Compound):
     def _symmetry(self, eps: float) -> bool | None:
         return self._merged._symmetry(eps) if self._merged else self._all_symmetric(eps)
 
+    @in_range(0)
     def _known_grade(self, eps: float) -> Array | None:
         if self._merged:
             return self._merged._known_grade(eps)
@@ -109,6 +127,7 @@ class Sum(Compound):
         highest = reduce(self._xp.maximum, grades)
         return highest if (highest == DEFINITE).all() else None
 
+    @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         if self._merged:
             return self._merged._root(eps)
