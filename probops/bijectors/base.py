@@ -28,6 +28,7 @@ class Bijector(KeepsBatch, Compiled):
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     _event = Shape(())
+    _hooks = {"_forward", "_inverse", "_forward_ldj", "_inverse_ldj"}
 
     def __init_subclass__(cls) -> None:
         cls._ranks = {**cls._ranks, **dict.fromkeys(cls.domains, 0)}
@@ -146,6 +147,9 @@ class Bijector(KeepsBatch, Compiled):
 
     def _inverse_ldj(self, y: Expr) -> Expr:
         return 0 - self._forward_ldj(self._inverse(y))
+
+    def _call_hook(self, name: str, x: Expr) -> Expr:
+        return getattr(self, name)(x)
 
     def _log_image(self, x: Expr, is_inverse: bool) -> Expr:
         """The log of either direction, with the digits that its value loses near 0 and 1."""

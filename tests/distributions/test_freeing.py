@@ -9,7 +9,6 @@ import pytest
 
 import probops as po
 from probops import bijectors
-from probops.linalg import LinearOperator
 from tests.catalog import BIJECTORS, DISTRIBUTIONS
 from tests.catalog.values import N, Values
 
@@ -89,9 +88,7 @@ def test_objects_inputs_and_results_are_freed_at_once(make, use):
 
         gc.set_debug(gc.DEBUG_SAVEALL)
         gc.collect(0)
-        # Operators have a test of their own.
-        if not any(isinstance(each, LinearOperator) for each in gc.garbage):
-            assert not [each for each in gc.garbage if holds_array(each)]
+        assert not [each for each in gc.garbage if holds_array(each)]
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
