@@ -1,16 +1,14 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
 from probops import bijectors, formula, linalg
-from probops.backend.publishing import publish
-from probops.backend.settings import config
 from probops.distributions import scalar_divergences  # noqa: F401 (registers its rules)
 from probops.distributions.base import Distribution
-from probops.distributions.censored_data import CensoredData
 from probops.distributions.composite import divergences  # noqa: F401 (registers its rules)
+from probops.distributions.composite.censored.data import CensoredData
 from probops.distributions.composite.independent import Independent
-from probops.distributions.composite.mixture import Mixture
-from probops.distributions.composite.transformed import TransformedDistribution
-from probops.distributions.composite.truncated import Truncated
+from probops.distributions.composite.mixture.distribution import Mixture
+from probops.distributions.composite.transformed.distribution import TransformedDistribution
+from probops.distributions.composite.truncated.distribution import Truncated
 from probops.distributions.continuous.beta import Beta
 from probops.distributions.continuous.cauchy import Cauchy
 from probops.distributions.continuous.chi2 import Chi2
@@ -45,6 +43,8 @@ from probops.distributions.multivariate.student_t import MultivariateStudentT
 from probops.distributions.multivariate.wishart import Wishart
 from probops.fitting import ConvergenceWarning, Fit, fit
 from probops.formula.loops import while_loop
+from probops.runtime.publishing import publish
+from probops.runtime.settings import config
 from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
 
 __version__ = "0.1.0"

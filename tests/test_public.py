@@ -13,9 +13,9 @@ import pytest
 
 import probops as po
 from probops import testing
-from tests.backend.test_objects import fingerprint
 from tests.catalog import OBJECTS
 from tests.catalog.values import Values
+from tests.objects.test_objects import fingerprint
 from tests.support import assert_close
 
 pytestmark = pytest.mark.cpu_only

@@ -1,10 +1,10 @@
 """Invertible maps with the logarithms of their Jacobians."""
 
-from probops.backend.publishing import publish
 from probops.bijectors.affine import Scale, ScaleMatvec, Shift
 from probops.bijectors.base import Bijector
 from probops.bijectors.composite import Chain, Invert
 from probops.bijectors.nonlinear import Exp, Log, Power, Sigmoid, Softplus, Tanh
+from probops.runtime.publishing import publish
 
 __all__ = [
     "Bijector",

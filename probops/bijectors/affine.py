@@ -1,16 +1,23 @@
 """Bijectors with a constant Jacobian."""
 
-from probops.backend.caching import cached
-from probops.backend.devices import FLOAT64, Array, cast
-from probops.backend.inputs import ArrayLike
+from probops.arrays.devices import FLOAT64, Array, cast
+from probops.arrays.inputs import ArrayLike
 from probops.bijectors.base import Bijector
 from probops.formula import Expr, log, real
 from probops.formula.domains import nonzero
 from probops.formula.graph import as_expr
 from probops.linalg.base import LinearOperator, TooLarge
-from probops.linalg.cotangents import weigh
-from probops.linalg.dense import as_operator, check_matrix, read_matrix
-from probops.linalg.gradients import Gradients, Keys, added, form_gradient, logdet_gradient, of_part
+from probops.linalg.gradients.cotangents import weigh
+from probops.linalg.gradients.pullbacks import (
+    Gradients,
+    Keys,
+    added,
+    form_gradient,
+    logdet_gradient,
+    of_part,
+)
+from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
+from probops.runtime.caching import cached
 from probops.shapes import Shape
 
 

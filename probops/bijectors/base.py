@@ -6,15 +6,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike
-from probops.backend.selection import KeepsBatch
+from probops.arrays.devices import Array
+from probops.arrays.inputs import ArrayLike
+from probops.arrays.selection import KeepsBatch
 from probops.formula.derivatives import with_gradient
 from probops.formula.domains import Domain, all_hold
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import exp, log, scaled, strictly_inside, where
-from probops.kernels.compiled import Compiled
-from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.gradients.pullbacks import Gradients, Keys
+from probops.objects.compiled import Compiled
 from probops.shapes import Axis, Shape, same_size
 
 

@@ -8,13 +8,13 @@ from functools import reduce
 from operator import mul, xor
 from typing import Any
 
-from probops.backend.caching import cached
-from probops.backend.devices import Array
-from probops.backend.objects import under, within
-from probops.backend.selection import Selection
+from probops.arrays.devices import Array
+from probops.arrays.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.formula.graph import Expr, as_expr
-from probops.linalg.gradients import Gradients, Keys
+from probops.linalg.gradients.pullbacks import Gradients, Keys
+from probops.objects.base import under, within
+from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, broadcast_named, same_size
 
 

@@ -2,8 +2,8 @@
 
 import math
 
-from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike
+from probops.arrays.devices import Array
+from probops.arrays.inputs import ArrayLike
 from probops.bijectors.base import Bijector
 from probops.formula import Expr, exp, expm1, floor, log, log1p, where
 from probops.formula.domains import nonzero

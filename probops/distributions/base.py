@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from probops.backend.arguments import check_room
-from probops.backend.devices import FLOAT64, Array, DType, Placement, as_result, cast, move
-from probops.backend.inputs import ArrayLike
-from probops.backend.lazy import is_lazy, lazy_map
-from probops.backend.matrices import sum_to
-from probops.backend.selection import KeepsBatch
-from probops.distributions.censored_data import CensoredData
-from probops.distributions.lazy import lazy_draws, lazy_sum
+from probops.arrays.arguments import check_room
+from probops.arrays.devices import FLOAT64, Array, DType, Placement, as_result, cast, move
+from probops.arrays.inputs import ArrayLike
+from probops.arrays.matrices import sum_to
+from probops.arrays.selection import KeepsBatch
+from probops.distributions.blockwise import lazy_draws, lazy_sum
+from probops.distributions.composite.censored.data import CensoredData
 from probops.distributions.terms import Terms, read_terms, wanted_keys, weighted_total
 from probops.formula.domains import Domain
-from probops.kernels.compiled import Compiled
 from probops.kernels.layout import Sizes
+from probops.objects.blockwise import is_lazy, lazy_map
+from probops.objects.compiled import Compiled
 from probops.shapes import Shape, ShapeLike, Spec, read_shape
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ class Distribution(KeepsBatch, Compiled):
     support: Domain
     """The values that a draw can take, or each entry of one if no constraint ties them."""
     _event_shape = Shape(())
+    _is_formula = False
+    """Whether each method is one formula, and so one kernel."""
 
     @property
     def event_shape(self) -> Shape:
@@ -380,7 +382,7 @@ class Distribution(KeepsBatch, Compiled):
         }
 
     def _of_censored(self, method: str, data: CensoredData, **arguments: Any) -> Any:
-        from probops.distributions.censored import call_censored
+        from probops.distributions.composite.censored.distribution import call_censored
 
         return call_censored(self, method, data, **arguments)
 

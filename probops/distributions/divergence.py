@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from probops.backend.devices import Array, as_result, cast, join, quiet
-from probops.backend.labels import Entry, agreed
+from probops.arrays.devices import Array, as_result, cast, join, quiet
 from probops.distributions.base import Distribution, require_distribution
+from probops.interop.labels import Entry, agreed
 from probops.shapes import Spec, broadcast_named
 from probops.shapes.shape import mismatch
 

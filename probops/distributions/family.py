@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from probops.backend.caching import cached
-from probops.backend.devices import FLOAT32, as_result
-from probops.backend.inputs import ArrayLike
+from probops.arrays.devices import FLOAT32, as_result
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.declaration import (
     MOMENTS,
     TAILS,
@@ -25,6 +24,7 @@ from probops.formula.derivatives import with_tangent
 from probops.formula.domains import Domain, all_hold, count
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import clip, exp, floor, isnan, log, minimum, rounded, sqrt, where
+from probops.runtime.caching import cached
 from probops.shapes import broadcast_named
 from probops.special.inversion import search_count, search_point
 from probops.special.logistic import complement

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, Placement
+from probops.arrays.devices import Array, Placement
 from probops.distributions.base import Distribution
 from probops.distributions.terms import Terms
 from probops.formula.control import cond
@@ -27,8 +27,8 @@ from probops.formula.operations import (
     where,
 )
 from probops.formula.rewrite import compile_ready
-from probops.kernels.compiled import Compiled
 from probops.kernels.layout import Sizes, summed_shape
+from probops.objects.compiled import Compiled
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -37,6 +37,7 @@ class ScalarDistribution(Distribution):
     """The hooks and the ``_traced`` methods run on twins, whose parameters are traced scalars."""
 
     _takes_dask = True
+    _is_formula = True
 
     def __init_subclass__(cls) -> None:
         # `Compiled._map` looks for Dask itself, after its fast path, which spares small calls.

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from probops.backend.devices import Array
+from probops.arrays.devices import Array
 from probops.distributions.continuous.beta import Beta
 from probops.distributions.continuous.cauchy import Cauchy
 from probops.distributions.continuous.exponential import Exponential
@@ -37,7 +37,7 @@ from probops.formula.functions import log_add_exp, softplus
 from probops.formula.gamma_function import log_gamma_1p
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import expm1, limit_product, log, log1p, maximum, sqrt, where
-from probops.kernels.compiled import Compiled
+from probops.objects.compiled import Compiled
 from probops.shapes import broadcast_named
 from probops.special.deviance import Mean, deviance, exp_remainder
 from probops.special.divergences import (

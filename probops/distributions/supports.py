@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import (
+from probops.arrays.devices import (
     FLOAT32,
     FLOAT64,
     Array,
@@ -20,12 +20,12 @@ from probops.backend.devices import (
     on_gpu,
     quiet,
 )
-from probops.backend.inputs import ArrayLike, as_operand
-from probops.backend.matrices import diagonal_of
+from probops.arrays.inputs import ArrayLike, as_operand
+from probops.arrays.matrices import diagonal_of
 from probops.distributions.base import Distribution
-from probops.distributions.composite.weights import SUM_TOLERANCE
+from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula.domains import Domain
-from probops.linalg.dense_factor import Stored
+from probops.linalg.factors.dense import Stored
 from probops.shapes import Axis, Shape, Spec, same_size, split_event
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from probops.backend.devices import Array, Placement, namespace
-from probops.backend.inputs import ArrayLike
+from probops.arrays.devices import Array, Placement, namespace
+from probops.arrays.inputs import ArrayLike
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel

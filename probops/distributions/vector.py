@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from probops.backend.devices import quiet
+from probops.arrays.devices import quiet
 from probops.distributions.base import Distribution
 from probops.linalg import Dense, LinearOperator
 from probops.shapes import Spec

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probops.backend.devices import Array
+from probops.arrays.devices import Array
 from probops.formula.loops import while_loop
 
 Objective = Callable[[Array], tuple[float, Array]]
@@ -81,14 +81,14 @@ class Curvature(NamedTuple):
         return np.where(is_identified, errors, np.nan)
 
 
-class Summit(NamedTuple):
+class Maximum(NamedTuple):
     u: Array
     level: float
     curvature: Curvature
     is_reached: bool
 
 
-def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) -> Summit:
+def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) -> Maximum:
     """From a point where the objective is finite. It must be in nats, for weights near 1.
 
     Along a coordinate with kinks, the curvature is the average over many of them.
@@ -96,7 +96,7 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
     probes = np.where(is_kinked, _WIDE_PROBE, _PROBE)
     scale = np.where(is_natural | (u == 0), 1, abs(u))
     if not len(u):
-        return Summit(u, objective(u)[0], Curvature.of(np.eye(0), scale), True)
+        return Maximum(u, objective(u)[0], Curvature.of(np.eye(0), scale), True)
     level, is_fresh = objective(u)[0], True
     for turn in range(_MOST_ROUNDS):
         scale = _equilibrated(objective, u, scale, is_natural, probes)
@@ -113,8 +113,8 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
             # Far from 0, the nearest float may be a little short of the maximum.
             rounding = min(float(curvature.matrix.diagonal() @ (np.spacing(u) / scale) ** 2), 0.01)
             is_reached = promise < (1 if is_kinked.any() else 1000 * _SETTLED + rounding)
-            return Summit(u, level, curvature, is_reached and has_room)
-    return Summit(u, level, curvature, False)
+            return Maximum(u, level, curvature, is_reached and has_room)
+    return Maximum(u, level, curvature, False)
 
 
 def widened(objective: Objective, u: Array, is_spread: Array) -> Array:

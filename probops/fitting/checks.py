@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from probops.backend.deferred import computed, is_dask
-from probops.backend.devices import Array, first_index, namespace
+from probops.arrays.devices import Array, first_index, namespace
+from probops.interop.dask.deferred import computed, is_dask
 
 # The tolerances have room for a mean weight this large. A smaller share of it is lost in rounding.
 _EVEN, _FAINTEST = 10, 1e-9

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.caching import cached
-from probops.backend.chunks import Grid
-from probops.backend.devices import FLOAT64, Array
+from probops.arrays.devices import FLOAT64, Array
 from probops.fitting.sample import Sample
 from probops.formula.graph import Expr
+from probops.interop.dask.grid import Grid
+from probops.runtime.caching import cached
 
 _SIGN = np.uint64(1 << 63)
 # Each pass of a selection counts into 2**bits bins for every level and member.

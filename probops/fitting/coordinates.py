@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, move
+from probops.arrays.devices import Array, move
 from probops.distributions.base import Distribution
 from probops.fitting.links import Link
 from probops.formula.domains import real

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, first_index, quiet
-from probops.backend.rebuilding import builder_of
+from probops.arrays.devices import Array, first_index, quiet
 from probops.distributions.family import Family
 from probops.fitting.checks import censored_end, require_keys, unit_weight
 from probops.fitting.kinks import averaged_variances, bisected
@@ -22,7 +21,8 @@ from probops.fitting.reading import fixed_values, read_sample
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
 from probops.fitting.sample_checks import checked_points, has_no_maximum, refuse_start
 from probops.fitting.starts import RULES, Start, search
-from probops.linalg.grades import member
+from probops.linalg.factors.definiteness import member
+from probops.objects.pickling import builder_of
 
 
 @quiet

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from probops.backend.devices import Array
+from probops.arrays.devices import Array
 from probops.fitting.newton import RUNNING, STALLED, Climb, Evaluate, Slope, newton_step
 
 _MOST_TURNS = 100

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array
-from probops.distributions.censored import Censored
+from probops.arrays.devices import Array
+from probops.distributions.composite.censored.distribution import Censored
 from probops.distributions.family import Family
 from probops.fitting.links import Link, by_column
 from probops.fitting.newton import Slope

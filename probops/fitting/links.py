@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probops.backend.devices import Array, namespace
+from probops.arrays.devices import Array, namespace
 from probops.formula.domains import Domain
 
 

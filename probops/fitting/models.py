@@ -6,10 +6,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from probops.backend.chunks import with_known_sizes
-from probops.backend.deferred import refuse_dask, source_of
-from probops.backend.devices import move, quiet
-from probops.backend.inputs import ArrayLike
+from probops.arrays.devices import move, quiet
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
 from probops.distributions.family import Family
 from probops.distributions.multivariate.dirichlet import Dirichlet
@@ -21,6 +19,8 @@ from probops.fitting.problem import Problem
 from probops.fitting.progress import progress
 from probops.fitting.regression import regression_of
 from probops.fitting.result import Fit, estimates_of, no_errors, placed, warn_unconverged
+from probops.interop.dask.deferred import refuse_dask, source_of
+from probops.interop.dask.grid import with_known_sizes
 
 
 def fit(

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probops.backend.devices import Array
-from probops.backend.matrices import cholesky, solve_triangular
+from probops.arrays.devices import Array
+from probops.arrays.matrices import cholesky, solve_triangular
 from probops.fitting.links import Link, by_column
 from probops.formula.loops import while_loop
 

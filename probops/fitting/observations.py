@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.deferred import source_of
-from probops.backend.devices import Array, first_index, join, move
-from probops.backend.inputs import Labelled, labelled
-from probops.backend.labels import check_call
+from probops.arrays.devices import Array, first_index, join, move
+from probops.arrays.inputs import Labelled, labelled
 from probops.distributions.base import Distribution
-from probops.distributions.censored_data import CensoredData
+from probops.distributions.composite.censored.data import CensoredData
 from probops.distributions.composite.independent import Independent
 from probops.fitting.checks import (
     as_array,
@@ -26,6 +24,8 @@ from probops.fitting.checks import (
 )
 from probops.fitting.reading import read_operands
 from probops.fitting.regression import Regression
+from probops.interop.dask.deferred import source_of
+from probops.interop.labels import check_call
 from probops.shapes import ShapeError, Spec, broadcast_named
 
 _FAR = math.log(1e-6)

@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from probops.backend.deferred import computed, is_dask
-from probops.backend.devices import Array, move
+from probops.arrays.devices import Array, move
 from probops.distributions.base import Distribution
-from probops.fitting.ascent import Curvature, Summit, ascend, widened
+from probops.fitting.ascent import Curvature, Maximum, ascend, widened
 from probops.fitting.coordinates import Coordinates
 from probops.fitting.observations import Observations
 from probops.fitting.regression import Regression
+from probops.interop.dask.deferred import computed, is_dask
 
 # A figure whose standard error is so many times its size is not identified.
 _UNKNOWN = 100
@@ -75,15 +75,15 @@ class Problem:
 
     def solve(self) -> tuple[Array, Curvature, str | None]:
         """Where the ascent ends, the curvature there, and why it is no maximum if it is none."""
-        summit = self._climb()
-        u, fault = self._on_boundaries(summit)
-        curvature = summit.curvature.holding(u != summit.u)
-        fault = fault or self._endless_ridge(u, curvature, summit)
+        maximum = self._climb()
+        u, fault = self._on_boundaries(maximum)
+        curvature = maximum.curvature.holding(u != maximum.u)
+        fault = fault or self._endless_ridge(u, curvature, maximum)
         if fault is None and self._is_levelling_off(u, curvature):
             fault = "the likelihood has no maximum: it keeps rising as the intervals take more mass"
         return u, curvature, fault
 
-    def _endless_ridge(self, u: Array, curvature: Curvature, summit: Summit) -> str | None:
+    def _endless_ridge(self, u: Array, curvature: Curvature, maximum: Maximum) -> str | None:
         """The fault, if a flat ridge rose on the way here and goes on without falling.
 
         Where parameters are merely redundant, its crest is level.
@@ -91,11 +91,11 @@ class Problem:
         if not len(u):
             return None
         axis, way = curvature.ridge(np.where(self._flags("is_natural"), u - self.start, 0))
-        if abs(way[axis]) < 1 or self._is_as_high(u - way, summit):
+        if abs(way[axis]) < 1 or self._is_as_high(u - way, maximum):
             return None
-        if self._is_as_high(self._crest(self.start, axis), summit):
+        if self._is_as_high(self._crest(self.start, axis), maximum):
             return None
-        if not self._is_as_high(self._crest(u + way / abs(way[axis]) / 2, axis), summit):
+        if not self._is_as_high(self._crest(u + way / abs(way[axis]) / 2, axis), maximum):
             return None
         return _RUNS_OFF.format(next(key for key, cut in self.cuts.items() if axis < cut.stop))
 
@@ -123,7 +123,7 @@ class Problem:
                 return True
         return False
 
-    def _climb(self) -> Summit:
+    def _climb(self) -> Maximum:
         # What the objective would swallow is a mistake in the model if it happens at the start.
         self._evaluate(self.start)
         if self(self.start)[0] == -math.inf:
@@ -136,25 +136,25 @@ class Problem:
         flags = (np.resize(getattr(b, name), b.start.size) for b in self.blocks.values())
         return np.concatenate([[], *flags]) > 0
 
-    def _on_boundaries(self, summit: Summit) -> tuple[Array, str | None]:
-        """The summit, moved onto the boundaries that it has all but reached, and any fault."""
-        u, (matrix, scale, *_) = summit.u, summit.curvature
+    def _on_boundaries(self, maximum: Maximum) -> tuple[Array, str | None]:
+        """The maximum, moved onto the boundaries that it has all but reached, and any fault."""
+        u, (matrix, scale, *_) = maximum.u, maximum.curvature
         for key, cut in self.cuts.items():
             information = matrix[cut, cut] / scale[cut] / scale[cut, None]
             limit = self.blocks[key].at_limit(u[cut], information)
             retreats = (_put(u, cut, v) for v in self.blocks[key].retreats(u[cut], information))
-            if limit is None or not all(self._is_as_high(v, summit) for v in retreats):
-                return summit.u, _RUNS_OFF.format(key)
-            if (limit != u[cut]).any() and self._is_as_high(moved := _put(u, cut, limit), summit):
+            if limit is None or not all(self._is_as_high(v, maximum) for v in retreats):
+                return maximum.u, _RUNS_OFF.format(key)
+            if (limit != u[cut]).any() and self._is_as_high(moved := _put(u, cut, limit), maximum):
                 u = moved
-        return (u, None) if summit.is_reached else (summit.u, "no step reached a maximum")
+        return (u, None) if maximum.is_reached else (maximum.u, "no step reached a maximum")
 
-    def _is_as_high(self, u: Array, summit: Summit) -> bool:
+    def _is_as_high(self, u: Array, maximum: Maximum) -> bool:
         try:
             level = self.data.level(self.model_at(u)) / self.data.unit_weight
         except ValueError:
             return False
-        return level >= summit.level - 1e-6 - 1e-13 * abs(summit.level)
+        return level >= maximum.level - 1e-6 - 1e-13 * abs(maximum.level)
 
     def errors(self, key: str, u: Array, curvature: Curvature) -> Array:
         """The standard errors of a parameter's estimate."""

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.chunks import Grid, with_known_sizes
-from probops.backend.deferred import computed, is_dask, source_of
-from probops.backend.devices import Array, Placement, join, move, namespace
-from probops.backend.inputs import Operand, as_lazy_operand
-from probops.backend.labels import Entry, agreed
-from probops.distributions.censored_data import CensoredData
+from probops.arrays.devices import Array, Placement, join, move, namespace
+from probops.arrays.inputs import Operand, as_lazy_operand
+from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting.checks import read_axis, refuse_where, require_frequencies
 from probops.fitting.chunked_sample import ChunkedSample
 from probops.fitting.sample import Sample
+from probops.interop.dask.deferred import computed, is_dask, source_of
+from probops.interop.dask.grid import Grid, with_known_sizes
+from probops.interop.labels import Entry, agreed
 from probops.shapes import ShapeError, Spec, broadcast_named
 
 

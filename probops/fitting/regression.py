@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from probops.backend.chunks import elementwise
-from probops.backend.deferred import computed, is_dask, refuse_dask, source_of
-from probops.backend.devices import Array, Placement, first_index, move, namespace
-from probops.backend.inputs import Operand
+from probops.arrays.devices import Array, Placement, first_index, move, namespace
+from probops.arrays.inputs import Operand
 from probops.distributions.base import Distribution
 from probops.distributions.family import Family
 from probops.fitting.coordinates import FLAT, Coordinates, first_value, link_of
 from probops.fitting.links import Link
+from probops.interop.dask.deferred import computed, is_dask, refuse_dask, source_of
+from probops.interop.dask.grid import elementwise
 from probops.linalg import LinearOperator
 from probops.shapes import ShapeError
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.deferred import is_dask
-from probops.backend.devices import Array, Placement, as_result, cast, move
+from probops.arrays.devices import Array, Placement, as_result, cast, move
 from probops.distributions.base import Distribution
+from probops.interop.dask.deferred import is_dask
 
 _MOST_ROWS = 40
 

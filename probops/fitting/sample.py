@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.caching import cached
-from probops.backend.devices import Array, Device, move, namespace
+from probops.arrays.devices import Array, Device, move, namespace
 from probops.formula.graph import Block, Expr
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready, inlined
 from probops.kernels import Kernel, formula_of
+from probops.runtime.caching import cached
 
 # A start takes its median from at most about this many evenly spaced observations.
 _SUBSAMPLE = 4096

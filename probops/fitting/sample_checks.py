@@ -9,14 +9,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from probops.backend.chunks import elementwise
-from probops.backend.deferred import is_dask
-from probops.backend.devices import Array, first_index, namespace
-from probops.distributions.censored_data import CensoredData
+from probops.arrays.devices import Array, first_index, namespace
+from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting.checks import refuse_where
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.sample import Sample
-from probops.linalg.grades import member
+from probops.interop.dask.deferred import is_dask
+from probops.interop.dask.grid import elementwise
+from probops.linalg.factors.definiteness import member
 
 
 def checked_points(owner: str, likelihood: Likelihood) -> Sample:

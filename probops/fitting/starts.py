@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from probops.backend.devices import Array, Placement
+from probops.arrays.devices import Array, Placement
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.links import Link
 from probops.fitting.sample import Sample

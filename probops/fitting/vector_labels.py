@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from probops.backend.inputs import as_operand
-from probops.backend.labels import Entry, agreed
-from probops.backend.objects import Parametrized
-from probops.backend.subscripts import Tail, plain, tail_of_argument
+from probops.arrays.inputs import as_operand
+from probops.interop.labels import Entry, agreed
+from probops.interop.subscripts import Tail, plain, tail_of_argument
+from probops.objects.base import Parametrized
 
 
 def check_vector_labels(

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probops.backend.devices import Array, Placement, first_index, join, move, quiet
-from probops.backend.inputs import as_operand
-from probops.backend.matrices import diagonal_of, transposed
+from probops.arrays.devices import Array, Placement, first_index, join, move, quiet
+from probops.arrays.inputs import as_operand
+from probops.arrays.matrices import diagonal_of, transposed
 from probops.distributions.base import Distribution
 from probops.fitting.checks import read_axis, refuse_where, require_frequencies, require_keys
 from probops.fitting.models import fit_model
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
 from probops.fitting.vector_labels import check_vector_labels
-from probops.linalg.dense_factor import Stored
-from probops.linalg.grades import member
+from probops.linalg.factors.definiteness import member
+from probops.linalg.factors.dense import Stored
 from probops.shapes import ShapeError, Spec, broadcast_named
 
 # In median distances from the median.

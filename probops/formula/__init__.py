@@ -1,6 +1,5 @@
 """Scalar operations and domains, from which a family's formulas are written."""
 
-from probops.backend.publishing import publish
 from probops.formula.control import cond, while_loop
 from probops.formula.domains import Domain, count, nonnegative, positive, real, unit_interval
 from probops.formula.functions import (
@@ -26,6 +25,7 @@ from probops.formula.operations import (
     sqrt,
     where,
 )
+from probops.runtime.publishing import publish
 
 __all__ = [
     "Domain",

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, as_result, first_index, move, namespace, on_gpu
-from probops.backend.inputs import ArrayLike, as_operand
-from probops.backend.passes import comparable, extremes
+from probops.arrays.devices import Array, as_result, first_index, move, namespace, on_gpu
+from probops.arrays.inputs import ArrayLike, as_operand
+from probops.arrays.passes import comparable, extremes
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import floor
 from probops.shapes import Spec

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from probops.backend.arguments import as_size
-from probops.backend.loops import loop_over_arrays
+from probops.arrays.arguments import as_size
+from probops.arrays.loops import loop_over_arrays
 from probops.formula import control
 from probops.formula.graph import Expr, _scopes
 from probops.shapes import ShapeError, ShapeLike, read_shape

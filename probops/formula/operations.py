@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.backend.devices import FLOAT32, DType
+from probops.arrays.devices import FLOAT32, DType
 from probops.formula.graph import Expr, Value, apply, as_expr
 
 

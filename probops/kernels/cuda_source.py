@@ -8,8 +8,8 @@ import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from probops.backend.cuda import CONVERSIONS, THREADS
-from probops.backend.devices import FLOAT32, DType
+from probops.arrays.cuda import CONVERSIONS, THREADS
+from probops.arrays.devices import FLOAT32, DType
 from probops.formula.graph import POSITION, Block, Expr
 from probops.formula.primitives import BITS, BOOL, NEGLIGIBLE, PRIMITIVES, REAL
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.cuda import THREADS, RawKernel, current_gpu, most_arguments, raw_kernel
-from probops.backend.devices import FLOAT64, Array, cupy_module
+from probops.arrays.cuda import THREADS, RawKernel, current_gpu, most_arguments, raw_kernel
+from probops.arrays.devices import FLOAT64, Array, cupy_module
 from probops.formula.graph import Block, too_long
 from probops.formula.rewrite import cost, with_results
 from probops.kernels.cuda_source import Access, map_source, sum_source

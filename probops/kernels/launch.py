@@ -9,16 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from probops.backend.devices import (
-    FLOAT64,
-    Array,
-    Device,
-    DType,
-    Placement,
-    cast,
-    namespace,
-    on_gpu,
-)
+from probops.arrays.devices import FLOAT64, Array, Device, DType, Placement, cast, namespace, on_gpu
 from probops.formula.graph import Block
 from probops.formula.hoisting import hoist
 from probops.formula.rewrite import compile_ready

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
-from probops.backend.devices import Array, DType
+from probops.arrays.devices import Array, DType
 
 Sizes: TypeAlias = tuple[int, ...]
 Arrays: TypeAlias = tuple[Array, ...]

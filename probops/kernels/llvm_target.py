@@ -10,14 +10,14 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from probops.backend.devices import Array
-from probops.backend.settings import settings
-from probops.backend.threads import run_tasks
+from probops.arrays.devices import Array
 from probops.formula.graph import Block
 from probops.formula.rewrite import cost
 from probops.kernels.layout import Arrays, Layout, Sizes, Sum, layouts_of
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.runtime import Plan
+from probops.runtime.settings import settings
+from probops.runtime.threads import run_tasks
 
 # Work is counted in additions. Waking a thread takes about as long as this many.
 _WORK_PER_THREAD = 1 << 21

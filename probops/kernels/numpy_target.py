@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array
+from probops.arrays.devices import Array
 from probops.formula.graph import POSITION, Block, Expr, captured
 from probops.formula.primitives import PRIMITIVES
 from probops.kernels.layout import Layout, Sizes, Sum

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from probops.backend.devices import Array
+from probops.arrays.devices import Array
 from probops.formula.graph import POSITION, Block, Expr, captured
 from probops.formula.operations import to_bits
 from probops.formula.rewrite import Replay, compile_ready, needed

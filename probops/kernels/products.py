@@ -8,13 +8,13 @@ from functools import cache, partial
 
 import numpy as np
 
-from probops.backend.devices import Array, on_gpu
-from probops.backend.matrices import transposed
-from probops.backend.settings import settings
-from probops.backend.threads import run_tasks
+from probops.arrays.devices import Array, on_gpu
+from probops.arrays.matrices import transposed
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.gram import ARGUMENTS, gram_source, tile_shape
 from probops.kernels.llvm.projection import band_shape, projection_source
+from probops.runtime.settings import settings
+from probops.runtime.threads import run_tasks
 
 # Below this many entries a native call gains nothing, and past this width BLAS is as fast.
 _LEAST_ENTRIES, _WIDEST = 1 << 15, 64

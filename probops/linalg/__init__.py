@@ -1,25 +1,25 @@
 """Structured linear operators: batches of matrices, exact at the cost of their structure."""
 
-from probops.backend.publishing import publish
 from probops.linalg import collapse as collapse  # `base` looks these two up here.
-from probops.linalg import views as views
 from probops.linalg.algebra import add
 from probops.linalg.base import LinearOperator
-from probops.linalg.block import BlockDiag, BlockRow
-from probops.linalg.circulant import Circulant
-from probops.linalg.composition import Composition
-from probops.linalg.conjugate_gradients import CG
-from probops.linalg.dense import Dense
-from probops.linalg.diagonal import Diag, Identity, ScaledIdentity
-from probops.linalg.kernel_matrix import KernelMatrix
-from probops.linalg.kronecker import Kronecker
-from probops.linalg.lanczos import Lanczos
-from probops.linalg.low_rank import LowRank, LowRankUpdate
-from probops.linalg.preconditioner import pivoted_cholesky
-from probops.linalg.sparse import Sparse
-from probops.linalg.sum import Sum
-from probops.linalg.toeplitz import Toeplitz
-from probops.linalg.triangular import Triangular
+from probops.linalg.operators import views as views
+from probops.linalg.operators.block import BlockDiag, BlockRow
+from probops.linalg.operators.circulant import Circulant
+from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.dense import Dense
+from probops.linalg.operators.diagonal import Diag, Identity, ScaledIdentity
+from probops.linalg.operators.kernel_matrix import KernelMatrix
+from probops.linalg.operators.kronecker import Kronecker
+from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
+from probops.linalg.operators.sparse import Sparse
+from probops.linalg.operators.sum import Sum
+from probops.linalg.operators.toeplitz import Toeplitz
+from probops.linalg.operators.triangular import Triangular
+from probops.linalg.solvers.conjugate_gradients import CG
+from probops.linalg.solvers.lanczos import Lanczos
+from probops.linalg.solvers.preconditioner import pivoted_cholesky
+from probops.runtime.publishing import publish
 
 __all__ = [
     "CG",

@@ -11,27 +11,27 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, join, move, quiet
-from probops.backend.inputs import ArrayLike, Operand, as_operand
-from probops.backend.labels import Entry, agreed
-from probops.backend.matrices import concatenate
-from probops.backend.sparse import is_sparse
-from probops.backend.subscripts import Tail, plain
+from probops.arrays.devices import Array, join, move, quiet
+from probops.arrays.inputs import ArrayLike, Operand, as_operand
+from probops.arrays.matrices import concatenate
+from probops.arrays.sparse import is_sparse
 from probops.formula.domains import nonzero, real
-from probops.kernels.compiled import checked_out
+from probops.interop.labels import Entry, agreed
+from probops.interop.subscripts import Tail, plain
 from probops.linalg.base import LinearOperator
-from probops.linalg.block import BlockDiag
-from probops.linalg.circulant import Circulant
 from probops.linalg.collapse import settled
-from probops.linalg.composition import Composition
-from probops.linalg.dense import Dense, to_operator
-from probops.linalg.diagonal import Diag, Diagonal, Identity, ScaledIdentity
-from probops.linalg.kronecker import Kronecker
-from probops.linalg.low_rank import Updated
-from probops.linalg.sparse import Sparse
-from probops.linalg.sum import Sum
-from probops.linalg.toeplitz import Toeplitz
-from probops.linalg.triangular import Triangular
+from probops.linalg.operators.block import BlockDiag
+from probops.linalg.operators.circulant import Circulant
+from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.dense import Dense, to_operator
+from probops.linalg.operators.diagonal import Diag, Diagonal, Identity, ScaledIdentity
+from probops.linalg.operators.kronecker import Kronecker
+from probops.linalg.operators.low_rank import Updated
+from probops.linalg.operators.sparse import Sparse
+from probops.linalg.operators.sum import Sum
+from probops.linalg.operators.toeplitz import Toeplitz
+from probops.linalg.operators.triangular import Triangular
+from probops.objects.compiled import checked_out
 from probops.shapes import Spec, broadcast_named, broadcast_static_shape, same_size
 
 Rule = Callable[[Any, Any], "LinearOperator | None"]

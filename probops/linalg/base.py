@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from probops import linalg  # Its classes are built on this one, so only calls may look them up.
-from probops.backend.caching import cached
-from probops.backend.devices import (
+from probops.arrays.devices import (
     FLOAT64,
     Array,
     Placement,
@@ -20,19 +19,21 @@ from probops.backend.devices import (
     move,
     quiet,
 )
-from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import matvec, transposed
-from probops.backend.objects import Parametrized
-from probops.backend.sparse import is_sparse
+from probops.arrays.inputs import ArrayLike
+from probops.arrays.matrices import matvec, transposed
+from probops.arrays.sparse import is_sparse
 from probops.formula.domains import real
-from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense_factor import Stored
-from probops.linalg.factor import Factor, LogDet
-from probops.linalg.grades import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, member, require_grade
-from probops.linalg.gradients import Gradients, Inverted, Keys
-from probops.linalg.operands import apply, check_solver, matrix_for_pandas
-from probops.linalg.rounding import Rounded
-from probops.linalg.scaling import (
+from probops.linalg.factors.base import Factor, LogDet
+from probops.linalg.factors.definiteness import (
+    ASYMMETRIC,
+    DEFINITE,
+    EPS,
+    SEMIDEFINITE,
+    member,
+    require_definiteness,
+)
+from probops.linalg.factors.dense import Stored
+from probops.linalg.factors.scaling import (
     Rescaled,
     in_range,
     is_extreme,
@@ -40,13 +41,19 @@ from probops.linalg.scaling import (
     units_of,
     without_overflow,
 )
+from probops.linalg.gradients.cotangents import Cotangent
+from probops.linalg.gradients.pullbacks import Gradients, Inverted, Keys
+from probops.linalg.operands import apply, check_solver, matrix_for_pandas
+from probops.linalg.rounding import Rounded
 from probops.linalg.unit_products import diagonal_by_products, entries_by_products
+from probops.objects.base import Parametrized
+from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
 from probops.shapes.sizes import may_equal, smaller_size
 
 if TYPE_CHECKING:
     from probops.linalg import CG, Lanczos
-    from probops.linalg.update import Update
+    from probops.linalg.factors.update import Update
 
 Result = TypeVar("Result")
 
@@ -112,10 +119,10 @@ class LinearOperator(Rounded):
         if self.is_symmetric is False:
             return False
         try:
-            grades = None if self._is_abstract else self._precise._known_grade(self._eps)
+            levels = None if self._is_abstract else self._precise._known_definiteness(self._eps)
         except TooLarge:  # Only forming a part could tell.
             return None
-        return None if grades is None else bool((grades == DEFINITE).all())
+        return None if levels is None else bool((levels == DEFINITE).all())
 
     @property
     def T(self) -> LinearOperator:
@@ -287,7 +294,7 @@ class LinearOperator(Rounded):
         raise NotImplementedError(f"{type(self).__name__} defines no product, _matvec")
 
     def _transpose(self) -> LinearOperator:
-        return self._derive(linalg.views.Transpose, operator=self)
+        return self._derive(linalg.operators.views.Transpose, operator=self)
 
     def _rmatvec(self, v: Array) -> Array:
         """The products with the transpose, for an operator that has no `_transpose`."""
@@ -312,7 +319,7 @@ class LinearOperator(Rounded):
         return self._stored.factor
 
     def _inverse(self) -> LinearOperator:
-        return self._derive(linalg.views.Inverse, operator=self)
+        return self._derive(linalg.operators.views.Inverse, operator=self)
 
     def _explicit_inverse(self) -> LinearOperator | None:
         """The inverse in a form whose entries need no solves."""
@@ -322,8 +329,8 @@ class LinearOperator(Rounded):
         """Of a square operator whose entries were rounded to `eps`."""
         return None
 
-    def _known_grade(self, eps: float) -> Array | None:
-        """Each member's grade, if that can be had without forming the matrix."""
+    def _known_definiteness(self, eps: float) -> Array | None:
+        """Each member's definiteness, if that can be had without forming the matrix."""
         return None
 
     @in_range(1 / 2)
@@ -347,7 +354,7 @@ class LinearOperator(Rounded):
         return self._derive(linalg.Triangular, matrix=lower)
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
-        return self._derive(linalg.views.Scaled, operator=self, multiplier=multiplier)
+        return self._derive(linalg.operators.views.Scaled, operator=self, multiplier=multiplier)
 
     def _gram(self) -> LinearOperator | None:
         """``self @ self.T`` in a form with better rules than the product's."""
@@ -446,14 +453,14 @@ class LinearOperator(Rounded):
         return Stored(self._fallback("a factorisation"))
 
     @in_range(0)
-    def _grade(self, eps: float) -> Array:
+    def _definiteness(self, eps: float) -> Array:
         def compute() -> Array:
             if self._rows != self._columns:
                 return self._xp.asarray(ASYMMETRIC)
-            known = self._known_grade(eps)
-            return self._stored.grade(eps) if known is None else known
+            known = self._known_definiteness(eps)
+            return self._stored.definiteness(eps) if known is None else known
 
-        return self._remember(("grade", eps), compute)
+        return self._remember(("definiteness", eps), compute)
 
     def _spread(self, batch: Shape) -> LinearOperator:
         """The same matrices, over a batch that this one's broadcasts to."""
@@ -499,9 +506,9 @@ class LinearOperator(Rounded):
 
         self._remember("regular", check)
 
-    def _require_grade(self, least: int, subject: str) -> None:
-        grades = self._xp.asarray(self._precise._grade(self._eps))
-        require_grade(self._xp.broadcast_to(grades, tuple(self.batch_shape)), least, subject)
+    def _require_definiteness(self, least: int, subject: str) -> None:
+        levels = self._xp.asarray(self._precise._definiteness(self._eps))
+        require_definiteness(self._xp.broadcast_to(levels, tuple(self.batch_shape)), least, subject)
 
     @quiet
     def _checked_root(
@@ -512,7 +519,7 @@ class LinearOperator(Rounded):
             columns = self._root_columns() if method == "root" else size
             return self._derive(linalg.Dense, matrix=self._spec(size, columns))
         if self._validate:
-            self._require_grade(least, f"{type(self).__name__}.{method}: the matrix")
+            self._require_definiteness(least, f"{type(self).__name__}.{method}: the matrix")
         return self._remember(method, lambda: self._precise._apart(build)._at(self._placement))
 
     def _solved(self, owner: str, x: Array, validate: bool, quadratic: bool) -> Array:

@@ -7,21 +7,21 @@ from functools import reduce
 from typing import Any
 
 from probops import linalg
-from probops.backend.devices import cast, quiet
-from probops.backend.inputs import Operand
-from probops.backend.matrices import transposed
-from probops.backend.objects import MAX_NESTING, Parametrized, parts_of
+from probops.arrays.devices import cast, quiet
+from probops.arrays.inputs import Operand
+from probops.arrays.matrices import transposed
 from probops.linalg.base import DENSE_LIMIT, LinearOperator, TooLarge
-from probops.linalg.composition import Composition
-from probops.linalg.dense import Dense
-from probops.linalg.diagonal import Diag
-from probops.linalg.grades import strict
-from probops.linalg.low_rank import Updated
-from probops.linalg.scaling import lengths
-from probops.linalg.sum import Sum
-from probops.linalg.update import Update
-from probops.linalg.views import Inverse, Scaled
-from probops.linalg.woodbury import MOST_CANCELLATION
+from probops.linalg.factors.definiteness import strict
+from probops.linalg.factors.scaling import lengths
+from probops.linalg.factors.update import Update
+from probops.linalg.factors.woodbury import MOST_CANCELLATION
+from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.dense import Dense
+from probops.linalg.operators.diagonal import Diag
+from probops.linalg.operators.low_rank import Updated
+from probops.linalg.operators.sum import Sum
+from probops.linalg.operators.views import Inverse, Scaled
+from probops.objects.base import MAX_NESTING, Parametrized, parts_of
 from probops.shapes import Shape
 
 # An expression within these bounds stays as it was written, so its parameters keep their keys.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from probops import linalg
-from probops.backend.devices import Array, Placement, as_result, cast, move, quiet
-from probops.backend.inputs import ArrayLike, as_operand
-from probops.backend.labels import Entry, agreed
-from probops.backend.matrices import dot
-from probops.backend.subscripts import Tail
+from probops.arrays.devices import Array, Placement, as_result, cast, move, quiet
+from probops.arrays.inputs import ArrayLike, as_operand
+from probops.arrays.matrices import dot
+from probops.interop.labels import Entry, agreed
+from probops.interop.subscripts import Tail
 from probops.shapes import Axis, Shape, ShapeError, Spec, broadcast_named, same_size
 
 if TYPE_CHECKING:

@@ -10,25 +10,22 @@ import math
 from typing import Any, NamedTuple, Protocol
 
 from probops import linalg
-from probops.backend.caching import cached
-from probops.backend.devices import Array, namespace
-from probops.backend.matrices import decompose, diagonal_of, dot, largest, matvec, transposed
+from probops.arrays.devices import Array, namespace
+from probops.arrays.matrices import decompose, diagonal_of, dot, largest, matvec, transposed
 from probops.linalg.base import LinearOperator, TooLarge
-from probops.linalg.composition import Composition
-from probops.linalg.cotangents import Cotangent
-from probops.linalg.dense import Dense
-from probops.linalg.dense_factor import Stored
-from probops.linalg.diagonal import Diag
-from probops.linalg.grades import SEMIDEFINITE
-from probops.linalg.low_rank import LowRankUpdate
-from probops.linalg.refinement import probes
+from probops.linalg.factors.definiteness import SEMIDEFINITE
+from probops.linalg.factors.dense import Stored
+from probops.linalg.factors.refinement import probes
+from probops.linalg.factors.scaling import is_extreme, units_of
+from probops.linalg.factors.update import Update
+from probops.linalg.gradients.cotangents import Cotangent
+from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.dense import Dense
+from probops.linalg.operators.diagonal import Diag
+from probops.linalg.operators.low_rank import LowRankUpdate
+from probops.linalg.operators.views import Inverse
 from probops.linalg.rounding import SINGLE_EPS
-from probops.linalg.scaling import (
-    is_extreme,
-    units_of,
-)
-from probops.linalg.update import Update
-from probops.linalg.views import Inverse
+from probops.runtime.caching import cached
 from probops.shapes import broadcast_static_shape
 
 
@@ -100,10 +97,10 @@ def _congruence(op: LinearOperator, units: Array) -> LinearOperator:
 def _unless_indefinite(op: LinearOperator) -> Array:
     """What to add to its blocks: NaN for the members that ``validate=False`` let through."""
     try:
-        grades = op._xp.asarray(op._grade(op._eps))
+        levels = op._xp.asarray(op._definiteness(op._eps))
     except TooLarge:
         return op._xp.zeros((1, 1))
-    return op._xp.where(grades >= SEMIDEFINITE, 0.0, math.nan)[..., None, None]
+    return op._xp.where(levels >= SEMIDEFINITE, 0.0, math.nan)[..., None, None]
 
 
 def _low_rank_form(op: LinearOperator) -> _LowRankBlocks | None:

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from probops.backend.caching import cached
-from probops.backend.devices import Placement
-from probops.backend.inputs import Operand
-from probops.backend.objects import Parametrized
-from probops.linalg.grades import EPS
+from probops.arrays.devices import Placement
+from probops.arrays.inputs import Operand
+from probops.linalg.factors.definiteness import EPS
+from probops.objects.base import Parametrized
+from probops.runtime.caching import cached
 
 SINGLE_EPS = float(np.finfo(np.float32).eps)
 

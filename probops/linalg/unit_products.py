@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from probops.backend.devices import Array
-from probops.backend.matrices import diagonal_of
+from probops.arrays.devices import Array
+from probops.arrays.matrices import diagonal_of
 
 if TYPE_CHECKING:
     from probops.linalg.base import LinearOperator

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from probops.backend.optional import require
+from probops.runtime.optional import require
 
 
 def matplotlib(module: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import quiet
+from probops.arrays.devices import quiet
 from probops.distributions.base import Distribution
 from probops.distributions.continuous.beta import Beta
 from probops.distributions.continuous.student_t import StudentT

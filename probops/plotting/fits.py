@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, quiet
+from probops.arrays.devices import Array, quiet
 from probops.fitting import Fit
 from probops.plotting.canvas import literal, matplotlib
 from probops.plotting.curves import Curves

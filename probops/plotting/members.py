@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.backend.objects import Parametrized
+from probops.objects.base import Parametrized
 
 Index = tuple[int, ...]
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import Array, on_gpu
-from probops.backend.inputs import Operand
-from probops.backend.objects import Parametrized, parts_of
+from probops.arrays.devices import Array, on_gpu
+from probops.arrays.inputs import Operand
 from probops.linalg import Sparse
+from probops.objects.base import Parametrized, parts_of
 from probops.shapes import Shape
 
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probops.backend.deferred import is_dask, source_of
-from probops.backend.devices import Array, move
-from probops.backend.inputs import as_lazy_operand
+from probops.arrays.devices import Array, move
+from probops.arrays.inputs import as_lazy_operand
 from probops.distributions.base import Distribution
-from probops.distributions.censored_data import CensoredData
+from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting import Fit
+from probops.interop.dask.deferred import is_dask, source_of
 from probops.plotting.members import Index
 
 _MOST_VALUES = 2_000_000

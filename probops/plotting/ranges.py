@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probops.backend.devices import Array
+from probops.arrays.devices import Array
 from probops.distributions.base import Distribution
 
 _LEVELS = (np.arange(500) + 0.5) / 500

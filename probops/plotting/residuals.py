@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from probops.backend.devices import Array
-from probops.backend.matrices import sum_to
+from probops.arrays.devices import Array
+from probops.arrays.matrices import sum_to
 from probops.distributions.base import Distribution
 from probops.distributions.composite.independent import Independent
 from probops.distributions.continuous.beta import Beta

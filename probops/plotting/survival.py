@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probops.backend.devices import Array
+from probops.arrays.devices import Array
 
 # Turnbull's iteration stops at a change that no plot shows, or after about a second's work.
 _TOLERANCE, _MOST_WORK = 1e-8, 5 * 10**7

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from probops.backend.devices import Array
-from probops.backend.inputs import Operand
-from probops.backend.objects import Parametrized, parts_of
+from probops.arrays.devices import Array
+from probops.arrays.inputs import Operand
 from probops.distributions.base import Distribution
 from probops.fitting import Fit
 from probops.linalg import LinearOperator
+from probops.objects.base import Parametrized, parts_of
 from probops.plotting.markup import card, faint, table, tag
 from probops.plotting.members import leading_indices
 from probops.plotting.memory import held_bytes, in_units, is_stored

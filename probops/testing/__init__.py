@@ -4,7 +4,7 @@ Each check takes a factory, which builds one object from the `Values` that it is
 raises `AssertionError` naming the first case that fails.
 """
 
-from probops.backend.publishing import publish
+from probops.runtime.publishing import publish
 from probops.testing.bijectors import check_bijector
 from probops.testing.distributions import check_distribution
 from probops.testing.operators import check_operator

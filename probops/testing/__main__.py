@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from probops.backend.devices import cupy_module
+from probops.arrays.devices import cupy_module
 from probops.testing.installation import report
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probops.backend.devices import Array, Device
+from probops.arrays.devices import Array, Device
 from probops.bijectors import Bijector
 from probops.testing.case import Case, Factory, host, named, require, require_refusal
 from probops.testing.grid import cases

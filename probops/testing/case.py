@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probops.backend.caching import cached
-from probops.backend.devices import Array, Device, move, on_gpu
+from probops.arrays.devices import Array, Device, move, on_gpu
+from probops.runtime.caching import cached
 from probops.shapes import ShapeError, Spec
 from probops.testing.values import Sizes, Values
 

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from probops.backend.devices import Array, Device
+from probops.arrays.devices import Array, Device
 from probops.distributions.base import Distribution
 from probops.shapes import Spec
 from probops.testing.case import Case, Factory, Method, host, named, require, require_refusal

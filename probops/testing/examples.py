@@ -8,8 +8,8 @@ import numpy as np
 
 import probops as po
 from probops import bijectors, linalg
-from probops.backend.devices import move
-from probops.backend.sparse import compressed_rows
+from probops.arrays.devices import move
+from probops.arrays.sparse import compressed_rows
 from probops.distributions.family import Family
 from probops.formula import Expr, exp
 from probops.testing.case import Factory

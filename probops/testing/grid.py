@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from probops.backend.devices import Device, Placement
+from probops.arrays.devices import Device, Placement
 from probops.shapes import Shape
 from probops.testing.case import Case, Factory, failing_as, require, require_refusal
 from probops.testing.values import Sizes, Values

@@ -16,7 +16,7 @@ import numpy as np
 
 import probops as po
 from probops import linalg
-from probops.backend.devices import Array, Device, cupy_module, move
+from probops.arrays.devices import Array, Device, cupy_module, move
 from probops.kernels.llvm import machine
 from probops.testing import examples
 from probops.testing.case import Factory, failing_as, host, require_close

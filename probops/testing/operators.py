@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probops.backend.devices import Array, Device
+from probops.arrays.devices import Array, Device
 from probops.linalg import LinearOperator
 from probops.testing.case import Case, Factory, Method, host, named, require_refusal
 from probops.testing.grid import cases

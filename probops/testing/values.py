@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.backend.devices import Array, Device, move
+from probops.arrays.devices import Array, Device, move
 
 Sizes = tuple[int, ...]
 

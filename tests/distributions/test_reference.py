@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import probops as po
-from probops.backend.settings import settings
+from probops.runtime.settings import settings
 from tests.catalog.families import CORE
 from tests.reference.table import read_groups
 from tests.support import assert_close, few_on_the_stand_in, get, put

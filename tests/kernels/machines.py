@@ -4,8 +4,9 @@ import platform
 
 import pytest
 
-from probops.kernels import compiled, launch
+from probops.kernels import launch
 from probops.kernels.llvm import machine
+from probops.objects import compiled
 
 FEATURES = {"AVX2": ("haswell", "+sse4.1,+avx,+avx2,+fma"), "plain x86-64": ("x86-64", "+sse2")}
 HOST = machine.current

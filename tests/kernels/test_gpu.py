@@ -5,9 +5,9 @@ import pytest
 
 import probops as po
 from probops import bijectors, linalg
-from probops.backend.devices import FLOAT32, FLOAT64, cast
-from probops.backend.matrices import cholesky, decompose, sum_by
-from probops.backend.passes import extremes
+from probops.arrays.devices import FLOAT32, FLOAT64, cast
+from probops.arrays.matrices import cholesky, decompose, sum_by
+from probops.arrays.passes import extremes
 from probops.formula.domains import Domain
 from probops.kernels import evaluate
 from tests.simulated_gpu.device import launches

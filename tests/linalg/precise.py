@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 
 from probops import linalg
-from probops.backend.objects import within
+from probops.objects.base import within
 from tests.support import get
 
 DIGITS, STEP = 130, mpmath.mpf(2) ** -200

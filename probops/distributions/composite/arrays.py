@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.backend.devices import (
+from probops.arrays.devices import (
     FLOAT64,
     Array,
     Placement,
@@ -18,12 +18,11 @@ from probops.backend.devices import (
     namespace,
     quiet,
 )
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
-from probops.distributions.scalar import ScalarDistribution
 from probops.distributions.terms import Terms, weighted_total
-from probops.kernels.compiled import checked_out
 from probops.kernels.layout import Sizes
+from probops.objects.compiled import checked_out
 from probops.shapes import Spec
 
 
@@ -75,11 +74,6 @@ class ArrayDistribution(Distribution):
         return self._at(Placement("float64", self._placement.device))
 
 
-def is_traced(dist: Distribution) -> bool:
-    """Whether a twin can stand for it in a formula."""
-    return isinstance(dist, ScalarDistribution) and getattr(dist, "_is_traced", True)
-
-
 def joint(terms: Array, rank: int) -> Array:
     """The sum of log densities over the last axes, where one of ``-inf`` outweighs a pole."""
     if not rank:
@@ -104,7 +98,7 @@ def values_of(dist: Any, method: str, x: Array) -> Array:
     xp = dist._placement.xp
     x = xp.asarray(x)
     shape = np.broadcast_shapes(x.shape[: x.ndim - len(dist.event_shape)], tuple(dist.batch_shape))
-    if is_traced(dist):
+    if dist._is_formula:
         hook = "_nearest_atom" if method == "nearest_atom" else f"_traced_{method}"
         return dist._kernel(hook, 1, dist._placement).map([x], shape, FLOAT64)[0]
     if isinstance(dist, ArrayDistribution):

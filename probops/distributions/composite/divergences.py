@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from probops.backend.devices import FLOAT64, Array, cast
-from probops.backend.matrices import diagonal_of
+from probops.arrays.devices import FLOAT64, Array, cast
+from probops.arrays.matrices import diagonal_of
 from probops.distributions.composite.independent import Independent
-from probops.distributions.composite.rows import mapped, summed, weighted
-from probops.distributions.composite.transformed import TransformedDistribution
-from probops.distributions.composite.weights import Weights
+from probops.distributions.composite.transformed.distribution import TransformedDistribution
 from probops.distributions.discrete.categorical import Categorical
 from probops.distributions.divergence import check_specs, kl_divergence, register_kl, spec_checks
 from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.distributions.multivariate.multinomial import Multinomial
 from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.wishart import Wishart
+from probops.distributions.weights import Weights
 from probops.formula.graph import Expr
 from probops.formula.operations import isnan, log, maximum, where
-from probops.linalg.grades import DEFINITE, SEMIDEFINITE
+from probops.kernels.rows import mapped, summed, weighted
+from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import trace_of_quotient
 from probops.shapes import Axis, same_size
 from probops.special.deviance import exp_remainder

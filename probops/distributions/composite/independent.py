@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from probops.backend.arguments import as_size
-from probops.backend.caching import cached
-from probops.backend.devices import Array, Placement, quiet
-from probops.backend.objects import under, within
-from probops.backend.selection import Selection
+from probops.arrays.arguments import as_size
+from probops.arrays.devices import Array, Placement, quiet
+from probops.arrays.selection import Selection
 from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.arrays import (
     ArrayDistribution,
@@ -17,13 +15,15 @@ from probops.distributions.composite.arrays import (
     joint_log_density,
     values_of,
 )
-from probops.distributions.composite.blend import Blend, Part
-from probops.distributions.composite.weights import Weights
+from probops.distributions.composite.mixture.flat import FlatMixture, Part
 from probops.distributions.supports import constrained, holds_events
 from probops.distributions.vector import VectorDistribution
+from probops.distributions.weights import Weights
 from probops.formula.domains import Domain
 from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator
+from probops.objects.base import under, within
+from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError
 
 
@@ -84,10 +84,10 @@ class Independent(ArrayDistribution, VectorDistribution):
         return own._members if isinstance(own, Independent) else own
 
     @cached
-    def _blend(self) -> Blend:
+    def _flat(self) -> FlatMixture:
         """For scalar events, which an `ndims` of 0 leaves."""
         whole = Weights("probs", self._placement.xp.ones(1))
-        return Blend(
+        return FlatMixture(
             self._detached(), (Part.at("distribution", self.distribution),), False, whole, None
         )
 

@@ -5,39 +5,39 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from probops.backend.caching import cached
-from probops.backend.devices import Array, Placement
-from probops.backend.inputs import ArrayLike
+from probops.arrays.devices import Array, Placement
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
-from probops.distributions.composite.arrays import ArrayDistribution, is_traced
-from probops.distributions.composite.blend import Blend
+from probops.distributions.composite.arrays import ArrayDistribution
+from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.scalar import ScalarDistribution
 from probops.distributions.terms import Terms
 from probops.formula.control import cond
 from probops.formula.graph import Expr, as_expr
 from probops.kernels.layout import Sizes
+from probops.runtime.caching import cached
 
 # In steps between atoms. A point further off is between them, however much was rounded.
 _MOST_BLUR = 1 / 16
 
 
 class Wrapper(ScalarDistribution, ArrayDistribution):
-    """It is one kernel if its `distribution` is, and otherwise a `Blend` of such kernels."""
+    """It is one kernel if its `distribution` is, and otherwise a `FlatMixture` of such kernels."""
 
     distribution: Any
 
     @cached
-    def _blend(self) -> Blend:
+    def _flat(self) -> FlatMixture:
         raise NotImplementedError
 
     @cached
-    def _is_traced(self) -> bool:
-        return not self.event_shape and is_traced(self.distribution)
+    def _is_formula(self) -> bool:
+        return not self.event_shape and self.distribution._is_formula
 
     @property
     def _route(self) -> Any:
         """The base class whose methods apply."""
-        return ScalarDistribution if self._is_traced else ArrayDistribution
+        return ScalarDistribution if self._is_formula else ArrayDistribution
 
     def _is_discrete(self) -> bool:
         return self.distribution._is_discrete()
@@ -59,15 +59,15 @@ class Wrapper(ScalarDistribution, ArrayDistribution):
         return self._route._differentiate(self, terms, keys, of, **options)
 
     def _values(self, method: str, x: Array) -> Array:
-        return self._blend.values(method, x)
+        return self._flat.values(method, x)
 
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
-        return (super()._score if self._is_traced else self._blend.score)(x, weights, keys, of)
+        return (super()._score if self._is_formula else self._flat.score)(x, weights, keys, of)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
-        return (super()._draw if self._is_traced else self._blend.draw)(shape, key)
+        return (super()._draw if self._is_formula else self._flat.draw)(shape, key)
 
     # The atoms of a discrete distribution, numbered in rising order.
 

@@ -2,7 +2,7 @@
 
 import math
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, log, log1p, maximum, minimum, positive, sqrt, unit_interval, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error

@@ -1,6 +1,6 @@
 """The exponential distribution."""
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, log, nonnegative, positive
 from probops.special.philox import Stream

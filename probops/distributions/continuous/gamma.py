@@ -2,8 +2,8 @@
 
 import math
 
-from probops.backend.arguments import exactly_one
-from probops.backend.inputs import ArrayLike
+from probops.arrays.arguments import exactly_one
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt
 from probops.formula.gamma_function import LOG_2PI, stirling_error

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, log, positive, real, where
 from probops.special.philox import Stream

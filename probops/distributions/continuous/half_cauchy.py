@@ -2,7 +2,7 @@
 
 import math
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, log1p, nonnegative, positive, where
 from probops.formula.functions import small_atan

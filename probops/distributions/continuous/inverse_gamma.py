@@ -2,7 +2,7 @@
 
 import math
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, positive, sqrt, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error

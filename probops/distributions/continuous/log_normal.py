@@ -1,6 +1,6 @@
 """The log-normal distribution."""
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, expm1, log, positive, real, sqrt, where
 from probops.formula.gamma_function import LOG_2PI

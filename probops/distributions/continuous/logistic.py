@@ -2,7 +2,7 @@
 
 import math
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, log, log1p, positive, real, where
 from probops.formula.operations import folded

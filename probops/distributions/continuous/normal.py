@@ -1,6 +1,6 @@
 """The normal distribution."""
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, log, positive, real
 from probops.formula.gamma_function import LOG_2PI

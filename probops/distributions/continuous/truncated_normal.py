@@ -1,6 +1,6 @@
 """The truncated normal distribution."""
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Domain, Expr, positive, real
 from probops.special.normal_interval import NormalInterval

@@ -1,7 +1,7 @@
 """The Bernoulli distribution."""
 
-from probops.backend.arguments import exactly_one
-from probops.backend.inputs import ArrayLike
+from probops.arrays.arguments import exactly_one
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, unit_interval, where
 from probops.formula.domains import extended_real

@@ -2,7 +2,7 @@
 
 import math
 
-from probops.backend.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.formula import (
     Domain,

@@ -7,20 +7,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.backend.arguments import exactly_one
-from probops.backend.caching import cached
-from probops.backend.devices import FLOAT64, Array, cast, namespace
-from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import sum_by
-from probops.distributions.composite.blend import Blend, Part
-from probops.distributions.composite.rows import look_up, mapped, row_numbers, weighted
-from probops.distributions.composite.weights import Weighted, count_below
+from probops.arrays.arguments import exactly_one
+from probops.arrays.devices import FLOAT64, Array, cast, namespace
+from probops.arrays.inputs import ArrayLike
+from probops.arrays.matrices import sum_by
+from probops.distributions.composite.mixture.flat import FlatMixture, Part
 from probops.distributions.family import Discrete
+from probops.distributions.weights import Weighted, count_below
 from probops.formula import Domain, Expr, count, floor, isnan, where
 from probops.formula.functions import log_add_exp
 from probops.formula.operations import clip
 from probops.kernels import evaluate
 from probops.kernels.layout import Sizes
+from probops.kernels.rows import look_up, mapped, row_numbers, weighted
+from probops.runtime.caching import cached
 from probops.shapes import Spec
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -71,9 +71,9 @@ class Categorical(Weighted):
         return True
 
     @cached
-    def _blend(self) -> Blend:
+    def _flat(self) -> FlatMixture:
         atoms = self._derive(_Atom, loc=self._placement.xp.arange(self._size))
-        return Blend(
+        return FlatMixture(
             self._detached(), (Part(atoms, {}),), True, self._weights, self._form, is_atomic=True
         )
 
@@ -136,7 +136,7 @@ class Categorical(Weighted):
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
         if of != "log_prob":
-            return self._blend.score(x, weights, keys, of)
+            return self._flat.score(x, weights, keys, of)
         xp, values = self._placement.xp, self._log_density(x)
         if not keys:
             return values, {}

@@ -1,7 +1,7 @@
 """The geometric distribution."""
 
-from probops.backend.arguments import exactly_one
-from probops.backend.inputs import ArrayLike
+from probops.arrays.arguments import exactly_one
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, cond, count, exp, floor, log, log1p, sqrt, where
 from probops.formula.operations import limit_product

@@ -2,8 +2,8 @@
 
 import math
 
-from probops.backend.arguments import exactly_one
-from probops.backend.inputs import ArrayLike
+from probops.arrays.arguments import exactly_one
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, count, exp, floor, log, nonnegative, sqrt
 from probops.special import variates

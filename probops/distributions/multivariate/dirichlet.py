@@ -9,23 +9,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from probops.backend.caching import cached
-from probops.backend.devices import FLOAT64, Array, cast, first_index, quiet
-from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import dot, sum_to
+from probops.arrays.devices import FLOAT64, Array, cast, first_index, quiet
+from probops.arrays.inputs import ArrayLike
+from probops.arrays.matrices import dot, sum_to
 from probops.distributions.composite.arrays import ArrayDistribution
-from probops.distributions.composite.rows import highest, mapped, others, summed
-from probops.distributions.composite.weights import SUM_TOLERANCE
 from probops.distributions.multivariate.proportions import covariance_of
 from probops.distributions.supports import simplex
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
+from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula import Domain, Expr, cond, exp, isnan, log, positive, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel, formula_of
 from probops.kernels.layout import Sizes
+from probops.kernels.rows import highest, mapped, others, summed
 from probops.linalg import LinearOperator
+from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.gamma_function import digamma_gap, digamma_rise

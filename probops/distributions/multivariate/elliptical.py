@@ -10,12 +10,10 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from probops.backend.arguments import read_indices
-from probops.backend.caching import cached
-from probops.backend.devices import FLOAT64, Array, Placement, cast, move, quiet
-from probops.backend.inputs import ArrayLike
-from probops.backend.lazy import is_lazy, lazy_map
-from probops.backend.matrices import largest
+from probops.arrays.arguments import read_indices
+from probops.arrays.devices import FLOAT64, Array, Placement, cast, move, quiet
+from probops.arrays.inputs import ArrayLike
+from probops.arrays.matrices import largest
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate import gaps
 from probops.distributions.multivariate.score import Score
@@ -25,11 +23,13 @@ from probops.formula.domains import Domain, real
 from probops.kernels.layout import Sizes
 from probops.linalg import Composition, Diag, LinearOperator
 from probops.linalg.base import TooLarge
-from probops.linalg.dense import as_operator, check_matrix, read_matrix
-from probops.linalg.diagonal import Diagonal
-from probops.linalg.grades import DEFINITE, SEMIDEFINITE
+from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
+from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
+from probops.linalg.operators.diagonal import Diagonal
 from probops.linalg.partition import Blocks, Regression, blocks_of
 from probops.linalg.rounding import Rounded
+from probops.objects.blockwise import is_lazy, lazy_map
+from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, Size, Spec, same_size
 from probops.shapes.sizes import size_less
 
@@ -152,7 +152,7 @@ class Elliptical(VectorDistribution, Rounded):
         regression = own._blocks.split(observed, wanted)
         if self._validate:
             real._check(owner, "values", {"values": given})
-            regression.observed._require_grade(
+            regression.observed._require_definiteness(
                 DEFINITE, f"{owner}: the observed block of {self._form}"
             )
         deviations = cast(given, FLOAT64) - own._centre[..., observed]
@@ -277,24 +277,25 @@ class Elliptical(VectorDistribution, Rounded):
         scale = op._derive(Diag, diag=rows[..., 0]) if is_diagonal else rows
         return units, self._rebuild({"loc": 0.0, "scale": scale})
 
-    def _require(self, grade: int) -> None:
+    def _require(self, least: int) -> None:
         """Raise unless the matrix is definite, or semidefinite. That is checked only once."""
         if self._validate:
             checked = self._operator if self._form == "precision" else self._matrix
             subject = "scale @ scale.T" if self._form == "scale" else self._form
             self._remember(
-                grade, lambda: checked._require_grade(grade, f"{type(self).__name__}: {subject}")
+                least,
+                lambda: checked._require_definiteness(least, f"{type(self).__name__}: {subject}"),
             )
 
-    def _invalid(self, grade: int) -> Array | float:
+    def _invalid(self, least: int) -> Array | float:
         """What to add to a result: NaN for members that ``validate=False`` let through."""
         if self._validate:
-            self._require(grade)
+            self._require(least)
             return 0.0
         xp, matrix = self._placement.xp, self._matrix._precise
         if matrix._factor.is_definite:
             return 0.0
-        return xp.where(xp.asarray(matrix._grade(self._matrix._eps) >= grade), 0.0, math.nan)
+        return xp.where(xp.asarray(matrix._definiteness(self._matrix._eps) >= least), 0.0, math.nan)
 
     def _log_density(self, x: Array, missing: Missing = "propagate") -> Array:
         xp, matrix = self._placement.xp, self._matrix._precise

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probops.backend.blocks import by_blocks
-from probops.backend.devices import FLOAT64, Array, cast
-from probops.linalg.grades import DEFINITE, SEMIDEFINITE
+from probops.arrays.blocks import by_blocks
+from probops.arrays.devices import FLOAT64, Array, cast
+from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import Completion
 
 if TYPE_CHECKING:

@@ -7,24 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.backend.arguments import exactly_one
-from probops.backend.caching import cached
-from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import sum_to
-from probops.distributions.composite.rows import branch_key, mapped, others, summed, weighted
-from probops.distributions.composite.weights import Weighted
+from probops.arrays.arguments import exactly_one
+from probops.arrays.devices import Array
+from probops.arrays.inputs import ArrayLike
+from probops.arrays.matrices import sum_to
 from probops.distributions.multivariate.proportions import covariance_of
 from probops.distributions.supports import Partitions
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
+from probops.distributions.weights import Weighted
 from probops.formula import Domain, Expr, cond, count, exp, floor, isnan, log, sqrt, where
 from probops.formula.control import while_loop
 from probops.formula.gamma_function import stirling_error_from_one
 from probops.formula.graph import as_expr
 from probops.formula.operations import log1p, maximum, minimum, scaled
 from probops.kernels.layout import Sizes
+from probops.kernels.rows import branch_key, mapped, others, summed, weighted
 from probops.linalg import LinearOperator
+from probops.runtime.caching import cached
 from probops.shapes import Shape
 from probops.special import variates
 from probops.special.binomial import binomial_log_mass

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from probops.backend.arguments import exactly_one
-from probops.backend.devices import Array
-from probops.backend.inputs import ArrayLike
+from probops.arrays.arguments import exactly_one
+from probops.arrays.devices import Array
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.multivariate.elliptical import Elliptical
 from probops.formula.gamma_function import LOG_2PI
 from probops.linalg import LinearOperator

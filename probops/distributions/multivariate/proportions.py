@@ -1,9 +1,9 @@
 """The covariance that the Dirichlet and multinomial distributions share."""
 
-from probops.backend.devices import Array, cast, namespace
-from probops.backend.matrices import concatenate
-from probops.backend.objects import Parametrized
+from probops.arrays.devices import Array, cast, namespace
+from probops.arrays.matrices import concatenate
 from probops.linalg import Diag, LinearOperator, LowRankUpdate
+from probops.objects.base import Parametrized
 
 
 def covariance_of(owner: Parametrized, shares: Array, multiplier: Array) -> LinearOperator:

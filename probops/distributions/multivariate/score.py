@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from probops.backend.blocks import block_size, cut, slices_of
-from probops.backend.caching import cached
-from probops.backend.devices import FLOAT64, Array, cast, move
-from probops.backend.matrices import dot, fold, largest, sum_to, unfold
+from probops.arrays.blocks import block_size, cut, slices_of
+from probops.arrays.devices import FLOAT64, Array, cast, move
+from probops.arrays.matrices import dot, fold, largest, sum_to, unfold
 from probops.linalg import LinearOperator
-from probops.linalg.cotangents import Cotangent, Total, weigh
-from probops.linalg.grades import DEFINITE
-from probops.linalg.gradients import Gradients, added, pull_part
-from probops.linalg.low_rank_cholesky import LowRankCholesky
-from probops.linalg.outer_sums import Solved, outer_of_solutions, outer_sum
+from probops.linalg.factors.definiteness import DEFINITE
+from probops.linalg.factors.woodbury import MOST_CANCELLATION
+from probops.linalg.gradients.cotangents import Cotangent, Total, weigh
+from probops.linalg.gradients.outer_sums import Solved, outer_of_solutions, outer_sum
+from probops.linalg.gradients.pullbacks import Gradients, added, pull_part
+from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
 from probops.linalg.partition import Completion, Masked
-from probops.linalg.woodbury import MOST_CANCELLATION
+from probops.runtime.caching import cached
 
 if TYPE_CHECKING:
     from probops.distributions.multivariate.elliptical import Elliptical, Missing

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from typing import Self
 
-from probops.backend.arguments import exactly_one
-from probops.backend.devices import FLOAT64, Array
-from probops.backend.inputs import ArrayLike
+from probops.arrays.arguments import exactly_one
+from probops.arrays.devices import FLOAT64, Array
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.continuous.student_t import half, over_root
 from probops.distributions.multivariate.elliptical import Elliptical
 from probops.formula import Expr, cond, exp, expm1, log, log1p, minimum, real, where

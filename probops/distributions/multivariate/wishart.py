@@ -17,12 +17,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from probops.backend.caching import cached
-from probops.backend.devices import FLOAT64, Array, cast, namespace, on_gpu
-from probops.backend.inputs import ArrayLike
-from probops.backend.matrices import by_columns, diagonal_of, solve_triangular, sum_to, transposed
+from probops.arrays.devices import FLOAT64, Array, cast, namespace, on_gpu
+from probops.arrays.inputs import ArrayLike
+from probops.arrays.matrices import by_columns, diagonal_of, solve_triangular, sum_to, transposed
 from probops.distributions.composite.arrays import ArrayDistribution, values_of
-from probops.distributions.composite.rows import branch_key, mapped, summed, weighted
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.supports import is_definite, positive_definite
@@ -30,14 +28,16 @@ from probops.distributions.terms import gradient_weights
 from probops.formula import Domain, Expr, digamma, lgamma, positive, where
 from probops.formula.gamma_function import LOG_2PI
 from probops.kernels.layout import Sizes
+from probops.kernels.rows import branch_key, mapped, summed, weighted
 from probops.linalg import LinearOperator
 from probops.linalg.base import TooLarge
-from probops.linalg.cotangents import Entries
-from probops.linalg.dense import as_operator, check_matrix, read_matrix
-from probops.linalg.dense_factor import Stored
-from probops.linalg.grades import DEFINITE, EPS, SEMIDEFINITE
-from probops.linalg.gradients import pull_part
+from probops.linalg.factors.definiteness import DEFINITE, EPS, SEMIDEFINITE
+from probops.linalg.factors.dense import Stored
+from probops.linalg.gradients.cotangents import Entries
+from probops.linalg.gradients.pullbacks import pull_part
+from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.rounding import Rounded
+from probops.runtime.caching import cached
 from probops.shapes import Shape
 
 _NORMAL = Normal(0, 1)
@@ -88,7 +88,7 @@ class Wishart(ArrayDistribution, Rounded):
             # If the matrix is too large to check, the methods that need it will say so.
             with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
                 if not self._is_abstract:
-                    self._operator._require_grade(DEFINITE, "Wishart: dispersion")
+                    self._operator._require_definiteness(DEFINITE, "Wishart: dispersion")
 
     def _matrix_arguments(self) -> list[object]:
         return [self._given["dispersion"]]
@@ -159,7 +159,9 @@ class Wishart(ArrayDistribution, Rounded):
         if is_inside.all():
             return value, diagonal
         is_unknown = xp.isnan(x.matrices).any(axis=(-2, -1)) | xp.isnan(constant + self._degrees)
-        outside = xp.where(xp.asarray(x.grade(eps) >= SEMIDEFINITE), self._limit(x), -math.inf)
+        outside = xp.where(
+            xp.asarray(x.definiteness(eps) >= SEMIDEFINITE), self._limit(x), -math.inf
+        )
         value = xp.where(is_inside, value, outside)
         return xp.where(xp.asarray(is_unknown), math.nan, value), diagonal
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
-from probops.backend.settings import settings
+from probops.runtime.settings import settings
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from string import Template
 
 import numpy as np
 
-from probops.backend.devices import FLOAT32, Array, DType
+from probops.arrays.devices import FLOAT32, Array, DType
 from probops.formula.graph import Block
 from probops.kernels.layout import Layout, Layouts, Sizes, coalesce
 from probops.kernels.llvm.codegen import ATTRIBUTES, kernel_source

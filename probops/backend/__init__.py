@@ -1,1 +1,0 @@
-"""Input, dtypes, devices, settings, and the conventions that every object follows."""

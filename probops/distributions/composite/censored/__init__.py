@@ -1,0 +1,1 @@
+"""Censored observations, and their likelihood."""

@@ -1,0 +1,114 @@
+"""Observations that are known only to lie between two bounds."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+from probops.arrays.devices import FLOAT64, Array, first_index, join, move, namespace
+from probops.arrays.inputs import ArrayLike, as_lazy_operand, labelled
+from probops.interop.dask.deferred import Deferred, is_dask, source_of
+from probops.interop.dask.grid import elementwise
+from probops.interop.labels import Entry, agreed
+from probops.objects.base import Parametrized
+from probops.shapes import Shape, Spec, broadcast_named
+
+
+class CensoredData(Parametrized):
+    """Exact, left-, right- and interval-censored observations in one array.
+
+    It goes wherever a distribution of scalars takes data: `log_prob`, `prob`, `log_likelihood`,
+    `value_and_grad` and the fits. It is indexed as an array.
+
+    Parameters
+    ----------
+    low, high
+        Broadcast together. Equal bounds are an exact value; others mean ``low < X <= high``, and
+        may be infinite. NaN in either is a missing observation.
+    validate
+        ``False`` neither checks nor copies the bounds.
+
+    Examples
+    --------
+    >>> po.Exponential(1).log_prob(po.CensoredData([2, 700, 700], [2, np.inf, 701])).round(3)
+    array([  -2.   , -700.   , -700.459])
+    """
+
+    _ranks = {"low": 0, "high": 0}
+    _counts = frozenset(_ranks)
+    _takes_dask = True
+    low: Array
+    high: Array
+
+    def __init__(self, low: ArrayLike, high: ArrayLike, *, validate: bool = True) -> None:
+        super().__init__(low=low, high=high, validate=validate)
+        self._set(_batch_shape=self._joint_batch())
+        if validate and not self._is_abstract:
+            low, high = self._placement.xp.broadcast_arrays(self.low, self.high)
+            if (index := first_index(low > high)) is not None:
+                place = f" at index {index}" if index else ""
+                raise ValueError(
+                    f"CensoredData: low must be at most high, but{place} they are {low[index]} "
+                    f"and {high[index]}"
+                )
+
+    @classmethod
+    def right_censored(cls, x: ArrayLike, censored: ArrayLike) -> CensoredData:
+        """Exact values of `x`, except where `censored` is true and only ``X > x`` is known.
+
+        Examples
+        --------
+        >>> po.CensoredData.right_censored([3, 5], [False, True]).high
+        array([ 3., inf])
+        """
+        owner = "CensoredData.right_censored"
+        given = {"x": x, "censored": censored}
+        read = {name: as_lazy_operand(value, f"{owner}: {name}") for name, value in given.items()}
+        shape = broadcast_named(owner, {name: o.array.shape for name, o in read.items()})
+        device = join(owner, {name: o.placement for name, o in read.items()}).device
+        placement = read["x"].placement._replace(device=device)
+        marks = agreed(owner, [Entry.of(name, operand, []) for name, operand in read.items()])
+        values, flags = (move(operand.array, device) for operand in read.values())
+        if Spec in (type(values), type(flags)):
+            return cls(x, Spec(shape, values.dtype))
+        arrays = source_of(values), source_of(flags)
+        dtype = values.dtype if values.dtype.kind == "f" else FLOAT64
+        high = elementwise(partial(_upper_bounds, owner), *arrays, dtype=dtype)
+        return cls(
+            labelled(values, placement, getattr(read["x"], "labels", None)),
+            labelled(
+                Deferred(high) if is_dask(high) else high,
+                placement,
+                {axis: mark.labels for axis, mark in marks.items()},
+            ),
+        )
+
+    @property
+    def shape(self) -> Shape:
+        """That of the array of observations."""
+        return self._batch_shape
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("CensoredData of one observation has no length")
+        return self.shape[:1].size
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __array__(self, *args: Any, **options: Any) -> Array:
+        raise TypeError(
+            "CensoredData is no array of values. It goes in log_prob, prob, log_likelihood, "
+            "value_and_grad and the fits of a distribution of scalars."
+        )
+
+    def _shapes(self) -> dict[str, Any]:
+        return {"shape": self.shape}
+
+
+def _upper_bounds(owner: str, values: Array, flags: Array) -> Array:
+    if (index := first_index((flags != 0) & (flags != 1))) is not None:
+        raise ValueError(f"{owner}: censored must be true or false, but holds {flags[index]}")
+    xp = namespace(values)
+    return xp.asarray(xp.where(flags == 1, math.inf, values))

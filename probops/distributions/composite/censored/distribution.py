@@ -1,0 +1,123 @@
+"""A distribution of scalars as censored observations see it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from probops.arrays.devices import Array
+from probops.arrays.inputs import ArrayLike
+from probops.distributions.base import Distribution
+from probops.distributions.composite.arrays import values_of
+from probops.distributions.composite.censored.data import CensoredData
+from probops.distributions.composite.masses import Mass, Rule
+from probops.distributions.composite.mixture.flat import FlatMixture
+from probops.distributions.composite.wrapper import Wrapper, position
+from probops.distributions.terms import read_terms
+from probops.formula.control import cond, while_loop
+from probops.formula.graph import Expr
+from probops.formula.operations import floor, log1p, where
+from probops.objects.base import under, within
+from probops.runtime.caching import cached
+from probops.shapes import Spec
+from probops.special.tail import Tail
+
+# Coarser than a truncation's, since every observation has an interval of its own.
+_RULE = Rule(1e-3, nodes=3)
+
+
+def call_censored(dist: Distribution, method: str, data: CensoredData, **arguments: Any) -> Any:
+    """A public method of `dist`, as that of a `Censored` at the lower bounds."""
+    if dist.event_shape:
+        raise TypeError(
+            f"{type(dist).__name__}.{method}: CensoredData needs a distribution of scalars"
+        )
+    keys = arguments.get("wrt", ())
+    if "x" in keys or arguments.get("of", "log_prob") != "log_prob":
+        raise ValueError("with CensoredData, value_and_grad is of log_prob, and not by x")
+    # So that a clash of shapes names what the caller passed.
+    read_terms(dist, method, Spec(data.shape), arguments.get("weights"), arguments.get("axis", ()))
+    censored, low = Censored(dist, data._given["high"]), data._given["low"]
+    if method != "value_and_grad":
+        return getattr(censored, method)(low, **arguments)
+    arguments["wrt"] = [f"distribution.{key}" for key in keys]
+    value, gradients = censored.value_and_grad(low, **arguments)
+    return value, dict(zip(keys, gradients.values(), strict=True))
+
+
+class Censored(Wrapper):
+    """Its `log_prob` at ``low`` is the log chance of ``low < X <= high``, or the log density."""
+
+    _ranks = {"high": 0}
+    _counts = frozenset(_ranks)
+    high: Any
+
+    def __init__(self, distribution: Distribution, high: ArrayLike) -> None:
+        super().__init__(distribution=distribution, high=high, validate=False)
+        self._set(_batch_shape=self._joint_batch())
+
+    def _traced_log_prob(self, low: Expr) -> Expr:
+        return cond(
+            low < self.high,
+            lambda: self._traced_log_mass(low),
+            lambda: where(low == self.high, self.distribution._traced_log_prob(low), math.nan),
+        )
+
+    def _traced_log_mass(self, low: Expr) -> Expr:
+        dist, (before, after) = self.distribution, self._both_tails(low)
+        first, last = low, self.high
+        if self._is_discrete():
+            first, last = floor(position(dist, first)) + 1, floor(position(dist, last))
+        below, above = before.probability(False), after.probability(True)
+        if not self._is_discrete():  # A bound at an end of the support moves with that end.
+            below, above = where(below == 0, 0, below), where(above == 0, 0, above)
+
+        def by_difference() -> Expr:
+            mass = _RULE.refined(Mass.between(before, after), dist, first, last)
+            return where(mass.factor == 0, -math.inf, mass.log())  # No mass has no gradient.
+
+        is_most = ~before.upper & after.upper & (below + above < 0.5)
+        return cond(is_most, lambda: log1p(0 - (below + above)), by_difference)
+
+    def _both_tails(self, low: Expr) -> tuple[Tail, Tail]:
+        """By a loop, so that the tail is compiled once."""
+
+        def look(turn: Expr, *seen: Expr) -> tuple[Expr, ...]:
+            return turn + 1, *seen[3:], *self.distribution._tails(where(turn == 0, low, self.high))
+
+        start = 0, *Tail.of(False, 0), *Tail.of(False, 0)
+        _, *seen = while_loop(lambda *_: True, look, start, maximum_iterations=2)
+        return Tail(*seen[:3]), Tail(*seen[3:])
+
+    # The chance under a mixture is the mixture of the chances under its components.
+
+    @cached
+    def _flat(self) -> FlatMixture:
+        flat: FlatMixture = self.distribution._flat
+        high = self.high[..., None] if flat.is_stacked else self.high
+        return flat.wrapped(self, lambda part: self._derive(Censored, distribution=part, high=high))
+
+    def _either(self, low: Array, exact: Array, mass: Array) -> Array:
+        xp = self._placement.xp
+        return xp.where(low == self.high, exact, xp.where(low < self.high, mass, math.nan))
+
+    def _values(self, method: str, x: Array) -> Array:
+        mass = self._flat.values("log_mass", x)
+        if method == "log_mass":
+            return mass
+        return self._either(x, values_of(self.distribution, method, x), mass)
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        if self._is_formula or of == "log_mass":
+            return super()._score(x, weights, keys, of)
+        xp, own, is_exact = self._placement.xp, within("distribution", keys), x == self.high
+        points = xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(self.batch_shape)))
+        exact, first = self.distribution._score(points, xp.where(is_exact, weights, 0), own, of)
+        mass, second = self._flat.score(x, xp.where(is_exact, 0, weights), keys, "log_mass")
+        gradients = {key: g + second[key] for key, g in under("distribution", first).items()}
+        return self._either(x, exact, mass), gradients

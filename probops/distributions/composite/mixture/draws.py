@@ -1,0 +1,68 @@
+"""Drawing from a mixture: first the components, then only as many draws of each as are needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from probops.arrays.devices import Array, move
+from probops.kernels import Kernel
+from probops.kernels.layout import Sizes
+from probops.kernels.rows import branch_key, look_up
+
+if TYPE_CHECKING:
+    from probops.distributions.composite.mixture.flat import FlatMixture
+
+
+def draw(flat: FlatMixture, shape: Sizes, key: Sequence[Array]) -> Array:
+    xp, owner = flat.xp, flat.owner
+    event, dtype = tuple(owner.event_shape), owner._draw_dtype()
+    if 0 in shape:
+        return xp.empty(shape + event, dtype)
+    index = flat.weights.draw(shape, branch_key(key, 0))
+    chosen = xp.asarray(xp.maximum(index, 0))
+    if flat.is_stacked and (dist := flat.parts[0].dist)._is_formula:
+        draws = _by_parameters(dist, chosen, branch_key(key, 1), dtype)
+    else:
+        draws = _by_component(flat, chosen, key)
+    if owner._validate:
+        return draws
+    is_invalid = (index < 0).reshape(shape + (1,) * len(event))
+    return xp.where(xp.asarray(is_invalid), -1 if dtype.kind == "i" else math.nan, draws)
+
+
+def _by_parameters(dist: Any, chosen: Array, key: Sequence[Array], dtype: Any) -> Array:
+    """One kernel, on the chosen components' parameters."""
+    formula, parameters, device = dist._kernel("_traced_sample", 2, dist._placement)
+    own = tuple(
+        look_up(p, chosen) if p.ndim and p.shape[-1] > 1 else p.reshape(p.shape[:-1])
+        for p in parameters
+    )
+    return Kernel(formula, own, device).map(key, chosen.shape, dtype)[0]
+
+
+def _by_component(flat: FlatMixture, chosen: Array, key: Sequence[Array]) -> Array:
+    """Each component draws for the whole batch, as often as any one member has chosen it."""
+    xp, owner, shape = flat.xp, flat.owner, chosen.shape
+    event, batch = tuple(owner.event_shape), tuple(owner.batch_shape)
+    size, members = chosen.size, math.prod(batch)
+    # Sorted by component, then member, then position; no two keys are equal, on any device.
+    groups = (chosen * members + xp.arange(members).reshape(batch)).reshape(-1)
+    if flat.prior.size * members * size >= 2**63:
+        raise ValueError(f"{type(owner).__name__}.sample: too many draws at once, {shape}")
+    order = xp.sort(groups * size + xp.arange(size))
+    groups, positions = order // size, order % size
+    turns = xp.arange(size) - xp.searchsorted(groups, groups)
+    starts = move(xp.searchsorted(groups, xp.arange(flat.prior.size + 1) * members), "cpu")
+
+    draws = xp.empty((size, *event), owner._draw_dtype())
+    for component in map(int, np.flatnonzero(np.diff(starts))):
+        own = slice(int(starts[component]), int(starts[component + 1]))
+        count = int(turns[own].max()) + 1
+        stock = flat.member(component)._draw((count, *batch), branch_key(key, component + 1))
+        stock = stock.reshape((count, members, *event))
+        draws[positions[own]] = stock[turns[own], groups[own] % members]
+    return draws.reshape(shape + event)

@@ -1,0 +1,1 @@
+"""A distribution between two bounds."""

@@ -1,0 +1,164 @@
+"""A scalar distribution, given that it lies between two bounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from probops.arrays.devices import Array, as_result, cast, first_index, quiet
+from probops.arrays.inputs import ArrayLike
+from probops.distributions.base import Distribution, require_distribution
+from probops.distributions.composite.arrays import values_of
+from probops.distributions.composite.mixture.flat import FlatMixture
+from probops.distributions.composite.truncated import expectations
+from probops.distributions.composite.truncated.formulas import WIDE, TruncatedFormulas
+from probops.formula.domains import Domain, extended_real
+from probops.kernels.layout import Sizes
+from probops.runtime.caching import cached
+from probops.shapes import ShapeError, Spec
+
+# Log densities are rounded to 1e-16 of their size, so past this their differences are noise.
+_LEAST_LOG_MASS = -1e12
+
+
+class Truncated(TruncatedFormulas):
+    """The density or mass of `distribution` from `low` to `high`, divided by what it has there.
+
+    Both bounds belong to the support. Masses are kept in logarithms, so the interval may be narrow
+    or far out in a tail, and draws are by inversion. Moments and entropy come from quadrature or
+    summation, and raise `NotImplementedError` if that cannot reach full accuracy.
+    SciPy: ``truncate(distribution, low, high)``. R: ``truncdist::dtrunc(x, spec, low, high)``.
+
+    Parameters
+    ----------
+    distribution
+        Of scalars, continuous or discrete, with a cdf.
+    low, high
+        They may be infinite, and must have some mass between them. Those of a discrete
+        distribution count as counts, which have no gradient.
+    validate
+        ``False`` neither checks nor copies the bounds. An interval of no mass then gives NaN.
+
+    Examples
+    --------
+    >>> po.Truncated(po.Poisson(2), low=1).prob([0, 1]).round(4)
+    array([0.   , 0.313])
+    >>> po.Truncated(po.Gamma(3, 1), 5000).mean().round(4)
+    np.float64(5001.0004)
+    """
+
+    domains: ClassVar[Mapping[str, Domain]] = {
+        "low": extended_real,
+        "high": Domain("low", includes_low=True, includes_high=True),
+    }
+    _ranks = {"low": 0, "high": 0}
+    _is_wide = False
+    """Whether the check of the masses has found every one to be at least `WIDE`."""
+
+    def __init__(
+        self,
+        distribution: Distribution,
+        low: ArrayLike = -math.inf,
+        high: ArrayLike = math.inf,
+        *,
+        validate: bool = True,
+    ) -> None:
+        require_distribution(distribution, "Truncated: distribution")
+        if distribution.event_shape:
+            raise ShapeError(
+                f"Truncated: distribution must have scalar events, not {distribution.event_shape}"
+            )
+        if not (distribution._is_formula or hasattr(type(distribution), "_flat")):
+            raise TypeError(f"Truncated: {type(distribution).__name__} has no cdf")
+        if distribution._is_discrete():
+            self._set(_counts=frozenset(self.domains))
+        super().__init__(distribution=distribution, low=low, high=high, validate=validate)
+        self._set(_batch_shape=self._joint_batch())
+        if validate:
+            for name, domain in self.domains.items():
+                domain._check("Truncated", name, vars(self))
+            if not self._is_abstract:
+                self._check_mass()
+
+    def _place(self, name: str, value: Any) -> Any:
+        """A bound that is no whole number, such as infinity, has the dtype if that is exact."""
+        placed = super()._place(name, value)
+        if name not in self._counts or isinstance(placed, Spec) or placed.dtype.kind != "f":
+            return placed
+        narrow = cast(placed, self.dtype)
+        return narrow if narrow is placed or (narrow == placed).all() else placed
+
+    @quiet
+    def _check_mass(self) -> None:
+        xp = self._placement.xp
+        log_mass = values_of(self, "log_mass", xp.zeros(()))
+        if (log_mass >= math.log(WIDE)).all():
+            self._set(_is_wide=True)
+            return
+        if (index := first_index(xp.asarray(log_mass < _LEAST_LOG_MASS))) is None:
+            return
+        low, high = (xp.broadcast_to(end, log_mass.shape)[index] for end in (self.low, self.high))
+        amount = (
+            "no mass"
+            if log_mass[index] == -math.inf
+            else f"a mass of exp({log_mass[index]:.3g}), too little for float64 to resolve,"
+        )
+        raise ValueError(
+            f"Truncated: the {type(self.distribution).__name__} has {amount} from low {low} to "
+            f"high {high}{f' at index {index}' if index else ''}"
+        )
+
+    @property
+    def support(self) -> Domain:  # type: ignore[override]
+        """The smallest interval that holds every draw."""
+        if self._gives_spec("support"):
+            end = Spec(self.batch_shape, self.dtype)
+            return Domain(end, end)
+        if not self._is_formula:
+            return quiet(self._flat.support)()
+        exact = self._precise if self._draws_counts() else self
+        (low, high), own = exact._constant("_ends", exact._placement), self.distribution.support
+        return Domain(
+            as_result(low),
+            as_result(high),
+            own.includes_low or bool((low > own.low).any()),
+            own.includes_high or bool((high < own.high).any()),
+            own.integer,
+        )
+
+    @cached
+    def _kept(self) -> FlatMixture:
+        """The truncated components, still under the weights that they had."""
+        flat = self.distribution._flat
+        bounds = {
+            name: vars(self)[name][..., None] if flat.is_stacked else vars(self)[name]
+            for name in self.domains
+        }
+        return flat.wrapped(self, lambda part: self._derive(Truncated, distribution=part, **bounds))
+
+    @cached
+    def _flat(self) -> FlatMixture:
+        return replace(self._kept, cuts=(*self._kept.cuts, self._kept.parts))
+
+    def _values(self, method: str, x: Array) -> Array:
+        return (self._kept if method == "log_mass" else self._flat).values(method, x)
+
+    def _score(
+        self, x: Array, weights: Array, keys: Sequence[str], of: str
+    ) -> tuple[Array, dict[str, Array]]:
+        is_of_mixture = of == "log_mass" and not self._is_formula
+        return (self._kept.score if is_of_mixture else super()._score)(x, weights, keys, of)
+
+    def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        if not (self._is_wide and self._is_formula):
+            return super()._draw(shape, key)
+        kernel = self._kernel("_traced_wide_sample", 2, self._placement)
+        return kernel.map(key, shape, self._draw_dtype())[0]
+
+    def _statistic(self, name: str) -> Array:
+        own = self._precise
+        if not self._is_formula:
+            return self._full(own._flat.statistic(name))
+        return self._full(expectations.statistic(own, name))

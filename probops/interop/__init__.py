@@ -1,0 +1,1 @@
+"""Other libraries' objects: how they are read, and what their labels and chunks mean."""

@@ -1,0 +1,1 @@
+"""Dask's collections, and running in-memory code on their blocks."""

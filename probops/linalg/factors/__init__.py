@@ -1,0 +1,1 @@
+"""Factorisations: what an operator computes once in order to solve."""

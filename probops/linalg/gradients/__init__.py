@@ -1,0 +1,1 @@
+"""Derivatives by an operator's entries, and from those by its parameters."""

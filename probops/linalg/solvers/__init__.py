@@ -1,0 +1,1 @@
+"""Iterative solvers, which run only where a caller passes one."""

@@ -1,0 +1,1 @@
+"""What distributions, bijectors and operators share: parameters, parts and the call path."""

@@ -1,0 +1,1 @@
+"""What belongs to the process: settings, threads, optional packages and public names."""
