@@ -1,6 +1,6 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
-from probops import bijectors, formula, linalg
+from probops import bijectors, fitting, formula, linalg, plotting
 from probops.distributions import scalar_divergences  # noqa: F401 (registers its rules)
 from probops.distributions.base import Distribution
 from probops.distributions.composite import divergences  # noqa: F401 (registers its rules)
@@ -43,11 +43,20 @@ from probops.distributions.multivariate.student_t import MultivariateStudentT
 from probops.distributions.multivariate.wishart import Wishart
 from probops.fitting import ConvergenceWarning, Fit, fit
 from probops.formula.loops import while_loop
+from probops.objects import attachments
 from probops.runtime.publishing import publish
 from probops.runtime.settings import config
 from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
 
 __version__ = "0.1.0"
+
+# `.fit`, `.plot` and the HTML views belong to classes in layers below the code that does the work.
+attachments.fit_class = fitting.fit_class
+attachments.plot_distribution = plotting.plot_distribution
+attachments.plot_operator = plotting.plot_operator
+attachments.plot_fit = plotting.plot_fit
+attachments.object_html = plotting.object_html
+attachments.fit_html = plotting.fit_html
 
 __all__ = [
     "Bernoulli",

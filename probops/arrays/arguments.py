@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array, move
-from probops.arrays.inputs import MAX_RANK, ArrayLike
-from probops.interop.dask.deferred import refuse_dask
+from probops.arrays.inputs import MAX_RANK, ArrayLike, refuse_dask
 from probops.shapes import Shape, ShapeError, Size, Spec
 
 
@@ -51,10 +50,6 @@ def check_room(shape: Shape, name: str) -> None:
         raise ShapeError(f"{name} gives the shape {shape}, but an array has under 2**60 elements")
 
 
-def exactly_one(owner: str, **options: Any) -> dict[str, Any]:
-    """The one option that is not ``None``, by its name."""
-    chosen = {name: value for name, value in options.items() if value is not None}
-    if len(chosen) != 1:
-        got = " and ".join(chosen) or "none"
-        raise ValueError(f"{owner} takes exactly one of {', '.join(options)}, but got {got}")
-    return chosen
+def size_as_value(size: Size, dtype: Any) -> Array:
+    """A size as a number to compute with, or a placeholder if it is not known."""
+    return size if isinstance(size, int) else Spec((), dtype)

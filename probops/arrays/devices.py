@@ -102,6 +102,14 @@ def cast(array: Array, dtype: DType) -> Array:
         return array.astype(dtype)
 
 
+def full(array: Array, shape: tuple[int, ...], dtype: DType, is_new: bool = False) -> Array:
+    """A new array of that shape and dtype, which is this one if it `is_new` and has them."""
+    converted = cast(array, dtype)
+    if converted.shape == shape and (is_new or converted is not array):
+        return converted
+    return namespace(array).broadcast_to(converted, shape).copy()
+
+
 def as_result(array: Array) -> Array:
     """On the CPU, a 0-d result is a NumPy scalar."""
     return array[()] if array.ndim == 0 and isinstance(array, np.ndarray) else array

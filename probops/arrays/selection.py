@@ -79,30 +79,3 @@ class Selection:
         return Shape(
             1 if mark and size != 0 else size for mark, size in zip(marks, taken, strict=True)
         )
-
-
-class KeepsBatch:
-    """For a `Parametrized` that may have no array and no part to carry a batch, such as `Exp`.
-
-    Indexing still gives it one, which its constructor cannot be told of.
-    """
-
-    def _is_bare(self: Any) -> bool:
-        return not self._batches()
-
-    def _select(self: Any, selection: Selection) -> Any:
-        selected = super()._select(selection)  # type: ignore[misc]
-        if self._is_bare():
-            selected._set(_batch_shape=selection.take_shape(self.batch_shape))
-        return selected
-
-    def _rebuild(self: Any, *args: Any, **kwargs: Any) -> Any:
-        built = super()._rebuild(*args, **kwargs)  # type: ignore[misc]
-        if built.batch_shape != self.batch_shape and self._is_bare():
-            built._set(_batch_shape=self.batch_shape)
-        return built
-
-    def __reduce__(self: Any) -> tuple[Any, ...]:
-        call: Any = super().__reduce__()
-        has_batch = self._is_bare() and self.batch_shape
-        return (*call, {"_batch_shape": self.batch_shape}) if has_batch else call

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probops.arrays.devices import FLOAT64, Array, on_gpu
+from probops.arrays.devices import FLOAT64, Array, DType, cast, on_gpu
 from probops.arrays.passes import copied
 from probops.shapes import Spec
 
@@ -24,10 +24,18 @@ def as_counts(array: Array) -> Array:
     return whole if (whole == array).all() else array
 
 
+def narrowed_if_exact(array: Array, dtype: DType) -> Array:
+    """Floats in that dtype, unless it would round one."""
+    if isinstance(array, Spec) or array.dtype.kind != "f":
+        return array
+    narrow = cast(array, dtype)
+    return narrow if narrow is array or (narrow == array).all() else array
+
+
 def frozen(array: Array) -> Array:
     """A read-only view. CuPy has none."""
-    if on_gpu(array) or isinstance(array, Spec):
+    if not isinstance(array, np.ndarray):
         return array
     view = array.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

@@ -6,6 +6,7 @@ from probops.bijectors.base import Bijector
 from probops.formula import Expr, log, real
 from probops.formula.domains import nonzero
 from probops.formula.graph import as_expr
+from probops.interop.labels import EVENT
 from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.gradients.cotangents import weigh
 from probops.linalg.gradients.pullbacks import (
@@ -17,6 +18,7 @@ from probops.linalg.gradients.pullbacks import (
     of_part,
 )
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape
 
@@ -43,8 +45,7 @@ class Shift(Affine):
     array([11., 12.])
     """
 
-    domains = {"shift": real}
-    shift: Array
+    shift = Param(real)
 
     def __init__(self, shift: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(shift=shift, validate=validate)
@@ -68,8 +69,7 @@ class Scale(Affine):
     array([ 4., -2.])
     """
 
-    domains = {"scale": nonzero}
-    scale: Array
+    scale = Param(nonzero)
 
     def __init__(self, scale: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(scale=scale, validate=validate)
@@ -100,8 +100,7 @@ class ScaleMatvec(Affine):
     array([1., 6.])
     """
 
-    _ranks = {"operator": 2}
-    operator: LinearOperator | Array
+    operator = Param(rank=2, axes=[(EVENT,), ()])
 
     def __init__(self, operator: LinearOperator | ArrayLike, *, validate: bool = True) -> None:
         super().__init__(operator=read_matrix(operator, validate), validate=validate)

@@ -6,39 +6,35 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from probops.arrays.devices import Array
+from probops.arrays.devices import Array, cast, move
 from probops.arrays.inputs import ArrayLike
-from probops.arrays.selection import KeepsBatch
 from probops.formula.derivatives import with_gradient
 from probops.formula.domains import Domain, all_hold
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import exp, log, scaled, strictly_inside, where
 from probops.linalg.gradients.pullbacks import Gradients, Keys
+from probops.objects.calls import Call
 from probops.objects.compiled import Compiled
 from probops.shapes import Axis, Shape, same_size
 
 
-class Bijector(KeepsBatch, Compiled):
+class Bijector(Compiled):
     """A batch of invertible maps. Outside its domain a map gives NaN.
 
     An elementwise bijector defines the hooks `_forward`, `_inverse`, `_forward_ldj` and
-    `_inverse_ldj`, which run on a twin whose parameters are traced scalars. One of vectors sets
-    `_event` and defines `_on_vectors`.
+    `_inverse_ldj`, which run on a symbolic copy, whose parameters are traced scalars. One of
+    vectors sets `_event` and defines `_on_vectors`.
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     _event = Shape(())
     _hooks = {"_forward", "_inverse", "_forward_ldj", "_inverse_ldj"}
-
-    def __init_subclass__(cls) -> None:
-        cls._ranks = {**cls._ranks, **dict.fromkeys(cls.domains, 0)}
+    _is_open = True
 
     def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
         super().__init__(validate=validate, **arguments)
         self._set(_batch_shape=self._find_batch())
-        if validate:
-            for name, domain in self.domains.items():
-                domain._check(type(self).__name__, name, self._arrays())
+        self._check_domains(self.domains)
 
     def _find_batch(self) -> Shape:
         return self._joint_batch()
@@ -66,13 +62,17 @@ class Bijector(KeepsBatch, Compiled):
 
     def _dispatch(self, method: str, name: str, value: ArrayLike, out: Array | None) -> Array:
         if not self._event:
-            return self._map(method, name, value, out)
-        is_jacobian = method.endswith("jacobian")
+            return self._map_formula(method, name, value, out)
+        is_inverse, is_jacobian = method.startswith("inverse"), method.endswith("jacobian")
+        # A preimage has other entries than the image.
+        call = Call(self, method, {name: value}, {}, {} if is_inverse else {name: [()]})
+        batch, event = call.line_up(self._event)
 
-        def compute(own: Bijector, x: Array) -> Array:
-            return own._on_vectors(x, method.startswith("inverse"), is_jacobian)
+        def compute() -> Array:
+            x = cast(move(call.arrays[0], call.placement.device), call.placement.dtype)
+            return call.placed._on_vectors(x, is_inverse, is_jacobian)
 
-        return self._map_events(method, name, value, out, not is_jacobian, compute)
+        return call.result(batch if is_jacobian else batch + event, compute, out)
 
     def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
         """Any of the four public methods, for a map of vectors."""
@@ -99,7 +99,7 @@ class Bijector(KeepsBatch, Compiled):
 
     def _forward_inside(self, x: Array) -> Array:
         """`forward`, where a result that rounds onto an end of the range moves inside it."""
-        return self.forward(x) if self._event else self._map("forward_inside", "x", x, None)
+        return self.forward(x) if self._event else self._map_formula("forward_inside", "x", x, None)
 
     def _invalid(self) -> Array:
         """What to add to a result, over the batch: NaN for members that are no bijection."""

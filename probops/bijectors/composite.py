@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from operator import mul, xor
 from typing import Any
@@ -12,8 +12,9 @@ from probops.arrays.devices import Array
 from probops.arrays.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.formula.graph import Expr, as_expr
+from probops.interop.labels import EVENT, Tail
 from probops.linalg.gradients.pullbacks import Gradients, Keys
-from probops.objects.base import under, within
+from probops.objects.trees import under, within
 from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, broadcast_named, same_size
 
@@ -48,6 +49,13 @@ class Chain(Bijector):
             for i, member in enumerate(self.bijectors)
         }
         return broadcast_named("Chain", batches, dict.fromkeys(batches, self._event))
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        """Each map of vectors gives the entries new meanings."""
+        mixes = [member.event_ndims for member in given["bijectors"]]
+        later = sum(mixes[: int(path.rpartition(".")[2])])
+        return [(f"stage {later}" if later else EVENT,)] if any(mixes) else []
 
     def _selected(self, name: str, selection: Selection) -> Any:
         depths = (self.event_ndims - member.event_ndims for member in self.bijectors)

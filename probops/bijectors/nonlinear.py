@@ -2,13 +2,13 @@
 
 import math
 
-from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.bijectors.base import Bijector
 from probops.formula import Expr, exp, expm1, floor, log, log1p, where
 from probops.formula.domains import nonzero
 from probops.formula.functions import sigmoid, softplus
 from probops.formula.operations import copysign, scaled
+from probops.objects.parameters import Param
 from probops.special.logistic import logit
 
 
@@ -153,8 +153,7 @@ class Power(Bijector):
            [nan, -8.]])
     """
 
-    domains = {"power": nonzero}
-    power: Array
+    power = Param(nonzero)
 
     def __init__(self, power: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(power=power, validate=validate)

@@ -2,45 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from probops.arrays.arguments import check_room
-from probops.arrays.devices import FLOAT64, Array, DType, Placement, as_result, cast, move
+from probops.arrays.devices import FLOAT64, Array, DType, Placement, as_result, cast, full, move
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import sum_to
-from probops.arrays.selection import KeepsBatch
 from probops.distributions.blockwise import lazy_draws, lazy_sum
-from probops.distributions.composite.censored.data import CensoredData
+from probops.distributions.keys import Seed, key_from
 from probops.distributions.terms import Terms, read_terms, wanted_keys, weighted_total
 from probops.formula.domains import Domain
+from probops.interop.labels import Tail, plain
 from probops.kernels.layout import Sizes
-from probops.objects.blockwise import is_lazy, lazy_map
+from probops.objects import attachments
+from probops.objects.calls import Call
 from probops.objects.compiled import Compiled
-from probops.shapes import Shape, ShapeLike, Spec, read_shape
+from probops.shapes import Shape, ShapeLike, read_shape
 
 if TYPE_CHECKING:
     from probops.fitting import Fit
 
-Seed: TypeAlias = Any
-"""Whatever `numpy.random.default_rng` takes."""
 
-
-class Distribution(KeepsBatch, Compiled):
+class Distribution(Compiled):
     """A batch of probability distributions.
 
     Data has shape ``sample_shape + batch_shape + event_shape``, and broadcasts against the batch.
     A method that takes ``out=`` writes its result to that array, which may be its input.
 
-    This class implements the methods on arrays, from the hooks `_log_density`, `_score`, `_draw`
+    This class implements the methods on arrays, from the hooks `_values`, `_score`, `_draw`
     and `_statistic`. Distributions of scalars replace them by kernels.
     """
 
+    domains: ClassVar[Mapping[str, Domain]]
     support: Domain
     """The values that a draw can take, or each entry of one if no constraint ties them."""
     _event_shape = Shape(())
+    _is_open = True
     _is_formula = False
     """Whether each method is one formula, and so one kernel."""
 
@@ -58,23 +59,19 @@ class Distribution(KeepsBatch, Compiled):
         array([[ -1.,  -1.],
                [-inf, -inf]])
         """
-        if type(x) is CensoredData and not is_lazy(self, x):
-            return self._of_censored("log_prob", x, out=out)
-        return self._each("log_prob", "x", x, out)
+        return self._map("log_prob", "x", x, out)
 
     def prob(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """The density, or the mass of a count."""
-        if type(x) is CensoredData and not is_lazy(self, x):
-            return self._of_censored("prob", x, out=out)
-        return self._each("prob", "x", x, out)
+        return self._map("prob", "x", x, out)
 
     def cdf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``P(X <= x)``."""
-        return self._each("cdf", "x", x, out)
+        return self._map("cdf", "x", x, out)
 
     def sf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``P(X > x)``, accurate where ``1 - cdf(x)`` is not."""
-        return self._each("sf", "x", x, out)
+        return self._map("sf", "x", x, out)
 
     def log_cdf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``log P(X <= x)``, finite long after `cdf` has underflowed.
@@ -84,11 +81,11 @@ class Distribution(KeepsBatch, Compiled):
         >>> po.Binomial(2000, 0.5).log_cdf(5).round(2)
         np.float64(-1353.08)
         """
-        return self._each("log_cdf", "x", x, out)
+        return self._map("log_cdf", "x", x, out)
 
     def log_sf(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``log P(X > x)``, finite long after `sf` has underflowed."""
-        return self._each("log_sf", "x", x, out)
+        return self._map("log_sf", "x", x, out)
 
     def quantile(self, p: ArrayLike, *, out: Array | None = None) -> Array:
         """The smallest point of the support with ``cdf >= p``.
@@ -100,11 +97,11 @@ class Distribution(KeepsBatch, Compiled):
         >>> po.Binomial(4, 0.5).quantile([0, 5 / 16, 0.32, 1])
         array([0., 1., 2., 4.])
         """
-        return self._each("quantile", "p", p, out)
+        return self._map("quantile", "p", p, out)
 
     def isf(self, p: ArrayLike, *, out: Array | None = None) -> Array:
         """The smallest point of the support with ``sf <= p``."""
-        return self._each("isf", "p", p, out)
+        return self._map("isf", "p", p, out)
 
     def log_likelihood(
         self,
@@ -131,7 +128,7 @@ class Distribution(KeepsBatch, Compiled):
         >>> po.Uniform(0, [1, 2]).log_likelihood(x, weights=weights, axis=0)
         array([ 0.        , -2.07944154])
         """
-        return self._log_likelihood(x, weights, axis)
+        return self._sum_over("log_likelihood", x, weights, {"axis": axis})
 
     def value_and_grad(
         self,
@@ -164,7 +161,7 @@ class Distribution(KeepsBatch, Compiled):
         >>> po.Normal([0, 1], 1).value_and_grad([[1], [3]], wrt=["loc"], axis=0)[1]
         {'loc': array([4., 2.])}
         """
-        return self._value_and_grad(x, wrt, of, weights, axis)
+        return self._sum_over("value_and_grad", x, weights, {"axis": axis, "wrt": wrt, "of": of})
 
     def sample(self, shape: ShapeLike = (), rng: Seed = None, *, chunks: Any = None) -> Array:
         """Independent draws, of shape ``shape + batch_shape + event_shape``.
@@ -184,18 +181,18 @@ class Distribution(KeepsBatch, Compiled):
         >>> po.Normal([0, 10], 1).sample(3, rng=0).shape
         (3, 2)
         """
-        name = f"{type(self).__name__}.sample: shape"
-        sizes = read_shape(shape, name, may_be_partial=self._is_abstract) + self.batch_shape
-        if self._is_abstract and not self._is_lazy:
-            return Spec(sizes + self.event_shape, self._draw_dtype())
-        check_room(sizes + self.event_shape, name)
-        self._check_gpu()
-        words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
-        key = [move(words[half, ...], self._placement.device) for half in range(2)]
-        if self._is_lazy or chunks is not None:
-            return lazy_draws(self, sizes, key, chunks)
-        with np.errstate(all="ignore"):
-            return as_result(self._draw(tuple(sizes), key))
+        call = Call(self, "sample", {}, {})
+        name, is_partial = f"{call.owner}: shape", call.lacks_values and not call.is_lazy
+        sizes = read_shape(shape, name, may_be_partial=call.lacks_values) + self.batch_shape
+        if not is_partial:
+            check_room(sizes + self.event_shape, name)
+        call.is_lazy |= chunks is not None and not is_partial
+        key = partial(key_from, rng, self._placement.device)
+        return call.answer(
+            lambda: as_result(self._draw(tuple(sizes), key())),
+            lambda: call.placeholder(sizes + self.event_shape, self._draw_dtype()),
+            lambda *_: lazy_draws(call, sizes, key(), chunks),
+        )
 
     def mean(self) -> Array:
         """The mean of each member: ``inf`` where it diverges, NaN where it is undefined."""
@@ -251,12 +248,7 @@ class Distribution(KeepsBatch, Compiled):
         >>> po.Normal.fit([[1, 10], [3, 30]]).parameters
         {'loc': array([ 2., 20.]), 'scale': array([ 1., 10.])}
         """
-        from probops.fitting import fit_class, warn_unconverged
-
-        result, fault = fit_class(cls, x, {} if fixed is None else fixed, weights, axis)
-        if fault:
-            warn_unconverged(f"{cls.__name__}.fit", fault)
-        return result
+        return attachments.fit_class(cls, x, {} if fixed is None else fixed, weights, axis)
 
     def plot(self, kind: str = "density", ax: Any = None) -> Any:
         """Draw with Matplotlib, which the extra ``plot`` installs, and return the axes.
@@ -271,11 +263,15 @@ class Distribution(KeepsBatch, Compiled):
         ax
             The axes to draw on; by default those of a new figure.
         """
-        from probops.plotting import plot_distribution
-
-        return plot_distribution(self, kind, ax)
+        return attachments.plot_distribution(self, kind, ax)
 
     # The hooks.
+
+    def _values(self, method: str, x: Array) -> Array:
+        """Any elementwise method but `prob`, best in float64. Counts in `x` are unrounded."""
+        if method != "log_prob":
+            raise self._missing(method)
+        return self._log_density(cast(x, self.dtype))
 
     def _log_density(self, x: Array) -> Array:
         """Over the broadcast of `x` and the batch; `x` has this object's dtype and device."""
@@ -308,61 +304,73 @@ class Distribution(KeepsBatch, Compiled):
 
     # From the public methods to the hooks. `options` are those that a subclass adds to a method.
 
-    def _each(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
-        """`_map`, which a subclass may replace without a thought for Dask."""
-        if is_lazy(self, x):
-            return lazy_map(self, method, {name: x}, out)
-        return self._map(method, name, x, out)
-
-    def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
-        if method not in ("log_prob", "prob"):
+    def _map(
+        self, method: str, name: str, x: ArrayLike, out: Array | None, **options: Any
+    ) -> Array:
+        if self.event_shape and method not in ("log_prob", "prob"):
             raise NotImplementedError(
                 f"{type(self).__name__}.{method} needs scalar events, not {self.event_shape}"
             )
+        call = Call(self, method, {name: x}, options)
 
-        def compute(own: Distribution, array: Array) -> Array:
-            log_density = own._log_density(array)
-            return own._placement.xp.exp(log_density) if method == "prob" else log_density
+        def compute() -> Array:
+            if call.observations is not None:
+                return call.observations._answer(call)
+            own, array = call.placed, move(call.arrays[0], call.placement.device)
+            values = own._values("log_prob" if method == "prob" else method, array, **options)
+            return call.placement.xp.exp(values) if method == "prob" else values
 
-        return self._map_events(method, name, x, out, False, compute)
+        return call.result(call.line_up(self.event_shape)[0], compute, out)
 
-    def _log_likelihood(self, x: ArrayLike, weights: Any, axis: Any, **options: Any) -> Array:
-        if is_lazy(self, x, weights):
-            return lazy_sum(self, "log_likelihood", x, weights, axis, **options)
-        if type(x) is CensoredData:
-            return self._of_censored("log_likelihood", x, weights=weights, axis=axis)
-        terms = read_terms(self, "log_likelihood", x, weights, axis)
-        if self._lacks_values(*terms.data):
-            return terms.spec()
-        total = self._total(terms.data, tuple(terms.shape), terms.axes, terms.placement, **options)
-        return as_result(cast(total, terms.placement.dtype))
+    def _sum_over(self, method: str, x: ArrayLike, weights: Any, options: dict[str, Any]) -> Any:
+        """`log_likelihood` or `value_and_grad`."""
+        return self._call_sum(method, x, weights, options, self._summed)
+
+    def _call_sum(
+        self,
+        method: str,
+        x: ArrayLike,
+        weights: Any,
+        options: dict[str, Any],
+        summed: Callable[[Call[Any], Terms], Any],
+    ) -> Any:
+        data = {"x": x} if weights is None else {"x": x, "weights": weights}
+        if "wrt" in options:
+            options = {**options, "wrt": wanted_keys(self, options["wrt"], options["of"])}
+        call = Call(self, method, data, options, {"weights": []})
+        terms = read_terms(call, options["axis"])
+
+        def placeholder() -> Any:
+            total = call.placeholder(terms.summed_shape())
+            if "wrt" not in options:
+                return total
+            arrays = {**self._arrays(), "x": call.arrays[0]}
+            return total, {key: call.placeholder(arrays[key].shape) for key in options["wrt"]}
+
+        def compute() -> Any:
+            return call.observations._answer(call) if call.observations else summed(call, terms)
+
+        return call.answer(compute, placeholder, lazy_sum)
+
+    def _summed(self, call: Call[Any], terms: Terms) -> Any:
+        dtype, own = terms.placement.dtype, dict(call.options or {})
+        _, keys, of = (own.pop(name, None) for name in ("axis", "wrt", "of"))
+        if keys is None:
+            total = self._total(terms.data, tuple(terms.shape), terms.axes, terms.placement, **own)
+            return as_result(cast(total, dtype))
+        if self._draws_counts():  # float32 must not round them.
+            terms = terms._replace(placement=Placement("float64", terms.placement.device))
+        value, gradients = self._differentiate(terms, keys, of, **own)
+        return as_result(cast(value, dtype)), {
+            key: as_result(cast(gradients[key], dtype)) for key in keys
+        }
 
     def _total(
-        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
+        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement, **options: Any
     ) -> Array:
         """The sum over `axes` of the log densities of ``data[0]``, weighted by any ``data[1]``."""
-        with np.errstate(all="ignore"):
-            terms = self._at(placement)._log_density(cast(data[0], placement.dtype))
+        terms = self._at(placement)._values("log_prob", data[0], **options)
         return weighted_total(terms, data[1:], shape, axes, placement)
-
-    def _value_and_grad(
-        self, x: ArrayLike, wrt: Any, of: str, weights: Any, axis: Any, **options: Any
-    ) -> tuple[Array, dict[str, Array]]:
-        if is_lazy(self, x, weights):
-            return lazy_sum(self, "value_and_grad", x, weights, axis, wrt=wrt, of=of, **options)
-        keys = wanted_keys(self, wrt, of)
-        if type(x) is CensoredData:
-            return self._of_censored(
-                "value_and_grad", x, wrt=keys, of=of, weights=weights, axis=axis
-            )
-        terms = read_terms(self, "value_and_grad", x, weights, axis)
-        dtype = terms.placement.dtype
-        if self._lacks_values(*terms.data):
-            arrays = {**self._arrays(), "x": terms.data[0]}
-            return terms.spec(), {key: Spec(arrays[key].shape, dtype) for key in keys}
-        with np.errstate(all="ignore"):
-            value, gradients = self._differentiate(terms, keys, of, **options)
-        return as_result(cast(value, dtype)), {key: as_result(gradients[key]) for key in keys}
 
     def _differentiate(
         self, terms: Terms, keys: Sequence[str], of: str, **options: Any
@@ -378,46 +386,34 @@ class Distribution(KeepsBatch, Compiled):
         values, gradients = self._at(placement)._score(points, weight, keys, of, **options)
         arrays = {**self._arrays(), "x": x}
         return weighted_total(values, weights, shape, terms.axes, placement), {
-            key: _fresh(sum_to(gradients[key], arrays[key].shape), placement.dtype) for key in keys
+            key: full(sum_to(gradients[key], arrays[key].shape), arrays[key].shape, placement.dtype)
+            for key in keys
         }
 
-    def _of_censored(self, method: str, data: CensoredData, **arguments: Any) -> Any:
-        from probops.distributions.composite.censored.distribution import call_censored
-
-        return call_censored(self, method, data, **arguments)
-
     def _summary(self, name: str) -> Array:
-        if self._is_lazy:
-            return lazy_map(self, name, {})
-        if self._is_abstract:
-            event = () if name == "entropy" else self.event_shape
-            return Spec(self.batch_shape + event, self.dtype)
-        self._check_gpu()
-        with np.errstate(all="ignore"):
-            return as_result(self._statistic(name))
+        shape = self.batch_shape + (() if name == "entropy" else self.event_shape)
+        return Call(self, name, {}, {}).result(shape, lambda: self._statistic(name), is_new=True)
 
     # What subclasses share.
 
     def _full(self, array: Array, event: Shape | Sizes = ()) -> Array:
         """A new array of this distribution's dtype, over its whole batch."""
-        xp = self._placement.xp
-        shape = (*self.batch_shape, *event)
-        return xp.broadcast_to(cast(xp.asarray(array), self.dtype), shape).copy()
+        return full(self._placement.xp.asarray(array), (*self.batch_shape, *event), self.dtype)
 
-    def _detached(self) -> Self:
-        """A shallow copy, for a cached helper to hold: holding this object would make a cycle."""
-        copy = object.__new__(type(self))
-        vars(copy).update(vars(self), _memo={})
-        return copy
+    @property
+    def _precise(self) -> Self:
+        """The same distribution in float64."""
+        return self._at(Placement("float64", self._placement.device))
 
-    def _gives_spec(self, member: str) -> bool:
-        """Whether a member that has no lazy form can give only shapes. With Dask it raises."""
-        if self._is_lazy:
-            raise TypeError(
-                f"{type(self).__name__}.{member} takes no lazy (Dask) parameters; call .compute() "
-                "on them"
-            )
-        return self._is_abstract
+    def _support_from(self, compute: Callable[[], Domain]) -> Domain:
+        """A support whose ends depend on the values of the parameters."""
+        call = Call(self, "support")
+        shape = self.batch_shape + self.event_shape
+        return call.answer(compute, lambda: Domain(*[call.placeholder(shape)] * 2))
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        return plain(rank)
 
     def _draw_dtype(self) -> DType:
         return np.dtype(np.int64) if self._draws_counts() else self.dtype
@@ -430,10 +426,6 @@ class Distribution(KeepsBatch, Compiled):
 
     def _shapes(self) -> dict[str, Any]:
         return {"batch_shape": self.batch_shape, "event_shape": self.event_shape}
-
-
-def _fresh(array: Array, dtype: DType) -> Array:
-    return array.copy() if array.dtype == dtype else cast(array, dtype)
 
 
 def require_distribution(value: Any, name: str) -> Distribution:

@@ -11,24 +11,23 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from probops.arrays.devices import Array
+from probops.interop.dask.blockwise import grid_of, on_block
 from probops.interop.dask.grid import Grid, event_ranks
 from probops.kernels.positions import placed_at
-from probops.objects.base import Parametrized, parts_of
-from probops.objects.blockwise import Call
+from probops.objects.base import Parametrized
+from probops.objects.calls import Call
+from probops.objects.trees import parts_of
 from probops.runtime.optional import require
 from probops.shapes import Shape, ShapeError, Spec
 
 
-def lazy_sum(dist: Any, method: str, x: Any, weights: Any, axis: Any, **options: Any) -> Any:
+def lazy_sum(call: Call[Any], checked: Any) -> Any:
     """`log_likelihood` or `value_and_grad`. A block's value and gradients come from one pass."""
-    call = Call(dist, method, {"x": x} if weights is None else {"x": x, "weights": weights})
-    if options.get("wrt") is not None and not isinstance(options["wrt"], str):
-        options["wrt"] = tuple(options["wrt"])
-    checked, grid = call.checked(axis=axis, **options), call.grid()
+    dist, grid, axis = call.obj, grid_of(call), (call.options or {})["axis"]
     spec, specs = (checked, {}) if isinstance(checked, Spec) else checked
     rank = len(grid.chunks)
     axes = tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
-    results = grid.map(partial(_block_sums, call.on_block(axis=axes, **options), axes), method)
+    results = grid.map(partial(_block_sums, on_block(call, axis=axes), axes), call.method)
     value = grid.gathered(results, spec.dtype, 0, summed=axes)
     if isinstance(checked, Spec):
         return value
@@ -50,14 +49,14 @@ def _block_sums(call: Callable[..., Any], axes: tuple[int, ...], *blocks: Any) -
     return [np.expand_dims(value, axes), *gradients.values()]
 
 
-def lazy_draws(dist: Any, sizes: Shape, key: Sequence[Array], chunks: Any) -> Array:
+def lazy_draws(call: Call[Any], sizes: Shape, key: Sequence[Array], chunks: Any) -> Array:
     """The draws that the key gives in memory. `sizes` ends in the batch."""
-    owner = f"{type(dist).__name__}.sample"
+    owner, dist = call.owner, call.obj
     da = require("dask.array", "dask", f"{owner} with chunks=")
     if dist.device == "gpu":
         raise TypeError(f"{owner}: chunks= needs a distribution on the CPU; use .to('cpu')")
     _require_positional(owner, dist)
-    own = Call(dist, "sample", {}).grid().chunks
+    own = grid_of(call).chunks
     if not sizes.is_fully_defined:
         raise ShapeError(
             f"{owner}: draws need known chunk sizes; call .compute_chunk_sizes() on the parameters"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Collection
-from functools import lru_cache
 from typing import Any
 
 from probops.formula.domains import Domain
+from probops.objects.parameters import Param
 
 TAILS = "_cdf", "_sf", "_log_cdf", "_log_sf"
 _OF_ONE_ARGUMENT = "_log_prob", *TAILS, "_tail", "_quantile", "_isf", "_sample"
@@ -56,7 +56,6 @@ def wanted_terms(family: Any, formula: str, known: Collection[str]) -> list[str]
     return wanted
 
 
-@lru_cache(maxsize=512)
 def check_declaration(family: Any, passed: tuple[str, ...], is_discrete: bool) -> None:
     """Raise unless the class is a whole family with these parameters."""
     owner, support = family.__name__, family._support
@@ -79,7 +78,7 @@ def check_declaration(family: Any, passed: tuple[str, ...], is_discrete: bool) -
             )
         if name == "x":
             raise TypeError(f"{owner}: a parameter cannot be named 'x', the key of the data")
-        if hasattr(family, name):
+        if hasattr(family, name) and not isinstance(getattr(family, name), Param):
             raise TypeError(f"{owner}: a parameter named {name!r} would hide {owner}.{name}")
     domains = {"the support": support} | {f"the domain of {k}": family.domains[k] for k in passed}
     for label, domain in domains.items():

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from probops.arrays.devices import FLOAT32, as_result
+from probops.arrays.devices import FLOAT32, Array, Placement, as_result
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.declaration import (
     MOMENTS,
@@ -24,8 +23,10 @@ from probops.formula.derivatives import with_tangent
 from probops.formula.domains import Domain, all_hold, count
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import clip, exp, floor, isnan, log, minimum, rounded, sqrt, where
+from probops.interop.dask.blockwise import lazy_attribute
+from probops.kernels import Kernel
+from probops.objects.calls import Call
 from probops.runtime.caching import cached
-from probops.shapes import broadcast_named
 from probops.special.inversion import search_count, search_point
 from probops.special.logistic import complement
 from probops.special.philox import Stream
@@ -41,7 +42,7 @@ _SAFE_COMPLEMENT = 0.01
 
 
 class Family(ScalarDistribution):
-    """A family states `domains`, `support` and static formulas; this class does the rest.
+    """A family declares its parameters, `support` and static formulas; this class does the rest.
 
     After its leading arguments, a formula takes by name whichever parameters it needs. Its result
     only counts inside the support and for valid parameters. The library's own families may write,
@@ -58,60 +59,65 @@ class Family(ScalarDistribution):
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
-    _names: ClassVar[frozenset[str]] = frozenset()
-    """The parameters, and those of any family that this one is a special case of."""
     _support: ClassVar[Domain] = None  # type: ignore[assignment]
-    _hooks = {"domains", "_support", "_log_prob", *TAILS, "_tail", "_quantile", "_isf", *MOMENTS}
+    """As it was declared, with names for the ends that are parameters."""
+    _hooks = {
+        "domains",
+        "_support",
+        "_log_prob",
+        *TAILS,
+        "_tail",
+        "_quantile",
+        "_isf",
+        "_sample",
+        *MOMENTS,
+    }
 
     def __init_subclass__(cls) -> None:
-        if not isinstance(cls.domains, Mapping):
-            raise TypeError(f"{cls.__name__}.domains must be a dict from names to Domains")
-        cls._names = cls._names | set(cls.domains)
-        cls._ranks = dict.fromkeys(cls.domains, 0)
-        cls._counts = frozenset(k for k, d in cls.domains.items() if getattr(d, "integer", False))
-        declared = getattr(cls, "support", None)
+        super().__init_subclass__()
+        if (declared := getattr(cls, "support", None)) is count:
+            cls.support = declared = _ALL_COUNTS
         if not isinstance(declared, property | None):
-            cls._support = _ALL_COUNTS if declared is count else declared
-            cls.support = property(Family._own_support)  # type: ignore[assignment]
+            cls._support = staticmethod(declared)  # type: ignore[assignment,arg-type]
 
     def __init__(self, *values: ArrayLike, validate: bool = True, **named: ArrayLike) -> None:
-        parameters = dict(zip(self.domains, values, strict=False), **named)
-        if len(parameters) != len(values) + len(named):
-            raise TypeError(f"{type(self).__name__} takes {', '.join(self.domains)}, once each")
-        family: Any = type(self)
-        check_declaration(family, tuple(parameters), self._is_discrete())
-        super().__init__(validate=validate, **parameters)
-        owner, arrays = type(self).__name__, self._arrays()
-        self._set(_batch_shape=broadcast_named(owner, self._batches()))
+        if values:
+            parameters = dict(zip(self.domains, values, strict=False), **named)
+            if len(parameters) != len(values) + len(named):
+                raise TypeError(f"{type(self).__name__} takes {', '.join(self.domains)}, once each")
+            named = parameters
+        self._take(named, validate)
+        vars(self)["_batch_shape"] = self._joint_batch()
         if validate:
-            for name in arrays:
-                self.domains[name]._check(owner, name, arrays)
+            self._check_domains(self.domains)
 
-    def _own_support(self) -> Domain:
-        low, high = self._support._ends(self.parameters)
-        return dataclasses.replace(self._support, low=low, high=high)
+    def _check_arguments(self, arguments: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        super()._check_arguments(arguments, given)
+        check_declaration(type(self), tuple(given), self._is_discrete())
 
-    if not TYPE_CHECKING:
+    def _unpassed(self, name: str) -> Array:
+        """Another form of a parameter, such as ``rate`` beside ``scale``, is computed."""
+        if "_given" not in vars(self) or not self._has("_derived"):
+            raise AttributeError(f"this {type(self).__name__} was given no {name}")
+        call = Call(self, name, {}, {})
+        return call.answer(
+            lambda: as_result(self._constant(name, self._placement)[0]),
+            lambda: call.placeholder(self.batch_shape),
+            lazy_attribute,
+        )
 
-        def __getattr__(self, name: str) -> Any:
-            """A parameter that was not passed, such as ``rate`` beside ``scale``, is computed."""
-            if name.removeprefix("_traced_") not in self._names or "_given" not in vars(self):
-                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-            if name not in self._names:
-                return lambda: self._terms[name.removeprefix("_traced_")]
-            if not self._has("_derived"):
-                raise AttributeError(f"this {type(self).__name__} was given no {name}")
-            return as_result(self._constant(f"_traced_{name}", self._placement)[0])
+    def _trace(self, method: str) -> Callable[..., Any]:
+        return (lambda: self._terms[method]) if method in self._params else getattr(self, method)
 
-        def _kernel(self, method: str, *args: Any, **kwargs: Any) -> Any:
-            try:
-                return super()._kernel(method, *args, **kwargs)
-            except MissingFormula as missing:
-                owner, public = type(self).__name__, method.removeprefix("_traced_")
-                public = "value_and_grad" if public.startswith("_implicit_") else public
-                raise NotImplementedError(
-                    f"{owner}.{public} needs {missing.wanted}, which {owner} does not define"
-                ) from None
+    def _kernel(self, method: str, data: int, placement: Placement) -> Kernel:
+        try:
+            return super()._kernel(method, data, placement)
+        except MissingFormula as missing:
+            owner, public = type(self).__name__, method.removeprefix("_traced_")
+            public = "value_and_grad" if public.startswith("_implicit_") else public
+            raise NotImplementedError(
+                f"{owner}.{public} needs {missing.wanted}, which {owner} does not define"
+            ) from None
 
     @cached
     def _terms(self) -> dict[str, Any]:
@@ -131,6 +137,8 @@ class Family(ScalarDistribution):
     def _call_hook(self, name: str, x: Expr) -> Any:
         if name in ("domains", "_support"):
             return self._is_valid(), self._contains(x)
+        if name == "_sample":
+            return self._formula(name)(Stream(x, x))
         if name == "_quantile" and takes_side(type(self)):
             return self._formula(name)(x, x > 0)
         return self._formula(name)(*[x] * (name not in MOMENTS))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partialmethod
+from functools import lru_cache, partial, partialmethod
 from operator import truediv
 from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, Placement
+from probops.arrays.devices import FLOAT64, Array, Placement, as_result
+from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
 from probops.distributions.terms import Terms
 from probops.formula.control import cond
@@ -27,22 +28,18 @@ from probops.formula.operations import (
     where,
 )
 from probops.formula.rewrite import compile_ready
-from probops.kernels.layout import Sizes, summed_shape
-from probops.objects.compiled import Compiled
+from probops.kernels.launch import Kernel, Launch
+from probops.kernels.layout import Arrays, Sizes, summed_shape
+from probops.objects.calls import Call
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
 
 class ScalarDistribution(Distribution):
-    """The hooks and the ``_traced`` methods run on twins, whose parameters are traced scalars."""
+    """The hooks and the ``_traced`` methods run on symbolic copies."""
 
     _takes_dask = True
     _is_formula = True
-
-    def __init_subclass__(cls) -> None:
-        # `Compiled._map` looks for Dask itself, after its fast path, which spares small calls.
-        own: Any = cls
-        own._each = own._map if own._map is Compiled._map else Distribution._each
 
     def _ends(self) -> tuple[Expr, Expr]:
         """The ends of the support."""
@@ -79,50 +76,84 @@ class ScalarDistribution(Distribution):
 
     # What follows turns the hooks into the public methods.
 
-    _map = Compiled._map
+    def _map(
+        self, method: str, name: str, x: ArrayLike, out: Array | None, **options: Any
+    ) -> Array:
+        if self._is_formula:
+            return self._map_formula(method, name, x, out)
+        return super()._map(method, name, x, out)
+
+    def _values(self, method: str, x: Array) -> Array:
+        shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
+        return self._kernel(f"_traced_{method}", 1, self._placement).map([x], shape, FLOAT64)[0]
+
+    def _sum_over(self, method: str, x: ArrayLike, weights: Any, options: dict[str, Any]) -> Any:
+        if not self._is_formula:
+            return super()._sum_over(method, x, weights, options)
+        data, purpose = (x,) if weights is None else (x, weights), _purpose(options)
+        if purpose and (result := self._again(purpose, *data)) is not None:
+            return result
+        summed = partial(self._summed_by_kernel, purpose, data)
+        return self._call_sum(method, x, weights, options, summed)
+
+    def _summed_by_kernel(self, purpose: Any, data: Any, call: Call[Any], terms: Terms) -> Any:
+        shape, options = tuple(terms.shape), call.options or {}
+        kept = tuple(size for axis, size in enumerate(shape) if axis not in terms.axes)
+        keys, summed = options.get("wrt"), summed_shape(shape, terms.axes)
+        run, constants = self._prepare_sums(
+            terms.data, shape, summed, keys, options.get("of", "log_prob"), terms.placement
+        )
+
+        def results(arrays: Arrays) -> Any:
+            value, *gradients = run(arrays)
+            value = as_result(value.reshape(kept))
+            if keys is None:
+                return value
+            return value, dict(zip(keys, map(as_result, gradients), strict=True))
+
+        return self._launch(purpose, Launch(results, constants), call, *data)
 
     def _total(
-        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
+        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement, **options: Any
     ) -> Array:
-        method = "_traced_log_prob" if len(data) == 1 else "_traced_weighted_log_prob"
-        return self._kernel(method, len(data), placement).total(data, shape, axes)[0]
+        if not self._is_formula:
+            return super()._total(data, shape, axes, placement)
+        return self._likelihood(len(data), placement).total(data, shape, axes)[0]
 
-    def _differentiate(
-        self, terms: Terms, keys: Sequence[str], of: str, **options: Any
-    ) -> tuple[Array, dict[str, Array]]:
-        shape = tuple(terms.shape)
-        value, gradients = self._sums(
-            terms.data, shape, summed_shape(shape, terms.axes), keys, of, terms.placement
-        )
-        kept = [size for axis, size in enumerate(shape) if axis not in terms.axes]
-        return value.reshape(kept), gradients
+    def _likelihood(self, data: int, placement: Placement) -> Kernel:
+        method = "_traced_log_prob" if data == 1 else "_traced_weighted_log_prob"
+        return self._kernel(method, data, placement)
 
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
         shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
-        return self._sums([x, weights], shape, None, keys, of, self._placement)
+        data, placement = [x, weights], self._placement
+        run, constants = self._prepare_sums(data, shape, None, keys, of, placement)
+        values, *gradients = run((*data, *constants(self._operands_on(placement.device))))
+        return values, dict(zip(keys, gradients, strict=True))
 
-    def _sums(
+    def _prepare_sums(
         self,
         data: Sequence[Array],
         shape: Sizes,
         kept: Sizes | None,
-        keys: Sequence[str],
+        keys: Sequence[str] | None,
         of: str,
         placement: Placement,
-    ) -> tuple[Array, dict[str, Array]]:
-        """In one pass, the gradients and the sum down to `kept`, or else its plain terms."""
+    ) -> Launch:
+        """In one pass, the sum down to `kept`, or else its plain terms, then any gradients."""
+        shapes = [shape if kept is None else kept]
+        if keys is None:
+            kernel = self._likelihood(len(data), placement)
+            return kernel.prepare_totals(data, shape, shapes, placement.dtype)
         method = f"_implicit_{of}" if of in ("quantile", "isf") else f"_traced_{of}"
         kernel = self._kernel(method, 1, placement)
         operands, names = [data[0], *kernel.parameters], ["x", *self._arrays()]
         positions = tuple(map(names.index, keys))
         formula = _weighted_gradient(kernel.formula, positions, len(data) > 1, kept is not None)
-        shapes = [shape if kept is None else kept, *(operands[i].shape for i in positions)]
-        value, *gradients = kernel._replace(formula=formula).totals(
-            data, shape, shapes, placement.dtype
-        )
-        return value, dict(zip(keys, gradients, strict=True))
+        shapes += [operands[i].shape for i in positions]
+        return kernel._replace(formula=formula).prepare_totals(data, shape, shapes, placement.dtype)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         kernel = self._kernel("_traced_sample", 2, self._placement)
@@ -133,6 +164,9 @@ class ScalarDistribution(Distribution):
 
     def _traced_weighted_log_prob(self, x: Expr, weight: Expr) -> Expr:
         return scaled(weight, self._traced_log_prob(x))
+
+    def _traced_nearest_atom(self, x: Expr) -> Expr:
+        return self._nearest_atom(x)
 
     def _traced_prob(self, x: Expr) -> Expr:
         return exp(self._traced_log_prob(x))
@@ -191,6 +225,17 @@ class ScalarDistribution(Distribution):
     _traced_stddev = partialmethod(_valid_moment, "stddev")
     _traced_mode = partialmethod(_valid_moment, "mode")
     _traced_entropy = partialmethod(_valid_moment, "entropy")
+
+
+def _purpose(options: dict[str, Any]) -> Any:
+    """A sum's options as a key, unless one is of a kind that must be read."""
+    axis, wrt, of = options["axis"], options.get("wrt"), options.get("of", "")
+    if wrt is not None:
+        if type(wrt) not in (list, tuple) or not all(type(key) is str for key in wrt):
+            return None
+        wrt = tuple(wrt)
+    is_plain = (axis is None or type(axis) is int) and type(of) is str
+    return (axis, wrt, of, len(options)) if is_plain else None
 
 
 @lru_cache(maxsize=512)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from probops.arrays.devices import Array, Placement, namespace
-from probops.arrays.inputs import ArrayLike
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel
+from probops.objects.calls import Call
 from probops.shapes import Shape, Spec, broadcast_named, split_event
 from probops.shapes.clashes import Axis, clash
 
@@ -35,20 +35,15 @@ class Terms(NamedTuple):
     """Whether no axis was named, so that the sum is a scalar even at an unknown rank."""
     placement: Placement
 
-    def spec(self) -> Spec:
-        """Of the sum."""
-        return Spec(self.shape, self.placement.dtype).sum(None if self.is_total else self.axes)
+    def summed_shape(self) -> Shape:
+        return Spec(self.shape).sum(None if self.is_total else self.axes).shape
 
 
-def read_terms(
-    dist: Distribution, method: str, x: ArrayLike, weights: ArrayLike | None, axis: Any
-) -> Terms:
-    owner = f"{type(dist).__name__}.{method}"
-    given = {"x": x} if weights is None else {"x": x, "weights": weights}
-    placement, data = dist._meet(method, **given)
+def read_terms(call: Call[Any], axis: Any) -> Terms:
+    owner, dist, data, placement = call.owner, call.obj, call.arrays, call.placement
     leading, event = split_event(owner, "x", data[0].shape, dist.event_shape)
     shape = _terms_shape(owner, {"x": leading, "batch_shape": dist.batch_shape}, event, axis)
-    if weights is not None:
+    if len(data) > 1:
         shape = _terms_shape(owner, {"log_prob(x)": shape, "weights": data[1].shape}, (), axis)
     if axis is None or shape.rank is None:
         return Terms(data, shape, tuple(range(shape.rank or 0)), axis is None, placement)
@@ -89,7 +84,7 @@ def wanted_keys(dist: Distribution, wrt: Any, of: str) -> tuple[str, ...]:
         raise ValueError(
             f"{owner}: the {of} of a discrete distribution is a count, with no gradient"
         )
-    counts = [key for key, (holder, name) in holders.items() if name in holder._counts]
+    counts = [key for key, (holder, name) in holders.items() if holder._params[name].is_count]
     if wrt is None:
         return tuple(key for key in holders if key not in counts)
     keys = tuple(dict.fromkeys([wrt] if isinstance(wrt, str) else wrt))

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from probops.arrays.devices import quiet
 from probops.distributions.base import Distribution
 from probops.linalg import Dense, LinearOperator
-from probops.shapes import Spec
+from probops.objects.calls import Call
 
 
 class VectorDistribution(Distribution):
     """A distribution whose events are vectors, or may be."""
 
-    @quiet
     def covariance(self) -> LinearOperator:
         """The covariance of each member, as an operator that keeps what structure it has."""
         if len(self.event_shape) != 1:
             raise NotImplementedError(
                 f"{type(self).__name__}.covariance needs vector events, not {self.event_shape}"
             )
-        if self._gives_spec("covariance"):
-            return self._derive(Dense, matrix=Spec(self.batch_shape + 2 * [*self.event_shape]))
-        return self._covariance()
+        call, shape = Call(self, "covariance"), self.batch_shape + 2 * [*self.event_shape]
+        return call.answer(
+            self._covariance, lambda: self._derive(Dense, matrix=call.placeholder(shape))
+        )
 
     def _covariance(self) -> LinearOperator:
         """Over the whole batch."""

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import FLOAT64, Array, cast, first_index, namespace, on_gpu, quiet
-from probops.distributions.composite.arrays import ArrayDistribution
+from probops.arrays.devices import FLOAT64, Array, cast, first_index, full, namespace, on_gpu, quiet
+from probops.distributions.base import Distribution
 from probops.formula.domains import Domain, unit_interval
 from probops.formula.graph import Expr
 from probops.formula.operations import exp, log, log1p, where
+from probops.interop.labels import Subscript
 from probops.kernels import Kernel, formula_of
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import (
@@ -24,8 +25,9 @@ from probops.kernels.rows import (
     summed,
     weighted,
 )
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
-from probops.shapes import ShapeError, Size, Spec
+from probops.shapes import ShapeError, Size
 from probops.special.philox import Stream
 
 SUM_TOLERANCE = 2e-6
@@ -137,32 +139,24 @@ def count_below(table: Array, levels: Array) -> Array:
     return result
 
 
-class _OtherForm:
-    """Whichever of ``probs`` and ``logits`` was not passed."""
-
-    def __init__(self, attribute: str) -> None:
-        self.attribute = attribute
-
-    @quiet
-    def __get__(self, dist: Any, owner: type | None = None) -> Array:
-        if dist is None:
-            return self
-        if isinstance(given := vars(dist)[dist._form], Spec):
-            return given
-        return cast(getattr(dist._weights, self.attribute), dist.dtype).copy()
+def weight_params(axis: Subscript) -> tuple[Param, Param]:
+    """``probs`` and ``logits``, whose last axis answers to that subscript."""
+    own: dict[str, Any] = {"rank": 1, "axes": [(axis,)]}
+    logits = Param(Domain(includes_low=True), instead_of="probs", geometry="logits", **own)
+    return Param(unit_interval, geometry="simplex", **own), logits
 
 
-class Weighted(ArrayDistribution):
+class Weighted(Distribution):
     """A distribution that takes ``probs`` or ``logits``."""
 
-    domains: ClassVar[Mapping[str, Domain]] = {
-        "probs": unit_interval,
-        "logits": Domain(includes_low=True),
-    }
-    _ranks: ClassVar[Mapping[str, int]] = {"probs": 1, "logits": 1}
-    _simplices: ClassVar[frozenset[str]] = frozenset({"probs"})
-    _shift_free: ClassVar[frozenset[str]] = frozenset({"logits"})
-    probs, logits = _OtherForm("probs"), _OtherForm("log")
+    probs, logits = weight_params("component")
+
+    @quiet
+    def _unpassed(self, name: str) -> Array:
+        if not self._has_values(self._form):
+            return vars(self)[self._form]
+        other = self._weights.probs if name == "probs" else self._weights.log
+        return full(other, other.shape, self.dtype)
 
     @property
     def _form(self) -> str:
@@ -176,14 +170,14 @@ class Weighted(ArrayDistribution):
     def _weights(self) -> Weights:
         return Weights(self._form, vars(self)[self._form])
 
-    def _check_weights(self, validate: bool) -> None:
+    def _check_weights(self) -> None:
         owner, form = type(self).__name__, self._form
         given = vars(self)[form]
         if self._size == 0:
             raise ShapeError(f"{owner}: {form} of shape {given.shape} leaves nothing to choose")
-        if not validate or isinstance(given, Spec):
+        self._check_domains(self.domains)
+        if not self._checks(form):
             return
-        self.domains[form]._check(owner, form, {form: given})
         if form == "logits":
             index = first_index(highest(given)[..., 0] == -math.inf)
             if index is not None:

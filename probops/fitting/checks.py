@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from probops.arrays.devices import Array, first_index, namespace
-from probops.interop.dask.deferred import computed, is_dask
+from probops.arrays.inputs import is_dask
+from probops.interop.dask.deferred import computed
 
 # The tolerances have room for a mean weight this large. A smaller share of it is lost in rounding.
 _EVEN, _FAINTEST = 10, 1e-9

@@ -166,9 +166,9 @@ def coordinates_of(model: Distribution, key: str) -> Coordinates:
     """From the parameter's domain. In a covariance, what starts semidefinite stays so."""
     holder, name = model._holders()[key]
     first = first_value(model, key)
-    if name in getattr(holder, "_simplices", ()):
+    if holder._params[name].geometry == "simplex":
         return Simplex(first)
-    if name in getattr(holder, "_shift_free", ()):
+    if holder._params[name].geometry == "logits":
         return Logits(first, link_of(holder, name))
     if _COVARIANCES.intersection(key.split(".")) and not _is_in_product(model, key):
         if name in ("diag", "multiplier", "diag_update") and (first >= 0).all():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -22,7 +21,7 @@ from probops.fitting.result import Fit, estimates_of, no_errors, placed
 from probops.fitting.sample_checks import checked_points, has_no_maximum, refuse_start
 from probops.fitting.starts import RULES, Start, search
 from probops.linalg.factors.definiteness import member
-from probops.objects.pickling import builder_of
+from probops.objects.pickling import is_library
 
 
 @quiet
@@ -100,7 +99,7 @@ def _climbed(
         climb_from = partial(climb, evaluate, likelihood.links, units, weight)
         top = climb_from(values, is_held, first)
         for column, name in enumerate(likelihood.free):
-            if name in getattr(likelihood.cls, "_kinks", ()) and not is_held[:, column].all():
+            if likelihood.cls._params[name].geometry == "kink" and not is_held[:, column].all():
                 root = np.sqrt(likelihood.sample.count)
                 top = bisected(evaluate, climb_from, top, column, units[:, column] / root)
                 error = likelihood.units(top.values)[:, column] / root
@@ -110,12 +109,13 @@ def _climbed(
 
 def _free_parameters(owner: str, cls: Any, fixed: Mapping[str, Any]) -> list[str]:
     """Of arguments that are alternatives, the one that is fixed, or else the first."""
-    require_keys(owner, "fixed", fixed, cls._ranks)
-    arguments = inspect.signature(builder_of(cls)).parameters
-    choices = [name for name in arguments if name in cls._ranks and arguments[name].default is None]
-    unused = choices[0 if any(name in fixed for name in choices) else 1 :]
-    free = [name for name in cls._ranks if name not in fixed and name not in unused]
-    for name in cls._counts.intersection(free):
+    require_keys(owner, "fixed", fixed, cls.domains)
+    free = []
+    for name in cls.domains:
+        forms = cls._alternatives.get(name, [name])
+        if name == forms[0] and not any(form in fixed for form in forms):
+            free.append(name)
+    for name in (name for name in free if cls._params[name].is_count):
         raise ValueError(f"{owner}: {name} is a count, and must be given in fixed")
     if not free:
         raise ValueError(f"{owner}: every parameter is fixed, so there is nothing to fit")
@@ -132,7 +132,7 @@ def _first_values(owner: str, likelihood: Likelihood, start: Start) -> tuple[Arr
         if is_censored:
             raise censored_end(owner, name)
         start.set(name, ends[name])
-    rule = RULES.get(cls.__name__) if cls.__module__ == "probops" else None
+    rule = RULES.get(cls.__name__) if is_library(cls) else None
     if rule is None:
         search(start, likelihood)
     else:

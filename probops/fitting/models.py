@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from probops.arrays.devices import move, quiet
-from probops.arrays.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike, refuse_dask
 from probops.distributions.base import Distribution
 from probops.distributions.family import Family
 from probops.distributions.multivariate.dirichlet import Dirichlet
@@ -19,7 +19,7 @@ from probops.fitting.problem import Problem
 from probops.fitting.progress import progress
 from probops.fitting.regression import regression_of
 from probops.fitting.result import Fit, estimates_of, no_errors, placed, warn_unconverged
-from probops.interop.dask.deferred import refuse_dask, source_of
+from probops.interop.dask.deferred import source_of
 from probops.interop.dask.grid import with_known_sizes
 
 
@@ -90,7 +90,9 @@ def fit_model(
     model = model.replace(fixed) if isinstance(fixed, Mapping) else model
     data = Observations(model, x, weights, missing, covariates)
     free = [
-        k for k, (holder, name) in holders.items() if k not in fixed and name not in holder._counts
+        k
+        for k, (holder, name) in holders.items()
+        if k not in fixed and not holder._params[name].is_count
     ]
     if not free:
         raise ValueError("fit: every parameter is fixed or a count, so there is nothing to fit")

@@ -25,7 +25,7 @@ from probops.fitting.checks import (
 from probops.fitting.reading import read_operands
 from probops.fitting.regression import Regression
 from probops.interop.dask.deferred import source_of
-from probops.interop.labels import check_call
+from probops.objects.calls import compare_labels
 from probops.shapes import ShapeError, Spec, broadcast_named
 
 _FAR = math.log(1e-6)
@@ -86,7 +86,8 @@ class Observations:
             changes[key] = labelled(Spec(regression.shape), design.placement, rows)
             note += f" The labels of {key} are the rows of covariates[{key!r}]." * bool(rows)
         try:
-            check_call("fit", model.replace(changes) if changes else model, "fit", self._operands)
+            own = model.replace(changes) if changes else model
+            compare_labels("fit", own, self._operands, {"weights": []})
         except ValueError as error:
             raise type(error)(f"{error}{note}") from None
 

@@ -9,12 +9,13 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from probops.arrays.devices import Array, move
+from probops.arrays.inputs import is_dask
 from probops.distributions.base import Distribution
 from probops.fitting.ascent import Curvature, Maximum, ascend, widened
 from probops.fitting.coordinates import Coordinates
 from probops.fitting.observations import Observations
 from probops.fitting.regression import Regression
-from probops.interop.dask.deferred import computed, is_dask
+from probops.interop.dask.deferred import computed
 
 # A figure whose standard error is so many times its size is not identified.
 _UNKNOWN = 100
@@ -36,7 +37,7 @@ class Problem:
         self.start = np.concatenate([[], *(block.start for block in blocks.values())])
         for key, (holder, name) in model._holders().items():
             if key in blocks:
-                blocks[key].is_kinked = name in getattr(holder, "_kinks", ())
+                blocks[key].is_kinked = holder._params[name].geometry == "kink"
 
     def model_at(self, u: Array) -> Distribution:
         values = {key: self.blocks[key].value(u[cut]) for key, cut in self.cuts.items()}

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array, Placement, join, move, namespace
-from probops.arrays.inputs import Operand, as_lazy_operand
+from probops.arrays.inputs import Operand, is_dask
 from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting.checks import read_axis, refuse_where, require_frequencies
 from probops.fitting.chunked_sample import ChunkedSample
 from probops.fitting.sample import Sample
-from probops.interop.dask.deferred import computed, is_dask, source_of
+from probops.interop.dask.deferred import as_lazy_operand, computed, source_of
 from probops.interop.dask.grid import Grid, with_known_sizes
 from probops.interop.labels import Entry, agreed
 from probops.shapes import ShapeError, Spec, broadcast_named

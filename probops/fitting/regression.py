@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from probops.arrays.devices import Array, Placement, first_index, move, namespace
-from probops.arrays.inputs import Operand
+from probops.arrays.inputs import Operand, is_dask, refuse_dask
 from probops.distributions.base import Distribution
 from probops.distributions.family import Family
 from probops.fitting.coordinates import FLAT, Coordinates, first_value, link_of
 from probops.fitting.links import Link
-from probops.interop.dask.deferred import computed, is_dask, refuse_dask, source_of
+from probops.interop.dask.deferred import computed, source_of
 from probops.interop.dask.grid import elementwise
 from probops.linalg import LinearOperator
 from probops.shapes import ShapeError
@@ -101,8 +101,8 @@ def regression_of(
 ) -> Regression:
     holder, name = model._holders()[key]
     label = f"fit: covariates[{key!r}]"
-    is_simplex = name in getattr(holder, "_simplices", ())
-    if name in holder._counts or is_simplex or isinstance(holder, LinearOperator):
+    is_simplex = holder._params[name].geometry == "simplex"
+    if holder._params[name].is_count or is_simplex or isinstance(holder, LinearOperator):
         raise ValueError(
             f"{label}: a count, a vector of probs or a part of an operator takes no covariates"
         )
@@ -120,9 +120,9 @@ def regression_of(
         raise ValueError(f"{label} must be finite, but at index {index} it is {value}")
 
     first = first_value(model, key)
-    is_shift_free = name in getattr(holder, "_shift_free", ())
+    is_shift_free = holder._params[name].geometry == "logits"
     size = None
-    if holder._ranks[name]:
+    if holder._params[name].rank:
         size = first.shape[-1] if is_shift_free else holder._core_shape()[-1]
     # One row for each entry of the vector gives one beta; else each entry gets its own.
     width = None if design.shape[-2] == size and not (is_shift_free and design.ndim == 2) else size

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array, Placement, as_result, cast, move
+from probops.arrays.inputs import is_dask
 from probops.distributions.base import Distribution
-from probops.interop.dask.deferred import is_dask
+from probops.objects import attachments
 
 _MOST_ROWS = 40
 
@@ -106,14 +107,10 @@ class Fit:
         index
             Which of a batch of fits to draw; by default the first.
         """
-        from probops.plotting import plot_fit
-
-        return plot_fit(self, index)
+        return attachments.plot_fit(self, index)
 
     def _repr_html_(self) -> str:
-        from probops.plotting import fit_html
-
-        return fit_html(self)
+        return attachments.fit_html(self)
 
     def _title(self) -> str:
         converged = np.asarray(move(self.converged, "cpu"))
@@ -170,6 +167,6 @@ def no_errors(distribution: Distribution, placement: Placement) -> dict[str, Arr
     return {key: zeros_like(array)[()] for key, array in distribution.parameters.items()}
 
 
-def warn_unconverged(owner: str, reason: str) -> None:
+def warn_unconverged(owner: str, reason: str, depth: int = 3) -> None:
     """At the caller of the public function that calls this."""
-    warnings.warn(f"{owner} did not converge: {reason}", ConvergenceWarning, stacklevel=3)
+    warnings.warn(f"{owner} did not converge: {reason}", ConvergenceWarning, stacklevel=depth)

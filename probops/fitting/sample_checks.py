@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from probops.arrays.devices import Array, first_index, namespace
+from probops.arrays.inputs import is_dask
 from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting.checks import refuse_where
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.sample import Sample
-from probops.interop.dask.deferred import is_dask
 from probops.interop.dask.grid import elementwise
 from probops.linalg.factors.definiteness import member
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from probops.arrays.inputs import as_operand
-from probops.interop.labels import Entry, agreed
-from probops.interop.subscripts import Tail, plain, tail_of_argument
+from probops.interop.labels import Entry, Tail, agreed, plain
 from probops.objects.base import Parametrized
 
 
@@ -30,7 +29,8 @@ def check_vector_labels(
         is_along = own.array.shape == (data.array.shape[axis],)
         entries.append(Entry.of("weights", own, [leading[axis]] if is_along else leading))
     for key, value in fixed.items():
-        name, tail = f"fixed[{key!r}]", tail_of_argument(cls, {}, key, cls._ranks.get(key, 0))
+        name, rank = f"fixed[{key!r}]", cls._params[key].rank if key in cls._params else 0
+        tail = cls._axes_of({}, key, rank)
         if isinstance(value, Parametrized):
             entries.append(Entry.of_object(f"{name}.", value, tail))
         elif hasattr(value, "axes") or hasattr(value, "dims"):

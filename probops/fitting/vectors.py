@@ -157,10 +157,11 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
     estimate, batch = rule(rows._replace(fixed=fixed)), rows.weights.shape[1:]
     require_keys(owner, "fixed", fixed, estimate.parameters)
     model: Distribution = cls(**{**estimate.parameters, **fixed})
-    held = [key for key in model._arrays() if key.partition(".")[0] in {*fixed, *cls._counts}]
+    counts = {name for name, param in cls._params.items() if param.is_count}
+    held = [key for key in model._arrays() if key.partition(".")[0] in {*fixed, *counts}]
     fault, figures = None, {"converged": np.ones(batch, bool), "df": np.full(batch, estimate.df)}
     errors = estimate.stderr
-    if errors is None or set(held) - cls._counts:
+    if errors is None or set(held) - counts:
         fits, fault = _fit_each(model, rows, held)
 
         def stacked(found: list[Mapping[str, Array]]) -> dict[str, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import mod
 from typing import Any
 
@@ -49,6 +49,14 @@ class Domain:
     includes_high: bool = False
     integer: bool = False
     includes_zero: bool = True
+
+    def __get__(self, obj: Any, owner: type | None = None) -> Domain:
+        """As the ``support`` of a distribution, each end that is a name is that parameter."""
+        is_named = isinstance(self.low, str) or isinstance(self.high, str)
+        if not is_named or not hasattr(obj, "parameters"):
+            return self
+        low, high = self._ends(obj.parameters)
+        return replace(self, low=low, high=high)
 
     def contains(self, x: ArrayLike) -> Array:
         """Whether each value belongs to the set."""

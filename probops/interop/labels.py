@@ -1,20 +1,37 @@
-"""The labels of pandas and xarray objects: axes that are paired must have equal ones."""
+"""The labels of pandas and xarray objects: axes that are paired must have equal ones.
+
+Subscripts say which axes are paired, as `einsum`'s do. A negative one is an axis of the object's
+batch. A positive one counts the axes of its event or matrix, from the last. A text is an axis that
+only the arguments share.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from probops.arrays.inputs import Labelled, Labels, Operand
 from probops.arrays.selection import Selection
-from probops.interop.subscripts import Subscript, Tail, plain, tail_of_argument, tail_of_operand
 from probops.shapes import Shape
+
+Subscript: TypeAlias = int | str
+Tail: TypeAlias = list[tuple[Subscript, ...]]
+"""For each axis that follows the batch, the subscripts that it answers to."""
+
+ROWS, COLUMNS, EVENT = 2, 1, 1
+LEFT_FACTOR: Tail = [(), ("inner",)]
+RIGHT_FACTOR: Tail = [("inner",), ()]
 
 # xarray calls unnamed dimensions dim_0, dim_1, ..., which pair by position while in that order.
 _UNNAMED = object()
+
+
+def plain(rank: int) -> Tail:
+    """The object's own axes, in their order."""
+    return [(axis,) for axis in range(rank, 0, -1)]
 
 
 class Mark(NamedTuple):
@@ -131,29 +148,6 @@ def _compare(owner: str, first: Mark, second: Mark) -> None:
     )
 
 
-def marks_of(cls: type, given: Mapping[str, Any], ranks: Mapping[str, int], parts: Any) -> Marks:
-    """Check a constructor's arguments against each other; the result is by subscript."""
-    entries = [
-        Entry.of(name, value, tail_of_argument(cls, given, name, ranks[name]))
-        for name, value in given.items()
-        if isinstance(value, Operand)
-    ]
-    for path, part in parts:
-        tail = tail_of_argument(cls, given, path, len(part._core_shape()))
-        entries.append(Entry.of_object(f"{path}.", part, tail))
-    return agreed(cls.__name__, entries)
-
-
-def check_call(owner: str, obj: Any, method: str, operands: Mapping[str, Operand]) -> None:
-    """Check a method's arguments against each other and the object's parameters."""
-    rank = len(obj._core_shape())
-    entries = [
-        Entry.of(name, operand, tail_of_operand(method, name, operand.array.ndim or 0, rank))
-        for name, operand in operands.items()
-    ]
-    agreed(owner, [*entries, Entry.of_object("", obj)])
-
-
 def selected_labels(value: Labelled, selection: Selection, rank: int) -> dict[int, Labels]:
     """Those of the selected part of a parameter, where they still run along one axis."""
     result, shape = {}, value.array.shape
@@ -165,3 +159,15 @@ def selected_labels(value: Labelled, selection: Selection, rank: int) -> dict[in
             values = None if labels.values is None else labels.values.take(positions.ravel())
             result[long[0]] = labels._replace(values=values)
     return result
+
+
+def factor_axes(right: str) -> tuple[Callable[[Mapping[str, Any]], Tail], Tail]:
+    """Of a matrix with a row for each row of an operator, and of `right`, with one for each column.
+
+    Where `right` is not among the constructor's arguments, the first serves for both.
+    """
+
+    def left(given: Mapping[str, Any]) -> Tail:
+        return [(ROWS,) if right in given else (ROWS, COLUMNS), ("inner",)]
+
+    return left, [(COLUMNS,), ("inner",)]

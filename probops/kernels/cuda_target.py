@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from probops.arrays.devices import FLOAT64, Array, cupy_module
 from probops.formula.graph import Block, too_long
 from probops.formula.rewrite import cost, with_results
 from probops.kernels.cuda_source import Access, map_source, sum_source
-from probops.kernels.layout import Layout, Sizes, Sum, coalesce
+from probops.kernels.layout import Arrays, Layout, Sizes, Sum, coalesce, layouts_of
 
 # A formula this cheap waits on memory, so each thread keeps several loads in flight.
 _CHEAP, _UNROLL = 400, 4
@@ -35,14 +35,20 @@ def prepare_map(
     return lambda arrays: kernel(blocks, arrays, counts)
 
 
-def total(
-    formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
-) -> list[Array]:
+def prepare_total(
+    formula: Block, shape: Sizes, inputs: tuple[Layout, ...], sums: tuple[Sum, ...]
+) -> Callable[[Arrays], list[Array]]:
+    return partial(_totals, formula, shape, sums)
+
+
+def _totals(formula: Block, shape: Sizes, sums: Sequence[Sum], inputs: Arrays) -> list[Array]:
     """One launch for each shape that is summed to; the first also stores what is not summed."""
     stored = [i for i, own in enumerate(sums) if own.shape == shape]
     outputs = {i: cupy_module().empty(*sums[i]) for i in stored}
     if len(stored) == len(sums):
-        layouts = (tuple(map(Layout.of, arrays)) for arrays in (inputs, outputs.values()))
+        layouts = (
+            tuple(map(Layout._make, layouts_of(own))) for own in (inputs, [*outputs.values()])
+        )
         prepare_map(formula, shape, *layouts)((*inputs, *outputs.values()))
     for kept in dict.fromkeys(own.shape for own in sums if own.shape != shape):
         summed = [i for i, own in enumerate(sums) if own.shape == kept]
@@ -57,7 +63,7 @@ def _total(
     formula: Block, shape: Sizes, arrays: Sequence[Array], kept: Sizes, count: int
 ) -> list[Array]:
     """The last `count` results summed; `arrays` are the inputs, then the others' outputs."""
-    layouts = tuple(map(Layout.of, arrays))
+    layouts = tuple(map(Layout._make, layouts_of(arrays)))
     operands = tuple(
         Access(layout.dtype, "strided" if any(layout.strides_in(shape)) else "single")
         for layout in layouts

@@ -9,7 +9,17 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from probops.arrays.devices import FLOAT64, Array, Device, DType, Placement, cast, namespace, on_gpu
+from probops.arrays.devices import (
+    FLOAT64,
+    Array,
+    Device,
+    DType,
+    Placement,
+    as_result,
+    cast,
+    namespace,
+    on_gpu,
+)
 from probops.formula.graph import Block
 from probops.formula.hoisting import hoist
 from probops.formula.rewrite import compile_ready
@@ -30,10 +40,10 @@ class Target(Hashable, Protocol):
     ) -> Callable[[Arrays], None]:
         """A function that takes the inputs, then the outputs, and fills the outputs."""
 
-    def total(
-        self, formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
-    ) -> list[Array]:
-        """Each result, added up to its own shape."""
+    def prepare_total(
+        self, formula: Block, shape: Sizes, inputs: tuple[Layout, ...], sums: tuple[Sum, ...]
+    ) -> Callable[[Arrays], list[Array]]:
+        """A function that takes the inputs, and gives each result added up to its own shape."""
 
 
 def target_for(device: Device | None) -> Target:
@@ -43,10 +53,10 @@ def target_for(device: Device | None) -> Target:
 
 
 class Launch(NamedTuple):
-    """A map that is ready for any arrays of the layouts that it was prepared for."""
+    """A kernel that is ready for any arrays of the layouts that it was prepared for."""
 
-    run: Callable[[Arrays], None]
-    """Takes the data, then the constants, then the outputs."""
+    run: Callable[[Arrays], Any]
+    """Takes the data, then the constants, then any arrays that it is to fill."""
     constants: Callable[[Arrays], Arrays]
     """Takes the parameters, and gives those that `run` reads and the terms hoisted from them."""
 
@@ -58,8 +68,19 @@ class Kernel(NamedTuple):
     parameters: Arrays
     device: Device | None
 
-    def prepare(self, data: Sequence[Array], shape: Sizes, outputs: Sequence[Array]) -> Launch:
-        layouts = map(layouts_of, (data, self.parameters, outputs))
+    def prepare(self, data: Sequence[Array], shape: Sizes, dtype: DType) -> Launch:
+        """A launch that returns the formula's one result, as a public method does."""
+        run, constants = self._prepare(data, shape, ((*Layout.packed(shape, dtype),),))
+        empty = Placement(None, self.device).xp.empty
+
+        def mapped(arrays: Arrays) -> Array:
+            run((*arrays, result := empty(shape, dtype)))
+            return result if shape else as_result(result)
+
+        return Launch(mapped, constants)
+
+    def _prepare(self, data: Sequence[Array], shape: Sizes, outputs: Layouts) -> Launch:
+        layouts = layouts_of(data), layouts_of(self.parameters), outputs
         return _launch(target_for(self.device), self.formula, shape, *layouts)
 
     def map(self, data: Sequence[Array], shape: Sizes, dtype: DType) -> list[Array]:
@@ -80,7 +101,7 @@ class Kernel(NamedTuple):
             self._fill(data, out.shape, [out])
 
     def _fill(self, data: Sequence[Array], shape: Sizes, outputs: Sequence[Array]) -> None:
-        run, constants = self.prepare(data, shape, outputs)
+        run, constants = self._prepare(data, shape, layouts_of(outputs))
         run((*data, *constants(self.parameters), *outputs))
 
     def total(self, data: Sequence[Array], shape: Sizes, axes: Sizes) -> list[Array]:
@@ -93,14 +114,38 @@ class Kernel(NamedTuple):
         self, data: Sequence[Array], shape: Sizes, shapes: Sequence[Sizes], dtype: DType = FLOAT64
     ) -> list[Array]:
         """Each result summed down to its own shape, which broadcasts to `shape`, in one pass."""
+        run, constants = self.prepare_totals(data, shape, shapes, dtype)
+        return run((*data, *constants(self.parameters)))
+
+    def prepare_totals(
+        self, data: Sequence[Array], shape: Sizes, shapes: Sequence[Sizes], dtype: DType
+    ) -> Launch:
         if 0 in shape:
-            return [Placement(None, self.device).xp.zeros(own, dtype) for own in shapes]
-        padded = [(1,) * (len(shape) - len(own)) + own for own in shapes]
-        sums = [Sum(own, dtype if own == shape else FLOAT64) for own in padded]
-        target, layouts = target_for(self.device), layouts_of(self.parameters)
-        formula, _, constants = _hoisted(target, self.formula, shape, len(data), layouts)
-        results = target.total(formula, shape, (*data, *constants(self.parameters)), sums)
-        return [cast(r.reshape(own), dtype) for r, own in zip(results, shapes, strict=True)]
+            zeros = Placement(None, self.device).xp.zeros
+            return Launch(lambda arrays: [zeros(own, dtype) for own in shapes], lambda arrays: ())
+        layouts = layouts_of(data), layouts_of(self.parameters)
+        return _totals(target_for(self.device), self.formula, shape, *layouts, tuple(shapes), dtype)
+
+
+@lru_cache(maxsize=512)
+def _totals(
+    target: Target,
+    formula: Block,
+    shape: Sizes,
+    data: Layouts,
+    parameters: Layouts,
+    shapes: tuple[Sizes, ...],
+    dtype: DType,
+) -> Launch:
+    padded = [(1,) * (len(shape) - len(own)) + own for own in shapes]
+    sums = tuple(Sum(own, dtype if own == shape else FLOAT64) for own in padded)
+    rest, layouts, constants = _hoisted(target, formula, shape, len(data), parameters)
+    total = target.prepare_total(rest, shape, tuple(map(Layout._make, data + layouts)), sums)
+
+    def run(arrays: Arrays) -> list[Array]:
+        return [cast(r.reshape(own), dtype) for r, own in zip(total(arrays), shapes, strict=True)]
+
+    return Launch(run, constants)
 
 
 @lru_cache(maxsize=512)
@@ -135,7 +180,7 @@ def _hoisted(
     def constants(arrays: Arrays) -> Arrays:
         small = tuple([arrays[i] for i in chosen])
         empty = namespace(small[0]).empty
-        terms = [empty(joint, FLOAT64) for _ in layouts]
+        terms = [empty(joint) for _ in layouts]
         first.run((*first.constants(small), *terms))
         return (*[arrays[i] for i in read], *terms)
 
@@ -166,7 +211,7 @@ def _is_unsafe(out: Array, operand: Array) -> bool:
 
 
 def _is_same(a: Array, b: Array, address: Callable[[Array], int]) -> bool:
-    return Layout.of(a) == Layout.of(b) and address(a) == address(b)
+    return layouts_of([a]) == layouts_of([b]) and address(a) == address(b)
 
 
 formula_of = lru_cache(maxsize=256)(compile_ready)

@@ -21,10 +21,6 @@ class Layout(NamedTuple):
     dtype: DType
 
     @classmethod
-    def of(cls, array: Array) -> "Layout":
-        return cls(array.shape, array.strides, array.dtype)
-
-    @classmethod
     def packed(cls, shape: Sizes, dtype: DType) -> "Layout":
         strides = [dtype.itemsize]
         for size in reversed(shape):

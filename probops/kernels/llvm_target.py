@@ -41,6 +41,8 @@ def prepare_map(
     size = math.prod(shape)
     most_threads = _most_threads(formula, size)
     step = _step_length(plan, formula)
+    if _is_brief(formula, size):
+        return plan.brief()
     if most_threads == 1 and size <= step:
         return plan.run
 
@@ -53,9 +55,25 @@ def prepare_map(
     return run
 
 
-def total(
-    formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
-) -> list[Array]:
+def prepare_total(
+    formula: Block, shape: Sizes, inputs: tuple[Layout, ...], sums: tuple[Sum, ...]
+) -> Callable[[Arrays], list[Array]]:
+    size = math.prod(shape)
+    if _slabs(shape, tuple(own.shape for own in sums))[1] > 1 or not _is_brief(formula, size):
+        return partial(_total, formula, shape, sums)
+    added = tuple(own.shape != shape for own in sums)
+    layouts = inputs + tuple(Layout.packed(*own) for own in sums)
+    fill = _plan(machine.current(), formula, shape, layouts, added).brief()
+
+    def run(arrays: Arrays) -> list[Array]:
+        outputs = [np.zeros(own, dtype) for own, dtype in sums]
+        fill((*arrays, *outputs))
+        return outputs
+
+    return run
+
+
+def _total(formula: Block, shape: Sizes, sums: Sequence[Sum], inputs: Arrays) -> list[Array]:
     axis, slabs = _slabs(shape, tuple([own.shape for own in sums]))
     added = tuple([own.shape != shape for own in sums])
 
@@ -82,6 +100,11 @@ def total(
     run_tasks(list(map(slab, range(slabs))), threads)
     with np.errstate(all="ignore"):
         return [copies.sum(axis=0) if len(copies) > 1 else copies[0] for copies in outputs]
+
+
+def _is_brief(formula: Block, size: int) -> bool:
+    """Whether it is over so soon that other threads need not be given the GIL."""
+    return size * (cost(formula, True) + _MEMORY_COST) <= _WORK_PER_THREAD
 
 
 def _most_threads(formula: Block, size: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from probops.arrays.devices import Array
 from probops.formula.graph import POSITION, Block, Expr, captured
 from probops.formula.primitives import PRIMITIVES
-from probops.kernels.layout import Layout, Sizes, Sum
+from probops.kernels.layout import Arrays, Layout, Sizes, Sum
 
 _BLOCK = 1 << 13
 
@@ -29,17 +29,20 @@ def prepare_map(
     return run
 
 
-def total(
-    formula: Block, shape: Sizes, inputs: Sequence[Array], sums: Sequence[Sum]
-) -> list[Array]:
-    outputs = [np.zeros(*own) for own in sums]
-    with np.errstate(all="ignore"):
-        for box, results in _results(formula, shape, inputs):
-            for out, values in zip(outputs, results, strict=True):
-                axes = tuple(axis for axis, size in enumerate(out.shape) if size == 1)
-                place = tuple(slice(None) if axis in axes else cut for axis, cut in enumerate(box))
-                out[place] += values.sum(axes, keepdims=True)
-    return outputs
+def prepare_total(
+    formula: Block, shape: Sizes, inputs: tuple[Layout, ...], sums: tuple[Sum, ...]
+) -> Callable[[Arrays], list[Array]]:
+    def run(arrays: Arrays) -> list[Array]:
+        outputs = [np.zeros(*own) for own in sums]
+        with np.errstate(all="ignore"):
+            for box, results in _results(formula, shape, arrays):
+                for out, values in zip(outputs, results, strict=True):
+                    axes = tuple(axis for axis, size in enumerate(out.shape) if size == 1)
+                    place = tuple(slice(None) if a in axes else cut for a, cut in enumerate(box))
+                    out[place] += values.sum(axes, keepdims=True)
+        return outputs
+
+    return run
 
 
 def _boxes(shape: Sizes) -> Iterator[tuple[slice, ...]]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from probops.arrays.devices import Array, namespace
 from probops.formula.graph import Expr
-from probops.formula.operations import floor, scaled
+from probops.formula.operations import scaled
 from probops.kernels import evaluate, row_sums
-from probops.special.philox import Stream
 
 
 def mapped(function: Callable[..., Any], *arrays: Any) -> list[Array]:
@@ -62,15 +61,6 @@ def look_up(table: Array, index: Array) -> Array:
     """One entry of each row; `index` broadcasts against the rows."""
     flat = index if table.ndim == 1 else row_numbers(table) * table.shape[-1] + index
     return namespace(table).asarray(table.reshape(-1).take(flat))
-
-
-def branch_key(key: Sequence[Array], branch: int) -> list[Array]:
-    """The key of one of several independent kinds of draws."""
-    return mapped(_branch, *key, float(branch))
-
-
-def _branch(first_key: Expr, second_key: Expr, branch: Expr) -> tuple[Expr, ...]:
-    return tuple(floor(u * 2.0**32) for u in Stream(first_key, second_key).uniforms(branch))
 
 
 def _product(weight: Expr, term: Expr) -> tuple[Expr]:

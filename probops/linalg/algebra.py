@@ -16,8 +16,7 @@ from probops.arrays.inputs import ArrayLike, Operand, as_operand
 from probops.arrays.matrices import concatenate
 from probops.arrays.sparse import is_sparse
 from probops.formula.domains import nonzero, real
-from probops.interop.labels import Entry, agreed
-from probops.interop.subscripts import Tail, plain
+from probops.interop.labels import LEFT_FACTOR, RIGHT_FACTOR, Entry, agreed, plain
 from probops.linalg.base import LinearOperator
 from probops.linalg.collapse import settled
 from probops.linalg.operators.block import BlockDiag
@@ -31,17 +30,10 @@ from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.toeplitz import Toeplitz
 from probops.linalg.operators.triangular import Triangular
-from probops.objects.compiled import checked_out
+from probops.objects.calls import checked_out
 from probops.shapes import Spec, broadcast_named, broadcast_static_shape, same_size
 
 Rule = Callable[[Any, Any], "LinearOperator | None"]
-
-# The axes of the two operands that each operation pairs.
-_TAILS: dict[str, tuple[Tail, Tail]] = {
-    "add": (plain(2), plain(2)),
-    "multiply": (plain(2), plain(2)),
-    "matmul": ([(), ("inner",)], [("inner",), ()]),
-}
 
 
 @quiet
@@ -143,7 +135,8 @@ def _aligned(
     cores = {name: () if name == scalar else op._core_shape() for name, op in named.items()}
     broadcast_named(owner, batches, cores)
     if all(op._marks for op in named.values()):  # Rules that merge entries would lose the labels.
-        pairs = zip(named.items(), _TAILS[owner], strict=True)
+        tails = (LEFT_FACTOR, RIGHT_FACTOR) if owner == "matmul" else (plain(2), plain(2))
+        pairs = zip(named.items(), tails, strict=True)
         agreed(owner, [Entry.of_object(f"{name}.", op, tail) for (name, op), tail in pairs])
     placement = join(owner, {name: op._placement for name, op in named.items()})
     # A widened operator is a new float64 one, as it will be in the result's pickle.

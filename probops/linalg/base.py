@@ -14,12 +14,12 @@ from probops.arrays.devices import (
     Array,
     Placement,
     as_result,
-    cast,
     first_index,
+    full,
     move,
     quiet,
 )
-from probops.arrays.inputs import ArrayLike
+from probops.arrays.inputs import ArrayLike, Operand
 from probops.arrays.matrices import matvec, transposed
 from probops.arrays.sparse import is_sparse
 from probops.formula.domains import real
@@ -46,7 +46,8 @@ from probops.linalg.gradients.pullbacks import Gradients, Inverted, Keys
 from probops.linalg.operands import apply, check_solver, matrix_for_pandas
 from probops.linalg.rounding import Rounded
 from probops.linalg.unit_products import diagonal_by_products, entries_by_products
-from probops.objects.base import Parametrized
+from probops.objects import attachments
+from probops.objects.calls import Call
 from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
 from probops.shapes.sizes import may_equal, smaller_size
@@ -77,13 +78,14 @@ class LinearOperator(Rounded):
     __array_ufunc__ = None
     __pandas_priority__ = 5000
 
+    _is_open = True
     _rows: int
     _columns: int
 
     def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
         super().__init__(validate=validate, **arguments)
-        for name in self._ranks if validate else ():
-            if name in arguments and not isinstance(arguments[name], Parametrized | Spec):
+        for name, value in self._given.items():
+            if isinstance(value, Operand) and self._checks(name):
                 real._check(type(self).__name__, name, {name: self._checked_entries(name)})
 
     def _checked_entries(self, name: str) -> Array:
@@ -95,6 +97,11 @@ class LinearOperator(Rounded):
     ) -> None:
         """Declare the matrices' size. The batch is that of the arrays, the parts and `batches`."""
         self._set(_rows=rows, _columns=columns, _batch_shape=self._joint_batch(**(batches or {})))
+        if not self._is_abstract and not self.shape.is_fully_defined:
+            self._set(_is_abstract=True)  # A free size makes a placeholder of any operator.
+
+    def _is_bare(self) -> bool:
+        return False  # `_set_shape` can be told of a batch.
 
     def _core_shape(self) -> Shape:
         return Shape([self._rows, self._columns])
@@ -152,46 +159,39 @@ class LinearOperator(Rounded):
         """``v @ inverse @ v`` for a batch of vectors along the last axis."""
         return apply(self, "inv_quad", "v", v, "vectors", solver)
 
-    @quiet
     def slogdet(self) -> tuple[Array, Array]:
         """The sign of the determinant and the logarithm of its size, as in NumPy."""
         self._require_square("slogdet")
-        if self._is_abstract:
-            return LogDet(self._spec(), self._spec())
-        sign, size = self._precise._logdet
-        return LogDet(self._full(sign), self._full(size))
+        shapes = [self.batch_shape] * 2
+        return LogDet(*Call(self, "slogdet").results(shapes, lambda: self._precise._logdet))
 
-    @quiet
     def logdet(self, *, solver: Lanczos | None = None) -> Array:
         """The log determinant: NaN where the determinant is negative, ``-inf`` where it is 0."""
         self._require_square("logdet")
         if solver is not None:
             check_solver("logdet", solver, linalg.Lanczos)
             return solver.estimate(self).value
-        if self._is_abstract:
-            return self._spec()
-        sign, size = self._precise._logdet
-        return self._full(self._xp.where(sign < 0, np.nan, size))
 
-    @quiet
+        def compute() -> Array:
+            sign, size = self._precise._logdet
+            return self._xp.where(sign < 0, np.nan, size)
+
+        return Call(self, "logdet").result(self.batch_shape, compute)
+
     def diagonal(self) -> Array:
         """The main diagonal of each member."""
-        size = smaller_size(self._rows, self._columns)
-        return self._spec(size) if self._is_abstract else self._full(self._diagonal(), size)
+        shape = self.batch_shape + [smaller_size(self._rows, self._columns)]
+        return Call(self, "diagonal").result(shape, self._diagonal)
 
-    @quiet
     def trace(self) -> Array:
         """The sum of the main diagonal."""
-        if self._is_abstract:
-            return self._spec()
-        return self._full(self._diagonal().sum(axis=-1, dtype=np.float64))
+        return Call(self, "trace").result(
+            self.batch_shape, lambda: self._diagonal().sum(axis=-1, dtype=np.float64)
+        )
 
-    @quiet
     def to_dense(self) -> Array:
         """The entries, as a new array of shape `shape`."""
-        if self._is_abstract:
-            return self._spec(self._rows, self._columns)
-        return self._full(self._dense(), self._rows, self._columns)
+        return Call(self, "to_dense").result(self.shape, self._dense)
 
     @quiet
     def inverse(self) -> LinearOperator:
@@ -232,9 +232,7 @@ class LinearOperator(Rounded):
         Of a large matrix only evenly spaced rows and columns are computed, and of a batch the first
         member. The title says so.
         """
-        from probops.plotting import plot_operator
-
-        return plot_operator(self, ax)
+        return attachments.plot_operator(self, ax)
 
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, LinearOperator) or is_sparse(other):
@@ -399,16 +397,11 @@ class LinearOperator(Rounded):
         return self._at(Placement("float64", self._placement.device))
 
     def _apart(self, compute: Callable[[Self], Result]) -> Result:
-        """`compute` of a twin, which shares this operator's arrays and what it has worked out.
-
-        The result may refer to the twin and still be cached here. If it referred to this operator,
-        the cycle would keep the arrays alive until the collector ran.
-        """
-        twin, memo = object.__new__(type(self)), vars(self)["_memo"]
-        vars(twin).update(vars(self), _memo=memo.copy())
-        result = compute(twin)
-        memo.update(vars(twin)["_memo"])
-        vars(self).update(vars(twin), _memo=memo)
+        """`compute` of a detached copy, whose result can be cached here without making a cycle."""
+        copy, memo = self._detached(), vars(self)["_memo"]
+        result = compute(copy)
+        memo.update(vars(copy)["_memo"])
+        vars(self).update(vars(copy), _memo=memo)
         return result
 
     @cached
@@ -485,9 +478,8 @@ class LinearOperator(Rounded):
 
     def _full(self, array: Array, *event: int, lead: tuple[int, ...] = ()) -> Array:
         """A new array of this operator's dtype, over its whole batch."""
-        array = cast(self._xp.asarray(array), self.dtype)
-        spread = self._xp.broadcast_to(array, (*lead, *self.batch_shape, *event))
-        return as_result(spread.copy())
+        shape = (*lead, *self.batch_shape, *event)
+        return as_result(full(self._xp.asarray(array), shape, self.dtype))
 
     def _spec(self, *core: Size) -> Spec:
         return Spec(self.batch_shape + core, self.dtype)

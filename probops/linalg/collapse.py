@@ -21,7 +21,9 @@ from probops.linalg.operators.diagonal import Diag
 from probops.linalg.operators.low_rank import Updated
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.views import Inverse, Scaled
-from probops.objects.base import MAX_NESTING, Parametrized, parts_of
+from probops.objects.base import Parametrized
+from probops.objects.signatures import MAX_NESTING
+from probops.objects.trees import parts_of
 from probops.shapes import Shape
 
 # An expression within these bounds stays as it was written, so its parameters keep their keys.

@@ -5,18 +5,17 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from probops import linalg
-from probops.arrays.devices import Array, Placement, as_result, cast, move, quiet
+from probops.arrays.devices import Array, Placement, cast, move, quiet
 from probops.arrays.inputs import ArrayLike, as_operand
 from probops.arrays.matrices import dot
-from probops.interop.labels import Entry, agreed
-from probops.interop.subscripts import Tail
-from probops.shapes import Axis, Shape, ShapeError, Spec, broadcast_named, same_size
+from probops.interop.labels import COLUMNS, LEFT_FACTOR, RIGHT_FACTOR, ROWS, Entry, Tail, agreed
+from probops.objects.calls import Call
+from probops.shapes import Axis, Shape, ShapeError, broadcast_named, same_size
 
 if TYPE_CHECKING:
     from probops.linalg.base import LinearOperator
 
 
-@quiet
 def apply(
     op: LinearOperator,
     method: str,
@@ -29,40 +28,41 @@ def apply(
 
     That is a batch of vectors, or of matrices on the right ("columns") or on the left ("rows").
     """
-    owner = f"{type(op).__name__}.{method}"
-    placement, (x,) = op._meet(method, **{name: value})
-    xp, is_product = placement.xp, method.startswith("mat")
+    is_product = method.startswith("mat")
+    inner: Tail = [(COLUMNS if is_product and layout != "rows" else ROWS,)]
+
+    def axes(ndim: int) -> Tail:
+        if layout == "vectors" or ndim < 2:
+            return inner
+        return [*inner, ()] if layout == "columns" else [(), *inner]
+
+    call = Call(op, method, {name: value}, axes={name: axes})
     if not is_product:
         op._require_square(method)
-    is_matrix = layout != "vectors" and x.ndim != 1
-    shape = _result_shape(op, owner, name, x.shape, layout, is_matrix, is_product)
+    is_matrix = layout != "vectors" and call.arrays[0].ndim != 1
+    shape = _result_shape(op, call.owner, name, call.arrays[0].shape, layout, is_matrix, is_product)
     if solver is not None:
         check_solver(method, solver, linalg.CG)
-    if op._lacks_values(x):
-        return Spec(shape[:-1] if method == "inv_quad" else shape, placement.dtype)
-    across = -1 if layout == "columns" else -2  # The axis that counts the vectors of a matrix.
-    batch = tuple(shape[: -1 - is_matrix])
-    if is_matrix:
-        # The vectors of a matrix go along a new first axis, ahead of every batch axis.
-        x = xp.moveaxis(x.reshape((1,) * (len(batch) + 2 - x.ndim) + x.shape), across, 0)
-        batch = (len(x), *batch)
 
-    placed = (op.T if layout == "rows" else op)._at(placement)
-    placed = placed if is_product else placed._precise
-    x = cast(x, placed.dtype)
-    if is_product:
-        result = placed._matvec(x)
-    elif solver is None:
-        result = placed._solved(owner, x, op._validate, method == "inv_quad")
-    else:
-        result = solver._solve(placed, x)
-        result = dot(x, result) if method == "inv_quad" else result
+    def compute() -> Array:
+        (x,), xp = call.arrays, call.placement.xp
+        across = -1 if layout == "columns" else -2  # The axis that counts the vectors of a matrix.
+        if is_matrix:
+            # The vectors of a matrix go along a new first axis, ahead of every batch axis.
+            x = xp.moveaxis(x.reshape((1,) * (len(shape) - x.ndim) + x.shape), across, 0)
+        placed = (op.T if layout == "rows" else op)._at(call.placement)
+        placed = placed if is_product else placed._precise
+        x = cast(x, placed.dtype)
+        if is_product:
+            result = placed._matvec(x)
+        elif solver is None:
+            result = placed._solved(call.owner, x, op._validate, method == "inv_quad")
+        else:
+            result = solver._solve(placed, x)
+            result = dot(x, result) if method == "inv_quad" else result
+        return xp.moveaxis(result, 0, across) if is_matrix else result
 
-    sizes = batch if method == "inv_quad" else (*batch, placed._rows)
-    result = cast(xp.asarray(result), placement.dtype)
-    if result.shape != sizes:
-        result = xp.broadcast_to(result, sizes).copy()
-    return as_result(xp.moveaxis(result, 0, across) if is_matrix else result)
+    return call.result(shape[:-1] if method == "inv_quad" else shape, compute, is_new=True)
 
 
 @quiet
@@ -73,9 +73,8 @@ def matrix_for_pandas(op: LinearOperator, table: Any) -> Array:
         raise ShapeError(f"{owner}: pandas needs one matrix with values, not {op!r}; {advice}")
     x = as_operand(table, f"{owner}: x")
     same_size(owner, Axis("x", x.array.shape, -1), op._axis("the operator", -2))
-    left: Tail = [(), ("inner",)]
-    entries = Entry.of("x", x, left[-table.ndim :]), Entry.of_object("", op, left[::-1])
-    agreed(owner, entries)
+    left = Entry.of("x", x, LEFT_FACTOR[-table.ndim :])
+    agreed(owner, [left, Entry.of_object("", op, RIGHT_FACTOR)])
     precision = op._placement.precision or x.placement.precision
     try:
         matrix = op._at(Placement(precision, op._placement.device))._fallback("pandas")

@@ -2,153 +2,194 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from operator import methodcaller
+from operator import getitem, methodcaller
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from probops.arrays.cuda import check_gpu, current_gpu
-from probops.arrays.devices import (
-    FLOAT32,
-    Array,
-    Device,
-    DType,
-    Placement,
-    cast,
-    join,
-    move,
-    on_gpu,
-)
-from probops.arrays.inputs import (
-    ArrayLike,
-    Labelled,
-    Operand,
-    as_lazy_operand,
-    as_operand,
-    labelled,
-)
+from probops.arrays.devices import FLOAT32, Array, Device, DType, Placement, cast, move, on_gpu
+from probops.arrays.inputs import ArrayLike, Labelled, Operand, labelled, refuse_dask
 from probops.arrays.passes import converted
 from probops.arrays.selection import Selection
 from probops.arrays.storage import as_counts, compact_copy, frozen
-from probops.interop.dask.deferred import Deferred, refuse_dask
-from probops.interop.labels import Marks, check_call, marks_of, selected_labels
-from probops.objects.pickling import PickledCall, builder_of, validate_option
+from probops.formula.domains import Domain
+from probops.interop.dask.deferred import Deferred, as_lazy_operand
+from probops.interop.labels import Entry, Marks, Tail, agreed, selected_labels
+from probops.objects import attachments
+from probops.objects.parameters import Param, alternatives, declared_by
+from probops.objects.pickling import builder_of, plain, validate_option
+from probops.objects.signatures import Signature, key_of, signature_of
+from probops.objects.trees import Tree, map_parts, parts_of, within
+from probops.runtime.publishing import PickledCall, public
 from probops.shapes import Shape, ShapeError, Spec, broadcast_named
 
-T = TypeVar("T")
 P = TypeVar("P", bound="Parametrized")
 
 _ANYWHERE = Placement()
 
-MAX_NESTING = 32
-# A part counts at each use, so a few levels of repeats could otherwise stand for billions.
-MAX_PARTS = 100_000
 
-
-class Parametrized:
+class Parametrized(Tree):
     """An immutable object that is wholly described by its class and constructor arguments.
 
-    Each argument is an array (those named in `_ranks`), a part (another such object, or a tuple
-    of them), or a plain setting. It is kept as it was given, which is what copies and pickles are
+    Each argument is an array (declared by a `Param`), a part (another such object, or a tuple of
+    them), or a plain setting. It is kept as it was given, which is what copies and pickles are
     built from, and appears as an attribute in the object's own dtype and on its device.
     """
 
-    _ranks: ClassVar[Mapping[str, int]] = {}
-    """For each array argument, how many of its last axes are not batch axes."""
-    _counts: ClassVar[frozenset[str]] = frozenset()
-    """Array arguments that float32 must not round."""
-    _may_be_scalar: ClassVar[frozenset[str]] = frozenset()
-    """Array arguments whose event axes may be left out."""
+    _params: Mapping[str, Param] = {}
+    _alternatives: ClassVar[Mapping[str, list[str]]] = {}
     _takes_dask: ClassVar[bool] = False
     """Whether the array arguments may be Dask's, as long as there are no parts."""
+    _is_open: ClassVar[bool]
+    """Set by a class that leaves it to a subclass's constructor to work out the shapes."""
 
-    _given: dict[str, Any]
-    """The constructor's arguments, with an `Operand` for each array."""
+    _signature: Signature
     _placement: Placement
-    _gpu: int | None = None
-    """Which GPU holds its arrays, if one does."""
     _pinned = _ANYWHERE
     """What `to` asked for, where no argument implies it."""
-    _inherited: Mapping[str, Placement] = {}
-    """For arrays that the library passes on, the placement of the value that they came from."""
-    _inherited_labels: Mapping[str, Mapping[int, Any]] = {}
-    """Likewise, that value's pandas labels."""
+    _gpu: int | None = None
+    """Which GPU holds its arrays, if one does."""
+    _inherited: Mapping[str, Operand] = {}
+    """For arrays that the library passes on, the operands that they came from."""
     _marks: Marks = {}
-    """The pandas labels of its axes."""
+    """The labels of its axes."""
+    _ready: dict[Any, Any]
+    """The launches that have this object's constants already."""
     _validate: bool
     _depth: int
     _part_count: int
-    _is_abstract = False
+    _is_abstract: bool
     """Whether a `Spec` stands for any of its arrays. Its methods then give shapes alone."""
-    _is_lazy = False
+    _is_lazy: bool
     """Whether it holds a Dask array, for which a `Deferred` stands. It is then abstract too."""
     _batch_shape: Shape
 
+    def __init_subclass__(cls) -> None:
+        cls._params = declared_by(cls)
+        cls._alternatives = alternatives(cls._params)
+        own = {k: v.domain for k, v in vars(cls).items() if isinstance(v, Param) and v.domain}
+        if own:
+            cls.domains = own  # type: ignore[attr-defined]
+
     def __init__(self, *, validate: bool = True, **arguments: Any) -> None:
-        owner = type(self).__name__
-        given = {name: self._read(name, value, validate) for name, value in arguments.items()}
-        asked = {name: v.placement for name, v in given.items() if isinstance(v, Operand)}
-        depth, count = 1, 0
-        is_abstract = self._is_abstract or any(isinstance(given[k].array, Spec) for k in asked)
-        has_labels = Labelled in map(type, given.values())
-        for path, part in parts_of(given):
-            has_labels |= bool(part._marks)
-            asked[path] = part._placement
-            depth, count = max(depth, part._depth + 1), count + part._part_count + 1
-            is_abstract |= part._is_abstract
-        if depth > MAX_NESTING:
-            raise ValueError(f"{owner}: objects cannot be nested more than {MAX_NESTING} deep")
-        if count > MAX_PARTS:
-            raise ValueError(f"{owner}: an object cannot have more than {MAX_PARTS:,} parts in all")
+        self._take(arguments, validate)
+
+    def _take(self, arguments: Mapping[str, Any], validate: bool) -> None:
+        """Read the constructor's arguments, and make each an attribute."""
+        params, inherited, given, has_labels = self._params, self._inherited, {}, False
+        key: list[Any] = [type(self), self._pinned]
+        for name, value in arguments.items():
+            kind, param = type(value), params.get(name)
+            if param and kind is float and not (param.rank or inherited):
+                given[name] = Operand(frozen(np.array(value)), _ANYWHERE)
+                key += name, float
+            elif value is None and param and (param.optional or name in self._alternatives):
+                key += name, None
+            else:
+                value = given[name] = self._read(name, param, value, validate) if param else value
+                has_labels |= type(value) is not Operand
+                key += name, key_of(value)
+        signature, state = signature_of(*key), vars(self)
+        if signature.state is None:
+            self._check_arguments(arguments, given)
+            signature.work_out(self, given)
+        state.update(signature.state or {}, _signature=signature, _given=given, _memo={}, _ready={})
+        state["_validate"] = validate
+        if self._placement.device == "gpu":
+            state["_gpu"] = current_gpu()
         if has_labels:
-            self._set(_marks=marks_of(type(self), given, self._ranks, parts_of(given)))
-        if is_abstract:
-            self._set(_is_lazy=_holds_dask(owner, given, self._takes_dask))
+            self._compare_labels()
+        for name, value in given.items():
+            state[name] = value.array if signature.is_plain else self._place(name, value)
 
-        placement, pinned = join(owner, asked), self._pinned
-        if any(pinned):
-            precision, device = placement
-            pinned = Placement(
-                None if precision else pinned.precision, None if device else pinned.device
-            )
-            placement = Placement(precision or pinned.precision, device or pinned.device)
-        if placement.device == "gpu":
-            self._set(_gpu=current_gpu())
-        self._set(_given=given, _placement=placement, _pinned=pinned, _part_count=count)
-        self._set(_validate=validate, _depth=depth, _is_abstract=is_abstract, _memo={})
-        self._set(**{name: self._place(name, value) for name, value in given.items()})
-
-    def _read(self, name: str, value: Any, copy: bool) -> Any:
-        if name not in self._ranks or (self._ranks[name] == 2 and isinstance(value, Parametrized)):
-            return value  # Where a matrix is asked for, an operator may stand.
-        if type(value) is float and not self._ranks[name] and name not in self._inherited:
-            return Operand(frozen(np.array(value)), _ANYWHERE)
-        label = f"{type(self).__name__}: {name}"
-        array, placement = operand = as_lazy_operand(value, label)
-        labels = operand.labels if type(operand) is Labelled else self._inherited_labels.get(name)
-        placement = self._inherited.get(name, placement)
-        rank = self._ranks[name] if array.ndim is None else array.ndim
-        if rank < self._ranks[name] and name not in self._may_be_scalar:
+    def _read(self, name: str, param: Param, value: Any, copy: bool) -> Any:
+        if param.rank == 2 and isinstance(value, Parametrized):
+            return value
+        array, placement = operand = as_lazy_operand(value, f"{type(self).__name__}: {name}")
+        if origin := self._inherited.get(name):
+            operand, placement = origin, origin.placement
+        if (
+            param.rank
+            and array.ndim is not None
+            and array.ndim < param.rank
+            and not param.may_be_scalar
+        ):
             raise ShapeError(
-                f"{label} needs at least {self._ranks[name]} axes, but has shape {array.shape}"
+                f"{type(self).__name__}: {name} needs at least {param.rank} axes, but has shape "
+                f"{array.shape}"
             )
-        is_copied = copy and not isinstance(array, Spec)
-        return labelled(frozen(compact_copy(array) if is_copied else array), placement, labels)
+        array = frozen(compact_copy(array) if copy and not isinstance(array, Spec) else array)
+        return Operand(array, placement) if type(operand) is Operand else operand.holding(array)
+
+    def _check_arguments(self, arguments: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+        """Whatever can be told from the names alone."""
+        for forms in filter(None, map(self._alternatives.get, arguments)):
+            if len(passed := [name for name in forms if name in given]) != 1:
+                raise ValueError(
+                    f"{type(self).__name__} takes exactly one of {', '.join(forms)}, but got "
+                    f"{' and '.join(passed) or 'none'}"
+                )
 
     def _place(self, name: str, value: Any) -> Any:
         """An argument as it appears as an attribute."""
-        if isinstance(value, Operand):
-            dtype = self._placement.dtype
-            is_exact = name in self._counts and dtype == FLOAT32
-            array = as_counts(value.array) if is_exact else cast(value.array, dtype)
-            if type(array) is Deferred:
-                return array.source
-            array = move(array, self._placement.device)
-            return array if array is value.array else frozen(array)
-        return _map_parts(value, lambda part: part._at(self._placement))
+        if not isinstance(value, Operand):
+            return map_parts(value, lambda part: part._at(self._placement))
+        dtype = self._placement.dtype
+        is_exact = dtype == FLOAT32 and self._params[name].is_count
+        array = as_counts(value.array) if is_exact else cast(value.array, dtype)
+        if type(array) is Deferred:
+            return array.source
+        array = move(array, self._placement.device)
+        return array if array is value.array else frozen(array)
+
+    def _unpassed(self, name: str) -> Array:
+        """The attribute for a parameter that was not passed."""
+        return None
+
+    def _compare_labels(self) -> None:
+        given, parts = self._given, dict(parts_of(self._given))
+        if Labelled not in map(type, given.values()) and not any(p._marks for p in parts.values()):
+            return
+        entries = [
+            Entry.of(name, value, self._axes_of(given, name, self._params[name].rank))
+            for name, value in given.items()
+            if isinstance(value, Operand)
+        ]
+        for path, part in parts.items():
+            tail = self._axes_of(given, path, len(part._core_shape()))
+            entries.append(Entry.of_object(f"{path}.", part, tail))
+        self._set(_marks=agreed(type(self).__name__, entries))
+
+    @classmethod
+    def _axes_of(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        """What the axes of an argument run over, given that `rank` of them follow its batch."""
+        axes = cls._params[path].axes if path in cls._params else None
+        return axes(given) if callable(axes) else axes or cls._usual_axes(given, path, rank)
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        """`_axes_of` a part, or of a parameter that does not say. Here they pair with nothing."""
+        return [()] * rank
+
+    def _check_domains(self, domains: Mapping[str, Domain]) -> None:
+        """Raise for a parameter outside its domain, unless ``validate=False``."""
+        if self._validate:
+            arrays = self._arrays() if self._is_lazy else vars(self)
+            for name in self._given:
+                if name in domains:
+                    domains[name]._check(type(self).__name__, name, arrays)
+
+    def _has_values(self, name: str | None = None) -> bool:
+        """Whether that array, or else every one, is at hand."""
+        return not (isinstance(self._given[name].array, Spec) if name else self._is_abstract)
+
+    def _checks(self, name: str | None = None) -> bool:
+        """Whether the constructor should and can check those values."""
+        return self._validate and self._has_values(name)
 
     def _set(self, **attributes: Any) -> None:
         vars(self).update(attributes)
@@ -205,59 +246,35 @@ class Parametrized:
                 )
         return sum(shape.size for shape in shapes.values())
 
-    def _arrays(self) -> dict[str, Array]:
-        """`parameters` without copies, and with a `Deferred` for each Dask array."""
-        arrays = {}
-        for name, given in self._given.items():
-            if isinstance(given, Operand):
-                arrays[name] = given.array if type(given.array) is Deferred else vars(self)[name]
-                continue
-            for path, part in parts_of({name: vars(self)[name]}):
-                arrays.update(under(path, part._arrays()))
-        return arrays
-
-    def _holders(self) -> dict[str, tuple[Parametrized, str]]:
-        """For each key of `parameters`, the innermost object that holds it, and its name there."""
-        holders: dict[str, tuple[Parametrized, str]] = {}
-        for name, given in self._given.items():
-            if isinstance(given, Operand):
-                holders[name] = self, name
-                continue
-            for path, part in parts_of({name: vars(self)[name]}):
-                holders.update(under(path, part._holders()))
-        return holders
-
-    def _given_operands(self) -> dict[str, Operand]:
-        """For each key of `parameters`, what its holder was given."""
-        return {key: holder._given[name] for key, (holder, name) in self._holders().items()}
-
     def _batches(self) -> dict[str, Any]:
         """The batch shape of each array and part."""
         shapes: dict[str, Any] = {path: part.batch_shape for path, part in parts_of(self._given)}
         for name, value in self._given.items():
             if isinstance(value, Operand):
-                shapes[name] = value.array.shape[: -self._ranks[name] or None]
+                shapes[name] = value.array.shape[: -self._params[name].rank or None]
         return shapes
 
     def _joint_batch(self, **others: Any) -> Shape:
         """The broadcast of those batches and any others."""
+        signature = self._signature
+        if signature.batch is not None and not others:
+            return signature.batch
         batches = {**self._batches(), **others}
         try:
-            return broadcast_named(type(self).__name__, batches)
+            batch = broadcast_named(type(self).__name__, batches)
         except ShapeError:
             events = {path: part._core_shape() for path, part in parts_of(self._given)}
-        for name, value in self._given.items():
-            if isinstance(value, Operand) and self._ranks[name]:
-                events[name] = value.array.shape[-self._ranks[name] :]
+            for name, value in self._given.items():
+                if isinstance(value, Operand) and (rank := self._params[name].rank):
+                    events[name] = value.array.shape[-rank:]
+        else:
+            signature.batch = batch if signature.is_plain and not others else None
+            return batch
         return broadcast_named(type(self).__name__, batches, events)
 
     def _core_shape(self) -> Shape:
         """The axes that follow the batch: an event's, or a matrix's."""
         return Shape(())
-
-    def _lacks_values(self, *arrays: Array) -> bool:
-        """Whether a method that takes these can give no more than its result's `Spec`."""
-        return self._is_abstract or any(isinstance(array, Spec) for array in arrays)
 
     def replace(self, mapping: Mapping[str, ArrayLike]) -> Self:
         """A new object with other values for some keys of `parameters`.
@@ -297,10 +314,10 @@ class Parametrized:
     def _moved(self, target: Placement, validate: bool) -> Self:
         def convert(name: str, value: Any) -> Any:
             if not isinstance(value, Operand):
-                return _map_parts(value, lambda p: p._moved(target, validate and p._validate))
+                return map_parts(value, lambda p: p._moved(target, validate and p._validate))
             array, (precision, device) = value
             if precision and target.precision:
-                exact = name in self._counts and target.precision == "float32"
+                exact = self._params[name].is_count and target.precision == "float32"
                 array = as_counts(array) if exact else converted(array, target.dtype)
                 precision = None if array.dtype.kind == "i" else target.precision
             if device and target.device:
@@ -324,23 +341,6 @@ class Parametrized:
         if self._gpu is not None:
             check_gpu(f"the {type(self).__name__}", self._gpu)
 
-    def _remember(self, key: object, compute: Callable[[], T]) -> T:
-        memo = vars(self)["_memo"]
-        return memo[key] if key in memo else memo.setdefault(key, compute())
-
-    def _meet(self, method: str, **values: ArrayLike) -> tuple[Placement, list[Array]]:
-        """Read a method's arguments: the result's placement, and the arrays on its device."""
-        self._check_gpu()
-        owner = f"{type(self).__name__}.{method}"
-        operands = {name: as_operand(value, f"{owner}: {name}") for name, value in values.items()}
-        if self._is_lazy:
-            raise TypeError(f"{owner} takes no lazy (Dask) parameters; call .compute() on them")
-        if Labelled in map(type, operands.values()):
-            check_call(owner, self, method, operands)
-        asked = {name: operand.placement for name, operand in operands.items()}
-        placement = join(owner, {f"the {type(self).__name__}": self._placement, **asked})
-        return placement, [move(array, placement.device) for array, _ in operands.values()]
-
     def __getitem__(self, index: Any) -> Self:
         """Index the batch as NumPy would index an array of the batch's shape."""
         for entry in index if type(index) is tuple else (index,):
@@ -348,17 +348,24 @@ class Parametrized:
         return self._select(Selection.of(self.batch_shape, index))
 
     def _select(self, selection: Selection) -> Self:
-        return self._rebuild({name: self._selected(name, selection) for name in self._given})
+        selected = self._rebuild({name: self._selected(name, selection) for name in self._given})
+        if self._is_bare():
+            selected._set(_batch_shape=selection.take_shape(self.batch_shape))
+        return selected
+
+    def _is_bare(self) -> bool:
+        """Whether no argument carries the batch, so that only indexing can have made one."""
+        return not self._batches()
 
     def _selected(self, name: str, selection: Selection) -> Any:
         value = self._given[name]
         if isinstance(value, Operand):
-            array, rank = value.array, self._ranks[name]
+            array, rank = value.array, self._params[name].rank
             if type(array) is Deferred:
                 return Operand(array.taken(selection), value.placement)
             labels = selected_labels(value, selection, rank) if type(value) is Labelled else None
             return labelled(selection.take(array, rank), value.placement, labels)
-        return _map_parts(value, lambda part: part._select(selection))
+        return map_parts(value, lambda part: part._select(selection))
 
     def __iter__(self) -> Iterator[Self]:
         if not self.batch_shape:
@@ -376,7 +383,15 @@ class Parametrized:
         precision, device = target or Placement()
         pinned = Placement(precision or self._pinned.precision, device or self._pinned.device)
         arguments = self._arguments({**self._given, **changes})
-        return self._assemble(type(self), arguments, pinned, validate and self._validate)
+        built = self._assemble(type(self), arguments, pinned, validate and self._validate)
+        if built.batch_shape != self.batch_shape and self._is_bare():
+            built._set(_batch_shape=self.batch_shape)
+        return built
+
+    def _stand_in(self, shapes: Mapping[str, Shape], placement: Placement) -> Self:
+        """An object of this class of which only the shapes are known, these being new."""
+        specs = {name: Spec(shape, placement.dtype) for name, shape in shapes.items()}
+        return self._moved(placement, validate=False)._rebuild(specs)
 
     def _derive(self, cls: type[P], **arguments: Any) -> P:
         """An object made from this one's arrays, which need no check and no copy."""
@@ -391,13 +406,11 @@ class Parametrized:
         """Constructors take plain arrays, so what else an `Operand` knows is set beforehand."""
         operands = {name: v for name, v in arguments.items() if isinstance(v, Operand)}
         built = object.__new__(cls)
-        built._set(_pinned=pinned, _inherited={k: v.placement for k, v in operands.items()})
-        if labels := {k: v.labels for k, v in operands.items() if type(v) is Labelled}:
-            built._set(_inherited_labels=labels)
+        built._set(_pinned=pinned, _inherited=operands)
         arrays = {name: operand.array for name, operand in operands.items()}
         builder = builder_of(cls)
         builder.__init__(built, **{**arguments, **arrays}, **validate_option(builder, validate))
-        built._set(_validate=self._validate)
+        built._set(_validate=self._validate, _inherited={})
         return built
 
     @classmethod
@@ -407,19 +420,14 @@ class Parametrized:
         builder.__init__(built, **arguments, **validate_option(builder, validate))
         return built
 
-    def _equals(self, other: Parametrized) -> bool:
-        """Whether the two are built alike from equal values."""
-        return type(other) is type(self) and _same(self._placed(), other._placed())
-
-    def _placed(self) -> tuple[Any, ...]:
-        return tuple((name, vars(self)[name]) for name in self._given)
-
     def __reduce__(self) -> tuple[Any, ...]:
-        build = self._recipe()
-        if self._pinned == Placement():
-            return build, ()
-        pin = methodcaller("to", self._pinned.device, self._pinned.precision)
-        return pin, (PickledCall(build),)
+        call = PickledCall(self._recipe())
+        if self._pinned != _ANYWHERE:
+            call = PickledCall(methodcaller("to", *self._pinned[::-1]), call)
+        if self.batch_shape and self._is_bare():
+            members = np.zeros(tuple(self.batch_shape), int)
+            call = PickledCall(getitem, PickledCall(getitem, call, None), members)
+        return call.__reduce__()
 
     def __copy__(self) -> Self:
         return self
@@ -430,10 +438,10 @@ class Parametrized:
     def _recipe(self) -> Callable[[], Any]:
         """A call that builds this object from public names alone."""
         arguments = self._arguments(self._given)
-        plain = {k: v.plain() if isinstance(v, Operand) else v for k, v in arguments.items()}
+        values = {k: plain(v) if isinstance(v, Operand) else v for k, v in arguments.items()}
         if builder_of(type(self)).__init__ is not type(self).__init__:
-            return partial(self._restored, **plain, validate=self._validate)
-        return partial(type(self), **plain, **validate_option(type(self), self._validate))
+            return partial(self._restored, **values, validate=self._validate)
+        return partial(public(type(self)), **values, **validate_option(type(self), self._validate))
 
     def _shapes(self) -> dict[str, Any]:
         """The shapes that `repr` shows."""
@@ -444,58 +452,4 @@ class Parametrized:
         return f"{type(self).__name__}({', '.join(f'{k}={v}' for k, v in fields.items())})"
 
     def _repr_html_(self) -> str:
-        from probops.plotting import object_html
-
-        return object_html(self)
-
-
-def under(path: str, entries: Mapping[str, T]) -> dict[str, T]:
-    """A part's entries, by its owner's keys."""
-    return {f"{path}.{key}": value for key, value in entries.items()}
-
-
-def within(path: str, keys: Iterable[str]) -> list[str]:
-    """Those of an owner's keys that belong to a part, as the part knows them."""
-    return [key.removeprefix(f"{path}.") for key in keys if key.startswith(f"{path}.")]
-
-
-def _holds_dask(owner: str, given: Mapping[str, Any], is_allowed: bool) -> bool:
-    """Raises for a Dask array of its own, unless that is allowed and there are no parts."""
-    parts = [part._is_lazy for _, part in parts_of(given)]
-    for name, value in given.items():
-        if isinstance(value, Operand) and type(value.array) is Deferred:
-            if parts or not is_allowed:
-                refuse_dask(value.array.source, f"{owner}: {name}")
-            return True
-    return any(parts)
-
-
-def _same(a: Any, b: Any) -> bool:
-    if a is b:
-        return True
-    if isinstance(a, Parametrized):
-        return a._equals(b)
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(_same, a, b))
-    if isinstance(a, Spec):
-        return False  # Two placeholders may stand for different values.
-    return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b
-
-
-def parts_of(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Parametrized]]:
-    """The objects among a constructor's arguments, each with its dotted path."""
-    for name, value in arguments.items():
-        if isinstance(value, Parametrized):
-            yield name, value
-        elif type(value) is tuple:
-            yield from (
-                (f"{name}.{i}", v) for i, v in enumerate(value) if isinstance(v, Parametrized)
-            )
-
-
-def _map_parts(value: Any, function: Callable[[Parametrized], Any]) -> Any:
-    if type(value) is tuple:
-        return tuple(_map_parts(member, function) for member in value)
-    return function(value) if isinstance(value, Parametrized) else value
+        return attachments.object_html(self)

@@ -1,12 +1,17 @@
 """Calling a constructor again, with the arguments that an object has stored."""
 
 import inspect
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-# These leave it to a subclass's constructor to set the shapes.
-_OPEN_BASES = "Bijector", "Distribution", "LinearOperator"
+from probops.arrays.inputs import ArrayLike, Labelled, Operand
+from probops.interop.dask.deferred import source_of
+from probops.interop.tables import with_labels
+from probops.shapes import Spec
+
+
+def is_library(cls: type) -> bool:
+    return cls.__module__.partition(".")[0] == "probops"
 
 
 def builder_of(cls: type) -> Any:
@@ -14,8 +19,8 @@ def builder_of(cls: type) -> Any:
 
     A user's subclass may have renamed or converted them on their way to the library's.
     """
-    base = next(base for base in cls.__mro__ if base.__module__.partition(".")[0] == "probops")
-    return cls if base.__name__ in _OPEN_BASES else base
+    base = next(filter(is_library, cls.__mro__))
+    return cls if vars(base).get("_is_open") else base
 
 
 def validate_option(cls: type, validate: bool) -> dict[str, bool]:
@@ -28,11 +33,13 @@ def _takes_validate(cls: type) -> bool:
     return "validate" in inspect.signature(cls).parameters
 
 
-class PickledCall:
-    """Pickles as the result of a call, and leaves no trace of itself."""
-
-    def __init__(self, call: Callable[[], Any]) -> None:
-        self.call = call
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.call, ()
+def plain(operand: Operand) -> ArrayLike:
+    """An ordinary value that reads as this operand again."""
+    array, (precision, device) = operand
+    if isinstance(array, Spec):
+        return source_of(array)
+    if device is None and array.size:
+        return array[()] if precision else array.tolist()
+    if precision is None and array.size == 0:
+        array = array.astype("int64")
+    return with_labels(array, operand.labels) if isinstance(operand, Labelled) else array

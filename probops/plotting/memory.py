@@ -11,7 +11,8 @@ import numpy as np
 from probops.arrays.devices import Array, on_gpu
 from probops.arrays.inputs import Operand
 from probops.linalg import Sparse
-from probops.objects.base import Parametrized, parts_of
+from probops.objects.base import Parametrized
+from probops.objects.trees import parts_of
 from probops.shapes import Shape
 
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probops.arrays.devices import Array, move
-from probops.arrays.inputs import as_lazy_operand
+from probops.arrays.inputs import is_dask
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting import Fit
-from probops.interop.dask.deferred import is_dask, source_of
+from probops.interop.dask.deferred import as_lazy_operand, source_of
 from probops.plotting.members import Index
 
 _MOST_VALUES = 2_000_000

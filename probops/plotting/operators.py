@@ -9,7 +9,7 @@ import numpy as np
 
 from probops.arrays.devices import Array, move, quiet
 from probops.linalg.base import LinearOperator
-from probops.objects.base import parts_of
+from probops.objects.trees import parts_of
 from probops.plotting.canvas import axes_or_new, check_axes, literal, matplotlib
 from probops.plotting.members import drawable_indices
 

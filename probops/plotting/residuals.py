@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from probops.arrays.devices import Array
 from probops.arrays.matrices import sum_to
@@ -45,6 +44,8 @@ class Comparison(NamedTuple):
 
 
 def compare(observed: Observed) -> Comparison:
+    from scipy import special
+
     dist, x, high, weights, _ = observed
     while isinstance(dist, Independent):
         dist, weights = dist.distribution, weights[(..., *[None] * dist.ndims)]
@@ -68,6 +69,8 @@ def compare(observed: Observed) -> Comparison:
 
 def _normal_scores(dist: Distribution, x: Array) -> Array:
     """Each from its nearer tail. A count is spread evenly over its step of the cdf."""
+    from scipy import special
+
     lower, upper = dist.log_cdf(x), dist.log_sf(x)
     if dist._is_discrete():
         part = dist.log_prob(x) + np.log(np.random.default_rng(0).random(lower.shape))

@@ -31,7 +31,7 @@ def _is_cheap(dist: Distribution) -> bool:
     if dist._is_abstract or not dimensions_of(dist):
         return False
     for holder, name in dist._holders().values():
-        array, rank = vars(holder)[name], holder._ranks[name]
+        array, rank = vars(holder)[name], holder._params[name].rank
         if not is_stored(array) or math.prod(array.shape[array.ndim - rank :]) > _MOST_VALUES:
             return False
     return True

@@ -11,7 +11,8 @@ from probops.arrays.inputs import Operand
 from probops.distributions.base import Distribution
 from probops.fitting import Fit
 from probops.linalg import LinearOperator
-from probops.objects.base import Parametrized, parts_of
+from probops.objects.base import Parametrized
+from probops.objects.trees import parts_of
 from probops.plotting.markup import card, faint, table, tag
 from probops.plotting.members import leading_indices
 from probops.plotting.memory import held_bytes, in_units, is_stored

@@ -6,7 +6,7 @@ import pytest
 
 import probops as po
 from probops import bijectors, linalg
-from probops.objects.base import within
+from probops.objects.trees import within
 from tests.catalog.bijectors import BIJECTORS
 from tests.catalog.operators import low_rank
 from tests.catalog.values import N, Values

@@ -7,6 +7,7 @@ import pytest
 from probops.kernels import launch
 from probops.kernels.llvm import machine
 from probops.objects import compiled
+from probops.objects.signatures import signature_of
 
 FEATURES = {"AVX2": ("haswell", "+sse4.1,+avx,+avx2,+fma"), "plain x86-64": ("x86-64", "+sse2")}
 HOST = machine.current
@@ -14,7 +15,7 @@ HOST = machine.current
 
 def forget_launches():
     """They hold code for the machine that was current."""
-    for cache in (launch._launch, launch._hoisted, compiled._shared):
+    for cache in (launch._launch, launch._totals, launch._hoisted, compiled._shared, signature_of):
         cache.cache_clear()
 
 

@@ -6,7 +6,7 @@ import mpmath
 import numpy as np
 
 from probops import linalg
-from probops.objects.base import within
+from probops.objects.trees import within
 from tests.support import get
 
 DIGITS, STEP = 130, mpmath.mpf(2) ** -200

@@ -50,11 +50,12 @@ def test_the_report_of_a_few(monkeypatch, capsys):
 
 
 def test_a_wrong_result_is_named(monkeypatch, capsys):
-    def doubled(*arguments, right=numpy_target.total):
-        return [2 * total for total in right(*arguments)]
+    def doubled(*form, right=numpy_target.prepare_total):
+        return lambda arrays: [2 * total for total in right(*form)(arrays)]
 
     only(monkeypatch, "Gumbel")
-    monkeypatch.setattr(numpy_target, "total", doubled)
+    monkeypatch.setattr(numpy_target, "prepare_total", doubled)
     forget_launches()
     assert not installation.report(support.DEVICE)
+    forget_launches()
     assert "FAILED\n    value_and_grad: it is not the plain path's" in capsys.readouterr().out

@@ -2,32 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from probops.arrays.arguments import as_size
 from probops.arrays.devices import Array, Placement, quiet
 from probops.arrays.selection import Selection
 from probops.distributions.base import Distribution, require_distribution
-from probops.distributions.composite.arrays import (
-    ArrayDistribution,
-    joint,
-    joint_log_density,
-    values_of,
-)
 from probops.distributions.composite.mixture.flat import FlatMixture, Part
+from probops.distributions.composite.parts import joint, joint_log_density, values_of
 from probops.distributions.supports import constrained, holds_events
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import Weights
 from probops.formula.domains import Domain
+from probops.interop.labels import Tail, plain
 from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator
-from probops.objects.base import under, within
+from probops.objects.trees import under, within
 from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError
 
 
-class Independent(ArrayDistribution, VectorDistribution):
+class Independent(VectorDistribution):
     """The joint distribution of the members along the last `ndims` batch axes.
 
     Its density is the product of theirs, and its entries have their supports.
@@ -104,7 +100,7 @@ class Independent(ArrayDistribution, VectorDistribution):
 
     @quiet
     def _total(
-        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
+        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement, **options: Any
     ) -> Array:
         x, *weights = data
         total = self.distribution._total(
@@ -137,6 +133,10 @@ class Independent(ArrayDistribution, VectorDistribution):
         return (
             self._full(value.sum(axis=axes, dtype=float)) if name == "entropy" and axes else value
         )
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        return plain(rank + given["ndims"])
 
     def _selected(self, name: str, selection: Selection) -> Any:
         return super()._selected(name, selection.deeper(self.ndims))

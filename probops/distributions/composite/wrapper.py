@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from probops.arrays.devices import Array, Placement
-from probops.arrays.inputs import ArrayLike
+from probops.arrays.devices import Array
 from probops.distributions.base import Distribution
-from probops.distributions.composite.arrays import ArrayDistribution
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.scalar import ScalarDistribution
-from probops.distributions.terms import Terms
 from probops.formula.control import cond
 from probops.formula.graph import Expr, as_expr
 from probops.kernels.layout import Sizes
@@ -21,7 +18,7 @@ from probops.runtime.caching import cached
 _MOST_BLUR = 1 / 16
 
 
-class Wrapper(ScalarDistribution, ArrayDistribution):
+class Wrapper(ScalarDistribution):
     """It is one kernel if its `distribution` is, and otherwise a `FlatMixture` of such kernels."""
 
     distribution: Any
@@ -34,32 +31,14 @@ class Wrapper(ScalarDistribution, ArrayDistribution):
     def _is_formula(self) -> bool:
         return not self.event_shape and self.distribution._is_formula
 
-    @property
-    def _route(self) -> Any:
-        """The base class whose methods apply."""
-        return ScalarDistribution if self._is_formula else ArrayDistribution
-
     def _is_discrete(self) -> bool:
         return self.distribution._is_discrete()
 
     def _draws_counts(self) -> bool:
         return self.distribution._draws_counts()
 
-    def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
-        return self._route._map(self, method, name, x, out)
-
-    def _total(
-        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement
-    ) -> Array:
-        return self._route._total(self, data, shape, axes, placement)
-
-    def _differentiate(
-        self, terms: Terms, keys: Sequence[str], of: str, **options: Any
-    ) -> tuple[Array, dict[str, Array]]:
-        return self._route._differentiate(self, terms, keys, of, **options)
-
     def _values(self, method: str, x: Array) -> Array:
-        return self._flat.values(method, x)
+        return (super()._values if self._is_formula else self._flat.values)(method, x)
 
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str

@@ -6,6 +6,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, log, log1p, maximum, minimum, positive, sqrt, unit_interval, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.objects.parameters import Param
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.gamma_function import digamma_gap
 from probops.special.incomplete_beta import Share, beta_quantile, beta_tail, shrinkage
@@ -35,7 +36,8 @@ class Beta(Continuous):
     np.float64(0.25)
     """
 
-    domains = {"concentration1": positive, "concentration0": positive}
+    concentration1 = Param(positive)
+    concentration0 = Param(positive)
     support = unit_interval
 
     def __init__(

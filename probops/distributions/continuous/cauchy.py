@@ -7,6 +7,7 @@ from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, log1p, positive, real, where
 from probops.formula.functions import small_atan
 from probops.formula.operations import folded
+from probops.objects.parameters import Param
 from probops.special.tail import Tail
 from probops.special.tangent import tan_pi_slope
 from probops.special.units import log_distance, z_score
@@ -32,7 +33,8 @@ class Cauchy(Continuous):
     array([0.25, 0.5 , 0.75])
     """
 
-    domains = {"loc": real, "scale": positive}
+    loc = Param(real)
+    scale = Param(positive)
     support = real
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:

@@ -7,6 +7,7 @@ from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.family import Continuous
 from probops.formula import Expr, maximum, positive
 from probops.formula.graph import as_expr
+from probops.objects.parameters import Param
 
 
 class Chi2(Gamma):
@@ -28,7 +29,7 @@ class Chi2(Gamma):
     array([3.841, 5.991])
     """
 
-    domains = {"df": positive}
+    df = Param(positive)
 
     def __init__(self, df: ArrayLike, *, validate: bool = True) -> None:
         Continuous.__init__(self, df=df, validate=validate)

@@ -3,6 +3,7 @@
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, log, nonnegative, positive
+from probops.objects.parameters import Param
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 
@@ -25,7 +26,7 @@ class Exponential(Continuous):
     array([   -2., -2000.])
     """
 
-    domains = {"rate": positive}
+    rate = Param(positive)
     support = nonnegative
 
     def __init__(self, rate: ArrayLike, *, validate: bool = True) -> None:

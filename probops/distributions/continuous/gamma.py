@@ -2,11 +2,11 @@
 
 import math
 
-from probops.arrays.arguments import exactly_one
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt
 from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.objects.parameters import Param
 from probops.special.deviance import deviance
 from probops.special.gamma_function import gamma_entropy
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
@@ -37,7 +37,9 @@ class Gamma(Continuous):
     np.float64(-1206.5394)
     """
 
-    domains = {"concentration": positive, "rate": positive, "scale": positive}
+    concentration = Param(positive)
+    rate = Param(positive)
+    scale = Param(positive, instead_of="rate")
     support = nonnegative
 
     def __init__(
@@ -48,8 +50,7 @@ class Gamma(Continuous):
         scale: ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        units = exactly_one("Gamma", rate=rate, scale=scale)
-        super().__init__(concentration=concentration, **units, validate=validate)
+        super().__init__(concentration=concentration, rate=rate, scale=scale, validate=validate)
 
     @staticmethod
     def _derived(rate: Expr | None = None, scale: Expr | None = None) -> dict[str, object]:

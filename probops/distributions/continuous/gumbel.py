@@ -7,6 +7,7 @@ import numpy as np
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, log, positive, real, where
+from probops.objects.parameters import Param
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import z_score
@@ -33,7 +34,8 @@ class Gumbel(Continuous):
     np.float64(-1000.0)
     """
 
-    domains = {"loc": real, "scale": positive}
+    loc = Param(real)
+    scale = Param(positive)
     support = real
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:

@@ -6,6 +6,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, log1p, nonnegative, positive, where
 from probops.formula.functions import small_atan
+from probops.objects.parameters import Param
 from probops.special.tail import Tail
 from probops.special.tangent import tan_pi_slope
 
@@ -28,7 +29,7 @@ class HalfCauchy(Continuous):
     array([0. , 0.5])
     """
 
-    domains = {"scale": positive}
+    scale = Param(positive)
     support = nonnegative
 
     def __init__(self, scale: ArrayLike, *, validate: bool = True) -> None:

@@ -6,6 +6,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, nonnegative, positive
 from probops.formula.functions import normal_centre
+from probops.objects.parameters import Param
 from probops.special.normal import half_normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -31,7 +32,7 @@ class HalfNormal(Continuous):
     np.float64(1.96)
     """
 
-    domains = {"scale": positive}
+    scale = Param(positive)
     support = nonnegative
 
     def __init__(self, scale: ArrayLike, *, validate: bool = True) -> None:

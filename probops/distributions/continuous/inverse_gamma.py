@@ -6,6 +6,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, cond, log, positive, sqrt, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.objects.parameters import Param
 from probops.special.deviance import deviance
 from probops.special.gamma_function import digamma_gap
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
@@ -35,7 +36,8 @@ class InverseGamma(Continuous):
     array([inf,  2.])
     """
 
-    domains = {"concentration": positive, "scale": positive}
+    concentration = Param(positive)
+    scale = Param(positive)
     support = positive
 
     def __init__(

@@ -7,6 +7,7 @@ from probops.distributions.family import Continuous
 from probops.formula import Expr, log, positive, real, where
 from probops.formula.graph import as_expr
 from probops.formula.operations import folded
+from probops.objects.parameters import Param
 from probops.special.tail import Tail
 from probops.special.units import z_score
 
@@ -32,9 +33,9 @@ class Laplace(Continuous):
     array([-2.,  0., -4.])
     """
 
-    domains = {"loc": real, "scale": positive}
+    loc = Param(real, geometry="kink")
+    scale = Param(positive)
     support = real
-    _kinks = frozenset({"loc"})
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(loc=loc, scale=scale, validate=validate)

@@ -4,6 +4,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, expm1, log, positive, real, sqrt, where
 from probops.formula.gamma_function import LOG_2PI
+from probops.objects.parameters import Param
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -32,7 +33,8 @@ class LogNormal(Continuous):
     array([0. , 0.5])
     """
 
-    domains = {"loc": real, "scale": positive}
+    loc = Param(real)
+    scale = Param(positive)
     support = positive
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:

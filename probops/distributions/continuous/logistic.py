@@ -6,6 +6,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, log, log1p, positive, real, where
 from probops.formula.operations import folded
+from probops.objects.parameters import Param
 from probops.special.tail import Tail
 from probops.special.units import log_ratio, z_score
 
@@ -30,7 +31,8 @@ class Logistic(Continuous):
     np.float64(-1000.0)
     """
 
-    domains = {"loc": real, "scale": positive}
+    loc = Param(real)
+    scale = Param(positive)
     support = real
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:

@@ -4,6 +4,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Expr, log, positive, real
 from probops.formula.gamma_function import LOG_2PI
+from probops.objects.parameters import Param
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -31,7 +32,8 @@ class Normal(Continuous):
     array([-1254.83,  -316.64])
     """
 
-    domains = {"loc": real, "scale": positive}
+    loc = Param(real)
+    scale = Param(positive)
     support = real
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:

@@ -5,6 +5,7 @@ import math
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Domain, Expr, log, positive, sqrt, where
+from probops.objects.parameters import Param
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import log_ratio, times_exp
@@ -31,7 +32,8 @@ class Pareto(Continuous):
     array([inf,  3.])
     """
 
-    domains = {"concentration": positive, "scale": positive}
+    concentration = Param(positive)
+    scale = Param(positive)
     support = Domain("scale", includes_low=True)
 
     def __init__(

@@ -10,6 +10,7 @@ from probops.formula.functions import softplus
 from probops.formula.gamma_function import LOG_2PI
 from probops.formula.graph import as_expr
 from probops.formula.operations import clip, copysign, maximum
+from probops.objects.parameters import Param
 from probops.special.gamma_function import digamma_rise, log_half_step
 from probops.special.incomplete_beta import Share, beta_point, beta_quantile
 from probops.special.normal import normal_quantile, normal_tail
@@ -45,7 +46,9 @@ class StudentT(Continuous):
     array([nan, inf,  2.,  1.])
     """
 
-    domains = {"df": extended_positive, "loc": real, "scale": positive}
+    df = Param(extended_positive)
+    loc = Param(real)
+    scale = Param(positive)
     support = real
 
     def __init__(

@@ -3,6 +3,7 @@
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Domain, Expr, positive, real
+from probops.objects.parameters import Param
 from probops.special.normal_interval import NormalInterval
 from probops.special.tail import Tail
 
@@ -29,12 +30,10 @@ class TruncatedNormal(Continuous):
     np.float64(1000.001)
     """
 
-    domains = {
-        "loc": real,
-        "scale": positive,
-        "low": Domain(includes_low=True),
-        "high": Domain("low", includes_high=True),
-    }
+    loc = Param(real)
+    scale = Param(positive)
+    low = Param(Domain(includes_low=True))
+    high = Param(Domain("low", includes_high=True))
     support = Domain("low", "high", includes_low=True, includes_high=True)
 
     def __init__(

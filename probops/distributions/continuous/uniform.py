@@ -6,6 +6,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.formula import Domain, Expr, cond, log, minimum, real, where
 from probops.formula.graph import as_expr
+from probops.objects.parameters import Param
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -28,7 +29,8 @@ class Uniform(Continuous):
     array([0.  , 0.25, 0.25])
     """
 
-    domains = {"low": real, "high": Domain("low")}
+    low = Param(real)
+    high = Param(Domain("low"))
     support = Domain("low", "high", includes_low=True, includes_high=True)
 
     def __init__(self, low: ArrayLike, high: ArrayLike, *, validate: bool = True) -> None:

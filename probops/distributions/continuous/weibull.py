@@ -9,6 +9,7 @@ from probops.distributions.family import Continuous
 from probops.formula import Expr, exp, expm1, log, minimum, nonnegative, positive, sqrt, where
 from probops.formula.gamma_function import log_gamma_1p
 from probops.formula.operations import limit_product
+from probops.objects.parameters import Param
 from probops.special.gamma_function import log_gamma_bend
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
@@ -36,7 +37,8 @@ class Weibull(Continuous):
     array([-9.e+00, -1.e+04])
     """
 
-    domains = {"concentration": positive, "scale": positive}
+    concentration = Param(positive)
+    scale = Param(positive)
     support = nonnegative
 
     def __init__(

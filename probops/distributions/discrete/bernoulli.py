@@ -1,10 +1,10 @@
 """The Bernoulli distribution."""
 
-from probops.arrays.arguments import exactly_one
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, unit_interval, where
 from probops.formula.domains import extended_real
+from probops.objects.parameters import Param
 from probops.special.logistic import Chance, chance_terms
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -29,7 +29,8 @@ class Bernoulli(Discrete):
     np.float64(-800.0)
     """
 
-    domains = {"probs": unit_interval, "logits": extended_real}
+    probs = Param(unit_interval)
+    logits = Param(extended_real, instead_of="probs")
     support = Domain(0, 1, includes_low=True, includes_high=True, integer=True)
     _has_exact_ties = True
 
@@ -40,7 +41,7 @@ class Bernoulli(Discrete):
         logits: ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        super().__init__(**exactly_one("Bernoulli", probs=probs, logits=logits), validate=validate)
+        super().__init__(probs=probs, logits=logits, validate=validate)
 
     _derived = staticmethod(chance_terms)
 

@@ -21,6 +21,7 @@ from probops.formula import (
 from probops.formula.gamma_function import stirling_error, stirling_error_from_one
 from probops.formula.graph import as_expr
 from probops.formula.operations import product_error
+from probops.objects.parameters import Param
 from probops.special import variates
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.incomplete_beta import shrinkage
@@ -56,7 +57,9 @@ class BetaBinomial(Discrete):
     array([0.1, 0.5])
     """
 
-    domains = {"total_count": count, "concentration1": positive, "concentration0": positive}
+    total_count = Param(count)
+    concentration1 = Param(positive)
+    concentration0 = Param(positive)
     support = Domain(0, "total_count", includes_low=True, includes_high=True, integer=True)
 
     def __init__(

@@ -1,10 +1,10 @@
 """The binomial distribution."""
 
-from probops.arrays.arguments import exactly_one
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, count, floor, minimum, sqrt, unit_interval
 from probops.formula.domains import extended_real
+from probops.objects.parameters import Param
 from probops.special import variates
 from probops.special.binomial import binomial_log_mass, binomial_tail
 from probops.special.logistic import Chance, chance_terms
@@ -36,7 +36,9 @@ class Binomial(Discrete):
     array([  -0.  , -948.21,    -inf])
     """
 
-    domains = {"total_count": count, "probs": unit_interval, "logits": extended_real}
+    total_count = Param(count)
+    probs = Param(unit_interval)
+    logits = Param(extended_real, instead_of="probs")
     support = Domain(0, "total_count", includes_low=True, includes_high=True, integer=True)
     _has_exact_ties = True
 
@@ -48,8 +50,7 @@ class Binomial(Discrete):
         logits: ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        chance = exactly_one("Binomial", probs=probs, logits=logits)
-        super().__init__(total_count=total_count, **chance, validate=validate)
+        super().__init__(total_count=total_count, probs=probs, logits=logits, validate=validate)
 
     _derived = staticmethod(chance_terms)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.arrays.arguments import exactly_one
+from probops.arrays.arguments import size_as_value
 from probops.arrays.devices import FLOAT64, Array, cast, namespace
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import sum_by
@@ -20,8 +20,8 @@ from probops.formula.operations import clip
 from probops.kernels import evaluate
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import look_up, mapped, row_numbers, weighted
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
-from probops.shapes import Spec
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -56,15 +56,14 @@ class Categorical(Weighted):
         logits: ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        weights = exactly_one("Categorical", probs=probs, logits=logits)
-        super().__init__(**weights, validate=validate)
+        super().__init__(probs=probs, logits=logits, validate=validate)
         self._set(_batch_shape=self._joint_batch())
-        self._check_weights(validate)
+        self._check_weights()
 
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The numbers of the categories."""
-        last = self._size - 1 if isinstance(self._size, int) else Spec((), self.dtype)
+        last = size_as_value(self._size, self.dtype) - 1
         return Domain(0, last, includes_low=True, includes_high=True, integer=True)
 
     def _is_discrete(self) -> bool:
@@ -137,7 +136,7 @@ class Categorical(Weighted):
     ) -> tuple[Array, dict[str, Array]]:
         if of != "log_prob":
             return self._flat.score(x, weights, keys, of)
-        xp, values = self._placement.xp, self._log_density(x)
+        xp, values = self._placement.xp, self._values("log_prob", x)
         if not keys:
             return values, {}
         own, slots = self._weights, self._size + 2
@@ -173,7 +172,7 @@ class Categorical(Weighted):
 class _Atom(Discrete):
     """All the mass at one count. A categorical distribution is a mixture of these."""
 
-    domains = {"loc": count}
+    loc = Param(count)
     support = Domain("loc", "loc", includes_low=True, includes_high=True, integer=True)
 
     @staticmethod

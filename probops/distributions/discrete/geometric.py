@@ -1,10 +1,10 @@
 """The geometric distribution."""
 
-from probops.arrays.arguments import exactly_one
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, cond, count, exp, floor, log, log1p, sqrt, where
 from probops.formula.operations import limit_product
+from probops.objects.parameters import Param
 from probops.special.logistic import Chance, chance_terms
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
@@ -29,7 +29,8 @@ class Geometric(Discrete):
     array([0., 1., 2.])
     """
 
-    domains = {"probs": Domain(0, 1, includes_high=True), "logits": Domain(includes_high=True)}
+    probs = Param(Domain(0, 1, includes_high=True))
+    logits = Param(Domain(includes_high=True), instead_of="probs")
     support = count
 
     def __init__(
@@ -39,7 +40,7 @@ class Geometric(Discrete):
         logits: ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        super().__init__(**exactly_one("Geometric", probs=probs, logits=logits), validate=validate)
+        super().__init__(probs=probs, logits=logits, validate=validate)
 
     _derived = staticmethod(chance_terms)
 

@@ -22,6 +22,7 @@ from probops.formula import (
 from probops.formula.domains import extended_positive
 from probops.formula.functions import log_add_exp, softplus
 from probops.formula.gamma_function import LOG_2PI, digamma, stirling_error, stirling_error_from_one
+from probops.objects.parameters import Param
 from probops.special import variates
 from probops.special.deviance import Mean, deviance, exp_remainder
 from probops.special.gamma_function import gamma_entropy
@@ -64,7 +65,8 @@ class NegativeBinomial(Discrete):
     array([12.,  4.])
     """
 
-    domains = {"mu": nonnegative, "concentration": extended_positive}
+    mu = Param(nonnegative)
+    concentration = Param(extended_positive)
     support = count
 
     def __init__(self, *, mu: ArrayLike, concentration: ArrayLike, validate: bool = True) -> None:

@@ -2,10 +2,10 @@
 
 import math
 
-from probops.arrays.arguments import exactly_one
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.formula import Domain, Expr, count, exp, floor, log, nonnegative, sqrt
+from probops.objects.parameters import Param
 from probops.special import variates
 from probops.special.normal import skewed_quantile
 from probops.special.philox import Stream
@@ -32,7 +32,8 @@ class Poisson(Discrete):
     array([ -900.  , -1800.69])
     """
 
-    domains = {"rate": nonnegative, "log_rate": Domain(includes_low=True)}
+    rate = Param(nonnegative)
+    log_rate = Param(Domain(includes_low=True), instead_of="rate")
     support = count
 
     def __init__(
@@ -42,7 +43,7 @@ class Poisson(Discrete):
         log_rate: ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        super().__init__(**exactly_one("Poisson", rate=rate, log_rate=log_rate), validate=validate)
+        super().__init__(rate=rate, log_rate=log_rate, validate=validate)
 
     @staticmethod
     def _derived(rate: Expr | None = None, log_rate: Expr | None = None) -> dict[str, Expr]:

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast, first_index, quiet
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import dot, sum_to
-from probops.distributions.composite.arrays import ArrayDistribution
 from probops.distributions.multivariate.proportions import covariance_of
 from probops.distributions.supports import simplex
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import SUM_TOLERANCE
-from probops.formula import Domain, Expr, cond, exp, isnan, log, positive, where
+from probops.formula import Expr, cond, exp, isnan, log, positive, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel, formula_of
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import highest, mapped, others, summed
 from probops.linalg import LinearOperator
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError
 from probops.special.deviance import Mean, deviance, product_excess
@@ -34,7 +33,7 @@ from probops.special.units import log_ratio
 from probops.special.variates import standard_gamma
 
 
-class Dirichlet(ArrayDistribution, VectorDistribution):
+class Dirichlet(VectorDistribution):
     """The density ``gamma(sum(a)) * prod(x**(a - 1) / gamma(a))``, ``a`` the concentration.
 
     The support is the vectors of nonnegative entries that add up to 1, to within 2e-6. The gradient
@@ -54,11 +53,9 @@ class Dirichlet(ArrayDistribution, VectorDistribution):
     array([3., 0.])
     """
 
-    domains: ClassVar[Mapping[str, Domain]] = {"concentration": positive}
+    concentration = Param(positive, rank=1)
     support = simplex
-    _ranks = {"concentration": 1}
     _is_constrained = True
-    concentration: Array
 
     def __init__(self, concentration: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(concentration=concentration, validate=validate)
@@ -67,12 +64,12 @@ class Dirichlet(ArrayDistribution, VectorDistribution):
         self._set(support=replace(simplex, event=self.event_shape))
         if shape[-1] == 0:
             raise ShapeError(f"Dirichlet: concentration of shape {shape} has no entry to add up")
-        if validate and not self._is_abstract:
-            positive._check("Dirichlet", "concentration", vars(self))
-            if (index := first_index(self._placement.xp.isnan(self._sum[..., 0]))) is not None:
-                raise ValueError(
-                    f"Dirichlet: concentration{list(index) or ''} must have a finite sum in float64"
-                )
+        self._check_domains(self.domains)
+        if self._checks() and (index := first_index(self._sum != self._sum)) is not None:
+            raise ValueError(
+                f"Dirichlet: concentration{list(index[:-1]) or ''} must have a finite sum in "
+                "float64"
+            )
 
     def _covariance(self) -> LinearOperator:
         """``(diag(mean) - outer(mean, mean)) / (sum(a) + 1)``, as an update of a diagonal."""
@@ -98,7 +95,7 @@ class Dirichlet(ArrayDistribution, VectorDistribution):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
-        a, values = self.concentration, self._log_density(x)
+        a, values = self.concentration, self._values("log_prob", x)
         weights, gradients = gradient_weights(weights, values)[..., None], {}
         if "concentration" in keys:
             terms = mapped(_by_concentration, weights, x, a, others(a))[0]

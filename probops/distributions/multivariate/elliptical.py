@@ -5,21 +5,20 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from probops.arrays.arguments import read_indices
-from probops.arrays.devices import FLOAT64, Array, Placement, cast, move, quiet
+from probops.arrays.devices import FLOAT64, Array, cast, move
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import largest
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate import gaps
 from probops.distributions.multivariate.score import Score
-from probops.distributions.terms import weighted_total
 from probops.distributions.vector import VectorDistribution
-from probops.formula.domains import Domain, real
+from probops.formula.domains import real
+from probops.interop.labels import EVENT, Tail
 from probops.kernels.layout import Sizes
 from probops.linalg import Composition, Diag, LinearOperator
 from probops.linalg.base import TooLarge
@@ -28,12 +27,16 @@ from probops.linalg.operators.dense import as_operator, check_matrix, read_matri
 from probops.linalg.operators.diagonal import Diagonal
 from probops.linalg.partition import Blocks, Regression, blocks_of
 from probops.linalg.rounding import Rounded
-from probops.objects.blockwise import is_lazy, lazy_map
+from probops.objects.calls import Call
 from probops.runtime.caching import cached
-from probops.shapes import Axis, Shape, Size, Spec, same_size
+from probops.shapes import Axis, Shape, Size, same_size
 from probops.shapes.sizes import size_less
 
 Missing = Literal["propagate", "marginalize"]
+
+# Both axes of a covariance run over the event, and the rows of a root of it.
+SQUARE: Tail = [(EVENT,), (EVENT,)]
+ROOT: Tail = [(EVENT,), ()]
 
 _STANDARD = Normal(0, 1)
 
@@ -41,31 +44,29 @@ _STANDARD = Normal(0, 1)
 class Elliptical(VectorDistribution, Rounded):
     """A subclass defines the hooks that follow the public methods."""
 
-    domains: ClassVar[dict[str, Domain]] = {"loc": real}
     support = real
-    _may_be_scalar = frozenset({"loc"})
     _shape_keys: ClassVar[tuple[str, ...]] = ()
     """The parameters of `_radial`."""
     loc: Array
     _form: str
     """The name under which the matrix was passed."""
 
-    def __init__(self, matrix: dict[str, Any], validate: bool, **arrays: ArrayLike) -> None:
-        owner, ((form, value),) = type(self).__name__, matrix.items()
-        super().__init__(**arrays, **{form: read_matrix(value, validate)}, validate=validate)
+    def __init__(self, *, validate: bool, **arguments: Any) -> None:
+        forms = self._alternatives["scale"]
+        arguments |= {name: read_matrix(arguments[name], validate) for name in forms}
+        super().__init__(**arguments, validate=validate)
+        owner, form = type(self).__name__, next(filter(self._given.__contains__, forms))
         rows = check_matrix(self, form, square=form != "scale")
         if self.loc.ndim and self.loc.shape[-1] != 1:
             axes = Axis("loc", self.loc.shape, -1), Axis(form, vars(self)[form].shape, -2)
             size = same_size(owner, *axes)
             rows = size if rows is None and self.loc.shape[-1] is not None else rows
         self._set(_form=form, _event_shape=Shape([rows]), _batch_shape=self._joint_batch())
-        if validate:
-            for name, domain in self.domains.items():
-                domain._check(owner, name, vars(self))
+        self._check_domains(self.domains)
+        if self._checks() and form != "scale":
             # If the matrix is too large to check, the methods that need it will say so.
             with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
-                if form != "scale" and not self._is_abstract:
-                    self._require(DEFINITE if form == "precision" else SEMIDEFINITE)
+                self._require(DEFINITE if form == "precision" else SEMIDEFINITE)
 
     def log_prob(
         self, x: ArrayLike, *, out: Array | None = None, missing: Missing = "propagate"
@@ -75,10 +76,7 @@ class Elliptical(VectorDistribution, Rounded):
         With ``missing="marginalize"``, each vector's NaN entries are integrated out; otherwise
         they make its result NaN. A singular matrix has no density, and raises.
         """
-        if is_lazy(x):
-            return lazy_map(self, "log_prob", {"x": x}, out, missing=missing)
-        compute = partial(type(self)._log_density, missing=_checked(missing))
-        return self._map_events("log_prob", "x", x, out, False, compute)
+        return self._map("log_prob", "x", x, out, missing=_checked(missing))
 
     def log_likelihood(
         self,
@@ -89,7 +87,8 @@ class Elliptical(VectorDistribution, Rounded):
         missing: Missing = "propagate",
     ) -> Array:
         """The weighted sum of `log_prob`; see `Distribution.log_likelihood`."""
-        return self._log_likelihood(x, weights, axis, missing=_checked(missing))
+        options = {"axis": axis, "missing": _checked(missing)}
+        return self._sum_over("log_likelihood", x, weights, options)
 
     def value_and_grad(
         self,
@@ -111,9 +110,9 @@ class Elliptical(VectorDistribution, Rounded):
         >>> model.value_and_grad([[2, np.nan], [0, 2]], missing="marginalize")[1]["cov.diag"]
         array([1., 0.])
         """
-        return self._value_and_grad(x, wrt, of, weights, axis, missing=_checked(missing))
+        options = {"axis": axis, "wrt": wrt, "of": of, "missing": _checked(missing)}
+        return self._sum_over("value_and_grad", x, weights, options)
 
-    @quiet
     def marginal(self, indices: ArrayLike) -> Self:
         """The distribution of the entries at these indices, in their order, or under this mask.
 
@@ -122,13 +121,15 @@ class Elliptical(VectorDistribution, Rounded):
         >>> po.MultivariateNormal([1, 2, 3], linalg.Diag([4, 5, 6])).marginal([2, 0]).variance()
         array([6., 4.])
         """
-        chosen = read_indices(f"{type(self).__name__}.marginal", indices, self._size)
-        if self._lacks_values(chosen):
-            return self._placeholder(self.batch_shape, chosen.shape[0], self._placement)
-        chosen = move(chosen, self.device)
-        return self._like(self._centre[..., chosen], self._blocks.submatrix(chosen))
+        call = Call(self, "marginal")
+        call.depends_on(chosen := read_indices(call.owner, indices, self._size))
 
-    @quiet
+        def compute() -> Elliptical:
+            own = move(chosen, self.device)
+            return self._like(self._centre[..., own], self._blocks.submatrix(own))
+
+        return call.answer(compute, lambda: self._of_size(call, self.batch_shape, chosen.shape[0]))
+
     def condition(self, indices: ArrayLike, values: ArrayLike) -> Self:
         """The distribution of the other entries, in order, given the values at these indices.
 
@@ -140,12 +141,16 @@ class Elliptical(VectorDistribution, Rounded):
         array([[1.],
                [2.]])
         """
-        owner = f"{type(self).__name__}.condition"
-        observed = read_indices(owner, indices, self._size)
-        placement, (given,) = self._meet("condition", values=values)
-        batch, event = self._line_up(owner, "values", given, Shape(observed.shape))
-        if self._lacks_values(observed, given):
-            return self._placeholder(batch, size_less(self._size, event[0]), placement)
+        call = Call(self, "condition", {"values": values}, axes={"values": [()]})
+        call.depends_on(observed := read_indices(call.owner, indices, self._size))
+        batch, event = call.line_up(Shape(observed.shape))
+        return call.answer(
+            lambda: self._given_entries(call, observed),
+            lambda: self._of_size(call, batch, size_less(self._size, event[0])),
+        )
+
+    def _given_entries(self, call: Call[Self], observed: Array) -> Self:
+        owner, placement, (given,) = call.owner, call.placement, call.arrays
         own = self if placement == self._placement else self._moved(placement, validate=False)
         wanted = np.delete(np.arange(self._size), observed)
         observed, wanted = move(observed, own.device), move(wanted, own.device)
@@ -159,7 +164,6 @@ class Elliptical(VectorDistribution, Rounded):
         centre = own._centre[..., wanted] + regression.shift(deviations)
         return own._conditioned(centre, regression, deviations)
 
-    @quiet
     def impute(self, x: ArrayLike) -> tuple[Array, Array]:
         """The mean and standard deviation of every entry, given those that are not NaN.
 
@@ -168,13 +172,15 @@ class Elliptical(VectorDistribution, Rounded):
         >>> po.MultivariateNormal(0, [[1, 0.6], [0.6, 1]]).impute([5, np.nan])
         (array([5., 3.]), array([0. , 0.8]))
         """
-        owner = f"{type(self).__name__}.impute"
-        placement, (array,) = self._meet("impute", x=x)
-        batch, event = self._line_up(owner, "x", array, self.event_shape)
-        if self._lacks_values(array):
-            return Spec(batch + event, placement.dtype), Spec(batch + event, placement.dtype)
-        both = cast(gaps.imputed(self._at(placement), array), placement.dtype)
-        return both[..., 0].copy(), both[..., 1].copy()
+        call = Call(self, "impute", {"x": x})
+        batch, event = call.line_up(self.event_shape)
+
+        def compute() -> tuple[Array, Array]:
+            both = gaps.imputed(call.placed, call.arrays[0])
+            return both[..., 0], both[..., 1]
+
+        mean, stddev = call.results([batch + event] * 2, compute)
+        return mean, stddev
 
     # The hooks.
 
@@ -217,11 +223,10 @@ class Elliptical(VectorDistribution, Rounded):
 
     # What they build on.
 
-    def _placeholder(self, batch: Shape, size: Size, placement: Placement) -> Self:
+    def _of_size(self, call: Call[Self], batch: Shape, size: Size) -> Self:
         """A member of this family of which only the shapes are known."""
         shapes = {"loc": batch + [size], self._form: batch + [size, size]}
-        specs = {name: Spec(shape, placement.dtype) for name, shape in shapes.items()}
-        return self._moved(placement, validate=False)._rebuild(specs)
+        return self._stand_in(shapes, call.placement)
 
     def _matrix_arguments(self) -> list[object]:
         return [self._given[self._form]]
@@ -297,7 +302,7 @@ class Elliptical(VectorDistribution, Rounded):
             return 0.0
         return xp.where(xp.asarray(matrix._definiteness(self._matrix._eps) >= least), 0.0, math.nan)
 
-    def _log_density(self, x: Array, missing: Missing = "propagate") -> Array:
+    def _values(self, method: str, x: Array, missing: Missing = "propagate") -> Array:
         xp, matrix = self._placement.xp, self._matrix._precise
         if quick := matrix._quick_score(x, self._centre):
             return self._radial(quick[0], xp.asarray(self._size)) - quick[1] / 2
@@ -322,18 +327,6 @@ class Elliptical(VectorDistribution, Rounded):
             xp.isinf(reach), math.inf, xp.log(unit) + 2 * (xp.log(reach) + math.log(2))
         )
         return self._radial_from_log(log_distance, size)
-
-    @quiet
-    def _total(
-        self,
-        data: Sequence[Array],
-        shape: Sizes,
-        axes: Sizes,
-        placement: Placement,
-        missing: Missing = "propagate",
-    ) -> Array:
-        terms = self._at(placement)._log_density(data[0], missing)
-        return weighted_total(terms, data[1:], shape, axes, placement)
 
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str, missing: Missing = "propagate"

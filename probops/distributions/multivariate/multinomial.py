@@ -7,23 +7,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from probops.arrays.arguments import exactly_one
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import sum_to
+from probops.distributions.keys import branch_key
 from probops.distributions.multivariate.proportions import covariance_of
 from probops.distributions.supports import Partitions
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
-from probops.distributions.weights import Weighted
+from probops.distributions.weights import Weighted, weight_params
 from probops.formula import Domain, Expr, cond, count, exp, floor, isnan, log, sqrt, where
 from probops.formula.control import while_loop
 from probops.formula.gamma_function import stirling_error_from_one
 from probops.formula.graph import as_expr
 from probops.formula.operations import log1p, maximum, minimum, scaled
+from probops.interop.labels import EVENT
 from probops.kernels.layout import Sizes
-from probops.kernels.rows import branch_key, mapped, others, summed, weighted
+from probops.kernels.rows import mapped, others, summed, weighted
 from probops.linalg import LinearOperator
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape
 from probops.special import variates
@@ -56,11 +58,9 @@ class Multinomial(Weighted, VectorDistribution):
     array([0.375, 0.   , 0.   ])
     """
 
-    domains = {"total_count": count, **Weighted.domains}
-    _ranks = {"total_count": 0, **Weighted._ranks}
-    _counts = frozenset({"total_count"})
+    total_count = Param(count)
+    probs, logits = weight_params(EVENT)
     _is_constrained = True
-    total_count: Array
 
     def __init__(
         self,
@@ -70,12 +70,9 @@ class Multinomial(Weighted, VectorDistribution):
         logits: ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        weights = exactly_one("Multinomial", probs=probs, logits=logits)
-        super().__init__(total_count=total_count, **weights, validate=validate)
+        super().__init__(total_count=total_count, probs=probs, logits=logits, validate=validate)
         self._set(_batch_shape=self._joint_batch(), _event_shape=Shape([self._size]))
-        if validate:
-            count._check("Multinomial", "total_count", vars(self))
-        self._check_weights(validate)
+        self._check_weights()
 
     @property
     def support(self) -> Domain:  # type: ignore[override]
@@ -105,7 +102,7 @@ class Multinomial(Weighted, VectorDistribution):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
-        values, own = self._log_density(x), self._weights
+        values, own = self._values("log_prob", x), self._weights
         if not keys:
             return values, {}
         weights = gradient_weights(weights, values)

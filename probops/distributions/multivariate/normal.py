@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from probops.arrays.arguments import exactly_one
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.multivariate.elliptical import Elliptical
+from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical
+from probops.formula import real
 from probops.formula.gamma_function import LOG_2PI
 from probops.linalg import LinearOperator
+from probops.objects.parameters import Param
 
 
 class MultivariateNormal(Elliptical):
@@ -37,10 +38,10 @@ class MultivariateNormal(Elliptical):
     (500, 10)
     """
 
-    _ranks = {"loc": 1, "cov": 2, "scale": 2, "precision": 2}
-    cov: LinearOperator | Array | None = None
-    scale: LinearOperator | Array | None = None
-    precision: LinearOperator | Array | None = None
+    loc = Param(real, rank=1, may_be_scalar=True)
+    cov = Param(rank=2, axes=SQUARE)
+    scale = Param(rank=2, axes=ROOT, instead_of="cov")
+    precision = Param(rank=2, axes=SQUARE, instead_of="cov")
 
     def __init__(
         self,
@@ -51,8 +52,7 @@ class MultivariateNormal(Elliptical):
         precision: LinearOperator | ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        matrix = exactly_one("MultivariateNormal", cov=cov, scale=scale, precision=precision)
-        super().__init__(matrix, validate, loc=loc)
+        super().__init__(loc=loc, cov=cov, scale=scale, precision=precision, validate=validate)
 
     def _radial(self, distance: Array, size: Array) -> Array:
         return -0.5 * (distance + size * LOG_2PI)

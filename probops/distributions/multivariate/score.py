@@ -65,7 +65,7 @@ class Score:
         if self.is_wanted:
             self._add(self._of_determinant())
         if not xp.isfinite(values).all():
-            values = xp.asarray(dist._log_density(x, self.missing))
+            values = xp.asarray(dist._values("log_prob", x, self.missing))
         if "loc" in totals:
             totals["loc"] = sum_to(totals["loc"], dist.loc.shape)
         return values + invalid, {**totals, **self.gradients}

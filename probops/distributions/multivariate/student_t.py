@@ -7,11 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import Self
 
-from probops.arrays.arguments import exactly_one
 from probops.arrays.devices import FLOAT64, Array
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.continuous.student_t import half, over_root
-from probops.distributions.multivariate.elliptical import Elliptical
+from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical
 from probops.formula import Expr, cond, exp, expm1, log, log1p, minimum, real, where
 from probops.formula.domains import extended_positive
 from probops.formula.functions import softplus
@@ -21,6 +20,7 @@ from probops.kernels import Kernel, evaluate, formula_of
 from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.linalg.partition import Regression
+from probops.objects.parameters import Param
 from probops.special.deviance import exp_remainder
 from probops.special.gamma_function import digamma_rise
 from probops.special.philox import Stream
@@ -51,12 +51,11 @@ class MultivariateStudentT(Elliptical):
     array([2., 6.])
     """
 
-    domains = {"df": extended_positive, "loc": real}
-    _ranks = {"df": 0, "loc": 1, "dispersion": 2, "scale": 2}
+    df = Param(extended_positive)
+    loc = Param(real, rank=1, may_be_scalar=True)
+    dispersion = Param(rank=2, axes=SQUARE)
+    scale = Param(rank=2, axes=ROOT, instead_of="dispersion")
     _shape_keys = ("df",)
-    df: Array
-    dispersion: LinearOperator | Array | None = None
-    scale: LinearOperator | Array | None = None
 
     def __init__(
         self,
@@ -67,8 +66,7 @@ class MultivariateStudentT(Elliptical):
         scale: LinearOperator | ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        matrix = exactly_one("MultivariateStudentT", dispersion=dispersion, scale=scale)
-        super().__init__(matrix, validate, df=df, loc=loc)
+        super().__init__(df=df, loc=loc, dispersion=dispersion, scale=scale, validate=validate)
 
     def _covariance(self) -> LinearOperator:
         zero = self._placement.xp.zeros(())

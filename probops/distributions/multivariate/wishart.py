@@ -10,25 +10,28 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast, namespace, on_gpu
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import by_columns, diagonal_of, solve_triangular, sum_to, transposed
-from probops.distributions.composite.arrays import ArrayDistribution, values_of
+from probops.distributions.base import Distribution
+from probops.distributions.composite.parts import values_of
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
+from probops.distributions.keys import branch_key
 from probops.distributions.supports import is_definite, positive_definite
 from probops.distributions.terms import gradient_weights
 from probops.formula import Domain, Expr, digamma, lgamma, positive, where
 from probops.formula.gamma_function import LOG_2PI
+from probops.interop.labels import COLUMNS, ROWS
 from probops.kernels.layout import Sizes
-from probops.kernels.rows import branch_key, mapped, summed, weighted
+from probops.kernels.rows import mapped, summed, weighted
 from probops.linalg import LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.factors.definiteness import DEFINITE, EPS, SEMIDEFINITE
@@ -37,13 +40,14 @@ from probops.linalg.gradients.cotangents import Entries
 from probops.linalg.gradients.pullbacks import pull_part
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.rounding import Rounded
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape
 
 _NORMAL = Normal(0, 1)
 
 
-class Wishart(ArrayDistribution, Rounded):
+class Wishart(Distribution, Rounded):
     """The density in proportion to ``det(x)**((df - n - 1) / 2) * exp(-trace(inv(V) @ x) / 2)``.
 
     It is that of the sum of `df` outer products of normal vectors with covariance ``V``, the
@@ -66,13 +70,11 @@ class Wishart(ArrayDistribution, Rounded):
            [ 0., 10.]])
     """
 
-    domains: ClassVar[Mapping[str, Domain]] = {"df": positive}
+    df = Param(positive)
+    dispersion = Param(rank=2, axes=[(ROWS, COLUMNS)] * 2)
     support = positive_definite
-    _ranks = {"df": 0, "dispersion": 2}
     _is_constrained = True
     _size: int
-    df: Array
-    dispersion: LinearOperator | Array
 
     def __init__(
         self, df: ArrayLike, dispersion: LinearOperator | ArrayLike, *, validate: bool = True
@@ -83,12 +85,11 @@ class Wishart(ArrayDistribution, Rounded):
         self._set(support=replace(positive_definite, event=self.event_shape))
         if isinstance(size, int) and size > 1:
             self._set(domains={"df": Domain(size - 1)})
-        if validate:
-            self.domains["df"]._check("Wishart", "df", vars(self))
+        self._check_domains(self.domains)
+        if self._checks():
             # If the matrix is too large to check, the methods that need it will say so.
             with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
-                if not self._is_abstract:
-                    self._operator._require_definiteness(DEFINITE, "Wishart: dispersion")
+                self._operator._require_definiteness(DEFINITE, "Wishart: dispersion")
 
     def _matrix_arguments(self) -> list[object]:
         return [self._given["dispersion"]]

@@ -9,7 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from probops.arrays.devices import FLOAT64, Array, DType, Placement, cast
+from probops.arrays.inputs import (
+    ArrayLike,
+    Operand,
+    as_operand,
+    is_dask,
+    is_masked,
+    labelled,
+    native,
+    precision_of,
+    refuse_dask,
+)
 from probops.arrays.selection import Selection
+from probops.interop.tables import dimensions_of
 from probops.shapes import ShapeError, Spec
 
 
@@ -36,18 +49,23 @@ class Deferred(Spec):
         return Deferred(selection.take(self.source, 0))
 
 
-def is_dask(value: Any) -> bool:
-    """Whether this is a Dask collection, or an xarray object that holds one."""
-    return (
-        "dask" in sys.modules
-        and hasattr(type(value), "__dask_graph__")
-        and (hasattr(value, "dask") or value.__dask_graph__() is not None)
-    )
+def as_lazy_operand(value: ArrayLike, name: str) -> Operand:
+    """`as_operand`, where a Dask collection may stand. Its array is then a `Deferred`."""
+    if type(value) is np.ndarray or not is_dask(value):
+        return as_operand(value, name)
+    source = dask_array(value, name)
+    dtype = native(np.empty(0, source.dtype), name).dtype
+    placement = Placement(precision_of(source.dtype), "cpu")
+    has_mask = is_masked(source._meta)
+    if has_mask and dtype.kind != "f":
+        dtype = FLOAT64  # A masked entry becomes NaN.
+    if has_mask or dtype != source.dtype:
+        source = source.map_blocks(_clean, name, dtype, meta=np.empty((0,) * source.ndim, dtype))
+    return labelled(Deferred(source), placement, dimensions_of(value))
 
 
-def refuse_dask(value: Any, name: str) -> None:
-    if is_dask(value):
-        raise TypeError(f"{name} cannot be lazy (Dask) here; call .compute() on it first")
+def _clean(block: Any, name: str, dtype: DType) -> Array:
+    return cast(as_operand(block, name).array, dtype)
 
 
 def dask_array(value: Any, name: str) -> Any:

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, DType, cast
-from probops.arrays.inputs import Operand
-from probops.interop.dask.deferred import Deferred, is_dask
+from probops.arrays.inputs import Operand, is_dask
+from probops.interop.dask.deferred import Deferred
 from probops.interop.dask.tasks import Slot, quiet_sum, run_block, unpack
-from probops.objects.base import Parametrized
 from probops.runtime.optional import require
 from probops.shapes import Spec
 
@@ -23,6 +22,11 @@ Chunks: TypeAlias = tuple[tuple[Any, ...], ...]
 
 def dask_module() -> Any:
     return require("dask.array", "dask", "a lazy array")
+
+
+def is_object(value: Any) -> bool:
+    """Whether this is a distribution or the like, and no array."""
+    return hasattr(type(value), "batch_shape")
 
 
 class _Span(NamedTuple):
@@ -47,7 +51,7 @@ class Grid:
         self.arrays: dict[tuple[str, str], tuple[Array, int]] = {}
         spans = []
         for name, (value, rank) in operands.items():
-            if isinstance(value, Parametrized):
+            if is_object(value):
                 whole = [(math.nan if n is None else n,) for n in value.batch_shape]
                 spans.append(_Span(name, whole, False))
                 lazy = {k: a for k, a in value._arrays().items() if isinstance(a, Deferred)}
@@ -68,7 +72,7 @@ class Grid:
         da, rank = dask_module(), len(self.chunks)
         slots, inputs, spare = [], [], itertools.count(rank)
         for name, (value, _) in self.operands.items():
-            if isinstance(value, Parametrized):
+            if is_object(value):
                 slots.append(Slot(name, "", True, ()))
                 inputs += [self._pieces(value), tuple(range(rank - len(value.batch_shape), rank))]
         for (name, key), (array, kept) in self.arrays.items():
@@ -112,9 +116,9 @@ class Grid:
         }
         return array.rechunk(changes) if changes else array
 
-    def _pieces(self, obj: Parametrized) -> Array:
+    def _pieces(self, obj: Any) -> Array:
         """Each block of the batch is stored once, however many tasks use it."""
-        twin, batch = without_dask(obj), obj.batch_shape
+        placeholder, batch = without_dask(obj), obj.batch_shape
         cuts = [
             [slice(None)]
             if size in (1, None) or len(own) == 1 or _is_unknown(own)
@@ -124,8 +128,8 @@ class Grid:
         pieces = np.empty(tuple(map(len, cuts)), object)
         for place in np.ndindex(pieces.shape):
             index = tuple(own[i] for own, i in zip(cuts, place, strict=True))
-            pieces[place] = twin[index] if pieces.size > 1 else twin
-        token = require("dask.base", "dask", "a lazy array").tokenize(twin, cuts)
+            pieces[place] = placeholder[index] if pieces.size > 1 else placeholder
+        token = require("dask.base", "dask", "a lazy array").tokenize(placeholder, cuts)
         return dask_module().from_array(pieces, 1, name=f"{type(obj).__name__}-{token}")
 
     def gathered(
@@ -188,9 +192,7 @@ def with_known_sizes(operand: Operand) -> Operand:
 
 
 def without_dask(obj: Any) -> Any:
-    """An object or operand with a `Spec` for each Dask array. Its methods check shapes."""
-    if isinstance(obj, Operand):
-        return _placeholder(obj) if isinstance(obj.array, Deferred) else obj
+    """An object with a `Spec` for each Dask array."""
     if not obj._is_lazy:
         return obj
     given = obj._given_operands()
@@ -201,13 +203,15 @@ def _placeholder(operand: Operand) -> Operand:
     return operand.holding(Spec(operand.array.shape, operand.array.dtype))
 
 
-def event_ranks(obj: Parametrized) -> dict[str, int]:
+def event_ranks(obj: Any) -> dict[str, int]:
     """How many last axes of each parameter are not the batch's: a new batch axis goes before."""
     arrays = obj._arrays()
     if not obj.batch_shape:
         return {key: array.ndim for key, array in arrays.items()}
-    twin = obj.replace({key: Spec(array.shape, array.dtype) for key, array in arrays.items()})
-    wider, batch = twin[None]._arrays(), len(obj.batch_shape) + 1
+    placeholder = obj.replace(
+        {key: Spec(array.shape, array.dtype) for key, array in arrays.items()}
+    )
+    wider, batch = placeholder[None]._arrays(), len(obj.batch_shape) + 1
     return {
         key: array.ndim if wider[key].ndim == array.ndim else wider[key].ndim - batch
         for key, array in arrays.items()

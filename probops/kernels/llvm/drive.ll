@@ -1,9 +1,9 @@
 ; Runs a kernel over the elements from start to stop (never empty), in C order, tile by tile.
 ; runtime.py writes the table, whose entries are all 64 bits wide.
 
-; The kernel, the number of inputs, the number of operands, the tile's length, and for each
-; operand the index in the table at which its record begins.
-%Table = type { ptr, i64, i64, i64, [0 x i64] }
+; The kernel, the number of inputs, the number of operands, the tile's length, the number of
+; elements, PyBool_FromLong, and for each operand the index at which its record begins.
+%Table = type { ptr, i64, i64, i64, i64, ptr, [0 x i64] }
 
 ; The mover, whether the kernel can use the array in place, after how many elements the values
 ; repeat, the bytes of an element as the kernel sees it, the number of axes (at least 2), and each
@@ -84,9 +84,26 @@ done:
 
 ; work is the tuple (table, scratch), arrays the tuple of inputs and outputs.
 define void @drive(ptr %work, ptr %arrays, i64 %start, i64 %stop) #0 {
-entry:
   %table = call ptr @elements(ptr %work, i64 0)
   %slots = call ptr @elements(ptr %work, i64 1)
+  call void @run(ptr %table, ptr %slots, ptr %arrays, i64 %start, i64 %stop)
+  ret void
+}
+
+; All the elements, as a built-in function of Python's that is bound to a tuple with the table.
+define ptr @enter(ptr %self, ptr %arrays) #0 {
+  %slots = alloca [$stack x double]
+  %table = call ptr @elements(ptr %self, i64 0)
+  %head = load { ptr, i64, i64, i64, i64, ptr }, ptr %table
+  %size = extractvalue { ptr, i64, i64, i64, i64, ptr } %head, 4
+  %give.back = extractvalue { ptr, i64, i64, i64, i64, ptr } %head, 5
+  call void @run(ptr %table, ptr %slots, ptr %arrays, i64 0, i64 %size)
+  %false = call ptr %give.back(i64 0)
+  ret ptr %false
+}
+
+define internal void @run(ptr %table, ptr %slots, ptr %arrays, i64 %start, i64 %stop) #0 {
+entry:
   %head = load { ptr, i64, i64, i64 }, ptr %table
   %kernel = extractvalue { ptr, i64, i64, i64 } %head, 0
   %inputs = extractvalue { ptr, i64, i64, i64 } %head, 1
@@ -112,7 +129,7 @@ tile:
 ; ragged tile always takes the buffer.
 operand:
   %j = phi i64 [0, %tile], [%j.next, %operand.end]
-  %at.field = getelementptr %Table, ptr %table, i64 0, i32 4, i64 %j
+  %at.field = getelementptr %Table, ptr %table, i64 0, i32 6, i64 %j
   %at = load i64, ptr %at.field
   %record = getelementptr i64, ptr %table, i64 %at
   %slot = getelementptr ptr, ptr %slots, i64 %j
@@ -184,7 +201,7 @@ output:
   %is.buffered = icmp eq ptr %out.place, %out.buffer
   br i1 %is.buffered, label %drain, label %output.end
 drain:
-  %out.field = getelementptr %Table, ptr %table, i64 0, i32 4, i64 %k
+  %out.field = getelementptr %Table, ptr %table, i64 0, i32 6, i64 %k
   %out.at = load i64, ptr %out.field
   %out.record = getelementptr i64, ptr %table, i64 %out.at
   %out.data = call ptr @elements(ptr %arrays, i64 %k)

@@ -110,7 +110,7 @@ class Machine:
             return target.emit_object(module)
 
     @_sheltered
-    def load(self, source: str, name: str) -> "Native":
+    def load(self, source: str, *names: str) -> "Native":
         """Each function has an engine to itself, whose memory goes when the function does.
 
         Code reaches its constants by 32-bit offsets. llvmlite's memory manager puts the two in one
@@ -123,7 +123,8 @@ class Machine:
         empty, target = llvm.parse_assembly(""), _target_machine(self)
         engine = llvm.create_mcjit_compiler(empty, target, use_lmm=True)
         engine.add_object_file(code)
-        native = Native(engine.get_function_address(name))
+        first, *others = map(engine.get_function_address, names)
+        native = Native(first, tuple(others))
         weakref.finalize(native, _unused.append, engine)
         return native
 
@@ -133,6 +134,8 @@ class Native:
     """A compiled function. Once this object is gone, the next compilation unloads its code."""
 
     address: int
+    others: tuple[int, ...]
+    """Those of any further functions of its module."""
 
 
 def is_enabled() -> bool:

@@ -8,9 +8,11 @@ movers that ``mover.ll`` is the template for. A buffer holds float32, or else fl
 import ctypes
 import itertools
 import math
+from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib.resources import files
 from string import Template
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +31,25 @@ _CACHE, _LONGEST_TILE = 4096, 512
 # an operand. NumPy's ABI puts that address right after the object's header.
 _OFFSETS = {"tuple_items": tuple.__basicsize__, "array_data": object.__basicsize__}
 _Drive = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.c_int64, ctypes.c_int64)
+_STACK = 5000
+"""The most scratch, in float64, that a brief call takes from the stack."""
+
+
+class _MethodDef(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_new_function = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
+_GIVE_BACK = ctypes.cast(ctypes.pythonapi.PyBool_FromLong, ctypes.c_void_p).value or 0
+# Never freed: a built-in function reads its definition even as it is deallocated.
+_entries: dict[Machine, tuple[Any, Native]] = {}
 
 
 class Plan:
@@ -52,21 +73,29 @@ class Plan:
         movers = [_mover(machine, role, layout.dtype) for layout, role in operands]
         # A cache may drop any of these, as when two threads compile one at the same time.
         self._in_use = kernel, drive, movers
+        self._entry = _entries.setdefault(machine, _entry(drive))
         records = [
             _record(shape, *pair, mover) for pair, mover in zip(operands, movers, strict=True)
         ]
-        periods = [record[2] for record in records[:inputs] if record[2] < self.size]
-        rows = [record[5] for record in records if record[5] < self.size]
+        periods = [r.period for r in records[:inputs] if r.period < self.size]
+        rows = [r.axes[0][0] for r in records if r.axes[0][0] < self.size]
         self._tile = _tile(self.size, len(records), sorted(periods) + sorted(rows))
 
-        header = [kernel.address, inputs, len(records), self._tile]
-        starts = np.cumsum([len(header) + len(records), *map(len, records[:-1])])
-        self._table = np.concatenate([header, starts, *records], dtype=np.int64)
+        header = [kernel.address, inputs, len(records), self._tile, self.size, _GIVE_BACK]
+        fields = [[*r[:-1], len(r.axes), *itertools.chain(*r.axes)] for r in records]
+        starts = np.cumsum([len(header) + len(records), *map(len, fields[:-1])])
+        self._table = np.concatenate([header, starts, *fields], dtype=np.int64)
         # A slot and a phase for each operand, room to align, then the buffers.
         self._scratch = len(records) * (2 + self._tile + _WIDEST) + 8
 
     def whole_tiles(self, length: int) -> int:
         return max(1, length // self._tile) * self._tile
+
+    def brief(self) -> Callable[[tuple[Array, ...]], None]:
+        """`run` as a built-in function, which keeps the GIL and spares the cost of ctypes."""
+        if self._scratch > _STACK:
+            return self.run
+        return _new_function(ctypes.addressof(self._entry[0]), (self._table, self), None)
 
     def run(self, arrays: tuple[Array, ...]) -> None:
         self._drive((self._table, np.empty(self._scratch)), arrays, 0, self.size)
@@ -75,14 +104,23 @@ class Plan:
         self._drive((self._table, np.empty(self._scratch)), arrays, start, stop)
 
 
-def _record(shape: Sizes, layout: Layout, role: str, mover: Native) -> list[int]:
+class _Record(NamedTuple):
     """One operand's entry in the table; ``drive.ll`` describes it."""
+
+    mover: int
+    in_place: bool
+    period: int
+    width: int
+    axes: list[tuple[int, int]]
+
+
+def _record(shape: Sizes, layout: Layout, role: str, mover: Native) -> _Record:
     axes = [(size, stride) for size, (stride,) in coalesce(shape, [layout.strides_in(shape)])]
     width = 4 if layout.dtype == FLOAT32 else 8
     in_place = layout.dtype.kind == "f" and role != "add" and [step for _, step in axes] == [width]
     period = math.prod(size for size, _ in (axes[:-1] if axes and not axes[-1][1] else axes))
     axes += [(1, 0)] * (2 - len(axes))
-    return [mover.address, in_place, period, width, len(axes), *itertools.chain(*axes)]
+    return _Record(mover.address, in_place, period, width, axes)
 
 
 def _tile(size: int, operands: int, periods: list[int]) -> int:
@@ -109,12 +147,17 @@ def _source(name: str, **fields: object) -> str:
 
 
 def drive_source() -> str:
-    return _source("drive.ll", widest=_WIDEST, **_OFFSETS)
+    return _source("drive.ll", widest=_WIDEST, stack=_STACK, **_OFFSETS)
 
 
 @cache
 def _drive(machine: Machine) -> Native:
-    return machine.load(drive_source(), "drive")
+    return machine.load(drive_source(), "drive", "enter")
+
+
+def _entry(drive: Native) -> tuple[Any, Native]:
+    """CPython's `PyMethodDef` for ``enter``: a name, the function, ``METH_O`` and no docstring."""
+    return _MethodDef(b"kernel", drive.others[0], 8, None), drive
 
 
 def mover_source(role: str, dtype: DType) -> str:

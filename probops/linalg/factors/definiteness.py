@@ -36,7 +36,7 @@ def spectral_noise(eigenvalues: Array, eps: float) -> Array:
 
 
 class Eigenvalues(NamedTuple):
-    """Definiteness and roots are those of symmetric matrices whose entries were rounded to `eps`."""
+    """Of symmetric matrices whose entries were rounded to `eps`."""
 
     values: Array
     noise: Array

@@ -15,7 +15,7 @@ from probops.arrays.devices import FLOAT64, Array, cast, quiet
 from probops.arrays.matrices import by_columns, fold, sum_to, transposed
 from probops.linalg.factors.definiteness import EPS
 from probops.linalg.gradients.cotangents import Cotangent, Outer, Total, Weighted
-from probops.objects.base import under, within
+from probops.objects.trees import under, within
 from probops.runtime.caching import cached
 
 if TYPE_CHECKING:

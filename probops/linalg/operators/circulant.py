@@ -15,6 +15,7 @@ from probops.linalg.factors.scaling import in_range
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.linalg.operators.bands import Bands
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Size
 
@@ -30,7 +31,7 @@ class Circulant(Bands):
            [3., 2., 1.]])
     """
 
-    _ranks = {"column": 1}
+    column = Param(rank=1)
 
     def __init__(self, column: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(column=column, validate=validate)

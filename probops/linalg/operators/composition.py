@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from functools import reduce
+from typing import Any
 
 from probops.arrays.devices import Array
 from probops.arrays.matrices import dot
+from probops.interop.labels import COLUMNS, ROWS, Tail
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
@@ -36,6 +39,14 @@ class Composition(Compound):
             axes = a._axis(f"operators[{i}]", -1), b._axis(f"operators[{i + 1}]", -2)
             same_size("Composition", *axes)
         return self.operators[0]._rows, self.operators[-1]._columns
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        position, last = int(path.rpartition(".")[2]), len(given["operators"]) - 1
+        return [
+            (f"inner {position}" if position else ROWS,),
+            (f"inner {position + 1}" if position < last else COLUMNS,),
+        ]
 
     def _product(self, operators: tuple[LinearOperator, ...]) -> LinearOperator:
         if len(operators) == 1:

@@ -13,7 +13,7 @@ from probops.linalg.gradients.cotangents import Cotangent, Outer
 from probops.linalg.gradients.pullbacks import Gradients, Keys, pull
 from probops.linalg.operators.dense import to_operator
 from probops.linalg.operators.diagonal import Diag, Diagonal
-from probops.objects.base import under, within
+from probops.objects.trees import under, within
 from probops.shapes import Size, same_size
 
 

@@ -10,6 +10,7 @@ from probops.arrays.inputs import ArrayLike, as_operand
 from probops.arrays.matrices import concatenate, diagonal_of, largest, matvec, transposed
 from probops.arrays.sparse import is_sparse
 from probops.formula.domains import real
+from probops.interop.labels import plain
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.scaling import ORDINARY, in_range, middle
 from probops.linalg.gradients.cotangents import Cotangent
@@ -17,6 +18,7 @@ from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.rounding import Rounded
 from probops.objects.base import Parametrized
+from probops.objects.parameters import Param
 from probops.shapes import Shape, ShapeError, Size, square_size
 
 
@@ -29,8 +31,7 @@ class Dense(LinearOperator):
     True
     """
 
-    _ranks = {"matrix": 2}
-    matrix: Array
+    matrix = Param(rank=2, axes=plain(2))
 
     def __init__(self, matrix: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(matrix=matrix, validate=validate)

@@ -8,12 +8,14 @@ from probops.arrays.arguments import as_size
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.selection import Selection
+from probops.interop.labels import COLUMNS, ROWS
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, LogDet
 from probops.linalg.factors.definiteness import EPS, definiteness_of_spectrum
 from probops.linalg.factors.update import Update
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
+from probops.objects.parameters import Param
 from probops.shapes import ShapeLike, Size, read_shape
 
 
@@ -113,7 +115,6 @@ class Identity(Diagonal):
     def __init__(self, n: Size, batch_shape: ShapeLike = ()) -> None:
         n = _read_size(n, "Identity: n")
         batch = read_shape(batch_shape, "Identity: batch_shape", may_be_partial=True)
-        self._set(_is_abstract=not (batch + [n]).is_fully_defined)
         super().__init__(n=n, batch_shape=batch._dims)
         self._set_shape(n, n, {"batch_shape": batch})
 
@@ -142,12 +143,10 @@ class ScaledIdentity(Diagonal):
     array([3., 6.])
     """
 
-    _ranks = {"multiplier": 0}
-    multiplier: Array
+    multiplier = Param()
 
     def __init__(self, n: Size, multiplier: ArrayLike, *, validate: bool = True) -> None:
         n = _read_size(n, "ScaledIdentity: n")
-        self._set(_is_abstract=not isinstance(n, int))
         super().__init__(n=n, multiplier=multiplier, validate=validate)
         self._set_shape(n, n)
 
@@ -168,8 +167,7 @@ class Diag(Diagonal):
     array([3., 8.])
     """
 
-    _ranks = {"diag": 1}
-    diag: Array
+    diag = Param(rank=1, axes=[(ROWS, COLUMNS)])
 
     def __init__(self, diag: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(diag=diag, validate=validate)

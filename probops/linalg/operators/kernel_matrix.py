@@ -13,16 +13,19 @@ from probops.arrays.matrices import concatenate, dot, matvec, sum_to
 from probops.formula.derivatives import with_gradient
 from probops.formula.graph import Block, Expr, Value
 from probops.formula.rewrite import compile_ready, inlined, interned
+from probops.interop.labels import factor_axes
 from probops.kernels import Kernel
 from probops.linalg.base import LinearOperator
 from probops.linalg.gradients.cotangents import Cotangent, weigh
 from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.linalg.unit_products import BLOCK
+from probops.objects.parameters import Param
 from probops.shapes import Axis, Size, same_size
 
 # One kernel takes this many coordinates; more are added up in further passes.
 _COORDINATES = 8
 _DISTANCE = "_distance"
+_LEFT, _RIGHT = factor_axes("other")
 _ITSELF = compile_ready(lambda squared_distance: [squared_distance], 1)
 
 
@@ -61,8 +64,8 @@ class KernelMatrix(LinearOperator):
            [0.2, 1. ]])
     """
 
-    points: Array
-    other: Array | None = None
+    points = Param(rank=2, axes=_LEFT)
+    other = Param(rank=2, axes=_RIGHT, optional=True)
     _traced: _Traced
     _names: tuple[str, ...]
 
@@ -78,9 +81,9 @@ class KernelMatrix(LinearOperator):
         traced = function if isinstance(function, _Traced) else _trace(function, tuple(parameters))
         if taken := [name for name in parameters if hasattr(type(self), name) or name[0] == "_"]:
             raise ValueError(f"KernelMatrix: a parameter cannot be called {taken[0]!r}")
-        ranks = {"points": 2, "other": 2, **dict.fromkeys(parameters, 0)}
-        self._set(_ranks=ranks, _traced=traced, _names=tuple(parameters))
-        arrays = {"points": points, **({} if other is None else {"other": other}), **parameters}
+        params = {**self._params, **dict.fromkeys(parameters, Param())}
+        self._set(_params=params, _traced=traced, _names=tuple(parameters))
+        arrays = {"points": points, "other": other, **parameters}
         super().__init__(function=traced, **arrays, validate=validate)
         self._set(function=traced.function)
         axes = Axis("points", self.points.shape, -1), Axis("other", self._other.shape, -1)

@@ -15,6 +15,7 @@ from probops.arrays.matrices import (
     matvec,
     transposed,
 )
+from probops.interop.labels import factor_axes, plain
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor
 from probops.linalg.factors.definiteness import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, strict
@@ -32,30 +33,29 @@ from probops.linalg.operators.dense import Dense, as_operator, read_matrix
 from probops.linalg.operators.diagonal import Diag, Diagonal, Identity
 from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
 from probops.linalg.operators.views import Inverse
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Axis, Size, same_size
 from probops.shapes.sizes import size_sum
 
 _LEAST_KEPT_RANK = 8
+_LEFT, _RIGHT = factor_axes("v")
 
 
 class Updated(LinearOperator):
     """``base + u @ C @ v.T``, where there may be no base."""
 
-    _ranks = {"base": 2, "u": 2, "diag_update": 1, "v": 2, "core": 2}
-    u: Array
-    diag_update: Array | None = None
-    v: Array | None = None
-    core: Array | None = None
+    u = Param(rank=2, axes=_LEFT)
+    diag_update = Param(rank=1, axes=[("inner",)], optional=True)
+    v = Param(rank=2, axes=_RIGHT, optional=True)
+    core = Param(rank=2, axes=[("inner",)] * 2, optional=True)
 
     def __init__(self, validate: bool, **arguments: Any) -> None:
         owner = type(self).__name__
-        given = {k: v for k, v in arguments.items() if v is not None or k in ("base", "u")}
-        if "diag_update" in given and "core" in given:
+        if arguments["diag_update"] is not None and arguments["core"] is not None:
             raise ValueError(f"{owner} takes diag_update or core, not both")
-        super().__init__(validate=validate, **given)
-
-        shapes = {name: vars(self)[name].shape for name in given}
+        super().__init__(validate=validate, **arguments)
+        shapes = {name: vars(self)[name].shape for name in self._given}
 
         def shared(*axes: tuple[str, int]) -> Size:
             return same_size(owner, *(Axis(n, shapes[n], axis) for n, axis in axes if n in shapes))
@@ -410,7 +410,7 @@ class LowRankUpdate(Updated):
     array([-1.,  2.])
     """
 
-    base: LinearOperator | Array
+    base = Param(rank=2, axes=plain(2))
 
     def __init__(
         self,

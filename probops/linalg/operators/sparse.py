@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, first_index, move
-from probops.arrays.inputs import Operand, as_operand
+from probops.arrays.devices import Array, move
+from probops.arrays.inputs import Operand
 from probops.arrays.matrices import by_rows
 from probops.arrays.selection import Selection
-from probops.arrays.sparse import compressed_rows, is_sparse
+from probops.arrays.sparse import (
+    Compressed,
+    Pattern,
+    check_entries,
+    compressed_rows,
+    in_pattern,
+    read_sparse,
+    whole_matrix,
+)
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor
 from probops.linalg.factors.definiteness import DEFINITE
@@ -20,21 +28,10 @@ from probops.linalg.factors.scaling import in_range, is_extreme, middle
 from probops.linalg.factors.sparse import StoredSparse
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
-from probops.shapes import Shape, ShapeError, Size, Spec
-
-
-class _Pattern(NamedTuple):
-    columns: Array
-    starts: Array
-    shape: tuple[int, int]
-
-
-class _Compressed(NamedTuple):
-    """How this class passes a matrix to itself: new values in a known pattern."""
-
-    values: Operand
-    pattern: _Pattern
+from probops.runtime.publishing import public
+from probops.shapes import Shape, Size
 
 
 class Sparse(LinearOperator):
@@ -50,39 +47,23 @@ class Sparse(LinearOperator):
     array([2., 1.])
     """
 
-    _ranks = {"matrix": 1}
-    _pattern: _Pattern
+    matrix = Param(rank=1)
+    _pattern: Pattern
 
     def __init__(self, matrix: Any, *, validate: bool = True) -> None:
-        values, pattern = matrix if isinstance(matrix, _Compressed) else _read(matrix)
-        is_checked = validate and not isinstance(values.array, Spec)
-        if is_checked and (index := first_index(~values.placement.xp.isfinite(values.array))):
-            row = int(np.searchsorted(pattern.starts, index[0], "right")) - 1
-            entry = f"matrix[{row}, {pattern.columns[index]}] is {values.array[index]}"
-            raise ValueError(f"Sparse: matrix must be finite, but {entry}")
-        self._set(_inherited={"matrix": values.placement}, _pattern=pattern)
+        values, pattern = matrix if isinstance(matrix, Compressed) else read_sparse(matrix)
+        if validate:
+            check_entries("Sparse: matrix", values.array, pattern)
+        self._set(_inherited={"matrix": values}, _pattern=pattern)
         super().__init__(matrix=values.array, validate=validate)
         self._set_shape(*pattern.shape)
 
     def _arguments(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        values = given["matrix"]
-        if is_sparse(values) or (isinstance(values, Spec) and values.ndim == 2):
-            return {"matrix": values}
-        values = values if isinstance(values, Operand) else as_operand(values, "Sparse: matrix")
-        if not Shape(values.array.shape).is_compatible_with(self._pattern.columns.shape):
-            expected = self._pattern.columns.shape
-            raise ShapeError(
-                f"Sparse: matrix stores values of shape {expected}, not {values.array.shape}"
-            )
-        return {"matrix": _Compressed(values, self._pattern)}
+        return {"matrix": in_pattern(given["matrix"], self._pattern)}
 
     def _recipe(self) -> Callable[[], Any]:
-        values = self._given["matrix"].array
-        if self._is_abstract:
-            matrix = Spec(self._pattern.shape, values.dtype)
-        else:
-            matrix = compressed_rows(values, *self._pattern)
-        return partial(Sparse, matrix, validate=self._validate)
+        matrix = whole_matrix(self._given["matrix"].array, self._pattern)
+        return partial(public(Sparse), matrix, validate=self._validate)
 
     def _select(self, selection: Selection) -> Any:
         shape = tuple(selection.take_shape(Shape(())))
@@ -100,9 +81,9 @@ class Sparse(LinearOperator):
         return compressed_rows(move(vars(self)["matrix"], "cpu").copy(), *self._pattern)
 
     def _like(self, matrix: Any) -> Sparse:
-        values, pattern = _read(matrix)
+        values, pattern = read_sparse(matrix)
         placed = Operand(move(values.array, self._placement.device), self._placement)
-        return self._derive(Sparse, matrix=_Compressed(placed, pattern))
+        return self._derive(Sparse, matrix=Compressed(placed, pattern))
 
     def _matvec(self, v: Array) -> Array:
         def product(rows: Array) -> Array:
@@ -163,19 +144,3 @@ class Sparse(LinearOperator):
 
     def _root_columns(self) -> Size:
         return self._rows
-
-
-def _read(matrix: Any) -> _Compressed:
-    if isinstance(matrix, Spec):  # Of the whole matrix, of which an unknown number is stored.
-        rows, columns = matrix.shape.with_rank(2)
-        stored = Spec([None], matrix.dtype)
-        pattern = _Pattern(stored, stored, (rows, columns))
-        return _Compressed(as_operand(stored, "Sparse: matrix"), pattern)
-    if not is_sparse(matrix):
-        raise TypeError(f"Sparse: matrix must be a sparse matrix, not {type(matrix).__name__}")
-    if matrix.ndim != 2:
-        raise ShapeError(f"Sparse: matrix must have two axes, but has shape {matrix.shape}")
-    rows = matrix.tocsr(copy=True)
-    rows.sum_duplicates()
-    pattern = _Pattern(move(rows.indices, "cpu"), move(rows.indptr, "cpu"), rows.shape)
-    return _Compressed(as_operand(rows.data, "Sparse: matrix"), pattern)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import reduce
 from operator import add
+from typing import Any
 
 from probops import linalg
 from probops.arrays.devices import Array
 from probops.arrays.matrices import largest
+from probops.interop.labels import Tail, plain
 from probops.linalg.base import DENSE_LIMIT, LinearOperator, TooLarge
 from probops.linalg.factors.base import Factor
 from probops.linalg.factors.definiteness import DEFINITE
@@ -39,6 +42,10 @@ class Sum(Compound):
 
     def _size(self) -> tuple[Size, Size]:
         return self._shared(-2), self._shared(-1)
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        return plain(rank)
 
     def _matvec(self, v: Array) -> Array:
         return reduce(add, (op._matvec(v) for op in self.operators))

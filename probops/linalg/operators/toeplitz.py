@@ -17,6 +17,7 @@ from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.linalg.operators.bands import Bands
 from probops.linalg.operators.circulant import Circulant
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 
 
@@ -32,13 +33,13 @@ class Toeplitz(Bands):
            [2., 1., 3.]])
     """
 
-    _ranks = {"column": 1, "row": 1}
-    row: Array | None = None
+    column = Param(rank=1)
+    row = Param(rank=1, optional=True)
 
     def __init__(
         self, column: ArrayLike, row: ArrayLike | None = None, *, validate: bool = True
     ) -> None:
-        super().__init__(column=column, **({} if row is None else {"row": row}), validate=validate)
+        super().__init__(column=column, row=row, validate=validate)
         top = self.column if self.row is None else self.row
         self._set_shape(self.column.shape[-1], top.shape[-1])
 

@@ -5,7 +5,7 @@ These classes are not public, so each pickles as the public operation that makes
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import attrgetter, methodcaller, mul
 from typing import Any
@@ -13,14 +13,22 @@ from typing import Any
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import transposed
+from probops.interop.labels import Tail, plain
 from probops.linalg.base import DENSE_LIMIT, LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients.cotangents import Cotangent, weigh
 from probops.linalg.gradients.pullbacks import Gradients, Keys, logdet_gradient, of_part, pull_part
+from probops.objects import pickling
+from probops.objects.parameters import Param
 
 
 class View(LinearOperator):
     operator: LinearOperator
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        """The operator's rows are the columns of its transpose and of its inverse."""
+        return plain(rank)[::-1]
 
     def _symmetry(self, eps: float) -> bool | None:
         return self.operator._symmetry(eps)
@@ -110,8 +118,7 @@ class Inverse(View):
 
 
 class Scaled(View):
-    _ranks = {"multiplier": 0}
-    multiplier: Array
+    multiplier = Param()
 
     def __init__(
         self, operator: LinearOperator, multiplier: ArrayLike, *, validate: bool = True
@@ -119,8 +126,12 @@ class Scaled(View):
         super().__init__(operator=operator, multiplier=multiplier, validate=validate)
         self._set_shape(operator._rows, operator._columns)
 
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        return plain(rank)
+
     def _recipe(self) -> Callable[[], Any]:
-        return partial(mul, self._given["operator"], self._given["multiplier"].plain())
+        return partial(mul, self._given["operator"], pickling.plain(self._given["multiplier"]))
 
     def _matvec(self, v: Array) -> Array:
         return self.multiplier[..., None] * self.operator._matvec(v)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probops.arrays.arguments import as_size
-from probops.arrays.devices import Array, namespace, quiet
+from probops.arrays.devices import Array, namespace
 from probops.arrays.matrices import decompose, dot
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.definiteness import EPS
@@ -19,6 +19,7 @@ from probops.linalg.solvers.preconditioner import (
     require_positive,
     require_symmetric,
 )
+from probops.objects.calls import Call
 
 
 class Estimate(NamedTuple):
@@ -67,12 +68,13 @@ class Lanczos:
             raise ValueError("Lanczos: maximum_iterations must be at least 1")
         as_size(self.preconditioner_rank, "Lanczos: preconditioner_rank")
 
-    @quiet
     def estimate(self, op: LinearOperator) -> Estimate:
         """The log determinant of each member, and its standard error."""
         require_symmetric(op, "Lanczos")
-        if op._is_abstract:
-            return Estimate(op._spec(), op._spec())
+        shapes = [op.batch_shape] * 2
+        return Estimate(*Call(op, "logdet").results(shapes, lambda: self._estimate(op)))
+
+    def _estimate(self, op: LinearOperator) -> Estimate:
         precise = op._precise
         preconditioner = preconditioner_of(precise, self.preconditioner_rank)
         root = preconditioner._root(EPS)

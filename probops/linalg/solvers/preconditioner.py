@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from probops.arrays.arguments import as_size
-from probops.arrays.devices import Array, cast, first_index, quiet
+from probops.arrays.devices import Array, first_index, quiet
 from probops.arrays.matrices import dot, largest, matvec
 from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.factors.definiteness import EPS, member
 from probops.linalg.operators.dense import to_operator
 from probops.linalg.operators.diagonal import Diag, Identity
 from probops.linalg.operators.low_rank import LowRankUpdate
+from probops.objects.calls import Call
 
 
 @quiet
@@ -31,9 +32,9 @@ def pivoted_cholesky(op: LinearOperator, rank: int) -> Array:
     op = to_operator(op, "pivoted_cholesky: op")
     require_symmetric(op, "pivoted_cholesky")
     rank = as_size(rank, "pivoted_cholesky: rank")
-    if op._is_abstract:
-        return op._spec(op._require_square("pivoted_cholesky"), rank)
-    return cast(_pivoted(op._precise, rank, op._eps)[0], op.dtype)
+    shape = op.batch_shape + [op._require_square("pivoted_cholesky"), rank]
+    call = Call(op, "pivoted_cholesky")
+    return call.result(shape, lambda: _pivoted(op._precise, rank, op._eps)[0], is_new=True)
 
 
 def _pivoted(op: LinearOperator, rank: int, eps: float) -> tuple[Array, Array]:

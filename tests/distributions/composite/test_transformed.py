@@ -65,9 +65,9 @@ def test_known_images(build, reference, target):
 @pytest.mark.cpu_only
 def test_an_elementwise_chain_is_one_kernel(monkeypatch):
     dist = Transformed(po.Gamma(np.ones(9), 1), Chain([Tanh(), Scale(np.ones(9)), Log()]))
-    sizes, run = [], runtime.Plan.run
+    sizes, brief = [], runtime.Plan.brief
     monkeypatch.setattr(
-        runtime.Plan, "run", lambda plan, a: sizes.append(plan.size) or run(plan, a)
+        runtime.Plan, "brief", lambda plan: lambda a: sizes.append(plan.size) or brief(plan)(a)
     )
     forget_launches()
     with po.config(jit=True):

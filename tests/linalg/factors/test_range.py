@@ -7,6 +7,7 @@ import scipy.linalg
 
 import probops as po
 from probops import linalg
+from probops.objects.trees import parts_of
 from tests.catalog.operators import OPERATORS, OTHER_OPERATORS
 from tests.catalog.values import Values
 from tests.support import assert_close, assert_near, get, put, put_sparse
@@ -124,7 +125,7 @@ def unchecked(op):
     parts = [copy]
     for part in parts:
         part._set(_validate=False)
-        parts += [inner for _, inner in po.backend.objects.parts_of(part._given)]
+        parts += [inner for _, inner in parts_of(part._given)]
     return copy
 
 

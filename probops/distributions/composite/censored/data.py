@@ -7,15 +7,23 @@ from functools import partial
 from typing import Any
 
 from probops.arrays.devices import FLOAT64, Array, first_index, join, move, namespace
-from probops.arrays.inputs import ArrayLike, as_lazy_operand, labelled
-from probops.interop.dask.deferred import Deferred, is_dask, source_of
+from probops.arrays.inputs import ArrayLike, is_dask, labelled
+from probops.distributions.composite.censored.distribution import Censored
+from probops.interop.dask.deferred import Deferred, as_lazy_operand, source_of
 from probops.interop.dask.grid import elementwise
 from probops.interop.labels import Entry, agreed
-from probops.objects.base import Parametrized
+from probops.objects.calls import Call, Observations
+from probops.objects.parameters import Param
 from probops.shapes import Shape, Spec, broadcast_named
 
+_METHODS = "log_prob", "prob", "log_likelihood", "value_and_grad"
+_MISUSE = (
+    f"CensoredData is no array of values. It goes in {', '.join(_METHODS)} and the fits of a "
+    "distribution of scalars."
+)
 
-class CensoredData(Parametrized):
+
+class CensoredData(Observations):
     """Exact, left-, right- and interval-censored observations in one array.
 
     It goes wherever a distribution of scalars takes data: `log_prob`, `prob`, `log_likelihood`,
@@ -35,16 +43,14 @@ class CensoredData(Parametrized):
     array([  -2.   , -700.   , -700.459])
     """
 
-    _ranks = {"low": 0, "high": 0}
-    _counts = frozenset(_ranks)
+    low = Param(is_count=True)
+    high = Param(is_count=True)
     _takes_dask = True
-    low: Array
-    high: Array
 
     def __init__(self, low: ArrayLike, high: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(low=low, high=high, validate=validate)
         self._set(_batch_shape=self._joint_batch())
-        if validate and not self._is_abstract:
+        if self._checks():
             low, high = self._placement.xp.broadcast_arrays(self.low, self.high)
             if (index := first_index(low > high)) is not None:
                 place = f" at index {index}" if index else ""
@@ -98,10 +104,26 @@ class CensoredData(Parametrized):
         return True
 
     def __array__(self, *args: Any, **options: Any) -> Array:
-        raise TypeError(
-            "CensoredData is no array of values. It goes in log_prob, prob, log_likelihood, "
-            "value_and_grad and the fits of a distribution of scalars."
-        )
+        raise TypeError(_MISUSE)
+
+    def _check_call(self, call: Call[Any], name: str) -> None:
+        options = call.options or {}
+        if name != "x" or call.method not in _METHODS:
+            raise TypeError(_MISUSE)
+        if call.obj.event_shape:
+            raise TypeError(f"{call.owner}: CensoredData needs a distribution of scalars")
+        if "x" in options.get("wrt", ()) or options.get("of", "log_prob") != "log_prob":
+            raise ValueError("with CensoredData, value_and_grad is of log_prob, and not by x")
+
+    def _answer(self, call: Call[Any]) -> Any:
+        """The same method of a `Censored`, at the lower bounds."""
+        arguments = {**call.operands, **(call.options or {}), "x": self._given["low"]}
+        censored = Censored(call.obj, self._given["high"])
+        if (keys := arguments.get("wrt")) is None:
+            return getattr(censored, call.method)(**arguments)
+        arguments["wrt"] = [f"distribution.{key}" for key in keys]
+        value, gradients = censored.value_and_grad(**arguments)
+        return value, dict(zip(keys, gradients.values(), strict=True))
 
     def _shapes(self) -> dict[str, Any]:
         return {"shape": self.shape}

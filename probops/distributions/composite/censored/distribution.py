@@ -4,56 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
-from probops.distributions.composite.arrays import values_of
-from probops.distributions.composite.censored.data import CensoredData
 from probops.distributions.composite.masses import Mass, Rule
 from probops.distributions.composite.mixture.flat import FlatMixture
+from probops.distributions.composite.parts import values_of
 from probops.distributions.composite.wrapper import Wrapper, position
-from probops.distributions.terms import read_terms
 from probops.formula.control import cond, while_loop
 from probops.formula.graph import Expr
 from probops.formula.operations import floor, log1p, where
-from probops.objects.base import under, within
+from probops.objects.parameters import Param
+from probops.objects.trees import under, within
 from probops.runtime.caching import cached
-from probops.shapes import Spec
 from probops.special.tail import Tail
 
 # Coarser than a truncation's, since every observation has an interval of its own.
 _RULE = Rule(1e-3, nodes=3)
 
 
-def call_censored(dist: Distribution, method: str, data: CensoredData, **arguments: Any) -> Any:
-    """A public method of `dist`, as that of a `Censored` at the lower bounds."""
-    if dist.event_shape:
-        raise TypeError(
-            f"{type(dist).__name__}.{method}: CensoredData needs a distribution of scalars"
-        )
-    keys = arguments.get("wrt", ())
-    if "x" in keys or arguments.get("of", "log_prob") != "log_prob":
-        raise ValueError("with CensoredData, value_and_grad is of log_prob, and not by x")
-    # So that a clash of shapes names what the caller passed.
-    read_terms(dist, method, Spec(data.shape), arguments.get("weights"), arguments.get("axis", ()))
-    censored, low = Censored(dist, data._given["high"]), data._given["low"]
-    if method != "value_and_grad":
-        return getattr(censored, method)(low, **arguments)
-    arguments["wrt"] = [f"distribution.{key}" for key in keys]
-    value, gradients = censored.value_and_grad(low, **arguments)
-    return value, dict(zip(keys, gradients.values(), strict=True))
-
-
 class Censored(Wrapper):
     """Its `log_prob` at ``low`` is the log chance of ``low < X <= high``, or the log density."""
 
-    _ranks = {"high": 0}
-    _counts = frozenset(_ranks)
-    high: Any
+    high = Param(is_count=True)
 
     def __init__(self, distribution: Distribution, high: ArrayLike) -> None:
         super().__init__(distribution=distribution, high=high, validate=False)
@@ -105,6 +81,8 @@ class Censored(Wrapper):
         return xp.where(low == self.high, exact, xp.where(low < self.high, mass, math.nan))
 
     def _values(self, method: str, x: Array) -> Array:
+        if self._is_formula:
+            return super()._values(method, x)
         mass = self._flat.values("log_mass", x)
         if method == "log_mass":
             return mass

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
 from typing import Any
 
-from probops.arrays.arguments import exactly_one
-from probops.arrays.devices import Array, as_result, cast, quiet
+from probops.arrays.devices import Array, cast
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.selection import Selection
 from probops.distributions.base import Distribution, require_distribution
@@ -17,12 +16,14 @@ from probops.distributions.supports import constrained
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import Weighted
 from probops.formula.domains import Domain
+from probops.interop.labels import Tail, plain
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import weighted
 from probops.linalg import Dense, Diag, LinearOperator, LowRank
 from probops.linalg.operators.diagonal import Diagonal
+from probops.objects.calls import Call
 from probops.runtime.caching import cached
-from probops.shapes import Axis, Shape, ShapeError, Size, Spec, broadcast_named, same_size
+from probops.shapes import Axis, Shape, ShapeError, Size, broadcast_named, same_size
 from probops.shapes.shape import mismatch
 
 
@@ -62,7 +63,6 @@ class Mixture(Weighted, VectorDistribution):
         logits: ArrayLike | None = None,
         validate: bool = True,
     ) -> None:
-        weights = exactly_one("Mixture", probs=probs, logits=logits)
         if isinstance(components, list | tuple):
             components = tuple(
                 require_distribution(each, f"Mixture: components[{position}]")
@@ -72,7 +72,7 @@ class Mixture(Weighted, VectorDistribution):
             raise TypeError(
                 f"Mixture: components must be a distribution or a list of them, not {components!r}"
             )
-        super().__init__(components=components, **weights, validate=validate)
+        super().__init__(components=components, probs=probs, logits=logits, validate=validate)
 
         shape, parts = vars(self)[self._form].shape, self._parts
         batches = {path: part.batch_shape for path, part in parts.items()}
@@ -91,7 +91,7 @@ class Mixture(Weighted, VectorDistribution):
             "Mixture", {**batches, self._form: shape[:-1]}, {**events, self._form: shape[-1:]}
         )
         self._set(_batch_shape=batch, _event_shape=self._common_event(), _count=count)
-        self._check_weights(validate)
+        self._check_weights()
 
     def _common_event(self) -> Shape:
         (first, leader), *rest = self._parts.items()
@@ -113,28 +113,23 @@ class Mixture(Weighted, VectorDistribution):
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The smallest interval that holds every entry; under a constraint, the union itself."""
-        if self._gives_spec("support"):
-            end = Spec(self.batch_shape + self.event_shape, self.dtype)
-            return constrained(self, Domain(end, end))
-        return constrained(self, quiet(self._flat.support)())
+        return constrained(self, self._support_from(lambda: self._flat.support()))
 
     def _holds_events(self, x: Array) -> Array:
         return self._flat.contains(x)
 
-    @quiet
     def responsibilities(self, x: ArrayLike) -> Array:
         """The probability of each component given `x`, along a new last axis.
 
         It is NaN where `x` is outside the support.
         """
-        placement, (array,) = self._meet("responsibilities", x=x)
-        batch, _ = self._line_up("Mixture.responsibilities", "x", array, self.event_shape)
-        if self._lacks_values(array):
-            return Spec(batch + [self._count], placement.dtype)
-        shares = self._at(placement)._flat.responsibilities(array)
-        return as_result(
-            placement.xp.broadcast_to(cast(shares, placement.dtype), (*batch, self._size)).copy()
-        )
+        call = Call(self, "responsibilities", {"x": x})
+        shape = call.line_up(self.event_shape)[0] + [self._count]
+        return call.result(shape, lambda: call.placed._flat.responsibilities(*call.arrays))
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        return [("component",), *plain(rank)] if path == "components" else plain(rank)
 
     def _covariance(self) -> LinearOperator:
         """The mean of the covariances, and a low-rank term for the means."""

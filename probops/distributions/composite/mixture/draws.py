@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probops.arrays.devices import Array, move
+from probops.distributions.keys import branch_key
 from probops.kernels import Kernel
 from probops.kernels.layout import Sizes
-from probops.kernels.rows import branch_key, look_up
+from probops.kernels.rows import look_up
 
 if TYPE_CHECKING:
     from probops.distributions.composite.mixture.flat import FlatMixture

@@ -16,8 +16,8 @@ import numpy as np
 from probops.arrays.blocks import by_blocks
 from probops.arrays.devices import FLOAT64, Array, as_result, cast
 from probops.arrays.matrices import concatenate, sum_to
-from probops.distributions.composite.arrays import values_of
 from probops.distributions.composite.mixture import draws, quantile
+from probops.distributions.composite.parts import values_of
 from probops.distributions.supports import holds_events
 from probops.distributions.weights import Weights
 from probops.formula.domains import Domain
@@ -25,7 +25,7 @@ from probops.formula.graph import Expr
 from probops.formula.operations import exp, expm1, isnan, log1p, scaled, where
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import highest, mapped, summed, weighted
-from probops.objects.base import under
+from probops.objects.trees import under
 from probops.runtime.caching import cached
 
 

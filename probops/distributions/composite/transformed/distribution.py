@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from probops.arrays.devices import Array, as_result, cast, first_index, quiet
+from probops.arrays.devices import Array, as_result, cast, first_index
 from probops.arrays.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.distributions.base import Distribution, require_distribution
@@ -19,10 +19,11 @@ from probops.distributions.family import Family
 from probops.distributions.supports import constrained, is_constrained
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
+from probops.interop.labels import Tail, plain
 from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.runtime.caching import cached
-from probops.shapes import Shape, ShapeError, ShapeLike, Spec, broadcast_named, read_shape
+from probops.shapes import Shape, ShapeError, ShapeLike, broadcast_named, read_shape
 from probops.shapes.shape import mismatch
 
 _OWNER = "TransformedDistribution"
@@ -100,7 +101,7 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
         self._set(_batch_override=copies, _event_override=entries, _borrows_axis=borrows_axis)
         if bijector.event_ndims and self._is_discrete():
             raise ValueError(f"{_OWNER}: a discrete distribution takes only elementwise bijectors")
-        if validate and not is_abstract and not bijector._is_affine():
+        if self._checks() and not bijector._is_affine():
             self._check_domain()
 
     @cached
@@ -152,13 +153,13 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The smallest interval that holds every entry; under a constraint, the image itself."""
-        if self._gives_spec("support"):
-            end = Spec(self.batch_shape + [None] * len(self.event_shape), self.dtype)
-            return constrained(self, Domain(end, end))
+        return constrained(self, self._support_from(self._bounds))
+
+    def _bounds(self) -> Domain:
         if self.event_shape:
-            return constrained(self, self._vectors.support())
+            return self._vectors.support()
         if not self._is_formula:
-            return dataclasses.replace(quiet(self._flat.support)(), integer=False)
+            return dataclasses.replace(self._flat.support(), integer=False)
         low, high, is_decreasing = self._constant("_traced_support", self._placement)
         base = self.distribution.support
         ends = [(base.includes_low, base.includes_high)] if not is_decreasing.all() else []
@@ -240,6 +241,16 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
             return own + self.bijector.forward_log_det_jacobian(own)
         size = self.bijector._constant("_traced_stretch", self._placement)[0]
         return own * size if name == "stddev" else own * size * size
+
+    @classmethod
+    def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
+        event, mixed = given["distribution"].event_shape, given["bijector"].event_ndims
+        tail = plain(max(len(given.get("event_shape", event)), mixed))
+        if path == "bijector":
+            return tail
+        if "event_shape" in given:
+            return []
+        return [*tail[:-1], ()] if mixed else tail
 
     def _selected(self, name: str, selection: Selection) -> Any:
         if name == "bijector":

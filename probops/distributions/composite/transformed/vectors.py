@@ -16,13 +16,13 @@ from probops.bijectors.affine import ScaleMatvec
 from probops.bijectors.base import Bijector
 from probops.bijectors.composite import Chain, Invert
 from probops.distributions.base import Distribution
-from probops.distributions.composite.arrays import joint_log_density
+from probops.distributions.composite.parts import joint_log_density
 from probops.distributions.supports import holds_events
 from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula.domains import Domain
 from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator
-from probops.objects.base import under, within
+from probops.objects.trees import under, within
 from probops.runtime.caching import cached
 from probops.shapes import broadcast_static_shape
 
@@ -56,7 +56,7 @@ class TransformedVectors:
 
     def _joint(self, distribution: Distribution, x: Array) -> Array:
         if distribution.event_shape:
-            return distribution._log_density(x)
+            return distribution._values("log_prob", x)
         return joint_log_density(distribution, x, len(self.event))
 
     def _log_jacobian(self, terms: Array) -> Array:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
-from probops.arrays.devices import Array, as_result, cast, first_index, quiet
+from probops.arrays.devices import Array, as_result, first_index, quiet
 from probops.arrays.inputs import ArrayLike
+from probops.arrays.storage import narrowed_if_exact
 from probops.distributions.base import Distribution, require_distribution
-from probops.distributions.composite.arrays import values_of
 from probops.distributions.composite.mixture.flat import FlatMixture
+from probops.distributions.composite.parts import values_of
 from probops.distributions.composite.truncated import expectations
 from probops.distributions.composite.truncated.formulas import WIDE, TruncatedFormulas
 from probops.formula.domains import Domain, extended_real
 from probops.kernels.layout import Sizes
+from probops.objects.parameters import Param
 from probops.runtime.caching import cached
-from probops.shapes import ShapeError, Spec
+from probops.shapes import ShapeError
 
 # Log densities are rounded to 1e-16 of their size, so past this their differences are noise.
 _LEAST_LOG_MASS = -1e12
@@ -49,11 +51,8 @@ class Truncated(TruncatedFormulas):
     np.float64(5001.0004)
     """
 
-    domains: ClassVar[Mapping[str, Domain]] = {
-        "low": extended_real,
-        "high": Domain("low", includes_low=True, includes_high=True),
-    }
-    _ranks = {"low": 0, "high": 0}
+    low = Param(extended_real)
+    high = Param(Domain("low", includes_low=True, includes_high=True))
     _is_wide = False
     """Whether the check of the masses has found every one to be at least `WIDE`."""
 
@@ -73,22 +72,18 @@ class Truncated(TruncatedFormulas):
         if not (distribution._is_formula or hasattr(type(distribution), "_flat")):
             raise TypeError(f"Truncated: {type(distribution).__name__} has no cdf")
         if distribution._is_discrete():
-            self._set(_counts=frozenset(self.domains))
+            self._set(_params={k: replace(p, is_count=True) for k, p in self._params.items()})
         super().__init__(distribution=distribution, low=low, high=high, validate=validate)
         self._set(_batch_shape=self._joint_batch())
-        if validate:
-            for name, domain in self.domains.items():
-                domain._check("Truncated", name, vars(self))
-            if not self._is_abstract:
-                self._check_mass()
+        self._check_domains(self.domains)
+        if self._checks():
+            self._check_mass()
 
     def _place(self, name: str, value: Any) -> Any:
         """A bound that is no whole number, such as infinity, has the dtype if that is exact."""
         placed = super()._place(name, value)
-        if name not in self._counts or isinstance(placed, Spec) or placed.dtype.kind != "f":
-            return placed
-        narrow = cast(placed, self.dtype)
-        return narrow if narrow is placed or (narrow == placed).all() else placed
+        is_bound = name in self._params and self._params[name].is_count
+        return narrowed_if_exact(placed, self.dtype) if is_bound else placed
 
     @quiet
     def _check_mass(self) -> None:
@@ -113,11 +108,11 @@ class Truncated(TruncatedFormulas):
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The smallest interval that holds every draw."""
-        if self._gives_spec("support"):
-            end = Spec(self.batch_shape, self.dtype)
-            return Domain(end, end)
+        return self._support_from(self._bounds)
+
+    def _bounds(self) -> Domain:
         if not self._is_formula:
-            return quiet(self._flat.support)()
+            return self._flat.support()
         exact = self._precise if self._draws_counts() else self
         (low, high), own = exact._constant("_ends", exact._placement), self.distribution.support
         return Domain(
@@ -143,7 +138,8 @@ class Truncated(TruncatedFormulas):
         return replace(self._kept, cuts=(*self._kept.cuts, self._kept.parts))
 
     def _values(self, method: str, x: Array) -> Array:
-        return (self._kept if method == "log_mass" else self._flat).values(method, x)
+        is_of_mixture = method == "log_mass" and not self._is_formula
+        return (self._kept.values if is_of_mixture else super()._values)(method, x)
 
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.distributions.composite.arrays import values_of
+from probops.distributions.composite.parts import values_of
 
 _EPS = sys.float_info.epsilon
 # A sum covers the atoms between the tails of the first size, or else of the second, such that the

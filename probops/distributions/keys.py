@@ -1,0 +1,28 @@
+"""The keys of Philox's streams, which is all that a draw takes from NumPy's generator."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from probops.arrays.devices import Array, Device, move
+from probops.formula import Expr, floor
+from probops.kernels.rows import mapped
+from probops.special.philox import Stream
+
+Seed: TypeAlias = Any
+"""Whatever `numpy.random.default_rng` takes."""
+
+
+def key_from(rng: Seed, device: Device | None) -> list[Array]:
+    words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
+    return [move(words[half, ...], device) for half in range(2)]
+
+
+def branch_key(key: Sequence[Array], branch: int) -> list[Array]:
+    """The key of one of several independent kinds of draws."""
+    return mapped(_branch, *key, float(branch))
+
+
+def _branch(first_key: Expr, second_key: Expr, branch: Expr) -> tuple[Expr, ...]:
+    return tuple(floor(u * 2.0**32) for u in Stream(first_key, second_key).uniforms(branch))

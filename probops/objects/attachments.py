@@ -1,0 +1,12 @@
+"""The methods whose work is done in layers above their classes. `probops/__init__.py` sets them."""
+
+from collections.abc import Callable
+from typing import Any
+
+fit_class: Callable[..., Any]
+"""`Distribution.fit`."""
+plot_distribution: Callable[..., Any]
+plot_operator: Callable[..., Any]
+plot_fit: Callable[..., Any]
+object_html: Callable[[Any], str]
+fit_html: Callable[[Any], str]
