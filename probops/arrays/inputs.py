@@ -18,7 +18,7 @@ ArrayLike: TypeAlias = Any
 
 MAX_RANK = 32
 """The most axes that NumPy's functions for broadcasting take."""
-_USUAL = Placement("float64", "cpu")
+CLEAN = Placement("float64", "cpu")
 
 
 class Operand(NamedTuple):
@@ -73,10 +73,15 @@ def refuse_dask(value: Any, name: str) -> None:
         raise TypeError(f"{name} cannot be lazy (Dask) here; call .compute() on it first")
 
 
+def is_clean(array: Array) -> bool:
+    """Whether a NumPy array is the usual kind, which needs no reading."""
+    return array.dtype is FLOAT64 and array.ndim <= MAX_RANK
+
+
 def as_operand(value: ArrayLike, name: str) -> Operand:
     """Read the argument called `name`. A clean array is not copied."""
-    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.ndim <= MAX_RANK:
-        return Operand(value, _USUAL)
+    if type(value) is np.ndarray and is_clean(value):
+        return Operand(value, CLEAN)
     if type(value) is float or (type(value) is int and abs(value) < 2**63):
         return Operand(np.array(value, FLOAT64), Placement())
     if isinstance(value, Operand):

@@ -37,5 +37,5 @@ def frozen(array: Array) -> Array:
     if not isinstance(array, np.ndarray):
         return array
     view = array.view()
-    view.setflags(write=False)
+    view.setflags(False)  # type: ignore[call-arg]  # By keyword it takes twice as long.
     return view

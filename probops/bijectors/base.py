@@ -15,6 +15,7 @@ from probops.formula.operations import exp, log, scaled, strictly_inside, where
 from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.objects.calls import Call
 from probops.objects.compiled import Compiled
+from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, same_size
 
 
@@ -36,6 +37,10 @@ class Bijector(Compiled):
         self._set(_batch_shape=self._find_batch())
         self._check_domains(self.domains)
 
+    @cached
+    def _is_formula(self) -> bool:  # type: ignore[override]
+        return not self._event
+
     def _find_batch(self) -> Shape:
         return self._joint_batch()
 
@@ -46,31 +51,29 @@ class Bijector(Compiled):
 
     def forward(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """The image of `x`."""
-        return self._dispatch("forward", "x", x, out)
+        return self._map("forward", "x", x, out)
 
     def inverse(self, y: ArrayLike, *, out: Array | None = None) -> Array:
         """The point whose image is `y`."""
-        return self._dispatch("inverse", "y", y, out)
+        return self._map("inverse", "y", y, out)
 
     def forward_log_det_jacobian(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """``log |det J|`` of `forward` at `x`, one for each event."""
-        return self._dispatch("forward_log_det_jacobian", "x", x, out)
+        return self._map("forward_log_det_jacobian", "x", x, out)
 
     def inverse_log_det_jacobian(self, y: ArrayLike, *, out: Array | None = None) -> Array:
         """``log |det J|`` of `inverse` at `y`, one for each event."""
-        return self._dispatch("inverse_log_det_jacobian", "y", y, out)
+        return self._map("inverse_log_det_jacobian", "y", y, out)
 
-    def _dispatch(self, method: str, name: str, value: ArrayLike, out: Array | None) -> Array:
-        if not self._event:
-            return self._map_formula(method, name, value, out)
+    def _map_arrays(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
         is_inverse, is_jacobian = method.startswith("inverse"), method.endswith("jacobian")
         # A preimage has other entries than the image.
-        call = Call(self, method, {name: value}, {}, {} if is_inverse else {name: [()]})
+        call = Call(self, method, {name: x}, {}, {} if is_inverse else {name: [()]})
         batch, event = call.line_up(self._event)
 
         def compute() -> Array:
-            x = cast(move(call.arrays[0], call.placement.device), call.placement.dtype)
-            return call.placed._on_vectors(x, is_inverse, is_jacobian)
+            array = cast(move(call.arrays[0], call.placement.device), call.placement.dtype)
+            return call.placed._on_vectors(array, is_inverse, is_jacobian)
 
         return call.result(batch if is_jacobian else batch + event, compute, out)
 
@@ -99,7 +102,7 @@ class Bijector(Compiled):
 
     def _forward_inside(self, x: Array) -> Array:
         """`forward`, where a result that rounds onto an end of the range moves inside it."""
-        return self.forward(x) if self._event else self._map_formula("forward_inside", "x", x, None)
+        return self.forward(x) if self._event else self._map("forward_inside", "x", x, None)
 
     def _invalid(self) -> Array:
         """What to add to a result, over the batch: NaN for members that are no bijection."""

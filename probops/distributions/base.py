@@ -42,8 +42,6 @@ class Distribution(Compiled):
     """The values that a draw can take, or each entry of one if no constraint ties them."""
     _event_shape = Shape(())
     _is_open = True
-    _is_formula = False
-    """Whether each method is one formula, and so one kernel."""
 
     @property
     def event_shape(self) -> Shape:
@@ -304,7 +302,7 @@ class Distribution(Compiled):
 
     # From the public methods to the hooks. `options` are those that a subclass adds to a method.
 
-    def _map(
+    def _map_arrays(
         self, method: str, name: str, x: ArrayLike, out: Array | None, **options: Any
     ) -> Array:
         if self.event_shape and method not in ("log_prob", "prob"):

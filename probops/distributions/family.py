@@ -78,7 +78,7 @@ class Family(ScalarDistribution):
         if (declared := getattr(cls, "support", None)) is count:
             cls.support = declared = _ALL_COUNTS
         if not isinstance(declared, property | None):
-            cls._support = staticmethod(declared)  # type: ignore[assignment,arg-type]
+            cls._support = staticmethod(declared)  # type: ignore[assignment]
 
     def __init__(self, *values: ArrayLike, validate: bool = True, **named: ArrayLike) -> None:
         if values:

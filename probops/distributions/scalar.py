@@ -76,13 +76,6 @@ class ScalarDistribution(Distribution):
 
     # What follows turns the hooks into the public methods.
 
-    def _map(
-        self, method: str, name: str, x: ArrayLike, out: Array | None, **options: Any
-    ) -> Array:
-        if self._is_formula:
-            return self._map_formula(method, name, x, out)
-        return super()._map(method, name, x, out)
-
     def _values(self, method: str, x: Array) -> Array:
         shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
         return self._kernel(f"_traced_{method}", 1, self._placement).map([x], shape, FLOAT64)[0]

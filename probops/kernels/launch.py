@@ -74,7 +74,7 @@ class Kernel(NamedTuple):
         empty = Placement(None, self.device).xp.empty
 
         def mapped(arrays: Arrays) -> Array:
-            run((*arrays, result := empty(shape, dtype)))
+            run(arrays + (result := empty(shape, dtype),))
             return result if shape else as_result(result)
 
         return Launch(mapped, constants)

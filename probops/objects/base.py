@@ -12,7 +12,15 @@ from numpy.typing import DTypeLike
 
 from probops.arrays.cuda import check_gpu, current_gpu
 from probops.arrays.devices import FLOAT32, Array, Device, DType, Placement, cast, move, on_gpu
-from probops.arrays.inputs import ArrayLike, Labelled, Operand, labelled, refuse_dask
+from probops.arrays.inputs import (
+    CLEAN,
+    ArrayLike,
+    Labelled,
+    Operand,
+    is_clean,
+    labelled,
+    refuse_dask,
+)
 from probops.arrays.passes import converted
 from probops.arrays.selection import Selection
 from probops.arrays.storage import as_counts, compact_copy, frozen
@@ -84,9 +92,13 @@ class Parametrized(Tree):
         key: list[Any] = [type(self), self._pinned]
         for name, value in arguments.items():
             kind, param = type(value), params.get(name)
-            if param and kind is float and not (param.rank or inherited):
+            is_entries = param and not (param.rank or inherited)
+            if is_entries and kind is float:
                 given[name] = Operand(frozen(np.array(value)), _ANYWHERE)
                 key += name, float
+            elif is_entries and kind is np.ndarray and not validate and is_clean(value):
+                given[name] = Operand(frozen(value), CLEAN)
+                key += name, value.shape, value.strides
             elif value is None and param and (param.optional or name in self._alternatives):
                 key += name, None
             else:

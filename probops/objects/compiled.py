@@ -40,6 +40,8 @@ _NUMBERS = frozenset({float, int, np.float64})
 class Compiled(Parametrized):
     """An object whose ``_traced_<method>`` is the formula of that public method."""
 
+    _is_formula = False
+    """Whether each method is one formula, and so one kernel."""
     _hooks: ClassVar[Collection[str]] = ()
     """The formulas that a user's subclass may write."""
 
@@ -57,15 +59,22 @@ class Compiled(Parametrized):
         """A formula of the parameters alone, over the whole batch."""
         return self._kernel(method, 0, placement).map((), tuple(self.batch_shape), placement.dtype)
 
-    def _map_formula(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
-        """An elementwise public method, whose argument is called `name`."""
-        if out is None:
+    def _map(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
+        """A public method of one array, which is called `name`."""
+        if out is None and self._is_formula:
             if type(x) is np.ndarray:  # `_again`, written out for the shortest calls.
                 key = method, settings.jit, np.ndarray, x.shape, x.strides, x.dtype
                 if ready := self._ready.get(key):
-                    return ready[0]((x, *ready[1]))
+                    return ready[0]((x,) + ready[1])
             if (result := self._again(method, x)) is not None:
                 return result
+        return (self._map_formula if self._is_formula else self._map_arrays)(method, name, x, out)
+
+    def _map_arrays(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
+        """For an object that is no formula, from array code."""
+        raise NotImplementedError
+
+    def _map_formula(self, method: str, name: str, x: ArrayLike, out: Array | None) -> Array:
         call = Call(self, method, {name: x}, {})
         shape, _ = call.line_up(self._core_shape())
         call.writes_to(out, shape)
@@ -107,7 +116,7 @@ class Compiled(Parametrized):
             # A GPU's terms are not kept, since the next call may be on another stream.
             if device != "gpu" and math.prod(self._batch_shape._dims or ()) <= _SMALL_BATCH:
                 _keep(self._ready, key, ready)
-        return ready[0]((*arrays, *ready[1]))
+        return ready[0](tuple(arrays) + ready[1])
 
     def _launches(self) -> dict[Any, Any]:
         signature = self._signature

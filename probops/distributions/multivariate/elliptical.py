@@ -76,7 +76,7 @@ class Elliptical(VectorDistribution, Rounded):
         With ``missing="marginalize"``, each vector's NaN entries are integrated out; otherwise
         they make its result NaN. A singular matrix has no density, and raises.
         """
-        return self._map("log_prob", "x", x, out, missing=_checked(missing))
+        return self._map_arrays("log_prob", "x", x, out, missing=_checked(missing))
 
     def log_likelihood(
         self,
