@@ -137,6 +137,35 @@ def logarithm_nodes():
     return tuple(reciprocals), tuple(logarithms)
 
 
+def split(value, bits, count):
+    """Floats that add up to `value`. All but the last are cut off after so many bits."""
+    parts = []
+    for _ in range(count - 1):
+        unit = mp.ldexp(1, mp.frexp(value)[1] - bits)
+        parts.append(mp.floor(value / unit) * unit)
+        value -= parts[-1]
+    return tuple(map(float, [*parts, value]))
+
+
+def digamma_root():
+    return mp.findroot(mp.digamma, 1.46)
+
+
+def formula_constants():
+    with mp.workprec(1300):
+        words = tuple(float(int(mp.ldexp(2 / mp.pi, 52 * j)) % 2**52) for j in range(1, 24))
+    return [
+        (
+            "DIGAMMA_ROOT",
+            "The positive root of digamma, in two parts",
+            split(digamma_root(), 53, 2),
+        ),
+        ("LOG10_2", "log10(2) in two parts, the first of 40 bits", split(mp.log10(2), 40, 2)),
+        ("HALF_PI", "pi / 2 in four parts, the first three of 33 bits", split(mp.pi / 2, 33, 4)),
+        ("TWO_OVER_PI", "The digits of 2 / pi in base 2^52", words),
+    ]
+
+
 def lookup_tables():
     reach, half = mp.mpf("1.001") / 30, mp.log(2) / 32 + mp.mpf("1e-5")
     yield (
@@ -200,6 +229,12 @@ def formula_tables():
         "(atan(x) - x) / x^3 in x^2 <= 1",
         (lambda s: (mp.atan(mp.sqrt(s)) / mp.sqrt(s) - 1) / s, chebyshev_points(0, 1), 6, 7),
     )
+    root = digamma_root()
+    yield (
+        "DIGAMMA_NEAR_ROOT",
+        "digamma(1 + a) / (1 + a - root) for 0 <= a <= 1",
+        (lambda a: mp.digamma(1 + a) / (1 + a - root), chebyshev_points(0, 1), 5, 6),
+    )
 
 
 def special_tables():
@@ -260,7 +295,7 @@ def main():
     write(
         "formula/tables.py",
         "Coefficients of the functions that formulas are written with.",
-        fitted(formula_tables()),
+        [*fitted(formula_tables()), *formula_constants()],
     )
     expansion = (
         "UNIFORM_EXPANSION",

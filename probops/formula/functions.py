@@ -3,12 +3,18 @@
 import math
 
 from probops.formula import tables
-from probops.formula.control import cond
+from probops.formula.control import cond, while_loop
+from probops.formula.derivatives import frozen
+from probops.formula.elementary import ROUNDER
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import (
+    clip,
+    copysign,
     exp,
+    floor,
     fma,
     folded,
+    from_bits,
     limit_product,
     log,
     log1p,
@@ -16,6 +22,8 @@ from probops.formula.operations import (
     polynomial,
     product_error,
     rational,
+    sqrt,
+    to_bits,
     where,
 )
 
@@ -92,3 +100,114 @@ def erf(x: Value) -> Expr:
         lambda: 2 * normal_centre(z),
         lambda: where(z > 0, 1, -1) * (1 - 2 * normal_cdf(-abs(z))),
     )
+
+
+def erfc(x: Expr) -> Expr:
+    """``1 - erf(x)``, to full relative accuracy."""
+    size = folded(x)
+    # As in `normal_factor`, the rounding of the square is taken back.
+    factor = 2 * mills(math.sqrt(2) * size) * (1 - where(size < 30, product_error(x, x), 0))
+    tail = factor * exp(-x * x)
+    return where(x > 0, tail, 2 - tail)
+
+
+def sign_of(x: Expr) -> Expr:
+    """1 or -1, by the sign bit.
+
+    ``sign_of(x) * f(sign_of(x) * x)`` is odd, with the right sign and slope at both zeros.
+    """
+    return copysign(1, x)
+
+
+def rint(x: Expr) -> Expr:
+    """The nearest whole number; at a tie, the even one."""
+    size = abs(x)
+    return frozen(where(size < 2.0**52, copysign((size + 2.0**52) - 2.0**52, x), x))
+
+
+def power_of_two(k: Expr) -> Expr:
+    """``2**k`` for a whole `k` from -1022 to 1023. It has no slope."""
+    return from_bits(to_bits(k + (ROUNDER + 1023)) << 52)
+
+
+def binary_exponent(x: Expr) -> Expr:
+    """The whole number nearest to ``log2(abs(x))``, but within -1022 and 1022."""
+    biased = from_bits((to_bits(abs(x * math.sqrt(2))) >> 52) | to_bits(2.0**52)) - 2.0**52
+    return clip(biased - 1023, -1022, 1022)
+
+
+def exp2(x: Expr) -> Expr:
+    """``2**x``, exact at whole numbers."""
+    k = clip(floor(x + 0.5), -2000, 2000)
+    # Two factors reach both the subnormals and 2^1024.
+    half = floor(0.5 * k)
+    return exp((x - k) * math.log(2)) * power_of_two(half) * power_of_two(k - half)
+
+
+def log2(x: Expr) -> Expr:
+    """The logarithm to base 2, exact at its powers."""
+    k = binary_exponent(x)
+    return fma(log(x * power_of_two(-k)), 1 / math.log(2), k)
+
+
+def log10(x: Expr) -> Expr:
+    """The logarithm to base 10, exact at its powers as in Sun's fdlibm (1993)."""
+    k = binary_exponent(x)
+    high, low = tables.LOG10_2
+    return fma(k, high, fma(log(x * power_of_two(-k)), math.log10(math.e), k * low))
+
+
+def cbrt(x: Expr) -> Expr:
+    """The real cube root."""
+    size = sign_of(x) * x
+
+    def refined() -> Expr:
+        # One step of Newton's method removes the rounding that the exponential magnifies.
+        # It restores the slope as well, where that of the logarithm would overflow.
+        root = exp(log(where(size < 1e-300, frozen(size), size)) / 3)
+        return root - (root - size / (root * root)) / 3
+
+    # At 0 and infinity the square root has the same values and slopes.
+    return sign_of(x) * cond((size > 0) & (size < math.inf), refined, lambda: sqrt(size))
+
+
+def hypot(x: Expr, y: Expr) -> Expr:
+    """``sqrt(x**2 + y**2)``, even where the squares are out of range. Its slopes at 0 are 0."""
+    square = fma(x, x, y * y)
+
+    def projected() -> Expr:
+        # The length is the product with the unit vector, which is also its gradient.
+        large = where(abs(x) > abs(y), abs(x), abs(y))
+        u, v = frozen(x / large), frozen(y / large)
+        norm = sqrt(u * u + v * v)
+        length = where((x == 0) & (y == 0), 0, x * (u / norm) + y * (v / norm))
+        return where((abs(x) == math.inf) | (abs(y) == math.inf), math.inf, length)
+
+    return cond((square > 1e-290) & (square < 1e290), lambda: sqrt(square), projected)
+
+
+def fmod(x: Expr, y: Expr) -> Expr:
+    """The exact remainder of ``x / y`` that has the sign of `x`."""
+    a, b = sign_of(x) * x, abs(y)
+
+    def at_once() -> Expr:
+        # The quotient may have been rounded up to a whole number, and is then 1 too large.
+        quotient = floor(a / b)
+        rest = (a - quotient * b) - product_error(quotient, b)
+        return where(rest < 0, rest + b, rest)
+
+    def long_division() -> Expr:
+        start = where((a < math.inf) & (b > 0), a, math.nan)
+        # Floats span 2,098 binary places.
+        (top,) = while_loop(
+            lambda d: 2 * d <= start, lambda d: (2 * d,), (b,), maximum_iterations=2100
+        )
+        return while_loop(
+            lambda rest, d: rest >= b,
+            lambda rest, d: (where(rest < d, rest, rest - d), 0.5 * d),
+            (start, top),
+            maximum_iterations=2100,
+        )[0]
+
+    is_ordinary = (b > 1e-270) & (b < 1e270) & (a < 2.0**52 * b)
+    return sign_of(x) * cond(is_ordinary, at_once, long_division)

@@ -8,8 +8,10 @@ import math
 
 from probops.formula import tables
 from probops.formula.control import cond
+from probops.formula.functions import rint
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import log, log1p, minimum, rational, where
+from probops.formula.operations import floor, isnan, log, log1p, minimum, rational, where
+from probops.formula.trigonometric import sin_cos_pi
 
 LOG_2PI = math.log(2 * math.pi)
 
@@ -81,3 +83,67 @@ def log_beta(a: Value, b: Value) -> Expr:
     stirling = stirling_error(small) + stirling_error(large) - stirling_error(small + large)
     share = where(small > 1e-300 * large, log(small / large), log(small) - log(large)) - growth
     return small * share - (large - 0.5) * growth + (LOG_2PI - log(small)) / 2 + stirling
+
+
+def log_abs_gamma(x: Expr) -> Expr:
+    """`lgamma` on the whole line, by reflection. Near its negative roots the error is absolute."""
+    mirrored = lgamma(abs(x))
+
+    def reflected() -> Expr:
+        return where(floor(x) == x, math.inf, -_log_sine(x) - log(-x) - mirrored)
+
+    # Nearer to 0 only the pole is left, which is the same on both sides.
+    return cond(x < -1e-17, reflected, lambda: mirrored)
+
+
+def real_digamma(x: Expr) -> Expr:
+    """`digamma` on the whole line, and to full relative accuracy at its positive root."""
+    a = where(x < 0, 1 - x, x)
+    high, low = tables.DIGAMMA_ROOT
+    value = cond(
+        (a >= 1) & (a <= 2),
+        lambda: ((a - high) - low) * rational(a - 1, tables.DIGAMMA_NEAR_ROOT),
+        lambda: digamma(a),
+    )
+
+    def reflected() -> Expr:
+        sine, cosine = sin_cos_pi(x - rint(x))
+        return where(x == 0, -1 / x, where(sine == 0, math.nan, value - math.pi * cosine / sine))
+
+    return cond(x <= 0, reflected, lambda: value)
+
+
+def log_abs_beta(a: Expr, b: Expr) -> Expr:
+    """`log_beta` for any arguments. Reflection turns negative ones into positive ones."""
+    small, large = where(a < b, a, b), where(a < b, b, a)
+
+    def reflected() -> tuple[Value, Value, Value, Value]:
+        total = small + large
+        # The fractions have digits that the total has lost.
+        own, joint = _log_sine(small), _log_sine((small - rint(small)) + (large - rint(large)))
+        # The poles of gamma(small) and gamma(total) cancel if `large` is whole.
+        ratio = where((floor(small) == small) & (floor(large) == large), 0, joint - own)
+        p, q, sign, offset = cond(
+            total > 0,
+            lambda: (1 - small, total, -1, -own - log(large)),
+            lambda: cond(
+                large > 0,
+                lambda: (1 - total, large, 1, ratio),
+                lambda: (1 - small, 1 - large, -1, ratio - _log_sine(large) - log1p(-total)),
+            ),
+        )
+        is_limit = (large == math.inf) | (total == -math.inf)
+        offset = where(is_limit, where(small > 0, -math.inf, math.inf), offset)
+        offset = where(isnan(small), math.nan, offset)
+        return where(is_limit, 1, p), where(is_limit, 1, q), sign, offset
+
+    is_ordinary = (small > 0) & (large < math.inf)
+    p, q, sign, offset = cond(is_ordinary, lambda: (small, large, 1, 0), reflected)
+    return sign * log_beta(p, q) + offset
+
+
+def _log_sine(x: Expr) -> Expr:
+    """``log(abs(sin(pi x) / pi))``."""
+    rest = x - rint(x)
+    # A subnormal number would lose digits in the product with pi.
+    return log(abs(where(abs(rest) < 1e-17, rest, sin_cos_pi(rest)[0] / math.pi)))
