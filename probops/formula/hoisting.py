@@ -3,12 +3,19 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+import math
+from collections.abc import Sequence
+from probops.shapes import broadcast_named
 from probops.formula.graph import Block, Expr, apply, captured
 from probops.formula.primitives import BITS, BOOL
 from probops.formula.rewrite import Replay, compile_ready, needed, step_cost
 
 # A term that is cheaper than this is computed again sooner than it is stored and read.
 _LEAST_COST = 4
+# Past this many elements, terms that few elements share cost more to store than to recompute.
+_LARGE_TERM, _LEAST_SHARING = 1 << 16, 8
+
+Sizes = tuple[int, ...]
 
 
 class Stages(NamedTuple):
@@ -55,6 +62,22 @@ def hoist(formula: Block, data: int, small: tuple[int, ...]) -> Stages:
         compile_ready(compute_rest, len(inputs)),
         reads,
     )
+
+
+def worth_hoisting(shapes: Sequence[Sizes], shape: Sizes, has_data: bool) -> tuple[Sizes, Sizes]:
+    """Which parameters are worth computing with at their own size, and their joint shape."""
+    size = math.prod(shape)
+    chosen: list[int] = []
+    joint: Sizes = ()
+    for position in sorted(range(len(shapes)), key=lambda i: math.prod(shapes[i])):
+        wider = broadcast_named("kernel", {"joint": joint, "parameter": shapes[position]})
+        sharing = size // wider.size
+        # Scalars always count as small beside data, so that one value runs the kernel of many.
+        is_scalar = wider.size == 1 and has_data
+        if is_scalar or sharing >= (_LEAST_SHARING if wider.size > _LARGE_TERM else 2):
+            chosen.append(position)
+            joint = tuple(wider)
+    return tuple(sorted(chosen)), joint
 
 
 def _find_invariants(block: Block, costs: dict[Expr, int]) -> None:

@@ -93,6 +93,8 @@ class Replay:
         self.live = live
         self.values: dict[Expr, Expr] = {}
         self._slots: dict[Expr, list[int]] = {}
+        self._taken: dict[Expr, Block] = {}
+        """The branch of each `cond` whose test has become a constant."""
 
     def __getitem__(self, value: Expr) -> Expr:
         return value if value.home is None else self.values[value]
@@ -108,6 +110,13 @@ class Replay:
             return
         if step.op in PRIMITIVES:
             new = apply(step.op, *(self[arg] for arg in step.args))
+        elif step.op == "cond" and self[step.args[0]].op == "const":
+            taken = step.blocks[not self[step.args[0]].data]
+            self.block(taken, (), ())
+            self._taken[step] = taken
+            return
+        elif step.op == "item" and step.args[0] in self._taken:
+            new = self[self._taken[step.args[0]].results[step.data]]
         elif step.op == "item":
             (source,) = step.args
             slot = self._slots[source].index(step.data) if source.blocks else step.data
@@ -138,6 +147,12 @@ class Replay:
 
         block = trace(body, [old.params[slot].kind for slot in slots], nested=True, is_loop=True)
         return record("loop", BOOL, tuple(self[step.args[i]] for i in carried), step.data, (block,))
+
+
+@lru_cache(maxsize=1024)
+def length_of(formula: Block) -> int:
+    """In steps, as the limit on a formula counts them."""
+    return sum(_WRITTEN_OUT.get(step.op, 1) for step in formula.walk())
 
 
 def step_cost(step: Expr, at_most: bool = False) -> int:

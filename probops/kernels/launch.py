@@ -9,6 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from probops.shapes.spec import is_traced
+from probops.formula.hoisting import worth_hoisting
+from probops.shapes import Spec
 from probops.arrays.devices import (
     FLOAT64,
     Array,
@@ -28,10 +31,6 @@ from probops.kernels.layout import Arrays, Layout, Layouts, Sizes, Sum, layouts_
 from probops.kernels.llvm.machine import is_enabled
 from probops.kernels.positions import repositioned, window
 from probops.shapes import broadcast_named
-
-# Past this many elements, terms that few elements share cost more to store than to recompute.
-_LARGE_TERM = 1 << 16
-_LEAST_SHARING = 8
 
 
 class Target(Hashable, Protocol):
@@ -85,6 +84,8 @@ class Kernel(NamedTuple):
 
     def map(self, data: Sequence[Array], shape: Sizes, dtype: DType) -> list[Array]:
         """Each result of the formula at every element of `shape`."""
+        if recorded := self._recorded(data, shape, [shape] * len(self.formula.results), dtype):
+            return recorded
         kernel, xp = self, Placement(None, self.device).xp
         if (outer := window.get()) is not None and 0 not in shape:
             formula, positions = repositioned(self.formula, shape, outer)
@@ -114,8 +115,18 @@ class Kernel(NamedTuple):
         self, data: Sequence[Array], shape: Sizes, shapes: Sequence[Sizes], dtype: DType = FLOAT64
     ) -> list[Array]:
         """Each result summed down to its own shape, which broadcasts to `shape`, in one pass."""
+        if recorded := self._recorded(data, shape, shapes, dtype):
+            return recorded
         run, constants = self.prepare_totals(data, shape, shapes, dtype)
         return run((*data, *constants(self.parameters)))
+
+    def _recorded(self, data: Sequence[Array], *results: Any) -> list[Array] | None:
+        """If any operand is traced, the kernel becomes a node of its graph, and does not run."""
+        operands = (*data, *self.parameters)
+        for operand in operands:
+            if is_traced(operand):
+                return operand._record(self.formula, operands, *results)
+        return None
 
     def prepare_totals(
         self, data: Sequence[Array], shape: Sizes, shapes: Sequence[Sizes], dtype: DType
@@ -169,7 +180,7 @@ def _hoisted(
     target: Target, formula: Block, shape: Sizes, offset: int, parameters: Layouts
 ) -> tuple[Block, Layouts, Callable[[Arrays], Arrays]]:
     """The formula that is left after hoisting, its constants' layouts, and how to make them."""
-    chosen, joint = _small([own for own, _, _ in parameters], shape, offset > 0)
+    chosen, joint = worth_hoisting([own for own, _, _ in parameters], shape, offset > 0)
     stages = hoist(formula, offset, tuple(offset + i for i in chosen)) if chosen else None
     if not stages or not stages.terms.results:
         return formula, parameters, tuple
@@ -185,22 +196,6 @@ def _hoisted(
         return (*[arrays[i] for i in read], *terms)
 
     return stages.rest, (*(parameters[i] for i in read), *layouts), constants
-
-
-def _small(shapes: Sequence[Sizes], shape: Sizes, has_data: bool) -> tuple[Sizes, Sizes]:
-    """Which parameters are worth computing with at their own size, and their joint shape."""
-    size = math.prod(shape)
-    chosen: list[int] = []
-    joint: Sizes = ()
-    for position in sorted(range(len(shapes)), key=lambda i: math.prod(shapes[i])):
-        wider = broadcast_named("kernel", {"joint": joint, "parameter": shapes[position]})
-        sharing = size // wider.size
-        # Scalars always count as small beside data, so that one value runs the kernel of many.
-        is_scalar = wider.size == 1 and has_data
-        if is_scalar or sharing >= (_LEAST_SHARING if wider.size > _LARGE_TERM else 2):
-            chosen.append(position)
-            joint = tuple(wider)
-    return tuple(sorted(chosen)), joint
 
 
 def _is_unsafe(out: Array, operand: Array) -> bool:

@@ -44,6 +44,7 @@ class Spec(NDArrayOperatorsMixin):
     """
 
     __slots__ = ("dtype", "shape")
+    _is_traced = False
     shape: Shape
     dtype: np.dtype[Any]
 
@@ -136,6 +137,11 @@ class Spec(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"Spec({None if self.ndim is None else list(self.shape)}, {self.dtype.name!r})"
+
+
+def is_traced(value: object) -> bool:
+    """Whether it is an array of a compiled function, for which arithmetic records steps."""
+    return isinstance(value, Spec) and value._is_traced
 
 
 def _joint_shape(owner: str, inputs: Sequence[Any]) -> Shape:

@@ -25,7 +25,7 @@ ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 _EACH = "^"
 # A branch that costs no more than this is run sooner than it is tested for.
 _CHEAP = 2
-_ALL = "splat (i1 true)"
+ALL_LANES = "splat (i1 true)"
 _ELEMENTS = {REAL: "double", BOOL: "i1", BITS: "i64"}
 _INSTRUCTIONS = {
     "add": "fadd",
@@ -64,8 +64,8 @@ def kernel_source(formula: Block, machine: Machine, singles: Collection[int] = (
     The slots are the inputs, then the outputs, each with room for whole vectors. Those in `singles`
     hold float32, and the others float64. `start` is the position of the first element.
     """
-    module = _Module(machine, _registers(formula, machine))
-    _Function(module).define_kernel(formula, singles)
+    module = Module(machine, _registers(formula, machine))
+    Function(module).define_kernel(formula, singles)
     return "\n".join([*module.definitions, ATTRIBUTES])
 
 
@@ -76,10 +76,10 @@ def _registers(formula: Block, machine: Machine) -> int:
 
 
 @cache
-def _expansions(machine: Machine) -> dict[str, Callable[..., Expr]]:
+def _expansions(machine: Machine, width: int) -> dict[str, Callable[..., Expr]]:
     """The primitives that this machine has no instruction for."""
     native = {"floor": machine.has_floor, "product_error": machine.has_fma}
-    functions = EXPANSIONS | (avx512.EXPANSIONS if machine.has("avx512f") else {})
+    functions = EXPANSIONS | (avx512.EXPANSIONS if width == 8 else {})
     return {op: function for op, function in functions.items() if not native.get(op)}
 
 
@@ -88,24 +88,24 @@ def _traced(function: Callable[..., Expr], arity: int) -> Block:
     return trace(lambda *args: [function(*args)], [REAL] * arity)
 
 
-class _Module:
-    def __init__(self, machine: Machine, registers: int) -> None:
-        self.width, self.registers = machine.width, registers
-        self.expansions = _expansions(machine)
+class Module:
+    def __init__(self, machine: Machine, registers: int, width: int | None = None) -> None:
+        self.width, self.registers = width or machine.width, registers
+        self.expansions = _expansions(machine, self.width)
         self.definitions: list[str] = []
         self.subroutines: dict[Block, str] = {}
 
     def subroutine(self, block: Block) -> str:
         if block not in self.subroutines:
-            self.subroutines[block] = f"@subroutine{len(self.subroutines)}"
-            _Function(self).define_subroutine(self.subroutines[block], block)
+            self.subroutines[block] = f"@subroutine{self.width}.{len(self.subroutines)}"
+            Function(self).define_subroutine(self.subroutines[block], block)
         return self.subroutines[block]
 
 
-class _Function:
+class Function:
     """Writes one function. Values are the names of their registers."""
 
-    def __init__(self, module: _Module) -> None:
+    def __init__(self, module: Module) -> None:
         self.module = module
         self.types = {kind: f"<{module.width} x {element}>" for kind, element in _ELEMENTS.items()}
         self.lines = ["entry:"]
@@ -134,7 +134,7 @@ class _Function:
         self.addresses = dict(zip(formula.params, places, strict=False))
         self.values[POSITION] = self.counting_from(self.emit(f"add i64 %start, {index}"))
 
-        results = self.block(formula, (), _ALL)
+        results = self.block(formula, (), ALL_LANES)
         for result, (place, is_single) in zip(results, places[len(formula.params) :], strict=True):
             stored = f"{self.single} {self.narrowed(result)}" if is_single else f"{real} {result}"
             self.lines.append(f"store {stored}, ptr {place}, align 1")

@@ -1,0 +1,91 @@
+"""NumPy's indexing of a traced array, as a slice, a reshape and at most one `take`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from probops.arrays.devices import move
+from probops.graph import operations as op
+from probops.graph.nodes import Traced, refusal
+
+
+def getitem(x: Traced, index: Any) -> Traced:
+    entries = [own for entry in (index if type(index) is tuple else (index,)) for own in _read(entry)]
+    used = sum(entry is not None and entry is not ... for entry in entries)
+    if used > x.ndim or sum(entry is ... for entry in entries) > 1:
+        np.broadcast_to(0, x.shape)[tuple(e if e is None or e is ... else 0 for e in entries)]
+    has_arrays = any(isinstance(entry, Traced | _Mask) for entry in entries)
+    # Where integers and arrays are not side by side, NumPy puts their axes first.
+    places = [i for i, entry in enumerate(entries) if isinstance(entry, int | Traced | _Mask)]
+    is_apart = has_arrays and places[-1] - places[0] >= len(places)
+
+    ranges, shape, indices = [], [], {}
+    rest = [slice(None)] * (x.ndim - used)
+    at = next((i for i, entry in enumerate(entries) if entry is ...), len(entries))
+    for entry in [*entries[:at], *rest, *entries[at + 1 :]]:
+        if entry is None:
+            shape.append(1)
+            continue
+        axis, size = len(ranges), x.shape[len(ranges)]
+        if isinstance(entry, slice):
+            ranges.append(range(size)[entry])
+        elif isinstance(entry, int) and not has_arrays:
+            start = int(op.checked_index(op.lift(entry), size, axis).node.data)
+            ranges.append(range(start, start + 1))
+            continue
+        else:
+            own = entry.positions(size, axis) if isinstance(entry, _Mask) else entry
+            indices[len(shape)] = op.checked_index(op.lift(own), size, axis)
+            ranges.append(range(size))
+        shape.append(len(ranges[-1]))
+    view = op.reshaped(op.sliced(x, tuple(ranges)), tuple(shape))
+    return _taken(view, indices, is_apart) if indices else view
+
+
+def _taken(x: Traced, indices: dict[int, Traced], is_apart: bool) -> Traced:
+    try:
+        shape = np.broadcast_shapes(*(index.shape for index in indices.values()))
+    except ValueError:
+        shapes = " ".join(str(index.shape) for index in indices.values())
+        raise IndexError(f"the index arrays of shapes {shapes} do not broadcast") from None
+    others = [axis for axis in range(x.ndim) if axis not in indices]
+    spread = [op.sum_to(index, shape) for index in indices.values()]
+    taken = op.take(op.transposed(x, [*indices, *others]), spread)
+    before, count = 0 if is_apart else min(indices), len(shape)
+    axes = [*range(count, count + before), *range(count), *range(count + before, taken.ndim)]
+    return op.transposed(taken, axes)
+
+
+class _Mask:
+    """Where a constant mask is true, along one of its axes."""
+
+    def __init__(self, size: int, found: Any) -> None:
+        self.size, self.found = size, found
+
+    def positions(self, size: int, axis: int) -> Any:
+        if size != self.size:
+            raise IndexError(f"a mask of size {self.size} does not fit axis {axis} of size {size}")
+        return self.found
+
+
+def _read(entry: Any) -> list[Any]:
+    """An entry of an index as one for each axis that it stands for."""
+    if entry is None or entry is ... or isinstance(entry, slice):
+        return [entry]
+    if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
+        return [operator.index(entry)]
+    index = op.lift(entry, "an index")
+    if index.dtype == bool and index.node.kind == "constant" and index.ndim:
+        mask = move(index.node.data, "cpu")
+        return list(map(_Mask, mask.shape, np.nonzero(mask)))
+    if index.dtype == bool:
+        raise refusal(
+            "be a mask, since the result's size would not be known",
+            "Write np.where(mask, x, 0), or close over the mask.",
+        )
+    if index.dtype.kind not in "iu" and index.size:
+        raise IndexError(f"an array of indices must hold integers or booleans, not {index.dtype}")
+    return [index]

@@ -1,0 +1,1 @@
+"""The native driver: a whole graph as one function of machine code, for the CPU."""
