@@ -1,9 +1,7 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
 from probops import bijectors, fitting, formula, linalg, plotting
-from probops.distributions import scalar_divergences  # noqa: F401 (registers its rules)
 from probops.distributions.base import Distribution
-from probops.distributions.composite import divergences  # noqa: F401 (registers its rules)
 from probops.distributions.composite.censored.data import CensoredData
 from probops.distributions.composite.independent import Independent
 from probops.distributions.composite.mixture.distribution import Mixture

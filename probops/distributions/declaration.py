@@ -12,6 +12,8 @@ from probops.objects.parameters import Param
 TAILS = "_cdf", "_sf", "_log_cdf", "_log_sf"
 _OF_ONE_ARGUMENT = "_log_prob", *TAILS, "_tail", "_quantile", "_isf", "_sample"
 MOMENTS = "_mean", "_variance", "_stddev", "_mode", "_entropy"
+FORMULAS = *_OF_ONE_ARGUMENT, *MOMENTS
+_DEFINITION = {"domains", "support", "_derived", *FORMULAS, "log_prob", "_values", "_radial"}
 
 
 class MissingFormula(NotImplementedError):
@@ -25,6 +27,16 @@ class MissingFormula(NotImplementedError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NotImplementedError, self.args
+
+
+def fitting_hook(cls: type, name: str) -> Any:
+    """That hook, or ``None`` if there is none or a subclass has since changed the distribution."""
+    for own in map(vars, cls.__mro__):
+        if name in own:
+            return getattr(cls, name)
+        if not _DEFINITION.isdisjoint(own):
+            break
+    return None
 
 
 def takes_side(family: Any) -> bool:
@@ -89,6 +101,6 @@ def check_declaration(family: Any, passed: tuple[str, ...], is_discrete: bool) -
                 )
     # The names of derived terms are known only once a formula is traced.
     if not hasattr(family, "_derived"):
-        for formula in (*_OF_ONE_ARGUMENT, *MOMENTS):
+        for formula in FORMULAS:
             if hasattr(family, formula):
                 wanted_terms(family, formula, passed)

@@ -1,18 +1,22 @@
 """The Kullback-Leibler divergence, by a registry of pairs that have a closed form."""
 
+import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from probops.arrays.devices import Array, as_result, cast, join, quiet
 from probops.distributions.base import Distribution, require_distribution
+from probops.formula import Expr, cond, maximum
 from probops.interop.labels import Entry, agreed
+from probops.objects.compiled import Compiled
 from probops.shapes import Spec, broadcast_named
 from probops.shapes.shape import mismatch
 
 Rule = TypeVar("Rule", bound=Callable[[Any, Any], Array])
 
 _rules: dict[tuple[type, type], Callable[[Any, Any], Array]] = {}
-spec_checks: dict[tuple[type, type], Callable[[Any, Any], None]] = {}
+shape_checks: dict[tuple[type, type], Callable[[Any, Any], None]] = {}
 """The checks of shapes that a rule would make, for objects that have no values to run it on."""
 
 
@@ -48,8 +52,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
     """
     require_distribution(p, "kl_divergence: p")
     require_distribution(q, "kl_divergence: q")
-    rule = most_specific(_rules, p, q)
-    if rule is None:
+    if (rule := _most_specific(_rules, p, q)) is None:
         raise NotImplementedError(
             f"no divergence of {type(p).__name__} from {type(q).__name__} is registered; add one "
             "with register_kl"
@@ -64,18 +67,60 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
         raise TypeError("kl_divergence: a parameter cannot be lazy (Dask); .compute() it first")
     agreed("kl_divergence", [Entry.of_object("p.", p), Entry.of_object("q.", q)])
     if p._is_abstract or q._is_abstract:
-        check_specs(p, q)
+        check_shapes(p, q)
         return Spec(batch, placement.dtype)
     value = placement.xp.asarray(rule(p._at(placement), q._at(placement)))
     return as_result(placement.xp.broadcast_to(cast(value, placement.dtype), tuple(batch)).copy())
 
 
-def check_specs(p: Distribution, q: Distribution) -> None:
-    if check := most_specific(spec_checks, p, q):
+def check_shapes(p: Distribution, q: Distribution) -> None:
+    if check := _most_specific(shape_checks, p, q):
         check(p, q)
 
 
-def most_specific(rules: Mapping[tuple[type, type], Rule], p: object, q: object) -> Rule | None:
+def _most_specific(rules: Mapping[tuple[type, type], Rule], p: object, q: object) -> Rule | None:
     """The rule for the nearest classes of the two, those of `p` counting first."""
     pairs = ((a, b) for a in type(p).__mro__ for b in type(q).__mro__)
     return next((rules[pair] for pair in pairs if pair in rules), None)
+
+
+@dataclass(frozen=True)
+class FormulaRule:
+    """The rule for two scalar families: a formula of their parameters, run as one kernel."""
+
+    formula: Callable[[Any, Any], Expr]
+    unless: tuple[str, str] | None = None
+    """A parameter, and how it must not differ from p to q: ``"differs"`` or ``"grows"``."""
+
+    def __call__(self, p: Distribution, q: Distribution) -> Array:
+        if self.unless:
+            _refuse_change(p, q, *self.unless)
+        pair = _Pair(p=p, q=q)
+        pair._set(_batch_shape=pair._joint_batch())
+        return pair._constant("_traced_divergence", pair._placement)[0]
+
+
+def _refuse_change(p: Distribution, q: Distribution, name: str, how: str) -> None:
+    """The only step of a `FormulaRule` that reads values."""
+    own, other = getattr(p, name), getattr(q, name)
+    if ((own < other) | ((own > other) & (how == "differs"))).any():
+        raise NotImplementedError(
+            f"the divergence between two {type(p).__name__}s has no closed form where "
+            f"{name} {how} from p to q"
+        )
+
+
+class _Pair(Compiled):
+    """Two families as one object, so that their divergence is one kernel."""
+
+    p: Any
+    q: Any
+
+    def _traced_divergence(self) -> Expr:
+        p, q, rule = self.p, self.q, _most_specific(_rules, self.p, self.q)
+        assert isinstance(rule, FormulaRule)
+        return cond(
+            p._is_valid() & q._is_valid(),
+            lambda: maximum(rule.formula(p._named_terms(), q._named_terms()), 0),
+            lambda: math.nan,
+        )

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from probops.arrays.devices import FLOAT32, Array, Placement, as_result
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.declaration import (
+    FORMULAS,
     MOMENTS,
     TAILS,
     MissingFormula,
@@ -17,6 +19,7 @@ from probops.distributions.declaration import (
     takes_side,
     wanted_terms,
 )
+from probops.distributions.divergence import FormulaRule, register_kl
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond
 from probops.formula.derivatives import with_tangent
@@ -41,6 +44,10 @@ _TAIL_ROUNDING = 4e-15
 _SAFE_COMPLEMENT = 0.01
 
 
+class Parameters(SimpleNamespace):
+    """A family's traced parameters and derived terms. `given` has those that were passed."""
+
+
 class Family(ScalarDistribution):
     """A family declares its parameters, `support` and static formulas; this class does the rest.
 
@@ -56,29 +63,26 @@ class Family(ScalarDistribution):
         For the lower or the upper tail ``p <= 1/2``.
     ``_sample(stream)``
         In place of inversion.
+    ``_kl(p, q)``
+        The divergence of two members from their `Parameters`, but for what `_kl_unless` names.
+    ``_fit_start(start)``
+        Sets the first values of a fit in a `Start`, in place of a search.
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
     _support: ClassVar[Domain] = None  # type: ignore[assignment]
     """As it was declared, with names for the ends that are parameters."""
-    _hooks = {
-        "domains",
-        "_support",
-        "_log_prob",
-        *TAILS,
-        "_tail",
-        "_quantile",
-        "_isf",
-        "_sample",
-        *MOMENTS,
-    }
+    _hooks = {"domains", "_support", *FORMULAS}
+    _kl_unless: ClassVar[tuple[str, str] | None] = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if (declared := getattr(cls, "support", None)) is count:
             cls.support = declared = _ALL_COUNTS
         if not isinstance(declared, property | None):
-            cls._support = staticmethod(declared)  # type: ignore[assignment,arg-type]
+            cls._support = staticmethod(declared)  # type: ignore[assignment]
+        if "_kl" in vars(cls):
+            register_kl(cls, cls)(FormulaRule(vars(cls)["_kl"], cls._kl_unless))
 
     def __init__(self, *values: ArrayLike, validate: bool = True, **named: ArrayLike) -> None:
         if values:
@@ -123,6 +127,9 @@ class Family(ScalarDistribution):
     def _terms(self) -> dict[str, Any]:
         derived = self._formula("_derived", self._given)() if self._has("_derived") else {}
         return {**self._given, **derived}
+
+    def _named_terms(self) -> Parameters:
+        return Parameters(**self._terms | {"given": self._given})
 
     def _has(self, *formulas: str) -> bool:
         return any(hasattr(type(self), name) for name in formulas)

@@ -3,32 +3,29 @@
 from collections.abc import Mapping
 from typing import Any
 
+from probops.distributions.declaration import fitting_hook
 from probops.distributions.family import Family
-from probops.fitting import vectors
 from probops.fitting.families import fit_family
 from probops.fitting.models import fit
 from probops.fitting.result import ConvergenceWarning, Fit, warn_unconverged
-from probops.objects.pickling import is_library
+from probops.fitting.vectors import fit_vectors
 
 __all__ = ["ConvergenceWarning", "Fit", "fit", "fit_class", "warn_unconverged"]
 
 
 def fit_class(cls: type, x: Any, fixed: Any, weights: Any, axis: int) -> Fit:
     """`Distribution.fit`."""
-    result, fault = _fit_class(cls, x, fixed, weights, axis)
-    if fault:
-        warn_unconverged(f"{cls.__name__}.fit", fault, depth=4)
-    return result
-
-
-def _fit_class(cls: type, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[Fit, str | None]:
+    owner = f"{cls.__name__}.fit"
     if not isinstance(fixed, Mapping):
-        raise TypeError(f"{cls.__name__}.fit: fixed must map keys to values, not {fixed!r}")
+        raise TypeError(f"{owner}: fixed must map keys to values, not {fixed!r}")
     if issubclass(cls, Family):
-        return fit_family(cls, x, fixed, weights, axis)
-    if is_library(cls) and cls.__name__ in vectors.RULES:
-        return vectors.fit_vectors(cls, x, fixed, weights, axis)
-    raise NotImplementedError(
-        f"{cls.__name__}.fit cannot tell which model is meant; build one as a start, and pass it "
-        "to po.fit"
-    )
+        result, fault = fit_family(cls, x, fixed, weights, axis)
+    elif fitting_hook(cls, "_estimate"):
+        result, fault = fit_vectors(cls, x, fixed, weights, axis)
+    else:
+        raise NotImplementedError(
+            f"{owner} cannot tell which model is meant; build one as a start, and pass it to po.fit"
+        )
+    if fault:
+        warn_unconverged(owner, fault, depth=4)
+    return result

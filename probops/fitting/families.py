@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -9,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array, first_index, quiet
+from probops.distributions.declaration import fitting_hook
 from probops.distributions.family import Family
+from probops.distributions.starts import Start
 from probops.fitting.checks import censored_end, require_keys, unit_weight
 from probops.fitting.kinks import averaged_variances, bisected
 from probops.fitting.likelihood import Likelihood
@@ -19,9 +23,7 @@ from probops.fitting.progress import progress
 from probops.fitting.reading import fixed_values, read_sample
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
 from probops.fitting.sample_checks import checked_points, has_no_maximum, refuse_start
-from probops.fitting.starts import RULES, Start, search
 from probops.linalg.factors.definiteness import member
-from probops.objects.pickling import is_library
 
 
 @quiet
@@ -36,8 +38,8 @@ def fit_family(
     points = checked_points(owner, likelihood)
     start = Start(points, free)
     values, is_held, known_errors = _first_values(owner, likelihood, start)
-    if start.sufficient is not None and sample.high is None:
-        likelihood = Likelihood(cls, start.sufficient, free)
+    if start.sufficient and sample.high is None and points.shares_fixed:
+        likelihood = Likelihood(cls, points.reduced_to(start.sufficient), free)
     units = likelihood.units(values)
     first = likelihood.slope(values, units)
     if not np.isfinite(first.level).all():
@@ -132,11 +134,10 @@ def _first_values(owner: str, likelihood: Likelihood, start: Start) -> tuple[Arr
         if is_censored:
             raise censored_end(owner, name)
         start.set(name, ends[name])
-    rule = RULES.get(cls.__name__) if is_library(cls) else None
-    if rule is None:
-        search(start, likelihood)
+    if hook := fitting_hook(cls, "_fit_start"):
+        hook(start)
     else:
-        rule(start)
+        _search(start, likelihood)
 
     def columns(entries: Mapping[str, Array]) -> Array:
         spread = [np.broadcast_to(entries.get(name, np.nan), points.count.shape) for name in free]
@@ -147,3 +148,33 @@ def _first_values(owner: str, likelihood: Likelihood, start: Start) -> tuple[Arr
     is_held = [name in ends or (name in start.held and is_exact) for name in free]
     is_at_end = ~np.isfinite(by_column(Link.free, likelihood.links, values))
     return values, is_at_end | is_held, columns(start.held)
+
+
+def _search(start: Start, likelihood: Likelihood) -> None:
+    """For a family with no `_fit_start`: the best of the values that the data's size suggests."""
+    median, spread = start.quartiles()
+    size = np.where(median == 0, spread, abs(median))
+    sizes = [np.ones(median.shape), size, 1 / size, spread, 1 / spread, spread**2, spread**-2.0]
+
+    def candidates(name: str, link: Link) -> list[Array]:
+        if name in start.values:
+            return [start.values[name]]
+        if link.is_identity:
+            outside = start.sample.least - spread, start.sample.most + spread
+            return [0 * median, median, np.log(size), *outside]
+        if math.isfinite(link.high - link.low):
+            return [link.bound(np.full(median.shape, u)) for u in (0.0, -3.0, 3.0)]
+        return [link.bound(np.log(each)) for each in sizes]
+
+    options = list(map(candidates, likelihood.free, likelihood.links))
+    best, level = np.stack([own[0] for own in options], -1), np.full(median.shape, -np.inf)
+    # Two parameters at a time, since a location and a scale are of no use apart.
+    for pair in itertools.combinations(range(len(options)), min(2, len(options))):
+        for choice in itertools.product(*(options[i] for i in pair)):
+            values = best.copy()
+            values[:, pair] = np.stack(choice, -1)
+            found = likelihood.level(values)
+            is_better = np.isfinite(found) & (found > level)
+            best = np.where(is_better[:, None], values, best)
+            level = np.where(is_better, found, level)
+    start.values.update(zip(likelihood.free, best.T, strict=True))

@@ -57,6 +57,13 @@ class Sample:
         flat = np.broadcast_to(vector, math.prod(self.batch))
         return move(np.array(flat, float).reshape(self.kept), self.device)
 
+    def reduced_to(self, points: Sequence[Array]) -> Sample:
+        """With these observations for each member, which share its weight equally."""
+        columns = list(map(self.spread, points))
+        x = namespace(columns[0]).concatenate(columns, axis=self.axis)
+        weights = self.spread(self.count / len(points))
+        return Sample(x, None, weights, self.fixed, x.shape, self.axis, self.device)
+
     def members(self, positions: Array) -> Sample:
         """Those members of the flattened batch."""
         xp, n = namespace(self.x), self.shape[self.axis]

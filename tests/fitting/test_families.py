@@ -325,3 +325,25 @@ def test_equal_counts_out_of_unequal_totals_are_not_constant():
     result = po.BetaBinomial.fit(put([2, 2, 2, 2]), fixed={"total_count": put(totals)})
     best = optimize.minimize(lambda u: -stats.betabinom.logpmf(2, totals, *np.exp(u)).sum(), [0, 0])
     assert_close(result.log_likelihood, -best.fun, 1e-8)
+
+
+def test_a_subclass_fits_as_its_family_does():
+    class Waits(po.Gamma):
+        pass
+
+    class ByMean(po.Gamma):
+        def __init__(self, mean):
+            super().__init__(2, rate=2 / mean)
+
+    x = put([0.5, 1.0, 4.0, 2.5])
+    for cls in (Waits, ByMean):
+        result = cls.fit(x)
+        assert type(result.distribution) is cls
+        assert_close(result.parameters["rate"], po.Gamma.fit(x).parameters["rate"])
+
+
+def test_a_subclass_with_other_formulas_does_not_inherit_the_start():
+    class Normal(po.Laplace):
+        _log_prob = staticmethod(po.Normal._log_prob)
+
+    assert_close(Normal.fit(put([0.0, 1.0, 8.0])).parameters["loc"], 3.0, 1e-6)

@@ -119,3 +119,20 @@ def test_a_known_mean_needs_no_more_rows_than_columns():
     x = np.array([[1.0, 2.0], [3.0, 1.0]])
     result = po.MultivariateNormal.fit(put(x), fixed={"loc": [0, 0]})
     assert_close(result.parameters["cov"], x.T @ x / 2, 1e-6)
+
+
+@pytest.mark.parametrize("family", [po.MultivariateNormal, po.Dirichlet])
+def test_a_subclass_fits_as_its_family_does(family):
+    class Plain(family):
+        pass
+
+    class Renamed(family):
+        def __init__(self, size):
+            super().__init__(*[np.ones(size), np.eye(size)][: 1 + (family is not po.Dirichlet)])
+
+    x = po.Dirichlet(put([2.0, 3, 4])).sample(30, rng=0)
+    x = x if family is po.Dirichlet else x[:, :2]
+    for cls in (Plain, Renamed):
+        result = cls.fit(x)
+        assert type(result.distribution) is cls
+        assert_close(result.log_likelihood, family.fit(x).log_likelihood)

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from probops.arrays.arguments import as_size
-from probops.arrays.devices import Array, Placement, quiet
+from probops.arrays.devices import FLOAT64, Array, Placement, cast, quiet
 from probops.arrays.selection import Selection
 from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.mixture.flat import FlatMixture, Part
 from probops.distributions.composite.parts import joint, joint_log_density, values_of
+from probops.distributions.divergence import check_shapes, kl_divergence, register_kl, shape_checks
 from probops.distributions.supports import constrained, holds_events
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import Weights
@@ -140,3 +141,24 @@ class Independent(VectorDistribution):
 
     def _selected(self, name: str, selection: Selection) -> Any:
         return super()._selected(name, selection.deeper(self.ndims))
+
+
+@register_kl(Independent, Independent)
+def _divergence(p: Independent, q: Independent) -> Array:
+    return between_parts(p, p._members, q._members)
+
+
+shape_checks[Independent, Independent] = lambda p, q: check_shapes(p._members, q._members)
+
+
+def between_parts(p: Distribution, first: Distribution, second: Distribution) -> Array:
+    """The divergence of two parts, summed over the axes that `p` adds to their events."""
+    if len(first.event_shape) != len(second.event_shape):
+        raise NotImplementedError(
+            f"no divergence is known between {type(p).__name__}s whose own distributions have "
+            f"events of shapes {first.event_shape} and {second.event_shape}"
+        )
+    xp, rank = p._placement.xp, len(p.event_shape) - len(first.event_shape)
+    terms = cast(xp.asarray(kl_divergence(first, second)), FLOAT64)
+    terms = terms + xp.zeros(tuple(p.event_shape[:rank]))
+    return terms.sum(axis=tuple(range(-rank, 0))) if rank else terms

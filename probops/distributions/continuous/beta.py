@@ -2,12 +2,27 @@
 
 import math
 
+import numpy as np
+
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
-from probops.formula import Expr, log, log1p, maximum, minimum, positive, sqrt, unit_interval, where
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
+from probops.formula import (
+    Expr,
+    expm1,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    positive,
+    sqrt,
+    unit_interval,
+    where,
+)
 from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.objects.parameters import Param
 from probops.special.deviance import Mean, deviance, product_excess
+from probops.special.divergences import log_change, mass_divergence, shape_divergence
 from probops.special.gamma_function import digamma_gap
 from probops.special.incomplete_beta import Share, beta_quantile, beta_tail, shrinkage
 from probops.special.logistic import Chance, complement
@@ -100,6 +115,31 @@ class Beta(Continuous):
         ends = (a - 1) * digamma_gap(a) + (b - 1) * digamma_gap(b)
         value = _log_width(a, b, unit) + ends - (a + b - 2) * digamma_gap(a + b)
         return where(ends == -math.inf, ends, value)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        total, other_total = p.a + p.b, q.a + q.b
+        first, second = log_ratio(p.a, q.a), log_ratio(p.b, q.b)
+        # The means differ by a change in the log odds.
+        rise, fall = expm1(first - second), expm1(second - first)
+        changes = (
+            log_change(rise * (p.b / total), first - log_ratio(total, other_total)),
+            log_change(fall * (p.a / total), second - log_ratio(total, other_total)),
+        )
+        means = sum(
+            mass_divergence(shape, times_exp(shape, change), change)
+            for shape, change in zip((q.a, q.b), changes, strict=True)
+        )
+        shapes = shape_divergence(p.a, q.a) + shape_divergence(p.b, q.b)
+        shapes = where(shapes == math.inf, shapes, shapes - shape_divergence(total, other_total))
+        return means / q.unit + shapes
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        mean, deviation = start.centre()
+        size = np.maximum(mean * (1 - mean) / deviation**2 - 1, 0.01)
+        start.set("concentration1", mean * size)
+        start.set("concentration0", (1 - mean) * size)
 
 
 def _share(x: Expr, a: Expr, b: Expr) -> Share:

@@ -3,9 +3,10 @@
 import math
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
-from probops.formula import Expr, cond, log, log1p, positive, real, where
-from probops.formula.functions import small_atan
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
+from probops.formula import Expr, cond, log, log1p, positive, real, sqrt, where
+from probops.formula.functions import log_add_exp, small_atan, softplus
 from probops.formula.operations import folded
 from probops.objects.parameters import Param
 from probops.special.tail import Tail
@@ -81,3 +82,25 @@ class Cauchy(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + math.log(4 * math.pi)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        return between_cauchys(p.loc, p.scale, q.loc, q.scale)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        median, spread = start.quartiles()
+        start.set("loc", median)
+        start.set("scale", spread)
+
+
+def between_cauchys(loc: Expr, scale: Expr, other_loc: Expr, other_scale: Expr) -> Expr:
+    """Chyzak and Nielsen (2019)."""
+    mean = sqrt(scale) * sqrt(other_scale)
+    spread = (z_score(scale, other_scale, mean) ** 2 + z_score(loc, other_loc, mean) ** 2) / 4
+
+    def in_logs() -> Expr:
+        both = log_add_exp(2 * log_distance(scale, other_scale), 2 * log_distance(loc, other_loc))
+        return softplus(both - log(scale) - log(other_scale) - math.log(4))
+
+    return cond((spread < 1e300) & (mean > 1e-300), lambda: log1p(spread), in_logs)

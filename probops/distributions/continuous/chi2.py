@@ -5,6 +5,7 @@ import math
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.family import Continuous
+from probops.distributions.starts import Start
 from probops.formula import Expr, maximum, positive
 from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
@@ -39,3 +40,7 @@ class Chi2(Gamma):
         rate = as_expr(0.5)
         concentration = maximum(df / 2, math.ulp(0))
         return {"concentration": concentration, "rate": rate, **Gamma._derived(rate)}
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        start.set("df", start.mean())

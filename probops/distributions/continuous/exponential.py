@@ -1,11 +1,17 @@
 """The exponential distribution."""
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.continuous.gamma import Gamma
+from probops.distributions.divergence import FormulaRule, register_kl
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Expr, log, nonnegative, positive
+from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
+from probops.special.deviance import exp_remainder
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
+from probops.special.units import Units, log_ratio
 
 
 class Exponential(Continuous):
@@ -61,3 +67,19 @@ class Exponential(Continuous):
     @staticmethod
     def _entropy(rate: Expr) -> Expr:
         return 1 - log(rate)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        return exp_remainder(log_ratio(q.rate, p.rate))
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        start.set("rate", 1 / start.mean())
+
+
+def _as_gamma(p: Parameters) -> Parameters:
+    return Parameters(concentration=as_expr(1.0), units=Units(p.rate, is_rate=True))
+
+
+register_kl(Gamma, Exponential)(FormulaRule(lambda p, q: Gamma._kl(p, _as_gamma(q))))
+register_kl(Exponential, Gamma)(FormulaRule(lambda p, q: Gamma._kl(_as_gamma(p), q)))

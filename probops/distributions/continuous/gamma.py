@@ -2,17 +2,22 @@
 
 import math
 
+import numpy as np
+
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
-from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
+from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt, while_loop
 from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.kernels import evaluate
 from probops.objects.parameters import Param
-from probops.special.deviance import deviance
-from probops.special.gamma_function import gamma_entropy
+from probops.special.deviance import Mean, deviance
+from probops.special.divergences import between_gammas, log_change
+from probops.special.gamma_function import digamma_gap, gamma_entropy
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
 from probops.special.philox import Stream
 from probops.special.tail import Tail
-from probops.special.units import Units
+from probops.special.units import Units, log_ratio
 from probops.special.variates import standard_gamma
 
 
@@ -101,3 +106,43 @@ class Gamma(Continuous):
     @staticmethod
     def _entropy(concentration: Expr, units: Units) -> Expr:
         return gamma_entropy(concentration) - units.log_rate()
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        units, other = p.units, q.units
+        if units.is_rate == other.is_rate:
+            change = log_ratio(other.size, units.size)
+        else:
+            product = units.size * other.size
+            change = log_change(product - 1, log(units.size) + log(other.size))
+        rate_change = change if other.is_rate else -change
+        return between_gammas(p.concentration, q.concentration, rate_change)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        mean = start.mean()
+        (shortfall,) = start.sample.means(log_shortfall, mean)
+        a = start.set("concentration", evaluate(likeliest_shape, shortfall)[0])
+        # Two points with the same mean, and the same mean of their logarithms.
+        above = 1 + np.sqrt(-np.expm1(-2 * shortfall))
+        points = mean * above, mean * np.exp(-2 * shortfall) / above
+        if ((points[1] > 1e-300) & (points[0] < math.inf) & (shortfall < 300)).all():
+            start.sufficient = points
+        start.set("rate", a / mean)
+        start.set("scale", mean / a)
+
+
+def log_shortfall(x: Expr, mean: Expr) -> tuple[Expr]:
+    """Its mean is the log of the mean less the mean of the logs, with nothing cancelled."""
+    ratio = Mean(x * (1 / mean), (x - mean) * (1 / mean), lambda: log(x) - log(mean))
+    return (deviance(1, ratio, relative=True),)
+
+
+def likeliest_shape(shortfall: Expr) -> tuple[Expr, ...]:
+    """Solves ``log(a) - digamma(a) == shortfall``. The left side is close to ``c / a``."""
+    return while_loop(
+        lambda a: True,
+        lambda a: (a * digamma_gap(a) / shortfall,),
+        (0.5 / shortfall,),
+        maximum_iterations=20,
+    )

@@ -5,12 +5,19 @@ import math
 import numpy as np
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Expr, exp, log, positive, real, where
+from probops.formula.gamma_function import log_gamma_1p
+from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
+from probops.special.deviance import exp_remainder
+from probops.special.divergences import mass_divergence, shape_divergence
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
-from probops.special.units import z_score
+from probops.special.units import log_ratio, z_score
+
+GUMBEL_STDDEV = math.pi / math.sqrt(6)
 
 
 class Gumbel(Continuous):
@@ -69,8 +76,28 @@ class Gumbel(Continuous):
 
     @staticmethod
     def _stddev(scale: Expr) -> Expr:
-        return scale * (math.pi / math.sqrt(6))
+        return scale * GUMBEL_STDDEV
 
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (np.euler_gamma + 1)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        shift = z_score(p.loc, q.loc, q.scale)
+        return between_gumbels(p.scale / q.scale, log_ratio(p.scale, q.scale), shift)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        (mean, deviation), least = start.centre(), start.sample.least
+        # The density falls doubly exponentially to the left, so the least point must stay in reach.
+        scale = start.set("scale", np.maximum(deviation / GUMBEL_STDDEV, (mean - least) / 5))
+        start.set("loc", np.minimum(mean - np.euler_gamma * scale, least + 5 * scale))
+
+
+def between_gumbels(ratio: Expr, log_of_ratio: Expr, shift: Expr) -> Expr:
+    """From the ratio of the scales, and the shift in units of the second."""
+    one = as_expr(1.0)
+    scales = mass_divergence(ratio, one, -log_of_ratio) + shape_divergence(one, ratio)
+    scales = where(ratio < 1e-300, -log_of_ratio - np.euler_gamma, scales)
+    return where(ratio > 1e305, math.inf, scales + exp_remainder(log_gamma_1p(ratio) - shift))

@@ -3,9 +3,12 @@
 import math
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.continuous.cauchy import between_cauchys
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Expr, cond, log, log1p, nonnegative, positive, where
 from probops.formula.functions import small_atan
+from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
 from probops.special.tail import Tail
 from probops.special.tangent import tan_pi_slope
@@ -60,9 +63,7 @@ class HalfCauchy(Continuous):
     def _mean() -> float:
         return math.inf
 
-    @staticmethod
-    def _stddev() -> float:
-        return math.inf
+    _stddev = _mean
 
     @staticmethod
     def _mode() -> float:
@@ -71,3 +72,11 @@ class HalfCauchy(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + math.log(2 * math.pi)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        return between_cauchys(as_expr(0.0), p.scale, as_expr(0.0), q.scale)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        start.set("scale", sum(start.quartiles()))

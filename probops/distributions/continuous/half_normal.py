@@ -3,10 +3,12 @@
 import math
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Expr, cond, log, nonnegative, positive
 from probops.formula.functions import normal_centre
 from probops.objects.parameters import Param
+from probops.special.deviance import Mean, deviance
 from probops.special.normal import half_normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -73,3 +75,14 @@ class HalfNormal(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (0.5 - _LOG_PEAK)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        ratio = p.scale / q.scale
+        excess = (p.scale - q.scale) / q.scale * (ratio + 1)
+        squared = Mean(ratio * ratio, excess, lambda: 2 * (log(p.scale) - log(q.scale)))
+        return deviance(1, squared, relative=True) / 2
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        start.set("scale", start.spread_about(0))

@@ -3,16 +3,20 @@
 import math
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.continuous.gamma import likeliest_shape, log_shortfall
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Expr, cond, log, positive, sqrt, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.kernels import evaluate
 from probops.objects.parameters import Param
 from probops.special.deviance import deviance
+from probops.special.divergences import between_gammas
 from probops.special.gamma_function import digamma_gap
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
 from probops.special.philox import Stream
 from probops.special.tail import Tail
-from probops.special.units import Units, Wide, times_exp
+from probops.special.units import Units, Wide, log_ratio, times_exp
 from probops.special.variates import standard_gamma
 
 
@@ -87,6 +91,17 @@ class InverseGamma(Continuous):
         remainder = stirling_error(a) + (a + 1) * digamma_gap(a)
         return log(scale) - 1.5 * log(a) + LOG_2PI / 2 + remainder
 
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        return between_gammas(p.concentration, q.concentration, log_ratio(q.scale, p.scale))
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        sample = start.sample
+        harmonic = sample.least / sample.means(_reciprocal, sample.least)[0]
+        (shape,) = evaluate(likeliest_shape, *sample.means(_reciprocal_shortfall, harmonic))
+        start.set("scale", start.set("concentration", shape) * harmonic)
+
 
 def _divided(scale: Expr, by: Wide) -> Expr:
     return cond(
@@ -94,3 +109,11 @@ def _divided(scale: Expr, by: Wide) -> Expr:
         lambda: scale / by.value,
         lambda: times_exp(scale, -by.exponent - log(by.value)),
     )
+
+
+def _reciprocal(x: Expr, unit: Expr) -> tuple[Expr]:
+    return (unit / x,)
+
+
+def _reciprocal_shortfall(x: Expr, harmonic: Expr) -> tuple[Expr]:
+    return log_shortfall(harmonic, x)

@@ -2,14 +2,18 @@
 
 import math
 
+import numpy as np
+
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
-from probops.formula import Expr, log, positive, real, where
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
+from probops.formula import Expr, expm1, log, positive, real, where
 from probops.formula.graph import as_expr
-from probops.formula.operations import folded
+from probops.formula.operations import folded, limit_product
 from probops.objects.parameters import Param
+from probops.special.deviance import exp_remainder
 from probops.special.tail import Tail
-from probops.special.units import z_score
+from probops.special.units import log_ratio, z_score
 
 
 class Laplace(Continuous):
@@ -70,3 +74,20 @@ class Laplace(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (math.log(2) + 1)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        distance, ratio = abs(z_score(p.loc, q.loc, p.scale)), p.scale / q.scale
+        far = abs(z_score(p.loc, q.loc, q.scale)) * (1 + expm1(-distance) / distance)
+        shift = where(distance > 1, far, limit_product(exp_remainder(-distance), ratio))
+        return exp_remainder(log_ratio(p.scale, q.scale)) + shift
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        loc = start.set("loc", start.sample.quantiles([0.5], exact=True)[0])
+        scale = start.set("scale", start.sample.means(_distance, loc)[0])
+        start.held["loc"] = scale / np.sqrt(start.sample.count)  # From the expected information.
+
+
+def _distance(x: Expr, centre: Expr) -> tuple[Expr]:
+    return (abs(x - centre),)

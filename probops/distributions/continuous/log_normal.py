@@ -1,7 +1,11 @@
 """The log-normal distribution."""
 
+import numpy as np
+
 from probops.arrays.inputs import ArrayLike
+from probops.distributions.continuous.normal import Normal
 from probops.distributions.family import Continuous
+from probops.distributions.starts import Start
 from probops.formula import Expr, exp, expm1, log, positive, real, sqrt, where
 from probops.formula.gamma_function import LOG_2PI
 from probops.objects.parameters import Param
@@ -73,3 +77,10 @@ class LogNormal(Continuous):
     @staticmethod
     def _entropy(loc: Expr, scale: Expr) -> Expr:
         return loc + log(scale) + (LOG_2PI + 1) / 2
+
+    _kl = staticmethod(Normal._kl)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        mean, deviation = start.logs()
+        start.set("scale", np.hypot(deviation, start.set("loc", mean) - mean))

@@ -3,8 +3,10 @@
 import math
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
-from probops.formula import Expr, exp, log, log1p, positive, real, where
+from probops.distributions.continuous.cauchy import Cauchy
+from probops.distributions.family import Continuous, Parameters
+from probops.formula import Expr, exp, expm1, log, log1p, positive, real, where
+from probops.formula.graph import as_expr
 from probops.formula.operations import folded
 from probops.objects.parameters import Param
 from probops.special.tail import Tail
@@ -34,6 +36,7 @@ class Logistic(Continuous):
     loc = Param(real)
     scale = Param(positive)
     support = real
+    _kl_unless = "scale", "differs"
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(loc=loc, scale=scale, validate=validate)
@@ -65,3 +68,14 @@ class Logistic(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + 2
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        """``d coth(d / 2) - 2``, near 0 by Lambert's continued fraction."""
+        d = z_score(p.loc, q.loc, p.scale)
+        fraction = as_expr(0.0)
+        for odd in range(21, 1, -2):
+            fraction = d * d / 4 / (odd + fraction)
+        return where(abs(d) < 2, 2 * fraction, abs(d) * (1 + 2 / expm1(abs(d))) - 2)
+
+    _fit_start = staticmethod(Cauchy._fit_start)

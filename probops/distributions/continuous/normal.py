@@ -1,7 +1,9 @@
 """The normal distribution."""
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.continuous.half_normal import HalfNormal
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Expr, log, positive, real
 from probops.formula.gamma_function import LOG_2PI
 from probops.objects.parameters import Param
@@ -73,3 +75,11 @@ class Normal(Continuous):
     @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (LOG_2PI + 1) / 2
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        return HalfNormal._kl(p, q) + z_score(p.loc, q.loc, q.scale) ** 2 / 2
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        start.set("scale", start.spread_about(start.set("loc", start.centre()[0])))

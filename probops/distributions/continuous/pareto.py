@@ -3,9 +3,11 @@
 import math
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start, log_moments
 from probops.formula import Domain, Expr, log, positive, sqrt, where
 from probops.objects.parameters import Param
+from probops.special.deviance import exp_remainder
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import log_ratio, times_exp
@@ -76,3 +78,14 @@ class Pareto(Continuous):
     @staticmethod
     def _entropy(concentration: Expr, scale: Expr) -> Expr:
         return log_ratio(scale, concentration) + 1 / concentration + 1
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        shapes = exp_remainder(log_ratio(q.concentration, p.concentration))
+        return where(
+            p.scale < q.scale, math.inf, shapes + q.concentration * log_ratio(p.scale, q.scale)
+        )
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        start.set("concentration", 1 / start.sample.means(log_moments, start.values["scale"], 0)[0])

@@ -4,6 +4,7 @@ import math
 
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
+from probops.distributions.starts import Start
 from probops.formula import Expr, cond, exp, log, log1p, minimum, positive, real, sqrt, where
 from probops.formula.domains import extended_positive
 from probops.formula.functions import softplus
@@ -146,6 +147,13 @@ class StudentT(Continuous):
     def _entropy(df: Expr, scale: Expr) -> Expr:
         a = half(df)
         return (a + 0.5) * digamma_rise(a, 0.5) - log_half_step(a) + LOG_2PI / 2 + log(scale)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        median, spread = start.quartiles()
+        start.set("df", 4.0)
+        start.set("loc", median)
+        start.set("scale", spread * (1.3 if "df" in start.free else 1))
 
 
 def half(df: Expr) -> Expr:

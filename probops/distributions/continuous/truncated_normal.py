@@ -1,8 +1,11 @@
 """The truncated normal distribution."""
 
+import math
+
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
-from probops.formula import Domain, Expr, positive, real
+from probops.distributions.continuous.normal import Normal
+from probops.distributions.family import Continuous, Parameters
+from probops.formula import Domain, Expr, cond, positive, real
 from probops.objects.parameters import Param
 from probops.special.normal_interval import NormalInterval
 from probops.special.tail import Tail
@@ -78,3 +81,10 @@ class TruncatedNormal(Continuous):
     @staticmethod
     def _entropy(interval: NormalInterval) -> Expr:
         return interval.entropy()
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        is_covered = (q.low <= p.low) & (p.high <= q.high)
+        return cond(is_covered, lambda: p.interval.divergence(q.interval), lambda: math.inf)
+
+    _fit_start = staticmethod(Normal._fit_start)

@@ -3,12 +3,15 @@
 import math
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Domain, Expr, cond, log, minimum, real, where
 from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
+from probops.special.divergences import log_change
 from probops.special.philox import Stream
 from probops.special.tail import Tail
+from probops.special.units import log_ratio
 
 
 class Uniform(Continuous):
@@ -85,3 +88,14 @@ class Uniform(Continuous):
     @staticmethod
     def _entropy(unit: Expr, width: Expr) -> Expr:
         return log(width) + where(unit < 1, math.log(2), 0)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        extra = ((p.low - q.low) + (q.high - p.high)) * p.unit / p.width
+        in_logs = log_ratio(q.width, p.width) + log(p.unit / q.unit)
+        is_covered = (q.low <= p.low) & (p.high <= q.high)
+        return cond(is_covered, lambda: log_change(extra, in_logs), lambda: math.inf)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        """Both parameters are ends of the support, which are set already."""

@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Continuous
+from probops.distributions.continuous.gumbel import GUMBEL_STDDEV, between_gumbels
+from probops.distributions.family import Continuous, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Expr, exp, expm1, log, minimum, nonnegative, positive, sqrt, where
 from probops.formula.gamma_function import log_gamma_1p
 from probops.formula.operations import limit_product
@@ -88,6 +90,20 @@ class Weibull(Continuous):
     def _entropy(concentration: Expr, scale: Expr) -> Expr:
         k = concentration
         return np.euler_gamma * (1 - 1 / k) + log_ratio(scale, k) + 1
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        """``-log(X)`` is a Gumbel variable."""
+        k, other = p.concentration, q.concentration
+        return between_gumbels(other / k, log_ratio(other, k), other * log_ratio(q.scale, p.scale))
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        mean, deviation = start.logs()
+        top = np.log(start.sample.most)
+        k = start.set("concentration", 1 / np.maximum(deviation / GUMBEL_STDDEV, (top - mean) / 5))
+        log_scale = np.nan_to_num(mean + np.euler_gamma / k, nan=-np.inf)
+        start.set("scale", np.exp(np.maximum(log_scale, top - 5 / k)))
 
 
 def _power(concentration: Expr) -> Expr:

@@ -1,10 +1,12 @@
 """The Bernoulli distribution."""
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Discrete
-from probops.formula import Domain, Expr, unit_interval, where
+from probops.distributions.family import Discrete, Parameters
+from probops.distributions.starts import Start
+from probops.formula import Domain, Expr, expm1, unit_interval, where
 from probops.formula.domains import extended_real
 from probops.objects.parameters import Param
+from probops.special.divergences import log_change, mass_divergence
 from probops.special.logistic import Chance, chance_terms
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -72,3 +74,29 @@ class Bernoulli(Discrete):
     @staticmethod
     def _entropy(chance: Chance) -> Expr:
         return chance.entropy()
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        success, failure = chance_changes(p, q)
+        own, other = p.chance, q.chance
+        return mass_divergence(own.p, other.p, success) + mass_divergence(own.q, other.q, failure)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        mean = start.mean()
+        start.chance(mean, 1 - mean)
+
+
+def chance_changes(p: Parameters, q: Parameters) -> tuple[Expr, Expr]:
+    """The log ratios, from `p` to `q`, of the chances of a success and of a failure."""
+    own, other = p.chance, q.chance
+    if "logits" in p.given and "logits" in q.given:
+        success = other.q * expm1(q.logits - p.logits)
+        failure = other.p * expm1(p.logits - q.logits)
+    else:
+        rise = (other.anchor - own.anchor) + (other.offset - own.offset)
+        success, failure = rise / own.p, -rise / own.q
+    return (
+        log_change(success, other.log_p - own.log_p),
+        log_change(failure, other.log_q - own.log_q),
+    )

@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
+from probops.distributions.starts import Start
 from probops.formula import (
     Domain,
     Expr,
@@ -134,6 +137,16 @@ class BetaBinomial(Discrete):
     def _entropy(n: Expr, a: Expr, b: Expr) -> Expr:
         centre = floor(BetaBinomial._mean(n, a, b))
         return summed_entropy(lambda k, offset: _log_mass(k, offset, n, a, b), centre, 0, n)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        (mean, deviation), n = start.centre(), start.values["total_count"]
+        p = np.clip(mean / n, 1e-6, 1 - 1e-6)
+        correlation = np.clip(
+            (deviation**2 / (n * p * (1 - p)) - 1) / np.maximum(n - 1, 1), 1e-3, 0.9
+        )
+        start.set("concentration1", p * (1 / correlation - 1))
+        start.set("concentration0", (1 - p) * (1 / correlation - 1))
 
 
 def _log_mass(start: Expr, offset: Expr, n: Expr, a: Expr, b: Expr) -> Expr:

@@ -1,9 +1,14 @@
 """The binomial distribution."""
 
+import math
+
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Discrete
-from probops.formula import Domain, Expr, count, floor, minimum, sqrt, unit_interval
+from probops.distributions.discrete.bernoulli import Bernoulli
+from probops.distributions.family import Discrete, Parameters
+from probops.distributions.starts import Start
+from probops.formula import Domain, Expr, count, floor, minimum, sqrt, unit_interval, where
 from probops.formula.domains import extended_real
+from probops.formula.operations import limit_product
 from probops.objects.parameters import Param
 from probops.special import variates
 from probops.special.binomial import binomial_log_mass, binomial_tail
@@ -41,6 +46,7 @@ class Binomial(Discrete):
     logits = Param(extended_real, instead_of="probs")
     support = Domain(0, "total_count", includes_low=True, includes_high=True, integer=True)
     _has_exact_ties = True
+    _kl_unless = "total_count", "grows"
 
     def __init__(
         self,
@@ -90,3 +96,20 @@ class Binomial(Discrete):
         return bell_entropy(
             lambda k: binomial_log_mass(k, n, rare), mean, mean * rare.q, rare.q - rare.p, n
         )
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        # With more trials than q has, p is covered only if it never succeeds.
+        surplus = where(
+            p.chance.log_p == -math.inf, -limit_product(q.total_count, q.chance.log_q), math.inf
+        )
+        return where(
+            p.total_count > q.total_count,
+            surplus,
+            limit_product(p.total_count, Bernoulli._kl(p, q)),
+        )
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        n, mean = start.values["total_count"], start.mean()
+        start.chance(mean / n, (n - mean) / n)

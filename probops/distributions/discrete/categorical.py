@@ -8,20 +8,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from probops.arrays.arguments import size_as_value
-from probops.arrays.devices import FLOAT64, Array, cast, namespace
+from probops.arrays.devices import FLOAT64, Array, cast, move, namespace
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import sum_by
 from probops.distributions.composite.mixture.flat import FlatMixture, Part
+from probops.distributions.divergence import register_kl, shape_checks
 from probops.distributions.family import Discrete
-from probops.distributions.weights import Weighted, count_below
+from probops.distributions.starts import Estimate, Rows
+from probops.distributions.weights import Weighted, Weights, count_below
 from probops.formula import Domain, Expr, count, floor, isnan, where
 from probops.formula.functions import log_add_exp
 from probops.formula.operations import clip
 from probops.kernels import evaluate
 from probops.kernels.layout import Sizes
-from probops.kernels.rows import look_up, mapped, row_numbers, weighted
+from probops.kernels.rows import look_up, mapped, row_numbers, summed, weighted
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
+from probops.shapes import Axis, same_size
+from probops.special.divergences import log_change, mass_divergence
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -48,6 +52,8 @@ class Categorical(Weighted):
     >>> po.Categorical(logits=[0, -np.inf, -900]).log_sf([0, 1, 2])
     array([-900., -900.,  -inf])
     """
+
+    _event_rank, _takes_counts = 0, True
 
     def __init__(
         self,
@@ -168,6 +174,18 @@ class Categorical(Weighted):
         variance = (weights.probs * (steps - shift) ** 2).sum(axis=-1)
         return self._full(variance if name == "variance" else xp.sqrt(variance))
 
+    @staticmethod
+    def _estimate(rows: Rows) -> Estimate:
+        size, batch = int(rows.x.max()) + 1, rows.x.shape[1:]
+        members = math.prod(batch)
+        if size * members > max(2**24, rows.x.size):
+            raise ValueError(
+                f"{rows.owner}: x holds {size - 1}; number the categories 0, 1, 2, ..."
+            )
+        slots = move(rows.x, "cpu").astype(int) + size * np.arange(members).reshape(batch)
+        counts = np.bincount(slots.ravel(), move(rows.weights, "cpu").ravel(), size * members)
+        return rows.proportions(rows.xp.asarray(counts.reshape(*batch, size)))
+
 
 class _Atom(Discrete):
     """All the mass at one count. A categorical distribution is a mixture of these."""
@@ -216,3 +234,28 @@ def _running_log_sum(logs: Array) -> Array:
 
 def _log_sum(a: Expr, b: Expr) -> tuple[Expr]:
     return (log_add_exp(a, b),)
+
+
+@register_kl(Categorical, Categorical)
+def _divergence(p: Categorical, q: Categorical) -> Array:
+    _same_categories(p, q)
+    return between_weights(p._weights, q._weights)
+
+
+def _same_categories(p: Categorical, q: Categorical) -> None:
+    sides = {"p": p, "q": q}.items()
+    axes = (Axis(f"{name}.{d._form}", vars(d)[d._form].shape, -1) for name, d in sides)
+    same_size("kl_divergence", *axes)
+
+
+shape_checks[Categorical, Categorical] = _same_categories
+
+
+def between_weights(p: Weights, q: Weights) -> Array:
+    return summed(_weight_terms, p.probs, q.probs, p.log, q.log)[0][..., 0]
+
+
+def _weight_terms(p: Expr, q: Expr, log_p: Expr, log_q: Expr) -> tuple[Expr]:
+    # Near 1 the logarithms have the digits, and elsewhere the probabilities.
+    change = where(p > 0.5, log_q - log_p, log_change((q - p) / p, log_q - log_p))
+    return (where(isnan(p + q), math.nan, mass_divergence(p, q, change)),)

@@ -1,13 +1,18 @@
 """The geometric distribution."""
 
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Discrete
+from probops.distributions.discrete.bernoulli import chance_changes
+from probops.distributions.family import Discrete, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Domain, Expr, cond, count, exp, floor, log, log1p, sqrt, where
 from probops.formula.operations import limit_product
 from probops.objects.parameters import Param
+from probops.special.deviance import exp_remainder
+from probops.special.divergences import mass_divergence
 from probops.special.logistic import Chance, chance_terms
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
+from probops.special.units import times_exp
 
 
 class Geometric(Discrete):
@@ -86,3 +91,15 @@ class Geometric(Discrete):
     def _entropy(chance: Chance) -> Expr:
         failures = where(chance.p < 1e-17, -1, limit_product(chance.q, chance.log_q) / chance.p)
         return 0 - chance.log_p - failures
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        """That of one trial, times the mean number of trials."""
+        success, failure = chance_changes(p, q)
+        failures = mass_divergence(p.chance.q, q.chance.q, failure)
+        return exp_remainder(success) + times_exp(failures, -p.chance.log_p)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        mean = start.mean()
+        start.chance(1 / (1 + mean), mean / (1 + mean))

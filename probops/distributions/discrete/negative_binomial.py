@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
+
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Discrete
+from probops.distributions.family import Discrete, Parameters
+from probops.distributions.starts import Start
 from probops.formula import (
     Expr,
     cond,
@@ -25,6 +28,7 @@ from probops.formula.gamma_function import LOG_2PI, digamma, stirling_error, sti
 from probops.objects.parameters import Param
 from probops.special import variates
 from probops.special.deviance import Mean, deviance, exp_remainder
+from probops.special.divergences import log_change, mass_divergence
 from probops.special.gamma_function import gamma_entropy
 from probops.special.incomplete_beta import Share, beta_tail
 from probops.special.logistic import Chance
@@ -68,6 +72,7 @@ class NegativeBinomial(Discrete):
     mu = Param(nonnegative)
     concentration = Param(extended_positive)
     support = count
+    _kl_unless = "concentration", "differs"
 
     def __init__(self, *, mu: ArrayLike, concentration: ArrayLike, validate: bool = True) -> None:
         super().__init__(mu=mu, concentration=concentration, validate=validate)
@@ -141,6 +146,30 @@ class NegativeBinomial(Discrete):
             lambda: normal_entropy(log(mu) - chance.log_q, squared_skewness),
             lambda: _skewed_entropy(mu, minimum(r, _NO_SPREAD)),
         )
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        """That of one trial, times the mean number of trials, ``mu + r``."""
+        r, rise = p.concentration, q.mu - p.mu
+
+        def finite() -> Expr:
+            own, other = failure_chance(p.mu, r), failure_chance(q.mu, r)
+            failure = log_change(rise / p.mu * other.q, other.log_p - own.log_p)
+            success = log_change(
+                -rise / maximum(q.mu, r) * maximum(other.p, other.q), other.log_q - own.log_q
+            )
+            failures = mass_divergence(p.mu, p.mu * other.p + q.mu * other.q, failure)
+            return failures + mass_divergence(r, times_exp(r, success), success)
+
+        return cond(
+            r < math.inf, finite, lambda: mass_divergence(p.mu, q.mu, log_ratio(q.mu, p.mu))
+        )
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        mean, deviation = start.centre()
+        start.set("mu", mean)
+        start.set("concentration", mean / np.maximum(deviation**2 / mean - 1, 0.01))
 
 
 def failure_chance(mu: Expr, r: Expr) -> Chance:

@@ -2,16 +2,21 @@
 
 import math
 
+import numpy as np
+
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.family import Discrete
+from probops.distributions.family import Discrete, Parameters
+from probops.distributions.starts import Start
 from probops.formula import Domain, Expr, count, exp, floor, log, nonnegative, sqrt
 from probops.objects.parameters import Param
 from probops.special import variates
+from probops.special.divergences import mass_divergence
 from probops.special.normal import skewed_quantile
 from probops.special.philox import Stream
 from probops.special.poisson import poisson_log_mass, poisson_tail
 from probops.special.summation import bell_entropy
 from probops.special.tail import Tail
+from probops.special.units import log_ratio
 
 
 class Poisson(Discrete):
@@ -81,3 +86,14 @@ class Poisson(Discrete):
     @staticmethod
     def _entropy(rate: Expr) -> Expr:
         return bell_entropy(lambda k: poisson_log_mass(k, rate), rate, rate, 1, math.inf)
+
+    @staticmethod
+    def _kl(p: Parameters, q: Parameters) -> Expr:
+        by_rates = "rate" in p.given and "rate" in q.given
+        return mass_divergence(
+            p.rate, q.rate, log_ratio(q.rate, p.rate) if by_rates else q.log_rate - p.log_rate
+        )
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        start.set("log_rate", np.log(start.set("rate", start.mean())))

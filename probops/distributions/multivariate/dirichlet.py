@@ -11,12 +11,14 @@ import numpy as np
 from probops.arrays.devices import FLOAT64, Array, cast, first_index, quiet
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import dot, sum_to
+from probops.distributions.divergence import register_kl
 from probops.distributions.multivariate.proportions import covariance_of
+from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import simplex
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import SUM_TOLERANCE
-from probops.formula import Expr, cond, exp, isnan, log, positive, where
+from probops.formula import Expr, cond, exp, isnan, log, maximum, positive, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel, formula_of
@@ -27,6 +29,7 @@ from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError
 from probops.special.deviance import Mean, deviance, product_excess
+from probops.special.divergences import between_gammas, shape_divergence
 from probops.special.gamma_function import digamma_gap, digamma_rise
 from probops.special.philox import Stream
 from probops.special.units import log_ratio
@@ -56,6 +59,7 @@ class Dirichlet(VectorDistribution):
     concentration = Param(positive, rank=1)
     support = simplex
     _is_constrained = True
+    _event_rank = 1
 
     def __init__(self, concentration: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(concentration=concentration, validate=validate)
@@ -142,6 +146,13 @@ class Dirichlet(VectorDistribution):
             value = math.prod(shares if name == "variance" else map(xp.sqrt, shares))
         return self._full(value, self.event_shape)
 
+    @staticmethod
+    def _estimate(rows: Rows) -> Estimate:
+        mean = rows.mean(rows.x)
+        size = (mean * (1 - mean)).sum(axis=-1) / rows.mean((rows.x - mean) ** 2).sum(axis=-1) - 1
+        size = rows.xp.where(rows.xp.isfinite(size) & (size > 0), size, 1)
+        return Estimate({"concentration": rows.xp.maximum(mean * size[..., None], 1e-3)})
+
 
 def _width_terms(a: Expr, total: Expr) -> tuple[Expr]:
     return ((log_ratio(a, total) - log(total) + LOG_2PI) / 2 + stirling_error(a),)
@@ -193,3 +204,19 @@ def _rescaled(value: Expr, exponent: Expr, peak: Expr) -> tuple[Expr]:
 
 def _proportion(draw: Expr, total: Expr, low: Expr, high: Expr) -> tuple[Expr]:
     return (clip(draw / total, low, high),)
+
+
+@register_kl(Dirichlet, Dirichlet)
+def _divergence(p: Dirichlet, q: Dirichlet) -> Array:
+    """Independent gammas are their proportions and, independently of those, their sum."""
+    terms = summed(_divergence_terms, p.concentration, q.concentration, p._sum, q._sum)
+    return mapped(_less_the_totals, *terms, p._sum, q._sum)[0][..., 0]
+
+
+def _divergence_terms(a: Expr, other: Expr, total: Expr, other_total: Expr) -> tuple[Expr]:
+    return (between_gammas(a, other, -log_ratio(total, other_total)),)
+
+
+def _less_the_totals(terms: Expr, total: Expr, other_total: Expr) -> tuple[Expr]:
+    value = where(terms == math.inf, terms, terms - shape_divergence(total, other_total))
+    return (maximum(value, 0) + 0 * total + 0 * other_total,)

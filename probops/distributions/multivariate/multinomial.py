@@ -10,8 +10,11 @@ import numpy as np
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import sum_to
+from probops.distributions.discrete.categorical import between_weights
+from probops.distributions.divergence import register_kl
 from probops.distributions.keys import branch_key
 from probops.distributions.multivariate.proportions import covariance_of
+from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import Partitions
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
@@ -61,6 +64,7 @@ class Multinomial(Weighted, VectorDistribution):
     total_count = Param(count)
     probs, logits = weight_params(EVENT)
     _is_constrained = True
+    _event_rank, _takes_counts = 1, True
 
     def __init__(
         self,
@@ -152,6 +156,16 @@ class Multinomial(Weighted, VectorDistribution):
         tied, left = xp.floor(high * probs) - sure, n - sure.sum(axis=-1, keepdims=True)
         return sure + xp.maximum(xp.minimum(tied, left - (xp.cumsum(tied, axis=-1) - tied)), 0)
 
+    @staticmethod
+    def _estimate(rows: Rows) -> Estimate:
+        totals = rows.x.sum(axis=-1)
+        estimate = rows.proportions((rows.x * rows.weights[..., None]).sum(axis=0))
+        most = totals.max(axis=0)
+        counts = (most if ((totals == most) | (rows.weights == 0)).all() else totals).astype(
+            np.int64
+        )
+        return estimate._replace(parameters={"total_count": counts, **estimate.parameters})
+
 
 def _valid_count(n: Expr, log_weight: Expr) -> tuple[Expr]:
     return (where(count._traced_holds(n, {}) & ~isnan(log_weight), n, math.nan),)
@@ -219,3 +233,13 @@ def _entropy_terms(n: Expr, p: Expr, q: Expr) -> tuple[Expr, Expr]:
 
 def _entropy(n: Expr, total: Expr, leaders: Expr) -> tuple[Expr]:
     return (total + where(leaders > 0, 0, _log_peak(n)) + 0 * n,)
+
+
+@register_kl(Multinomial, Multinomial)
+def _divergence(p: Multinomial, q: Multinomial) -> Array:
+    trials, other = p._trials[..., 0], q._trials[..., 0]
+    if (abs(trials - other) > 0).any():
+        raise NotImplementedError(
+            "the divergence between two Multinomials is known only where their total_counts agree"
+        )
+    return weighted(trials, between_weights(p._weights, q._weights)) + 0 * other

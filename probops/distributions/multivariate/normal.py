@@ -7,10 +7,15 @@ from typing import Self
 
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
+from probops.arrays.matrices import diagonal_of
+from probops.distributions.divergence import register_kl
 from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical
+from probops.distributions.starts import Estimate, Rows
 from probops.formula import real
 from probops.formula.gamma_function import LOG_2PI
 from probops.linalg import LinearOperator
+from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
+from probops.linalg.partition import trace_of_quotient
 from probops.objects.parameters import Param
 
 
@@ -42,6 +47,7 @@ class MultivariateNormal(Elliptical):
     cov = Param(rank=2, axes=SQUARE)
     scale = Param(rank=2, axes=ROOT, instead_of="cov")
     precision = Param(rank=2, axes=SQUARE, instead_of="cov")
+    _event_rank = 1
 
     def __init__(
         self,
@@ -67,3 +73,25 @@ class MultivariateNormal(Elliptical):
 
     def _like(self, loc: Array, matrix: LinearOperator) -> Self:
         return self._derive(type(self), loc=self._narrowed(loc), cov=matrix._at(self._placement))
+
+    @staticmethod
+    def _estimate(rows: Rows) -> Estimate:
+        (mean, cov), xp = rows.moments("cov"), rows.xp
+        count, size = xp.asarray(rows.weights.sum(axis=0))[..., None], mean.shape[-1]
+        units = xp.sqrt(diagonal_of(cov))
+        scales = units[..., None] * units[..., None, :]
+        errors = {
+            "loc": units / xp.sqrt(count),
+            "cov": scales * xp.sqrt((1 + (cov / scales) ** 2) / count[..., None]),
+        }
+        return Estimate({"loc": mean, "cov": cov}, errors, size * (size + 3) // 2)
+
+
+@register_kl(MultivariateNormal, MultivariateNormal)
+def _divergence(p: MultivariateNormal, q: MultivariateNormal) -> Array:
+    invalid = p._invalid(SEMIDEFINITE) + q._invalid(DEFINITE)
+    top, bottom = p._matrix._precise, q._matrix._precise
+    distance = bottom._factor.distance(p._centre, q._centre)
+    logdet = bottom._logdet.logabsdet - top._logdet.logabsdet
+    spread = p._placement.xp.maximum(trace_of_quotient(top, bottom) - p._size + logdet, 0)
+    return (spread + distance) / 2 + invalid

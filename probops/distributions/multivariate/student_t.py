@@ -11,6 +11,7 @@ from probops.arrays.devices import FLOAT64, Array
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.continuous.student_t import half, over_root
 from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical
+from probops.distributions.starts import Estimate, Rows
 from probops.formula import Expr, cond, exp, expm1, log, log1p, minimum, real, where
 from probops.formula.domains import extended_positive
 from probops.formula.functions import softplus
@@ -25,6 +26,9 @@ from probops.special.deviance import exp_remainder
 from probops.special.gamma_function import digamma_rise
 from probops.special.philox import Stream
 from probops.special.variates import standard_gamma
+
+# In median distances from the median.
+_OUTLYING = 100
 
 
 class MultivariateStudentT(Elliptical):
@@ -56,6 +60,7 @@ class MultivariateStudentT(Elliptical):
     dispersion = Param(rank=2, axes=SQUARE)
     scale = Param(rank=2, axes=ROOT, instead_of="dispersion")
     _shape_keys = ("df",)
+    _event_rank = 1
 
     def __init__(
         self,
@@ -106,6 +111,17 @@ class MultivariateStudentT(Elliptical):
         return self._derive(
             type(self), df=df, loc=self._narrowed(loc), dispersion=matrix._at(self._placement)
         )
+
+    @staticmethod
+    def _estimate(rows: Rows) -> Estimate:
+        # A far outlier would leave the other rows' spread below the rounding of the covariance.
+        xp, middle = rows.xp, len(rows.x) // 2
+        distances = abs(rows.x - xp.sort(rows.x, axis=0)[middle])
+        usual = xp.sort(distances, axis=0)[middle]
+        excess = xp.where(usual > 0, distances / usual / _OUTLYING, 0).max(axis=-1)
+        weights = rows.weights / xp.maximum(excess, 1) ** 2
+        mean, cov = rows._replace(weights=weights).moments("dispersion")
+        return Estimate({"df": 5 * xp.ones(mean.shape[:-1]), "loc": mean, "dispersion": 0.6 * cov})
 
 
 def _log_normaliser(a: Expr, h: Expr) -> Expr:

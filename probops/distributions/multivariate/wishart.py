@@ -24,10 +24,12 @@ from probops.distributions.base import Distribution
 from probops.distributions.composite.parts import values_of
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
+from probops.distributions.divergence import register_kl
 from probops.distributions.keys import branch_key
+from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import is_definite, positive_definite
 from probops.distributions.terms import gradient_weights
-from probops.formula import Domain, Expr, digamma, lgamma, positive, where
+from probops.formula import Domain, Expr, digamma, lgamma, log, positive, where
 from probops.formula.gamma_function import LOG_2PI
 from probops.interop.labels import COLUMNS, ROWS
 from probops.kernels.layout import Sizes
@@ -43,6 +45,8 @@ from probops.linalg.rounding import Rounded
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape
+from probops.special.deviance import exp_remainder
+from probops.special.divergences import between_gammas
 
 _NORMAL = Normal(0, 1)
 
@@ -75,6 +79,7 @@ class Wishart(Distribution, Rounded):
     support = positive_definite
     _is_constrained = True
     _size: int
+    _event_rank = 2
 
     def __init__(
         self, df: ArrayLike, dispersion: LinearOperator | ArrayLike, *, validate: bool = True
@@ -242,6 +247,13 @@ class Wishart(Distribution, Rounded):
             value = value**2 if name == "variance" else value
         return self._full(value, self.event_shape)
 
+    @staticmethod
+    def _estimate(rows: Rows) -> Estimate:
+        mean = rows.mean(rows.x)
+        ratio = rows.mean((diagonal_of(rows.x) / diagonal_of(mean) - 1) ** 2).mean(axis=-1)
+        df = rows.xp.clip(rows.xp.asarray(2 / ratio), mean.shape[-1], 1e9)
+        return Estimate({"df": df, "dispersion": mean / df[..., None, None]})
+
 
 class _Symmetric(Stored):
     """Matrices that are known to be exactly so."""
@@ -275,3 +287,18 @@ def _log_gamma(a: Expr) -> tuple[Expr]:
 
 def _digamma(a: Expr) -> tuple[Expr]:
     return (digamma(a),)
+
+
+@register_kl(Wishart, Wishart)
+def _divergence(p: Wishart, q: Wishart) -> Array:
+    """Between the entries of Bartlett's factors."""
+    xp, quotient = p._placement.xp, q._whitener @ p._root
+    shapes = p._squares.concentration, q._squares.concentration
+    terms = summed(_divergence_terms, *shapes, diagonal_of(quotient), xp.arange(p._size))[0]
+    return terms[..., 0] + p._degrees / 2 * p._spread(quotient)
+
+
+def _divergence_terms(a: Expr, other: Expr, stretch: Expr, row: Expr) -> tuple[Expr]:
+    change = 2 * log(stretch)
+    value = between_gammas(a, other, change) + row / 2 * exp_remainder(change)
+    return (value + 0 * a + 0 * other,)

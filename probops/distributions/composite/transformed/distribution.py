@@ -11,10 +11,11 @@ from probops.arrays.devices import Array, as_result, cast, first_index
 from probops.arrays.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.distributions.base import Distribution, require_distribution
-from probops.distributions.composite.independent import Independent
+from probops.distributions.composite.independent import Independent, between_parts
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.composite.transformed.formulas import TransformedFormulas
 from probops.distributions.composite.transformed.vectors import TransformedVectors
+from probops.distributions.divergence import check_shapes, register_kl, shape_checks
 from probops.distributions.family import Family
 from probops.distributions.supports import constrained, is_constrained
 from probops.distributions.vector import VectorDistribution
@@ -285,3 +286,20 @@ def _override(name: str, value: ShapeLike, own: Shape, is_abstract: bool) -> Sha
         )
         raise mismatch(headline, **{name: shape, "distribution": own})
     return None if own.rank else shape
+
+
+@register_kl(TransformedDistribution, TransformedDistribution)
+def _divergence(p: TransformedDistribution, q: TransformedDistribution) -> Array:
+    if not p.bijector._equals(q.bijector):
+        raise NotImplementedError(
+            "the divergence between two TransformedDistributions is known only under equal "
+            f"bijectors, not {p.bijector!r} and {q.bijector!r}"
+        )
+    bases = (d._vectors.base if d.event_shape else d.distribution for d in (p, q))
+    value = between_parts(p, *(b._members if isinstance(b, Independent) else b for b in bases))
+    return value + p._invalid() + q._invalid()
+
+
+shape_checks[TransformedDistribution, TransformedDistribution] = lambda p, q: check_shapes(
+    p.distribution, q.distribution
+)
