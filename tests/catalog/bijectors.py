@@ -1,6 +1,7 @@
 from probops import bijectors
+from probops.testing import examples
 from tests.catalog.operators import diag, low_rank
-from tests.catalog.values import N
+from tests.catalog.values import N, unlisted
 
 BIJECTORS = {
     **{
@@ -27,3 +28,4 @@ BIJECTORS = {
         ]
     ),
 }
+BIJECTORS |= unlisted(examples.BIJECTORS, BIJECTORS)

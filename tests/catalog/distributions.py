@@ -1,8 +1,9 @@
 import probops as po
 from probops import bijectors, linalg
+from probops.testing import examples
 from tests.catalog.families import FAMILIES
 from tests.catalog.operators import diag, low_rank
-from tests.catalog.values import N
+from tests.catalog.values import N, unlisted
 
 Transformed = po.TransformedDistribution
 SCALAR_DISTRIBUTIONS = FAMILIES | {
@@ -42,6 +43,7 @@ DISTRIBUTIONS = SCALAR_DISTRIBUTIONS | {
         po.MultivariateNormal(v(-1, 1, N), diag(v)), bijectors.Shift(v(-1, 1, N))
     ),
 }
+DISTRIBUTIONS |= unlisted(examples.DISTRIBUTIONS, [*DISTRIBUTIONS, "TransformedDistribution"])
 # Those of many kernels, which other tests compile.
 NESTS = {"Truncated", "Mixture", "Mixture, truncated", "Mixture, of vectors", "Multinomial"}
 

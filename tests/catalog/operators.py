@@ -2,7 +2,8 @@ import numpy as np
 
 from probops import linalg
 from probops.formula import exp
-from tests.catalog.values import N
+from probops.testing import examples
+from tests.catalog.values import N, unlisted
 from tests.support import get, put, put_sparse
 
 
@@ -110,4 +111,7 @@ OTHER_OPERATORS = {
         squared_exponential, v(0, 1, 2, 11), v(0, 1, 3, 11), length=v(1, 2)
     ),
 }
+OTHER_OPERATORS |= unlisted(
+    examples.OPERATORS, DEFINITE_OPERATORS | REGULAR_OPERATORS | OTHER_OPERATORS
+)
 OPERATORS = DEFINITE_OPERATORS | REGULAR_OPERATORS | OTHER_OPERATORS

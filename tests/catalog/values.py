@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests import support
 from tests.support import put
 
 N = 4
@@ -13,6 +14,10 @@ class Values:
     def __init__(self, *batches, dtype="float64", seed=0):
         self.batches, self.used, self.dtype = iter(batches), [], dtype
         self.rng = np.random.default_rng(seed)
+
+    @property
+    def device(self):
+        return support.DEVICE
 
     def host(self, low, high, *event):
         self.used.append(next(self.batches, ()))
@@ -37,3 +42,11 @@ class Values:
 
     def peaked(self, n=N):
         return put(self.host(-0.3, 0.3, n) + 3 * np.eye(n)[0], self.dtype)
+
+
+def unlisted(examples, listed):
+    """The installation check's examples of the classes that a catalog has no entry for."""
+    known = {name.partition(",")[0] for name in listed}
+    return {
+        name: factory for name, factory in examples.items() if name.partition(",")[0] not in known
+    }

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import probops as po
-from tests.distributions.test_families import EXTREMES, grid
+from tests.catalog.families import ENTRIES, FAMILIES, extremes
+from tests.catalog.values import Values
+from tests.distributions.test_families import grid
 from tests.reference import exact
 from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
 
@@ -70,11 +72,12 @@ def test_nearby_distributions(name):
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("name", [n for n in EXTREMES if n not in ("StudentT", "BetaBinomial")])
+@pytest.mark.parametrize("name", [name for name, entry in ENTRIES.items() if entry.has_kl])
 def test_extremes_give_a_number(name):
-    build, axes = EXTREMES[name]
+    build, axes = extremes(name)
     columns = grid([axis[:: 1 + len(axes) // 3] for axis in axes])
-    shared = {"Binomial": 0, "NegativeBinomial": 1, "Logistic": 1}.get(name.partition(",")[0])
+    example = FAMILIES[name](Values())
+    shared = list(example.parameters).index(example._kl_unless[0]) if example._kl_unless else None
     p = build(*columns)
     q = build(*(c if i == shared else c[:, None] for i, c in enumerate(columns)))
     with po.config(jit=False):

@@ -9,53 +9,19 @@ import pytest
 from scipy import special
 
 import probops as po
-from tests.catalog.families import CORE, FAMILIES, in_scipy
+from tests.catalog.families import (
+    CORE,
+    ENTRIES,
+    FAMILIES,
+    POSITIVE,
+    extremes,
+    in_scipy,
+)
 from tests.catalog.values import Values
 from tests.reference import exact
 from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
 
 INF, NAN = np.inf, np.nan
-POSITIVE = [5e-324, 1e-310, 1e-300, 1e-9, 0.5, 1, 30, 1e15, 1e300, 1.7e308]
-REAL = [0, -5e-324, 1, -1e300, 1.7e308]
-COUNTS = [0, 1, 30, 1e15, 2**53 - 1]
-# Each family's constructor, and extreme values that are valid for each argument.
-EXTREMES = {
-    "Normal": (po.Normal, [REAL, POSITIVE]),
-    "Gamma": (po.Gamma, [POSITIVE, POSITIVE]),
-    "Gamma, by scale": (lambda a, s, **k: po.Gamma(a, scale=s, **k), [POSITIVE, POSITIVE]),
-    "StudentT": (po.StudentT, [[*POSITIVE, INF], REAL, POSITIVE[::3]]),
-    "Uniform": (po.Uniform, [[-1.7e308, -1, 0], POSITIVE]),
-    "Binomial": (po.Binomial, [COUNTS, [0, *POSITIVE[:6], 1 - 1e-16]]),
-    "Binomial, by logits": (
-        lambda n, x, **k: po.Binomial(n, logits=x, **k),
-        [COUNTS, [*REAL, -800, INF, -INF]],
-    ),
-    "Beta": (po.Beta, [POSITIVE, POSITIVE]),
-    "Cauchy": (po.Cauchy, [REAL, POSITIVE]),
-    "Chi2": (po.Chi2, [POSITIVE]),
-    "Exponential": (po.Exponential, [POSITIVE]),
-    "Gumbel": (po.Gumbel, [REAL, POSITIVE]),
-    "HalfCauchy": (po.HalfCauchy, [POSITIVE]),
-    "HalfNormal": (po.HalfNormal, [POSITIVE]),
-    "InverseGamma": (po.InverseGamma, [POSITIVE, POSITIVE]),
-    "Laplace": (po.Laplace, [REAL, POSITIVE]),
-    "Logistic": (po.Logistic, [REAL, POSITIVE]),
-    "LogNormal": (po.LogNormal, [REAL, POSITIVE]),
-    "Pareto": (po.Pareto, [POSITIVE, POSITIVE]),
-    "TruncatedNormal": (
-        po.TruncatedNormal,
-        [REAL, POSITIVE, [-INF, -1.7e308, -1, 0], [1e-300, 1e-9, 1, 1e300, INF]],
-    ),
-    "Weibull": (po.Weibull, [POSITIVE, POSITIVE]),
-    "Bernoulli": (po.Bernoulli, [[0, *POSITIVE[:6], 1 - 1e-16]]),
-    "BetaBinomial": (po.BetaBinomial, [[0, 1, 30], POSITIVE, POSITIVE]),
-    "Geometric": (lambda x, **k: po.Geometric(logits=x, **k), [[*REAL, -800, -700, -40, INF]]),
-    "NegativeBinomial": (
-        lambda mu, r, **k: po.NegativeBinomial(mu=mu, concentration=r, **k),
-        [[0, *POSITIVE], [*POSITIVE, INF]],
-    ),
-    "Poisson": (po.Poisson, [[0, *POSITIVE]]),
-}
 POINTS = np.array([-INF, *(-x for x in POSITIVE[::-1]), 0, *POSITIVE, INF])
 LEVELS = np.array([0, 5e-324, 1e-300, 1e-17, 0.01, 0.5, 0.9, 1 - 1e-16, 1])
 every_family = few_on_the_stand_in("name", FAMILIES, keep=CORE)
@@ -99,7 +65,7 @@ def compare_with_scipy(name):
 
 @every_family
 def test_valid_extremes_give_ordered_numbers(name, target):
-    build, axes = EXTREMES[name]
+    build, axes = extremes(name)
     dist, x, p = build(*grid(axes)), put(POINTS[:, None]), put(LEVELS[:, None])
     cdf, sf, log_cdf, log_sf = (
         get(method(x)) for method in (dist.cdf, dist.sf, dist.log_cdf, dist.log_sf)
@@ -115,14 +81,14 @@ def test_valid_extremes_give_ordered_numbers(name, target):
     assert get(dist.support.contains(draws)).all()
     assert not np.isnan(get(dist.log_prob(x))).any()
     assert not np.isnan(get(dist.entropy())).any()
-    if not name.endswith(("Cauchy", "StudentT", "Pareto", "InverseGamma")):
+    if ENTRIES[name].has_moments:
         assert ((get(dist.mean()) >= quantile[0]) & (get(dist.mean()) <= quantile[-1])).all()
         assert ((get(dist.stddev()) >= 0) & (get(dist.variance()) >= 0)).all()
 
 
 @every_family
 def test_invalid_parameters_give_nan_without_validation(name, target):
-    build, axes = EXTREMES[name]
+    build, axes = extremes(name)
     values = (
         [NAN, -INF, -1, 0, 5e-324, 0.5, 1e300, INF] if len(axes) < 4 else [NAN, -INF, 0, 1, INF]
     )

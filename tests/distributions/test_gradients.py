@@ -14,6 +14,7 @@ from probops import bijectors
 from tests.catalog.distributions import DISTRIBUTIONS
 from tests.catalog.families import FAMILIES
 from tests.catalog.values import Values
+from tests.reference import exact
 from tests.reference.gradients import PATH
 from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
 
@@ -34,8 +35,8 @@ def check_rows(family, groups):
             assert is_right.all(), (method, key, rows[is_right.argmin()])
 
 
-def test_the_table_has_every_family():
-    assert set(TABLE) == {type(factory(Values())).__name__ for factory in FAMILIES.values()}
+def test_the_table_has_every_family_that_has_an_mpmath_form():
+    assert set(TABLE) == {name for name in FAMILIES if hasattr(exact, name)}
 
 
 @pytest.mark.not_simulated

@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 import probops as po
-from tests.catalog.families import FAMILIES, in_scipy
+from tests.catalog.families import ENTRIES, FAMILIES, in_scipy
 from tests.catalog.values import Values
 from tests.distributions.test_sampling import DRAWS, assert_fits
 from tests.support import assert_close, few_on_the_stand_in, get, put
 
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(30)
 HALF = np.r_[10.0 ** np.arange(-30, -1, 0.5), np.linspace(0.1, 0.5, 5)]
-# The parameters that must be equal for a divergence to have a closed form.
-SHARED = {"total_count", "NegativeBinomial.concentration", "Logistic.scale"}
 every_family = few_on_the_stand_in("name", FAMILIES, keep=["TruncatedNormal", "Poisson"])
 
 
@@ -48,7 +46,7 @@ def test_the_density_adds_up_to_the_cdf_and_the_moments(name, uncompiled):
     assert_close(masses.sum(), 1.0, 1e-13)
     assert_close(dist.cdf(put(edges)), masses.sum(1).cumsum(), 0, 1e-13)
     assert_close(dist.entropy(), -(masses * log_prob).sum())
-    if not name.endswith("Cauchy"):
+    if np.isfinite(in_scipy(dist).var()):
         mean = (masses * x).sum()
         assert_close(dist.mean(), mean, atol=1e-14)
         assert_close(dist.variance(), (masses * (x - mean) ** 2).sum())
@@ -57,11 +55,13 @@ def test_the_density_adds_up_to_the_cdf_and_the_moments(name, uncompiled):
 @every_family
 def test_the_divergence_is_its_integral(name, uncompiled):
     p, q = FAMILIES[name](Values()), FAMILIES[name](Values(seed=1))
-    if name in ("StudentT", "BetaBinomial"):
+    if not ENTRIES[name].has_kl:
         with pytest.raises(NotImplementedError):
             po.kl_divergence(p, q)
         return
-    q = q.replace({k: v for k, v in p.parameters.items() if SHARED & {k, f"{name}.{k}"}})
+    if p._kl_unless:
+        shared, _ = p._kl_unless
+        q = q.replace({shared: p.parameters[shared]})
     if "low" in p.parameters or name == "Pareto":
         wider = {"scale": p.scale / 2} if name == "Pareto" else {"low": -3, "high": 2.5}
         q = q.replace(wider)
