@@ -56,6 +56,9 @@ class Simplex(JointDomain):
     def _holds_events(self, x: Array) -> Array:
         return (x >= 0).all(axis=-1) & (abs(x.sum(axis=-1, dtype=float) - 1) <= SUM_TOLERANCE)
 
+    def __str__(self) -> str:
+        return "a vector of nonnegative entries that add up to 1"
+
 
 class Partitions(JointDomain):
     """Vectors of counts that add up to `high`, which has a last axis of size 1."""
@@ -65,6 +68,9 @@ class Partitions(JointDomain):
         is_total = counts.sum(axis=-1, keepdims=True) == xp.asarray(self.high)
         return (is_total & (counts >= 0) & (xp.floor(counts) == counts)).all(axis=-1)
 
+    def __str__(self) -> str:
+        return f"a vector of counts that add up to {self.high[..., 0]}"
+
 
 class PositiveDefinite(JointDomain):
     """Matrices that are symmetric to half their digits, and have a Cholesky factor."""
@@ -73,6 +79,9 @@ class PositiveDefinite(JointDomain):
         same_size("contains", Axis("x", x.shape, -2), Axis("x", x.shape, -1))
         eps = float(np.finfo(FLOAT32 if x.dtype == FLOAT32 else FLOAT64).eps)
         return is_definite(Stored(cast(x, FLOAT64)), eps)
+
+    def __str__(self) -> str:
+        return "a symmetric positive definite matrix"
 
 
 def is_definite(x: Stored, eps: float) -> Array:
@@ -92,6 +101,9 @@ class _Composite(JointDomain):
 
     def _holds_events(self, x: Array) -> Array:
         return self.test(x)
+
+    def __str__(self) -> str:
+        return f"an array of shape {self.event} under a joint constraint"
 
 
 def is_constrained(dist: Distribution) -> bool:

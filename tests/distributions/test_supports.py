@@ -77,3 +77,14 @@ def test_an_invalid_entry_outweighs_everything():
     identity = bijectors.ScaleMatvec(linalg.Diag([1, 1, 1]))
     for dist in (po.Independent(entries, 1), Transformed(entries, identity)):
         assert_same(dist.log_prob(put([0.0, -1, 1])), [np.nan, -np.inf])
+
+
+def test_a_joint_support_says_what_it_is():
+    shares = po.Dirichlet(put(np.ones((2, 3))))
+    assert str(shares.support) == "a vector of nonnegative entries that add up to 1"
+    assert (
+        str(po.Multinomial(3, put([0.5, 0.5])).support) == "a vector of counts that add up to 3.0"
+    )
+    assert str(po.Wishart(3, put(np.eye(2))).support) == "a symmetric positive definite matrix"
+    assert "under a joint constraint" in str(po.Independent(shares, 1).support)
+    assert "counts" in str(po.Multinomial(Spec([2]), Spec([3])).support)
