@@ -19,7 +19,6 @@ FLAT = 1e-5
 _NEAR = 1e-3
 # A hundredth from an end, or a hundred towards infinity.
 _INSIDE = math.log(100)
-_COVARIANCES = frozenset({"cov", "precision", "dispersion"})
 
 
 class Coordinates:
@@ -57,7 +56,7 @@ class Coordinates:
         curvature = information.diagonal()
         return np.where(self.is_spread & (curvature > 0) & (u * u * curvature < _NEAR**2), 0, u)
 
-    def retreats(self, u: Array, information: Array) -> list[Array]:
+    def backtracks(self, u: Array, information: Array) -> list[Array]:
         """Points back along the flat directions, where the likelihood is lower if `u` runs off."""
         return []
 
@@ -170,10 +169,11 @@ def coordinates_of(model: Distribution, key: str) -> Coordinates:
         return Simplex(first)
     if holder._params[name].geometry == "logits":
         return Logits(first, link_of(holder, name))
-    if _COVARIANCES.intersection(key.split(".")) and not _is_in_product(model, key):
+    if _is_in_covariance(model, key):
         if name in ("diag", "multiplier", "diag_update") and (first >= 0).all():
             return Variances(first)
-        is_matrix = name in _COVARIANCES | {"core", "base"} or type(holder) is Dense
+        is_matrix = isinstance(holder, Distribution) or type(holder) is Dense
+        is_matrix |= name in ("core", "base")
         if is_matrix and first.shape[-1] == first.shape[-2] and _is_semidefinite(first):
             return Covariances(first)
     return Elementwise(first, link_of(holder, name), name in ("low", "high"))
@@ -194,9 +194,14 @@ def _is_semidefinite(matrices: Array) -> bool:
     return is_symmetric and bool((spectrum >= -1e-12 * abs(spectrum).max(initial=0)).all())
 
 
-def _is_in_product(model: Any, key: str) -> bool:
-    for step in key.split(".")[:-1]:
-        model = model[int(step)] if isinstance(model, tuple) else vars(model)[step]
-        if isinstance(model, Composition):
-            return True
-    return False
+def _is_in_covariance(part: Any, key: str) -> bool:
+    """Whether it is in a matrix whose axes both run over the event, and in no product there."""
+    found = False
+    for step in key.split("."):
+        if isinstance(part, Composition):
+            return False
+        if isinstance(part, Distribution) and step in part._params:
+            axes = part._params[step].axes
+            found |= isinstance(axes, list) and len(axes) == 2 and axes[0] == axes[1]
+        part = part[int(step)] if isinstance(part, tuple) else vars(part)[step]
+    return found

@@ -21,6 +21,7 @@ from probops.fitting.regression import regression_of
 from probops.fitting.result import Fit, estimates_of, no_errors, placed, warn_unconverged
 from probops.interop.dask.deferred import source_of
 from probops.interop.dask.grid import with_known_sizes
+from probops.interop.tables import dimensions_of
 
 
 def fit(
@@ -163,7 +164,9 @@ def _posed(model: Distribution, free: Sequence[str], data: Observations) -> Prob
 
 
 def _column_names(design: Any) -> Any:
-    """Those of a DataFrame, or the name of a Series. That of a Dask array is a task's."""
+    """Those of a table or a DataArray, or a vector's name. That of a Dask array is a task's."""
+    if len(dimensions := dimensions_of(design)) > 1:
+        return dimensions[-1].values
     if hasattr(design, "columns") and len(design.shape) == 2:
         return design.columns
     name = None if hasattr(design, "numblocks") else getattr(design, "name", None)

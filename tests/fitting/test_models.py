@@ -331,3 +331,24 @@ def test_known_errors_of_very_unequal_size_give_weighted_least_squares(ratio):
     assert (result.converged, result.df) == (True, 3)
     assert_close(result.parameters["loc"], solver @ (y / scales), 1e-6)
     assert_close(result.stderr["loc"], np.linalg.norm(solver, axis=1), 1e-3)
+
+
+@pytest.mark.cpu_only
+def test_the_summary_names_the_columns_of_a_data_array():
+    xr = pytest.importorskip("xarray")
+    bare = xr.DataArray(np.array([[1, 0], [1, 1], [1, 2], [1, 3]]), dims=["row", "term"])
+    for design, name in ((bare, "1"), (bare.assign_coords(term=["one", "dose"]), "dose")):
+        result = po.fit(po.Binomial(20, logits=0), [2, 6, 13, 18], covariates={"logits": design})
+        assert f"logits[{name}]" in result.summary()
+
+
+def test_a_scalar_named_like_a_covariance_is_a_scalar():
+    class ByPrecision(po.Continuous):
+        domains = {"precision": po.formula.positive}
+        support = po.formula.real
+
+        @staticmethod
+        def _log_prob(x, precision):
+            return (po.formula.log(precision) - precision * x * x) / 2
+
+    assert_close(po.fit(ByPrecision(1), put([-2.0, 2.0])).parameters["precision"], 0.25, 1e-6)
