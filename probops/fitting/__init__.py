@@ -10,7 +10,7 @@ from probops.fitting.models import fit
 from probops.fitting.result import ConvergenceWarning, Fit, warn_unconverged
 from probops.fitting.vectors import fit_vectors
 
-__all__ = ["ConvergenceWarning", "Fit", "fit", "fit_class", "warn_unconverged"]
+__all__ = ["ConvergenceWarning", "Fit", "fit", "fit_class"]
 
 
 def fit_class(cls: type, x: Any, fixed: Any, weights: Any, axis: int) -> Fit:

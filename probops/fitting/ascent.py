@@ -106,13 +106,13 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
             is_fresh = False
             continue
         curvature, has_room = _differenced(objective, u, scale, probes)
-        step, promise = _newton_step(curvature, objective(u)[1])
+        step, decrement = _newton_step(curvature, objective(u)[1])
         (u, level), earlier = _backtracked(objective, u, level, step), level
-        if promise < _SETTLED or level - earlier < _SETTLED / 100:
+        if decrement < _SETTLED or level - earlier < _SETTLED / 100:
             # At a kink the slope on either side promises what the other takes back.
             # Far from 0, the nearest float may be a little short of the maximum.
             rounding = min(float(curvature.matrix.diagonal() @ (np.spacing(u) / scale) ** 2), 0.01)
-            is_reached = promise < (1 if is_kinked.any() else 1000 * _SETTLED + rounding)
+            is_reached = decrement < (1 if is_kinked.any() else 1000 * _SETTLED + rounding)
             return Maximum(u, level, curvature, is_reached and has_room)
     return Maximum(u, level, curvature, False)
 
@@ -195,7 +195,7 @@ def _differenced(
 
 
 def _newton_step(curvature: Curvature, gradient: Array) -> tuple[Array, float]:
-    """And what it promises. From a saddle, it leaves along the direction that curves up most."""
+    """And its decrement. From a saddle, it leaves along the direction that curves up most."""
     matrix, scale, values, vectors, _ = curvature
     # The scale of a coordinate that nothing depends on is vast, and would magnify rounding.
     scale = np.where(matrix.any(axis=0) | (gradient != 0), scale, 0)

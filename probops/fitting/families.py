@@ -18,7 +18,7 @@ from probops.fitting.checks import censored_end, require_keys, unit_weight
 from probops.fitting.kinks import averaged_variances, bisected
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.links import Link, by_column
-from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Climb, Slope, climb
+from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Slope, State, maximise
 from probops.fitting.progress import progress
 from probops.fitting.reading import fixed_values, read_sample
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
@@ -46,31 +46,31 @@ def fit_family(
         refuse_start(owner, likelihood, values, first.level)
 
     weight = unit_weight(sample.count / sample.size, lambda: sample.lightest)
-    top = _climbed(owner, likelihood, units, values, is_held, first, weight)
+    state = _maximised(owner, likelihood, units, values, is_held, first, weight)
     is_endless = not cls._support.integer and has_no_maximum(sample, len(free))
-    top = top._replace(status=np.where(is_endless, NO_MAXIMUM, top.status))
-    converged = top.status == CONVERGED
+    state = state._replace(status=np.where(is_endless, NO_MAXIMUM, state.status))
+    converged = state.status == CONVERGED
     fault = None
     if not converged.all():
         index = first_index(~converged.reshape(sample.batch)) or ()
-        is_endless = top.status.reshape(sample.batch)[index] == NO_MAXIMUM
+        is_endless = state.status.reshape(sample.batch)[index] == NO_MAXIMUM
         reason = "the likelihood has no maximum" if is_endless else "no step reached a maximum"
         fault = reason + member(index)
 
-    errors = np.sqrt(top.variance) * likelihood.seeds(top.values, units)
-    errors = np.where(converged[:, None], np.where(top.is_held, known_errors, errors), np.nan)
+    errors = np.sqrt(state.variance) * likelihood.seeds(state.values, units)
+    errors = np.where(converged[:, None], np.where(state.is_held, known_errors, errors), np.nan)
 
     def result(vector: Array, is_float: bool = True) -> Array:
         return placed(vector.reshape(sample.batch), placement, is_float)
 
-    estimates = {name: result(top.values[:, i]) for i, name in enumerate(free)}
+    estimates = {name: result(state.values[:, i]) for i, name in enumerate(free)}
     distribution = cls._restored(**estimates, **fixed_values(sample, fixed)).to(placement.device)
     stderr = {name: result(errors[:, i]) for i, name in enumerate(free)}
     return Fit(
         distribution=distribution,
         parameters=estimates_of(distribution),
         stderr=no_errors(distribution, placement) | stderr,
-        log_likelihood=result(top.level),
+        log_likelihood=result(state.level),
         converged=result(converged, False) if sample.batch else bool(converged[0]),
         df=len(free),
         nobs=result(sample.count),
@@ -81,7 +81,7 @@ def fit_family(
     ), fault
 
 
-def _climbed(
+def _maximised(
     owner: str,
     likelihood: Likelihood,
     units: Array,
@@ -89,7 +89,7 @@ def _climbed(
     is_held: Array,
     first: Slope,
     weight: Array,
-) -> Climb:
+) -> State:
     """By Newton's method, and by bisection for a location with kinks that has no closed form."""
     with progress(owner) as report:
 
@@ -98,15 +98,17 @@ def _climbed(
             report(np.nansum(slope.level))
             return slope
 
-        climb_from = partial(climb, evaluate, likelihood.links, units, weight)
-        top = climb_from(values, is_held, first)
+        maximise_from = partial(maximise, evaluate, likelihood.links, units, weight)
+        state = maximise_from(values, is_held, first)
         for column, name in enumerate(likelihood.free):
             if likelihood.cls._params[name].geometry == "kink" and not is_held[:, column].all():
                 root = np.sqrt(likelihood.sample.count)
-                top = bisected(evaluate, climb_from, top, column, units[:, column] / root)
-                error = likelihood.units(top.values)[:, column] / root
-                top = top._replace(variance=averaged_variances(evaluate, top, units, column, error))
-        return top
+                state = bisected(evaluate, maximise_from, state, column, units[:, column] / root)
+                error = likelihood.units(state.values)[:, column] / root
+                state = state._replace(
+                    variance=averaged_variances(evaluate, state, units, column, error)
+                )
+        return state
 
 
 def _free_parameters(owner: str, cls: Any, fixed: Mapping[str, Any]) -> list[str]:

@@ -15,7 +15,7 @@ from probops.formula.loops import while_loop
 RUNNING, CONVERGED, NO_MAXIMUM, STALLED = range(4)
 
 _MOST_PASSES = 300
-# What a step promises, in nats for each unit of weight.
+# Of the decrement, in nats for each unit of weight.
 _EXACT, _SETTLED, _NOISE = 1e-15, 1e-7, 1e-5
 # On a logarithmic scale, no step is longer than this, and one that stays this long has no end.
 _LONGEST, _RUNAWAY = 3.0, 0.3
@@ -37,15 +37,15 @@ Evaluate = Callable[[Array, Array], Slope]
 """The slope at a row of values for each member. Only the members that a mask names need theirs."""
 
 
-class Climb(NamedTuple):
+class State(NamedTuple):
     """The state of each member."""
 
     values: Array
     is_held: Array
     level: Array
     step: Array
-    promise: Array
-    """Twice what the whole step would gain if the likelihood were quadratic."""
+    decrement: Array
+    """Newton's decrement, squared: twice the step's gain if the likelihood were quadratic."""
     variance: Array
     is_concave: Array
     is_leaving: Array
@@ -54,13 +54,13 @@ class Climb(NamedTuple):
     """The share of the step to try next."""
     status: Array
 
-    def where(self, is_kept: Array, other: Climb) -> Climb:
+    def where(self, is_kept: Array, other: State) -> State:
         """This state for those members, and the other for the rest."""
         pairs = zip(self, other, strict=True)
-        return Climb(*(np.where(is_kept.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs))
+        return State(*(np.where(is_kept.reshape(-1, *[1] * (a.ndim - 1)), a, b) for a, b in pairs))
 
 
-def climb(
+def maximise(
     evaluate: Evaluate,
     links: Sequence[Link],
     units: Array,
@@ -68,7 +68,7 @@ def climb(
     values: Array,
     is_held: Array,
     first: Slope,
-) -> Climb:
+) -> State:
     """From `values`, where the slope is `first`. `weight` is each member's `unit_weight`.
 
     `units` scale the parameters whose link is the identity. A parameter that runs off to an end
@@ -76,64 +76,64 @@ def climb(
     """
     is_natural = np.array([link.is_natural for link in links])
 
-    def arrive(values: Array, is_held: Array, slope: Slope, earlier: Array, before: Array) -> Climb:
-        """`earlier` and `before` are the last point's promise and variances."""
+    def arrive(values: Array, is_held: Array, slope: Slope, earlier: Array, before: Array) -> State:
+        """`earlier` and `before` are the last point's decrement and variances."""
         bend = np.where(is_held, 0, slope.gradient * by_column(Link.bend, links, values))
         hessian = slope.hessian + bend[..., None] * np.eye(len(links))
-        step, promise, variance, is_concave = newton_step(slope.gradient, hessian, is_held)
-        if (promise > earlier / 2).any():
+        step, decrement, variance, is_concave = newton_step(slope.gradient, hessian, is_held)
+        if (decrement > earlier / 2).any():
             # Far from 0, the float nearest to a location's maximum may still have a slope.
             rounding = -hessian.diagonal(0, -2, -1) * np.spacing(abs(values)) / units
             is_nearest = ~is_natural & (abs(slope.gradient) <= rounding / 2)
             if (is_nearest & ~is_held).any():
-                step, promise, *_ = newton_step(slope.gradient, hessian, is_held | is_nearest)
-        gain = promise / weight
-        # Where a likelihood levels off as a tail does, each step takes a share of its promise and
+                step, decrement, *_ = newton_step(slope.gradient, hessian, is_held | is_nearest)
+        gain = decrement / weight
+        # Where a likelihood levels off as a tail does, each step takes a share of its decrement and
         # of its curvature. Near a maximum the first vanishes and the second stays.
-        is_levelling = (earlier < _SETTLED * weight) & (promise > earlier / 10)
+        is_levelling = (earlier < _SETTLED * weight) & (decrement > earlier / 10)
         is_fading = is_levelling[:, None] & (variance > _FADING * before)
         is_leaving = (is_natural & (abs(step) > _RUNAWAY)) | is_fading
-        # A promise that stops shrinking is rounding, unless the steps crawl on up a curved ridge.
+        # A decrement that stops shrinking is rounding, unless the steps crawl on up a curved ridge.
         longest = np.abs(step * is_natural).max(axis=-1)
-        is_noise = (gain < _SETTLED) & (promise > earlier / 2) & (longest < _CRAWL)
+        is_noise = (gain < _SETTLED) & (decrement > earlier / 2) & (longest < _CRAWL)
         is_settled = (gain < _EXACT) | is_noise
         status = np.where(is_settled & ~is_leaving.any(axis=-1), CONVERGED, RUNNING)
         status = np.where((status == CONVERGED) & ~is_concave, STALLED, status)
         length = _LONGEST / np.maximum(longest, _LONGEST)
-        status = np.where(np.isfinite(promise), status, STALLED)
-        newton = step, promise, variance, is_concave
-        return Climb(values, is_held, slope.level, *newton, is_leaving, length, status)
+        status = np.where(np.isfinite(decrement), status, STALLED)
+        newton = step, decrement, variance, is_concave
+        return State(values, is_held, slope.level, *newton, is_leaving, length, status)
 
-    def advance(*state: Array) -> Climb:
-        old = Climb(*state)
+    def advance(*state: Array) -> State:
+        old = State(*state)
         u = by_column(Link.free, links, old.values) + old.length[:, None] * old.step * units
         values: Array = np.where(old.is_held, old.values, by_column(Link.bound, links, u))
-        runs_off = old.is_leaving & (old.promise / weight < _SETTLED)[:, None]
+        runs_off = old.is_leaving & (old.decrement / weight < _SETTLED)[:, None]
         values = np.where(runs_off, by_column(Link.end, links, old.step > 0), values)
         has_no_end = (runs_off & np.isnan(values)).any(axis=-1)
         slope = evaluate(values, (old.status == RUNNING) & ~has_no_end)
 
-        earlier = np.where(runs_off.any(axis=-1), np.inf, old.promise)
+        earlier = np.where(runs_off.any(axis=-1), np.inf, old.decrement)
         new = arrive(values, old.is_held | runs_off, slope, earlier, old.variance)
-        rounding = 1e-13 * abs(old.level) + _SETTLED * weight * (old.promise < _SETTLED * weight)
-        is_better = (slope.level >= old.level - rounding) & np.isfinite(slope.level + new.promise)
-        is_spent = old.length * old.promise < _EXACT * weight
-        is_near = old.is_concave & (old.promise < _NOISE * weight)
+        rounding = 1e-13 * abs(old.level) + _SETTLED * weight * (old.decrement < _SETTLED * weight)
+        is_better = (slope.level >= old.level - rounding) & np.isfinite(slope.level + new.decrement)
+        is_spent = old.length * old.decrement < _EXACT * weight
+        is_near = old.is_concave & (old.decrement < _NOISE * weight)
         ending = np.where(is_near, CONVERGED, STALLED)
         status = np.select([runs_off.any(axis=-1), is_spent], [NO_MAXIMUM, ending], RUNNING)
         return new.where(is_better, old._replace(length=old.length / 4, status=status))
 
     def is_running(*state: Array) -> Array:
-        return Climb(*state).status == RUNNING
+        return State(*state).status == RUNNING
 
     start = arrive(values, is_held, first, np.inf, np.inf)
-    return Climb(*while_loop(is_running, advance, start, maximum_iterations=_MOST_PASSES))
+    return State(*while_loop(is_running, advance, start, maximum_iterations=_MOST_PASSES))
 
 
 def newton_step(
     gradient: Array, hessian: Array, is_held: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """Newton's step, uphill even at a saddle; its promise; the variances; whether it is concave."""
+    """The step, uphill even at a saddle; its decrement; the variances; whether it is concave."""
     is_free = ~is_held[:, :, None] & ~is_held[:, None, :]
     information = np.where(is_free, -hessian, np.eye(is_held.shape[-1]))
     size = np.sqrt(abs(information.diagonal(0, -2, -1)))

@@ -76,7 +76,7 @@ class Problem:
 
     def solve(self) -> tuple[Array, Curvature, str | None]:
         """Where the ascent ends, the curvature there, and why it is no maximum if it is none."""
-        maximum = self._climb()
+        maximum = self._maximum()
         u, fault = self._on_boundaries(maximum)
         curvature = maximum.curvature.holding(u != maximum.u)
         fault = fault or self._endless_ridge(u, curvature, maximum)
@@ -87,20 +87,20 @@ class Problem:
     def _endless_ridge(self, u: Array, curvature: Curvature, maximum: Maximum) -> str | None:
         """The fault, if a flat ridge rose on the way here and goes on without falling.
 
-        Where parameters are merely redundant, its crest is level.
+        Where parameters are merely redundant, its profile is level.
         """
         if not len(u):
             return None
         axis, way = curvature.ridge(np.where(self._flags("is_natural"), u - self.start, 0))
         if abs(way[axis]) < 1 or self._is_as_high(u - way, maximum):
             return None
-        if self._is_as_high(self._crest(self.start, axis), maximum):
+        if self._is_as_high(self._profile(self.start, axis), maximum):
             return None
-        if not self._is_as_high(self._crest(u + way / abs(way[axis]) / 2, axis), maximum):
+        if not self._is_as_high(self._profile(u + way / abs(way[axis]) / 2, axis), maximum):
             return None
         return _RUNS_OFF.format(next(key for key, cut in self.cuts.items() if axis < cut.stop))
 
-    def _crest(self, u: Array, axis: int) -> Array:
+    def _profile(self, u: Array, axis: int) -> Array:
         """The maximum over all the coordinates but one, from `u`."""
         if self(u)[0] == -math.inf:
             return u
@@ -124,7 +124,7 @@ class Problem:
                 return True
         return False
 
-    def _climb(self) -> Maximum:
+    def _maximum(self) -> Maximum:
         # What the objective would swallow is a mistake in the model if it happens at the start.
         self._evaluate(self.start)
         if self(self.start)[0] == -math.inf:
@@ -143,8 +143,8 @@ class Problem:
         for key, cut in self.cuts.items():
             information = matrix[cut, cut] / scale[cut] / scale[cut, None]
             limit = self.blocks[key].at_limit(u[cut], information)
-            retreats = (_put(u, cut, v) for v in self.blocks[key].retreats(u[cut], information))
-            if limit is None or not all(self._is_as_high(v, maximum) for v in retreats):
+            backtracks = (_put(u, cut, v) for v in self.blocks[key].backtracks(u[cut], information))
+            if limit is None or not all(self._is_as_high(v, maximum) for v in backtracks):
                 return maximum.u, _RUNS_OFF.format(key)
             if (limit != u[cut]).any() and self._is_as_high(moved := _put(u, cut, limit), maximum):
                 u = moved

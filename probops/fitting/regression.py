@@ -86,7 +86,7 @@ class Regression(Coordinates):
     def at_limit(self, u: Array, information: Array) -> Array:
         return u
 
-    def retreats(self, u: Array, information: Array) -> list[Array]:
+    def backtracks(self, u: Array, information: Array) -> list[Array]:
         """The basis is orthogonal, so a flat direction is one that only saturated rows inform, or
         rows that count for nothing."""
         spectrum, axes = np.linalg.eigh(information)

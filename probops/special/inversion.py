@@ -5,21 +5,10 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
+from probops.formula import exp, expm1, floor, isnan, log, log1p, maximum, minimum, sqrt, where
 from probops.formula.control import while_loop
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import (
-    clip,
-    exp,
-    expm1,
-    floor,
-    isnan,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    sqrt,
-    where,
-)
+from probops.formula.operations import clip
 from probops.special.tail import Tail
 from probops.special.units import log_ratio
 

@@ -7,18 +7,8 @@ import numpy as np
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous, Parameters
 from probops.distributions.starts import Start
-from probops.formula import (
-    Expr,
-    expm1,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    positive,
-    sqrt,
-    unit_interval,
-    where,
-)
+from probops.formula import Expr, expm1, log, log1p, maximum, minimum, sqrt, where
+from probops.formula.domains import positive, unit_interval
 from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.objects.parameters import Param
 from probops.special.deviance import Mean, deviance, product_excess

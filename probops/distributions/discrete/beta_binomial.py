@@ -7,20 +7,8 @@ import numpy as np
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
 from probops.distributions.starts import Start
-from probops.formula import (
-    Domain,
-    Expr,
-    cond,
-    count,
-    exp,
-    floor,
-    log,
-    minimum,
-    positive,
-    sqrt,
-    where,
-    while_loop,
-)
+from probops.formula import Expr, cond, exp, floor, log, minimum, sqrt, where, while_loop
+from probops.formula.domains import Domain, count, positive
 from probops.formula.gamma_function import stirling_error, stirling_error_from_one
 from probops.formula.graph import as_expr
 from probops.formula.operations import product_error

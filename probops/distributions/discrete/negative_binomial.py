@@ -7,22 +7,8 @@ import numpy as np
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete, Parameters
 from probops.distributions.starts import Start
-from probops.formula import (
-    Expr,
-    cond,
-    count,
-    exp,
-    expm1,
-    floor,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    nonnegative,
-    sqrt,
-    where,
-)
-from probops.formula.domains import extended_positive
+from probops.formula import Expr, cond, exp, expm1, floor, log, log1p, maximum, minimum, sqrt, where
+from probops.formula.domains import count, extended_positive, nonnegative
 from probops.formula.functions import log_add_exp, softplus
 from probops.formula.gamma_function import LOG_2PI, digamma, stirling_error, stirling_error_from_one
 from probops.objects.parameters import Param
