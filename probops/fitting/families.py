@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -9,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array, first_index, quiet
+from probops.distributions.declaration import fitting_hook
 from probops.distributions.family import Family
+from probops.distributions.starts import Start
 from probops.fitting.checks import censored_end, require_keys, unit_weight
 from probops.fitting.kinks import averaged_variances, bisected
 from probops.fitting.likelihood import Likelihood
 from probops.fitting.links import Link, by_column
-from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Climb, Slope, climb
+from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Slope, State, maximise
 from probops.fitting.progress import progress
 from probops.fitting.reading import fixed_values, read_sample
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
 from probops.fitting.sample_checks import checked_points, has_no_maximum, refuse_start
-from probops.fitting.starts import RULES, Start, search
 from probops.linalg.factors.definiteness import member
-from probops.objects.pickling import is_library
 
 
 @quiet
@@ -36,39 +38,39 @@ def fit_family(
     points = checked_points(owner, likelihood)
     start = Start(points, free)
     values, is_held, known_errors = _first_values(owner, likelihood, start)
-    if start.sufficient is not None and sample.high is None:
-        likelihood = Likelihood(cls, start.sufficient, free)
+    if start.sufficient and sample.high is None and points.shares_fixed:
+        likelihood = Likelihood(cls, points.reduced_to(start.sufficient), free)
     units = likelihood.units(values)
     first = likelihood.slope(values, units)
     if not np.isfinite(first.level).all():
         refuse_start(owner, likelihood, values, first.level)
 
     weight = unit_weight(sample.count / sample.size, lambda: sample.lightest)
-    top = _climbed(owner, likelihood, units, values, is_held, first, weight)
+    state = _maximised(owner, likelihood, units, values, is_held, first, weight)
     is_endless = not cls._support.integer and has_no_maximum(sample, len(free))
-    top = top._replace(status=np.where(is_endless, NO_MAXIMUM, top.status))
-    converged = top.status == CONVERGED
+    state = state._replace(status=np.where(is_endless, NO_MAXIMUM, state.status))
+    converged = state.status == CONVERGED
     fault = None
     if not converged.all():
         index = first_index(~converged.reshape(sample.batch)) or ()
-        is_endless = top.status.reshape(sample.batch)[index] == NO_MAXIMUM
+        is_endless = state.status.reshape(sample.batch)[index] == NO_MAXIMUM
         reason = "the likelihood has no maximum" if is_endless else "no step reached a maximum"
         fault = reason + member(index)
 
-    errors = np.sqrt(top.variance) * likelihood.seeds(top.values, units)
-    errors = np.where(converged[:, None], np.where(top.is_held, known_errors, errors), np.nan)
+    errors = np.sqrt(state.variance) * likelihood.seeds(state.values, units)
+    errors = np.where(converged[:, None], np.where(state.is_held, known_errors, errors), np.nan)
 
     def result(vector: Array, is_float: bool = True) -> Array:
         return placed(vector.reshape(sample.batch), placement, is_float)
 
-    estimates = {name: result(top.values[:, i]) for i, name in enumerate(free)}
+    estimates = {name: result(state.values[:, i]) for i, name in enumerate(free)}
     distribution = cls._restored(**estimates, **fixed_values(sample, fixed)).to(placement.device)
     stderr = {name: result(errors[:, i]) for i, name in enumerate(free)}
     return Fit(
         distribution=distribution,
         parameters=estimates_of(distribution),
         stderr=no_errors(distribution, placement) | stderr,
-        log_likelihood=result(top.level),
+        log_likelihood=result(state.level),
         converged=result(converged, False) if sample.batch else bool(converged[0]),
         df=len(free),
         nobs=result(sample.count),
@@ -79,7 +81,7 @@ def fit_family(
     ), fault
 
 
-def _climbed(
+def _maximised(
     owner: str,
     likelihood: Likelihood,
     units: Array,
@@ -87,7 +89,7 @@ def _climbed(
     is_held: Array,
     first: Slope,
     weight: Array,
-) -> Climb:
+) -> State:
     """By Newton's method, and by bisection for a location with kinks that has no closed form."""
     with progress(owner) as report:
 
@@ -96,15 +98,17 @@ def _climbed(
             report(np.nansum(slope.level))
             return slope
 
-        climb_from = partial(climb, evaluate, likelihood.links, units, weight)
-        top = climb_from(values, is_held, first)
+        maximise_from = partial(maximise, evaluate, likelihood.links, units, weight)
+        state = maximise_from(values, is_held, first)
         for column, name in enumerate(likelihood.free):
             if likelihood.cls._params[name].geometry == "kink" and not is_held[:, column].all():
                 root = np.sqrt(likelihood.sample.count)
-                top = bisected(evaluate, climb_from, top, column, units[:, column] / root)
-                error = likelihood.units(top.values)[:, column] / root
-                top = top._replace(variance=averaged_variances(evaluate, top, units, column, error))
-        return top
+                state = bisected(evaluate, maximise_from, state, column, units[:, column] / root)
+                error = likelihood.units(state.values)[:, column] / root
+                state = state._replace(
+                    variance=averaged_variances(evaluate, state, units, column, error)
+                )
+        return state
 
 
 def _free_parameters(owner: str, cls: Any, fixed: Mapping[str, Any]) -> list[str]:
@@ -132,11 +136,10 @@ def _first_values(owner: str, likelihood: Likelihood, start: Start) -> tuple[Arr
         if is_censored:
             raise censored_end(owner, name)
         start.set(name, ends[name])
-    rule = RULES.get(cls.__name__) if is_library(cls) else None
-    if rule is None:
-        search(start, likelihood)
+    if hook := fitting_hook(cls, "_fit_start"):
+        hook(start)
     else:
-        rule(start)
+        _search(start, likelihood)
 
     def columns(entries: Mapping[str, Array]) -> Array:
         spread = [np.broadcast_to(entries.get(name, np.nan), points.count.shape) for name in free]
@@ -147,3 +150,33 @@ def _first_values(owner: str, likelihood: Likelihood, start: Start) -> tuple[Arr
     is_held = [name in ends or (name in start.held and is_exact) for name in free]
     is_at_end = ~np.isfinite(by_column(Link.free, likelihood.links, values))
     return values, is_at_end | is_held, columns(start.held)
+
+
+def _search(start: Start, likelihood: Likelihood) -> None:
+    """For a family with no `_fit_start`: the best of the values that the data's size suggests."""
+    median, spread = start.quartiles()
+    size = np.where(median == 0, spread, abs(median))
+    sizes = [np.ones(median.shape), size, 1 / size, spread, 1 / spread, spread**2, spread**-2.0]
+
+    def candidates(name: str, link: Link) -> list[Array]:
+        if name in start.values:
+            return [start.values[name]]
+        if link.is_identity:
+            outside = start.sample.least - spread, start.sample.most + spread
+            return [0 * median, median, np.log(size), *outside]
+        if math.isfinite(link.high - link.low):
+            return [link.bound(np.full(median.shape, u)) for u in (0.0, -3.0, 3.0)]
+        return [link.bound(np.log(each)) for each in sizes]
+
+    options = list(map(candidates, likelihood.free, likelihood.links))
+    best, level = np.stack([own[0] for own in options], -1), np.full(median.shape, -np.inf)
+    # Two parameters at a time, since a location and a scale are of no use apart.
+    for pair in itertools.combinations(range(len(options)), min(2, len(options))):
+        for choice in itertools.product(*(options[i] for i in pair)):
+            values = best.copy()
+            values[:, pair] = np.stack(choice, -1)
+            found = likelihood.level(values)
+            is_better = np.isfinite(found) & (found > level)
+            best = np.where(is_better[:, None], values, best)
+            level = np.where(is_better, found, level)
+    start.values.update(zip(likelihood.free, best.T, strict=True))

@@ -2,22 +2,13 @@
 
 import math
 
+import numpy as np
+
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete
-from probops.formula import (
-    Domain,
-    Expr,
-    cond,
-    count,
-    exp,
-    floor,
-    log,
-    minimum,
-    positive,
-    sqrt,
-    where,
-    while_loop,
-)
+from probops.distributions.starts import Start
+from probops.formula import Expr, cond, exp, floor, log, minimum, sqrt, where, while_loop
+from probops.formula.domains import Domain, count, positive
 from probops.formula.gamma_function import stirling_error, stirling_error_from_one
 from probops.formula.graph import as_expr
 from probops.formula.operations import product_error
@@ -134,6 +125,16 @@ class BetaBinomial(Discrete):
     def _entropy(n: Expr, a: Expr, b: Expr) -> Expr:
         centre = floor(BetaBinomial._mean(n, a, b))
         return summed_entropy(lambda k, offset: _log_mass(k, offset, n, a, b), centre, 0, n)
+
+    @staticmethod
+    def _fit_start(start: Start) -> None:
+        (mean, deviation), n = start.centre(), start.values["total_count"]
+        p = np.clip(mean / n, 1e-6, 1 - 1e-6)
+        correlation = np.clip(
+            (deviation**2 / (n * p * (1 - p)) - 1) / np.maximum(n - 1, 1), 1e-3, 0.9
+        )
+        start.set("concentration1", p * (1 / correlation - 1))
+        start.set("concentration0", (1 - p) * (1 / correlation - 1))
 
 
 def _log_mass(start: Expr, offset: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
