@@ -18,9 +18,14 @@ _FAULTS = {
 }
 
 
+def last_bits(eps: float) -> float:
+    """The relative difference that a few roundings can make between equal numbers."""
+    return 64 * eps
+
+
 def strict(eps: float) -> float:
     """Symmetry is judged by the root of the rounding. With this one, only last bits may differ."""
-    return (64 * eps) ** 2
+    return last_bits(eps) ** 2
 
 
 def definiteness_of_spectrum(eigenvalues: Array, noise: Array | float = 0.0) -> Array:

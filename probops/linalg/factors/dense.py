@@ -1,5 +1,7 @@
 """Factorisations of stored matrices, which no row's unit affects."""
 
+from __future__ import annotations
+
 from probops.arrays.devices import Array, namespace
 from probops.arrays.matrices import (
     cholesky,
@@ -19,6 +21,7 @@ from probops.linalg.factors.definiteness import (
     EPS,
     SEMIDEFINITE,
     definiteness_of_spectrum,
+    last_bits,
     spectral_noise,
 )
 from probops.linalg.factors.refinement import probes
@@ -135,20 +138,45 @@ class Stored:
             return Cholesky(self.lower)
         return QR(self.matrices)
 
+    @cached
+    def denoised(self) -> Stored | None:
+        """With rows of noise made 0, if they are in a member that is not semidefinite with them.
+
+        A Fourier transform leaves the rounding of its largest entries in a row of zeros. A row that
+        is far smaller still, or is 0 in the other rows' columns, is one in small units.
+        """
+        xp, diagonal = self.xp, abs(diagonal_of(self.matrices))
+        noise = last_bits(EPS) * largest(diagonal)[..., None]
+        if not (is_low := diagonal <= noise).any():
+            return None
+        sizes = xp.maximum(abs(self.matrices), transposed(abs(self.matrices)))
+        across = largest(xp.where(is_low[..., None, :], 0, sizes))
+        is_noise = (largest(sizes) <= noise) & (across > EPS**0.5 * noise)
+        if is_noise.any():
+            is_noise = is_noise & xp.asarray(self._levels(EPS) < SEMIDEFINITE)[..., None]
+        is_zero = is_noise[..., None] | is_noise[..., None, :]
+        return Stored(xp.where(is_zero, 0, self.matrices)) if is_noise.any() else None
+
     def is_symmetric(self, eps: float) -> Array:
         """Up to half the digits, since an inverse or a long product loses many."""
-        return self.asymmetry <= eps**0.5
+        judged = self.denoised if eps >= EPS else None  # A `strict` caller may drop a triangle.
+        return (judged or self).asymmetry <= eps**0.5
 
     def definiteness(self, eps: float) -> Array:
+        return (self.denoised or self)._levels(eps)
+
+    def _levels(self, eps: float) -> Array:
         levels = DEFINITE
         if not self.has_pivots.all():
             values = self.spectrum[0]
             rest = definiteness_of_spectrum(values, spectral_noise(values, eps))
             levels = self.xp.where(self.has_pivots, DEFINITE, self.xp.minimum(rest, SEMIDEFINITE))
-        return self.xp.where(self.is_symmetric(eps), levels, ASYMMETRIC)
+        return self.xp.where(self.asymmetry <= eps**0.5, levels, ASYMMETRIC)
 
     def signed_root(self, eps: float) -> tuple[Array, Array]:
         """``w`` and ``signs`` such that the symmetric part is ``w @ diag(signs) @ w.T``."""
+        if self.denoised:
+            return self.denoised.signed_root(eps)
         if self.has_pivots.all():
             return self.lower, self.xp.ones(self.matrices.shape[-1])
         values, vectors = self.spectrum

@@ -5,9 +5,9 @@ from __future__ import annotations
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.arrays.matrices import concatenate, largest
 from probops.linalg.base import LinearOperator
-from probops.linalg.factors.definiteness import EPS
+from probops.linalg.factors.definiteness import last_bits
 from probops.linalg.factors.fourier import convolved
-from probops.linalg.factors.scaling import ORDINARY, lengths, units_of
+from probops.linalg.factors.scaling import ORDINARY, units_of
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Inverted
 from probops.runtime.caching import cached
@@ -33,21 +33,11 @@ class Bands(LinearOperator):
         if self._balanced:
             inner, root = self._balanced
             return inner._matvec(v * root[..., None]) * root[..., None]
-        sizes, units = xp.asarray(lengths(v))[..., None], None
-        if (sizes > ORDINARY).any():
-            units = units_of(xp.asarray(largest(v)))[..., None]
-            v = v / units
-            sizes = lengths(v)[..., None]
-        # A transform spreads its rounding over all entries. Left in a row of zeros, that would
-        # pass for a row in small units, which is neither symmetric nor definite.
-        product = self._convolved(v)
-        product = xp.where(abs(product) < self._noise[..., None] * sizes, 0.0, product)
-        return cast(product if units is None else product * units, self.dtype)
-
-    @cached
-    def _noise(self) -> Array:
-        """The most that rounding adds to an entry of the product with a unit vector."""
-        return 3 * EPS * lengths(cast(concatenate([self.column, self._row]), FLOAT64))
+        sizes = xp.asarray(largest(v))[..., None]
+        if not (sizes > ORDINARY).any():
+            return cast(self._convolved(v), self.dtype)
+        units = units_of(sizes)  # The transform's sums would overflow before the product does.
+        return cast(self._convolved(v / units) * units, self.dtype)
 
     def _convolved(self, v: Array) -> Array:
         """The products in float64, by Fourier transform."""
@@ -55,7 +45,7 @@ class Bands(LinearOperator):
 
     def _is_mirrored(self, eps: float) -> Array:
         """Whether each member is symmetric, to rounding."""
-        return largest(self.column - self._row) <= 64 * eps * largest(self.column)
+        return largest(self.column - self._row) <= last_bits(eps) * largest(self.column)
 
     def _symmetry(self, eps: float) -> bool:
         return self._row is self.column or bool(self._is_mirrored(eps).all())

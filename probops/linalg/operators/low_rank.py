@@ -38,6 +38,8 @@ from probops.runtime.caching import cached
 from probops.shapes import Axis, Size, same_size
 from probops.shapes.sizes import size_sum
 
+# From this rank on, an inverse that serves as a base keeps its rank by Woodbury's identity. Below
+# it, the more accurate form is cheap even at several times the rank.
 _LEAST_KEPT_RANK = 8
 _LEFT, _RIGHT = factor_axes("v")
 
@@ -111,7 +113,7 @@ class Updated(LinearOperator):
         if self.core is None:
             return Update(u, None, None)
         core = Stored(cast(self.core, FLOAT64))
-        if not (core.asymmetry <= 64 * eps).all():
+        if not core.is_symmetric(strict(eps)).all():
             return Update(self._weighted(u), None, u)
         root, signs = core.signed_root(eps)
         return Update.signed(u @ cast(root, self.dtype), signs)

@@ -48,9 +48,17 @@ def test_a_zero_row_of_a_product_by_transforms(n):
             (a @ a.T + other, lower @ lower.T + np.diag(np.arange(n))),
             (linalg.Dense(a @ put(lower.T)), lower @ lower.T),
             (a @ linalg.Dense(put(lower.T)), lower @ lower.T),
+            (linalg.Dense(a @ (a.T @ put(np.eye(n)))), lower @ lower.T),
         ):
             root = get(op.root().to_dense())
             assert_near(root @ root.T, expected)
+            assert op.is_symmetric is not False
+
+
+def test_a_product_by_transforms_keeps_a_small_entry():
+    x = np.ones(10**6)
+    x[7] = 5e-13
+    assert abs(get(linalg.Toeplitz(put(np.eye(1, len(x))[0])) @ put(x))[7] - 5e-13) < 1e-14
 
 
 @pytest.mark.parametrize("form", ["cov", "precision"])
