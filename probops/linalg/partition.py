@@ -38,8 +38,8 @@ class Regression(Protocol):
     def shift(self, deviations: Array) -> Array:
         """The change of the wanted entries' mean, from the observed ones' deviations."""
 
-    def variances(self) -> Array:
-        """The diagonal of `remainder`."""
+    def stddevs(self) -> Array:
+        """The roots of the diagonal of `remainder`, whose squares may be out of range."""
 
     def remainder(self) -> LinearOperator:
         """The covariance that the wanted entries keep."""
@@ -94,6 +94,10 @@ def _congruence(op: LinearOperator, units: Array) -> LinearOperator:
     return op._derive(Composition, operators=(outer, op, outer))
 
 
+def _roots(variances: Array) -> Array:
+    return namespace(variances).maximum(variances, 0) ** 0.5
+
+
 def _unless_indefinite(op: LinearOperator) -> Array:
     """What to add to its blocks: NaN for the members that ``validate=False`` let through."""
     try:
@@ -141,8 +145,8 @@ class _ScaledRegression(Regression):
     def shift(self, deviations: Array) -> Array:
         return self.wanted * self.inner.shift(deviations / self.given)
 
-    def variances(self) -> Array:
-        return self.wanted * self.inner.variances() * self.wanted
+    def stddevs(self) -> Array:
+        return self.wanted * self.inner.stddevs()
 
     def remainder(self) -> LinearOperator:
         return _congruence(self.inner.remainder(), self.wanted)
@@ -210,8 +214,8 @@ class _LowRankRegression(Regression):
     def shift(self, deviations: Array) -> Array:
         return matvec(self.wanted.update.left, matvec(transposed(self.gain), deviations))
 
-    def variances(self) -> Array:
-        return self.remainder()._diagonal()
+    def stddevs(self) -> Array:
+        return _roots(self.remainder()._diagonal())
 
     def remainder(self) -> LinearOperator:
         wanted = self.wanted
@@ -265,8 +269,8 @@ class _DenseRegression(Regression):
     def shift(self, deviations: Array) -> Array:
         return matvec(self.gain, deviations)
 
-    def variances(self) -> Array:
-        return diagonal_of(self.own) - dot(self.gain, transposed(self.cross))
+    def stddevs(self) -> Array:
+        return _roots(diagonal_of(self.own) - dot(self.gain, transposed(self.cross)))
 
     def remainder(self) -> LinearOperator:
         stored = Stored(self.own - self.gain @ self.cross)

@@ -20,11 +20,10 @@ from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import real
 from probops.interop.labels import EVENT, Tail
 from probops.kernels.layout import Sizes
-from probops.linalg import Composition, Diag, LinearOperator
+from probops.linalg import Composition, LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
-from probops.linalg.operators.diagonal import Diagonal
 from probops.linalg.partition import Blocks, Regression, blocks_of
 from probops.linalg.rounding import Rounded
 from probops.objects.calls import Call
@@ -259,28 +258,6 @@ class Elliptical(VectorDistribution, Rounded):
     def _density_blocks(self) -> Blocks:
         """Those that a density with gaps works from: a precision's own, or the covariance's."""
         return blocks_of(self._operator._precise) if self._form == "precision" else self._blocks
-
-    @cached
-    def _balanced(self) -> tuple[Array, Self] | None:
-        """If the square of a scale is out of range: units, and the deviations' law in those."""
-        if self._form != "scale":
-            return None
-        xp, op = self._placement.xp, self._operator._precise
-        variances = self._matrix._precise._diagonal()
-        if ((variances > 1e-280) & (variances < 1e280)).all():
-            return None
-        is_diagonal = isinstance(op, Diagonal)
-        try:
-            rows = op._diagonal()[..., None] if is_diagonal else op._dense()
-        except TooLarge:
-            return None
-        units = xp.asarray(largest(rows))
-        units = xp.where((units > 0) & (units < math.inf), units, 1.0)
-        if ((units > 1e-139) & (units < 1e130)).all():
-            return None
-        rows = rows / units[..., None]
-        scale = op._derive(Diag, diag=rows[..., 0]) if is_diagonal else rows
-        return units, self._rebuild({"loc": 0.0, "scale": scale})
 
     def _require(self, least: int) -> None:
         """Raise unless the matrix is definite, or semidefinite. That is checked only once."""

@@ -22,21 +22,12 @@ if TYPE_CHECKING:
 
 def log_density(dist: Elliptical, x: Array) -> Array:
     """Of the entries that each vector has."""
-    if dist._balanced:
-        xp, (units, own) = dist._placement.xp, dist._balanced
-        value = log_density(own, (cast(x, FLOAT64) - dist._centre) / units)
-        return value - xp.where(xp.isnan(x), 0, xp.log(units)).sum(axis=-1)
     invalid, cost = dist._invalid(DEFINITE), dist._density_blocks.entries_per_mask
     return by_blocks(partial(_log_density, dist), x, dist.batch_shape, cost) + invalid
 
 
 def imputed(dist: Elliptical, x: Array) -> Array:
     """The conditional mean and standard deviation of every entry, along a new last axis."""
-    if dist._balanced:
-        xp, (units, own) = dist._placement.xp, dist._balanced
-        both = imputed(own, (cast(x, FLOAT64) - dist._centre) / units) * units[..., None]
-        both[..., 0] = xp.where(xp.isnan(x), both[..., 0] + dist._centre, x)
-        return both
     dist._require(SEMIDEFINITE)
     return by_blocks(partial(_imputed, dist), x, dist.batch_shape, dist._blocks.entries_per_mask)
 
@@ -79,8 +70,8 @@ def _imputed(dist: Elliptical, x: Array) -> Array:
     invalid = invalid + dist._invalid(SEMIDEFINITE)
     of_mean, of_variance = (xp.asarray(factor + invalid)[..., None] for factor in factors)
     mean = xp.where(is_observed, x, (dist._centre + regression.shift(deviations)) * of_mean)
-    variance = xp.where(is_observed, 0, xp.maximum(regression.variances(), 0) * of_variance)
-    return xp.stack(xp.broadcast_arrays(mean, xp.sqrt(variance)), axis=-1)
+    stddev = xp.where(is_observed, 0, regression.stddevs() * xp.sqrt(of_variance))
+    return xp.stack(xp.broadcast_arrays(mean, stddev), axis=-1)
 
 
 def _observed(dist: Elliptical, x: Array) -> tuple[Array, Array]:

@@ -139,3 +139,14 @@ def test_a_scale_whose_square_is_out_of_range(kind):
     data = put(np.where(is_observed, units * X, np.nan))
     got = po.MultivariateNormal(0, scale=scale).log_prob(data, missing="marginalize")
     assert_close(got, expected - np.log(units[is_observed]).sum())
+
+
+@pytest.mark.parametrize("columns", [4, 6])
+def test_gaps_under_a_scale_whose_square_is_out_of_range(columns):
+    units, root = np.array([1e200, 1e-200, 1e-170, 1e180]), np.c_[np.tril(G), U][:, :columns]
+    x = np.array([[1, np.nan, 0.5, np.nan], [np.nan, -1.5, np.nan, 1]])
+    plain, far = (po.MultivariateNormal(0, scale=put(s)) for s in (root, units[:, None] * root))
+    for got, expected in zip(far.impute(put(units * x)), plain.impute(put(x)), strict=True):
+        assert_near(get(got) / units, get(expected))
+    expected = get(plain.log_prob(put(x), missing="marginalize")) - ~np.isnan(x) @ np.log(units)
+    assert_near(far.log_prob(put(units * x), missing="marginalize"), expected)
