@@ -91,11 +91,9 @@ class Woodbury(Factor):
         whole = row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)[0]
         result = whole - self.small.inv_quad(self._project(vectors))
         is_lost = (whole > MOST_CANCELLATION * result) | (whole == math.inf)
-        return (
-            self.xp.where(is_lost, self.careful().inv_quad(vectors), result)
-            if is_lost.any()
-            else result
-        )
+        if is_lost.any():
+            return self.xp.where(is_lost, self.careful().inv_quad(vectors), result)
+        return result
 
     def distance(self, x: Array, centre: Array) -> Array:
         """For many vectors it never forms the differences whole."""
@@ -118,10 +116,9 @@ class Woodbury(Factor):
 
     def _mended(self, result: Array, size: Array, x: Array, centre: Array) -> Array:
         """The distances, computed again where terms of that size have cancelled."""
-        is_lost = size > MOST_CANCELLATION * result
-        return (
-            self.xp.where(is_lost, super().distance(x, centre), result) if is_lost.any() else result
-        )
+        if (is_lost := size > MOST_CANCELLATION * result).any():
+            return self.xp.where(is_lost, super().distance(x, centre), result)
+        return result
 
 
 def _weighted_square(x: Expr, centre: Expr, d: Expr) -> tuple[Expr]:

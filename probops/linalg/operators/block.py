@@ -13,7 +13,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients.cotangents import Cotangent, Product
 from probops.linalg.gradients.pullbacks import Gradients, Inverted, Keys
-from probops.linalg.operators.compound import Compound
+from probops.linalg.operators.compound import Compound, Memberwise
 from probops.shapes import Size
 from probops.shapes.sizes import size_sum
 
@@ -58,7 +58,7 @@ class _Tiled(Compound):
         return self._each(lambda op: op._scaled(multiplier))
 
 
-class BlockDiag(_Tiled):
+class BlockDiag(_Tiled, Memberwise):
     """The operators down the diagonal, and zeros elsewhere. The blocks need not be square.
 
     Examples
@@ -79,9 +79,6 @@ class BlockDiag(_Tiled):
     def _matvec(self, v: Array) -> Array:
         return concatenate(list(self._blockwise(lambda op, piece: op._matvec(piece), v)))
 
-    def _transpose(self) -> LinearOperator:
-        return self._each(lambda op: op.T)
-
     def _diagonal(self) -> Array:
         if not self._all_square:
             return super()._diagonal()
@@ -94,9 +91,6 @@ class BlockDiag(_Tiled):
             lambda: reduce(LogDet.times, (op._logdet for op in self.operators)),
             lambda v: concatenate(list(self._blockwise(lambda op, x: op._factor.solve(x), v))),
         )
-
-    def _inverse(self) -> LinearOperator:
-        return self._each(lambda op: op._inverse()) if self._all_square else super()._inverse()
 
     def _symmetry(self, eps: float) -> bool | None:
         if self._all_square and any(op._symmetry(eps) is False for op in self.operators):
@@ -112,22 +106,8 @@ class BlockDiag(_Tiled):
             return super()._definiteness(eps)
         return self._lowest(op._definiteness(eps) for op in self.operators)
 
-    def _root(self, eps: float) -> LinearOperator:
-        return self._each(lambda op: op._root(eps)) if self._all_square else super()._root(eps)
-
     def _root_columns(self) -> Size:
         return size_sum(op._root_columns() for op in self.operators) if self._all_square else None
-
-    def _cholesky(self, eps: float) -> LinearOperator:
-        return (
-            self._each(lambda op: op._cholesky(eps)) if self._all_square else super()._cholesky(eps)
-        )
-
-    def _simplest(self) -> LinearOperator:
-        return self._as_diagonal()
-
-    def _gram(self) -> LinearOperator:
-        return self._each(lambda op: op @ op.T)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         members, rows, columns = self.operators, self._row_spans, self._column_spans

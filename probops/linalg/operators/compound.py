@@ -52,12 +52,6 @@ class Compound(LinearOperator):
                 gradients |= under(f"operators.{i}", pull(op, cotangent(i), own))
         return gradients
 
-    def _as_read(self, g: Cotangent) -> Cotangent:
-        """Diagonal members read only the diagonal of `g`, which one outer product can hold."""
-        if not all(isinstance(op, Diagonal) for op in self.operators):
-            return g
-        return Outer(g.diagonal()[..., None], self._xp.ones((self._columns, 1)))
-
     @property
     def _all_square(self) -> bool:
         return all(op._rows == op._columns for op in self.operators)
@@ -77,11 +71,42 @@ class Compound(LinearOperator):
         levels = self._definiteness_of_members(eps)
         return levels if levels and (self._lowest(levels) >= SEMIDEFINITE).all() else None
 
-    def _as_diagonal(self) -> LinearOperator:
-        """For a class whose diagonal members make it diagonal."""
+    def _lowest(self, levels: Iterable[Array]) -> Array:
+        return reduce(self._xp.minimum, levels)
+
+
+class Memberwise(Compound):
+    """Its transpose, inverse, roots and products are made of its members' in the same way."""
+
+    def _has_member_roots(self, eps: float) -> bool:
+        return self._all_square
+
+    def _transpose(self) -> LinearOperator:
+        return self._each(lambda op: op.T)
+
+    def _inverse(self) -> LinearOperator:
+        return self._each(lambda op: op._inverse()) if self._all_square else super()._inverse()
+
+    def _root(self, eps: float) -> LinearOperator:
+        if not self._has_member_roots(eps):
+            return super()._root(eps)
+        return self._each(lambda op: op._root(eps))
+
+    def _cholesky(self, eps: float) -> LinearOperator:
+        if not self._has_member_roots(eps):
+            return super()._cholesky(eps)
+        return self._each(lambda op: op._cholesky(eps))
+
+    def _gram(self) -> Self:
+        return self._each(lambda op: op @ op.T)
+
+    def _simplest(self) -> LinearOperator:
         if all(isinstance(op._simplest(), Diagonal) for op in self.operators):
             return self._remember("diagonal", lambda: self._derive(Diag, diag=self._diagonal()))
         return self
 
-    def _lowest(self, levels: Iterable[Array]) -> Array:
-        return reduce(self._xp.minimum, levels)
+    def _as_read(self, g: Cotangent) -> Cotangent:
+        """Diagonal members read only the diagonal of `g`, which one outer product can hold."""
+        if not all(isinstance(op, Diagonal) for op in self.operators):
+            return g
+        return Outer(g.diagonal()[..., None], self._xp.ones((self._columns, 1)))

@@ -10,7 +10,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.arrays.selection import Selection
 from probops.interop.labels import COLUMNS, ROWS
 from probops.linalg.base import LinearOperator
-from probops.linalg.factors.base import Factor, LogDet
+from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
 from probops.linalg.factors.definiteness import EPS, definiteness_of_spectrum
 from probops.linalg.factors.update import Update
 from probops.linalg.gradients.cotangents import Cotangent
@@ -51,7 +51,12 @@ class Diagonal(LinearOperator):
         return self._xp.where(rows[:, None] == columns, self._diagonal()[..., rows, None], 0)
 
     def _factorise(self) -> Factor:
-        return _Division(self._values, self._rows)
+        values = self._values
+        repeats = 1 if values.shape[-1] == self._rows else self._rows
+        return FunctionFactor(
+            lambda: LogDet.of_pivots(values[..., :0]).times(LogDet.of_pivots(values), repeats),
+            lambda v: v / values,
+        )
 
     def _inverse(self) -> LinearOperator:
         if not self._rows:  # Regular, even as a multiple by 0.
@@ -84,19 +89,6 @@ class Diagonal(LinearOperator):
 
     def _over_diagonal(self, eps: float = EPS) -> tuple[Array, Update]:
         return self._diagonal(), Update(self._xp.zeros((self._rows, 0)), None, None)
-
-
-class _Division(Factor):
-    def __init__(self, values: Array, n: int) -> None:
-        self.values, self.repeats = values, 1 if values.shape[-1] == n else n
-
-    @property
-    def logdet(self) -> LogDet:
-        one = LogDet.of_pivots(self.values[..., :0])
-        return one.times(LogDet.of_pivots(self.values), self.repeats)
-
-    def solve(self, vectors: Array) -> Array:
-        return vectors / self.values
 
 
 def _read_size(n: Size, name: str) -> Size:

@@ -8,19 +8,19 @@ from collections.abc import Callable
 from probops.arrays.devices import Array
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
-from probops.linalg.factors.definiteness import DEFINITE, EPS, SEMIDEFINITE
+from probops.linalg.factors.definiteness import DEFINITE, EPS, SEMIDEFINITE, strict
 from probops.linalg.factors.kronecker_spectrum import Spectrum, kron
 from probops.linalg.factors.scaling import is_extreme
 from probops.linalg.gradients.cotangents import Cotangent, Outer, Product, image
 from probops.linalg.gradients.pullbacks import Gradients, Inverted, Keys
-from probops.linalg.operators.compound import Compound
+from probops.linalg.operators.compound import Memberwise
 from probops.linalg.operators.diagonal import Identity
 from probops.runtime.caching import cached
 from probops.shapes import Size
 from probops.shapes.sizes import size_product
 
 
-class Kronecker(Compound):
+class Kronecker(Memberwise):
     """The Kronecker product of the operators, in the order of `numpy.kron`.
 
     Examples
@@ -47,9 +47,6 @@ class Kronecker(Compound):
 
     def _matvec(self, v: Array) -> Array:
         return self._factorwise(lambda op, grid: op._matvec(grid), v)
-
-    def _transpose(self) -> LinearOperator:
-        return self._each(lambda op: op.T)
 
     def _entries(self, rows: Array, columns: Array) -> Array:
         def wanted(indices: Array, size: int) -> tuple[Array, Array | slice]:
@@ -83,9 +80,6 @@ class Kronecker(Compound):
             logdet, lambda v: self._factorwise(lambda op, grid: op._factor.solve(grid), v)
         )
 
-    def _inverse(self) -> LinearOperator:
-        return self._each(lambda op: op._inverse()) if self._all_square else super()._inverse()
-
     def _symmetry(self, eps: float) -> bool | None:
         return self._all_symmetric(eps)
 
@@ -97,24 +91,14 @@ class Kronecker(Compound):
         # Two negative factors make a positive product, so only the eigenvalues can tell.
         return self._spectrum.eigenvalues.definiteness(eps) if self._all_symmetric(eps) else None
 
-    def _has_factor_roots(self, eps: float) -> bool:
+    def _has_member_roots(self, eps: float) -> bool:
         return self._all_square and all(
             (op._definiteness(eps) >= SEMIDEFINITE).all() for op in self.operators
         )
 
-    def _root(self, eps: float) -> LinearOperator:
-        if not self._has_factor_roots(eps):
-            return super()._root(eps)
-        return self._each(lambda op: op._root(eps))
-
     def _root_columns(self) -> Size:
         columns = (op._root_columns() for op in self.operators)
         return size_product(columns) if self._all_square else None
-
-    def _cholesky(self, eps: float) -> LinearOperator:
-        if not self._has_factor_roots(eps):
-            return super()._cholesky(eps)
-        return self._each(lambda op: op._cholesky(eps))
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         members, position = list(self.operators), 0
@@ -127,16 +111,10 @@ class Kronecker(Compound):
         sizes = [op._balanced[1] ** 2 for op in self.operators if op._balanced]
         return math.prod(sizes) if sizes else None
 
-    def _simplest(self) -> LinearOperator:
-        return self._as_diagonal()
-
-    def _gram(self) -> Kronecker:
-        return self._each(lambda op: op @ op.T)
-
     def _is_exactly_symmetric(self) -> bool:
         """To rounding, so that eigenvalues found from one triangle are the matrix's own."""
         return self._all_square and all(
-            (op._stored.asymmetry <= 64 * op._eps).all() for op in self.operators
+            op._stored.is_symmetric(strict(op._eps)).all() for op in self.operators
         )
 
     @cached

@@ -98,9 +98,8 @@ class Toeplitz(Bands):
     @in_range(0)
     def _known_definiteness(self, eps: float) -> Array | None:
         xp, is_mirrored = self._xp, self._is_mirrored(eps)
-        levels = self._circulant._definiteness(
-            eps
-        )  # A corner is at least as definite as the whole.
+        # A corner is at least as definite as the whole.
+        levels = self._circulant._definiteness(eps)
         if not (levels == DEFINITE).all():
             shares = self._recursion.pivots / abs(self.column[..., :1])
             is_sound = shares > 4 * self._rows * EPS

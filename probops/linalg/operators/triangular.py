@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from probops.arrays.devices import Array, namespace
+from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import diagonal_matrix, diagonal_of, solve_triangular, transposed
 from probops.linalg.base import LinearOperator
-from probops.linalg.factors.base import Factor, LogDet
+from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients.cotangents import Cotangent, weigh
 from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.linalg.operators.dense import Dense
@@ -50,7 +50,13 @@ class Triangular(Dense):
         return self._derive(Triangular, matrix=transposed(self.matrix), lower=not self.lower)
 
     def _factorise(self) -> Factor:
-        return _Substitution(self._triangle, self.lower)
+        xp, triangle, lower = self._xp, self._triangle, self.lower
+
+        def logdet() -> LogDet:
+            has_nan = xp.asarray(xp.isnan(triangle).any(axis=(-2, -1)))
+            return LogDet.of_pivots(xp.where(has_nan[..., None], xp.nan, diagonal_of(triangle)))
+
+        return FunctionFactor(logdet, lambda v: solve_triangular(triangle, v, lower))
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         matrix = multiplier[..., None, None] * self._triangle
@@ -61,17 +67,3 @@ class Triangular(Dense):
 
     def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
         return {"matrix": diagonal_matrix(weigh(weights, 1 / self._diagonal(), 1))}
-
-
-class _Substitution(Factor):
-    def __init__(self, triangle: Array, lower: bool) -> None:
-        self.triangle, self.lower = triangle, lower
-
-    @property
-    def logdet(self) -> LogDet:
-        xp = namespace(self.triangle)
-        has_nan = xp.asarray(xp.isnan(self.triangle).any(axis=(-2, -1)))
-        return LogDet.of_pivots(xp.where(has_nan[..., None], xp.nan, diagonal_of(self.triangle)))
-
-    def solve(self, vectors: Array) -> Array:
-        return solve_triangular(self.triangle, vectors, self.lower)
