@@ -19,12 +19,13 @@ from probops.formula.domains import nonzero, real
 from probops.interop.labels import LEFT_FACTOR, RIGHT_FACTOR, Entry, agreed, plain
 from probops.linalg.base import LinearOperator
 from probops.linalg.collapse import settled
+from probops.linalg.operators.bands import Bands
 from probops.linalg.operators.block import BlockDiag
 from probops.linalg.operators.circulant import Circulant
 from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.compound import Memberwise
 from probops.linalg.operators.dense import Dense, to_operator
 from probops.linalg.operators.diagonal import Diag, Diagonal, Identity, ScaledIdentity
-from probops.linalg.operators.kronecker import Kronecker
 from probops.linalg.operators.low_rank import Updated
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
@@ -89,9 +90,12 @@ def scale(
         raise TypeError("* multiplies an operator by a scalar; the matrix product is @")
     real._check("multiply", name, {name: as_operand(multiplier, name).array})
     scalar: LinearOperator = ScaledIdentity(op._rows, multiplier)
+    marks = {**scalar._marks, **op._marks}
     op, scalar = _aligned("multiply", {"the operator": op, name: scalar}, scalar=name)
     build = LinearOperator._scaled if op._is_abstract or scalar._is_abstract else type(op)._scaled
-    return settled(build(op, vars(scalar)["multiplier"]))
+    result = settled(build(op, vars(scalar)["multiplier"]))
+    result._set(_marks=marks)
+    return result
 
 
 @quiet
@@ -151,8 +155,10 @@ def _members(op: LinearOperator, kind: type) -> tuple[LinearOperator, ...]:
 
 
 def _sum(a: LinearOperator, b: LinearOperator) -> LinearOperator:
-    if merged := _gather_updates(a, b) or _gather_updates(b, a):
-        return merged
+    if isinstance(a, Updated):
+        return _gather_updates(a, b)
+    if isinstance(b, Updated):
+        return _gather_updates(b, a)
     terms: list[LinearOperator] = []
     partners: list[int] = []  # The positions of the few terms that a rule may apply to.
     for term in (*_members(a, Sum), *_members(b, Sum)):
@@ -163,42 +169,37 @@ def _sum(a: LinearOperator, b: LinearOperator) -> LinearOperator:
                     partners.insert(0, position)
                 break
         else:
-            if isinstance(term, _SUMMED_KINDS):
+            if isinstance(term, tuple(_SUM_RULES)):
                 partners.append(len(terms))
             terms.append(term)
     return terms[0] if len(terms) == 1 else a._derive(Sum, operators=tuple(terms))
 
 
 def _merged(a: LinearOperator, b: LinearOperator) -> LinearOperator | None:
-    for rule in _SUM_RULES:
-        if merged := rule(a, b) or rule(b, a):
-            return merged
+    for kind, rule in _SUM_RULES.items():
+        for first, second in (a, b), (b, a):
+            if isinstance(first, kind) and (merged := rule(first, second)):
+                return merged
     return None
 
 
-def _gather_updates(a: Any, b: Any) -> LinearOperator | None:
-    if not isinstance(a, Updated):
-        return None
+def _gather_updates(a: Updated, b: LinearOperator) -> LinearOperator:
     if not isinstance(b, Updated):
         return a._on(b if a._base is None else _sum(a._base, b))
     base = _sum(a._base, b._base) if a._base and b._base else a._base or b._base
     eps = float(np.finfo(a.dtype).eps)  # A core counts as symmetric only if the sum cannot tell.
-    return a._from_update(base, a._own_update(eps).joined(b._own_update(eps)))
+    return a._from_update(base, a._own_update(eps).joined(b._own_update(eps)).trimmed())
 
 
-def _add_diagonals(a: Any, b: Any) -> LinearOperator | None:
-    if isinstance(a, Diagonal) and isinstance(b, Diagonal):
-        return a._with_values(a._values + b._values)
-    return None
+def _add_diagonals(a: Diagonal, b: Any) -> LinearOperator | None:
+    return a._with_values(a._values + b._values) if isinstance(b, Diagonal) else None
 
 
 def _add_bands(a: Any, b: Any) -> LinearOperator | None:
     """Toeplitz and circulant matrices, with each other or with noise."""
-    if not isinstance(a, Toeplitz | Circulant):
-        return None
     if isinstance(b, Diagonal) and (level := b._level) is not None:
         column = row = concatenate([level, a._xp.zeros(a._rows - 1, a.dtype)])
-    elif isinstance(b, Toeplitz | Circulant) and (type(a), type(b)) != (Circulant, Toeplitz):
+    elif isinstance(b, Bands) and (type(a), type(b)) != (Circulant, Toeplitz):
         column, row = b.column, b._row
     else:
         return None
@@ -220,8 +221,8 @@ def _stored_as(a: Any, b: Any, matrix: Array) -> LinearOperator:
     return a._derive(Dense, matrix=matrix)
 
 
-def _add_to_stored(a: Any, b: Any) -> LinearOperator | None:
-    if isinstance(a, Dense) and isinstance(b, Dense | Diagonal | Toeplitz | Circulant | Sparse):
+def _add_to_stored(a: Dense, b: Any) -> LinearOperator | None:
+    if isinstance(b, Dense | Diagonal | Bands | Sparse):
         return _stored_as(a, b, a._dense() + b._full(b._dense(), b._rows, b._columns))
     return None
 
@@ -234,14 +235,12 @@ def _host_sparse(op: Any) -> Any:
     return op._on_host if isinstance(op, Sparse) else None
 
 
-def _add_sparse(a: Any, b: Any) -> LinearOperator | None:
-    other = _host_sparse(b) if isinstance(a, Sparse) else None
+def _add_sparse(a: Sparse, b: Any) -> LinearOperator | None:
+    other = _host_sparse(b)
     return None if other is None else a._like(a._on_host + other)
 
 
-def _add_blocks(a: Any, b: Any) -> LinearOperator | None:
-    if not isinstance(a, BlockDiag):
-        return None
+def _add_blocks(a: BlockDiag, b: Any) -> LinearOperator | None:
     rows, columns = a._row_spans, a._column_spans
     if isinstance(b, BlockDiag) and (b._row_spans, b._column_spans) == (rows, columns):
         blocks = b.operators
@@ -252,15 +251,15 @@ def _add_blocks(a: Any, b: Any) -> LinearOperator | None:
     return a._derive(BlockDiag, operators=tuple(map(add, a.operators, blocks)))
 
 
-_SUMMED_KINDS = Updated, Diagonal, Toeplitz, Circulant, Dense, Sparse, BlockDiag
-_SUM_RULES: tuple[Rule, ...] = (
-    _gather_updates,
-    _add_diagonals,
-    _add_bands,
-    _add_to_stored,
-    _add_sparse,
-    _add_blocks,
-)
+# By the kind of the first term. What a rule takes as its second is one of these kinds too.
+_SUM_RULES: dict[type[LinearOperator], Rule] = {
+    Updated: _gather_updates,
+    Diagonal: _add_diagonals,
+    Bands: _add_bands,
+    Dense: _add_to_stored,
+    Sparse: _add_sparse,
+    BlockDiag: _add_blocks,
+}
 
 
 def _by_scalar(a: Any, b: Any) -> LinearOperator | None:
@@ -300,7 +299,7 @@ def _multiply_updates(a: Any, b: Any) -> LinearOperator | None:
 
 
 def _multiply_memberwise(a: Any, b: Any) -> LinearOperator | None:
-    if type(a) is not type(b) or not isinstance(a, Kronecker | BlockDiag):
+    if type(a) is not type(b) or not isinstance(a, Memberwise):
         return None
     if [op._columns for op in a.operators] != [op._rows for op in b.operators]:
         return None

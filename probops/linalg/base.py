@@ -23,6 +23,7 @@ from probops.arrays.inputs import ArrayLike, Operand
 from probops.arrays.matrices import matvec, transposed
 from probops.arrays.sparse import is_sparse
 from probops.formula.domains import real
+from probops.interop.labels import COLUMNS, ROWS
 from probops.linalg.factors.base import Factor, LogDet
 from probops.linalg.factors.definiteness import (
     ASYMMETRIC,
@@ -410,6 +411,9 @@ class LinearOperator(Rounded):
 
         def transpose(op: LinearOperator) -> LinearOperator | None:
             result = LinearOperator._transpose(op) if op._is_abstract else op._transpose()
+            if op._marks and result is not op:
+                swapped = {ROWS: COLUMNS, COLUMNS: ROWS}
+                result._set(_marks={swapped.get(k, k): mark for k, mark in op._marks.items()})
             return None if result is op else result
 
         return self._apart(transpose)

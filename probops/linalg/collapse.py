@@ -12,6 +12,7 @@ from probops.arrays.inputs import Operand
 from probops.arrays.matrices import transposed
 from probops.linalg.base import DENSE_LIMIT, LinearOperator, TooLarge
 from probops.linalg.factors.definiteness import strict
+from probops.linalg.factors.dense import Stored
 from probops.linalg.factors.scaling import lengths
 from probops.linalg.factors.update import Update
 from probops.linalg.factors.woodbury import MOST_CANCELLATION
@@ -27,7 +28,7 @@ from probops.objects.trees import parts_of
 from probops.shapes import Shape
 
 # An expression within these bounds stays as it was written, so its parameters keep their keys.
-_SMALL_DEPTH, _SMALL_PARTS, _SMALL_RANK = 8, 64, 64
+_SMALL_DEPTH, _SMALL_PARTS = 8, 64
 # Transposes, roots and the distribution that takes the operator add levels of their own.
 _DEEPEST = MAX_NESTING - 8
 _MOST_PLACEHOLDERS = 1024
@@ -40,7 +41,7 @@ _INVERSE_COST = 4
 @quiet
 def settled(op: LinearOperator) -> LinearOperator:
     """The result of an operation, or the same matrix in a cheaper form."""
-    if _is_small(op):
+    if op._depth <= _SMALL_DEPTH and op._part_count <= _SMALL_PARTS:
         return op
     if op._is_abstract:
         is_vast = op._depth >= _DEEPEST or op._part_count > _MOST_PLACEHOLDERS
@@ -56,14 +57,6 @@ def settled(op: LinearOperator) -> LinearOperator:
         if _is_better_dense(flat):
             return _stored(op)
     return flat
-
-
-def _is_small(op: LinearOperator) -> bool:
-    if op._depth > _SMALL_DEPTH or op._part_count > _SMALL_PARTS:
-        return False
-    if op._is_abstract or not isinstance(op, Updated):
-        return True
-    return op.u.shape[-1] <= max(op._rows, op._columns, _SMALL_RANK)
 
 
 def _is_better_dense(op: LinearOperator) -> bool:
@@ -86,9 +79,30 @@ def _cost(op: Parametrized) -> int:
 def _stored(op: LinearOperator) -> LinearOperator:
     precise = op._precise
     matrix = precise._dense()
-    if op._rows == op._columns and precise._symmetry(strict(op._eps)):
+    if op._rows == op._columns and _is_symmetric(precise, strict(op._eps)):
         matrix = matrix / 2 + transposed(matrix) / 2
     return op._derive(Dense, matrix=op._full(cast(matrix, op.dtype), op._rows, op._columns))
+
+
+def _is_symmetric(op: LinearOperator, eps: float) -> bool:
+    """Judged term by term, since a sum that cancels magnifies the asymmetry of their rounding.
+
+    Structure alone may not tell: ``a @ (c * Identity(n)) @ a.T`` is held as ``(c * a) @ a.T``.
+    """
+    if (known := op._symmetry(eps)) is not None:
+        return known
+    parts: tuple[LinearOperator, ...] = ()
+    if isinstance(op, Sum):
+        parts = op.operators
+    elif isinstance(op, Scaled | Inverse):
+        parts = (op.operator,)
+    elif isinstance(op, Updated) and op._base:
+        parts = op._base, op._on(None)
+    elif isinstance(op, Composition) and op._mirror and op._mirror[1]:
+        parts = (op._mirror[1],)
+    if parts and all(part._rows <= op._rows for part in parts):
+        return all(_is_symmetric(part, eps) for part in parts)
+    return bool(Stored(op._dense()).is_symmetric(eps).all())
 
 
 def _flattened(op: LinearOperator) -> LinearOperator:

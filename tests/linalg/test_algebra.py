@@ -125,3 +125,14 @@ def test_products_with_a_low_rank_cholesky_factor(n, k):
     lower = np.linalg.cholesky(dense(op))
     assert_near(op.cholesky() @ put(x), lower @ x)
     assert_near(op.cholesky().T @ put(x), lower.mT @ x)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("change", [lambda a: 2 * a, lambda a: a / 2, lambda a: -a, lambda a: a.T])
+def test_multiples_and_transposes_keep_labels(change):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame([[1.0, 2], [3, 4]], list("ab"), list("cd"))
+    op, x = change(linalg.Dense(frame)), pd.Series([1.0, 2], change(frame).columns)
+    assert_near(op @ x, (change(frame) @ x).to_numpy())
+    with pytest.raises(ValueError, match="disagree"):
+        op @ x[::-1]

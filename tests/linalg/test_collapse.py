@@ -113,3 +113,44 @@ def test_a_long_sum_tries_few_pairs(extra, monkeypatch):
     expected = 100 * (np.kron(two, two) + get(other.to_dense()))
     assert_near(op.logdet(), np.linalg.slogdet(expected)[1])
     assert len(calls) < 2000
+
+
+@pytest.mark.parametrize(("dtype", "tiny"), [("d", 1e-20), ("f", 1e-8)])
+@pytest.mark.parametrize("terms", [1, 5])
+def test_a_wide_update_keeps_a_tiny_diagonal(dtype, tiny, terms):
+    op = linalg.Diag(put(np.full(4, tiny), dtype))
+    for u in np.split(np.ones((4, 65)) / 65**0.5, terms, axis=1):
+        op = op + linalg.LowRank(put(u, dtype))
+    assert op.u.shape == (4, 65 if terms == 1 else 4)
+    assert list(op.parameters) == ["base.diag", "u"]
+    assert_near(op.logdet(), np.log(4 * tiny**3), 1e-10 if dtype == "d" else 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["signed", "general"])
+def test_any_gathered_update_is_trimmed(kind):
+    rng = np.random.default_rng(0)
+    u, v = rng.normal(size=(2, 2, 2, 3, 40))
+    weights, v = rng.normal(size=(2, 2, 40)), v if kind == "general" else u
+    a, b = (linalg.LowRank(*map(put, factors)) for factors in zip(u, weights, v, strict=True))
+    assert (a + b).u.shape[-1] <= 6
+    assert_near((a + b).to_dense(), (u * weights[..., None, :] @ v.mT).sum(axis=0))
+
+
+@pytest.mark.parametrize("n", [2, 4])
+def test_a_diffuse_prior_stays_symmetric(n):
+    def run(wrap, eye, inverse):
+        f, h = wrap(np.eye(n) + np.eye(n, k=1)), wrap(np.eye(n)[::2])
+        p = 1e10 * eye(n)
+        for _ in range(100):
+            p = f @ p @ f.T + 0.01 * eye(n)
+            s = h @ p @ h.T + 0.01 * eye(n // 2)
+            k = p @ h.T @ inverse(s)
+            p = p - k @ s @ k.T
+            p = (p + p.T) / 2 if wrap is np.array else p
+        return p
+
+    got = run(lambda matrix: linalg.Dense(put(matrix)), linalg.Identity, lambda op: op.inverse())
+    assert got.is_symmetric
+    assert_near(
+        po.MultivariateNormal(0, got).covariance().to_dense(), run(np.array, np.eye, np.linalg.inv)
+    )

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from probops.arrays.devices import Array, namespace
+import numpy as np
+
+from probops.arrays.devices import FLOAT64, Array, cast, namespace
 from probops.arrays.matrices import concatenate, decompose, dot, largest, transposed
 from probops.linalg.factors.definiteness import EPS
+
+# Up to this rank, an update of however small a matrix costs less than the calls that handle it.
+_SMALL_RANK = 64
 
 
 class Update(NamedTuple):
@@ -55,6 +60,24 @@ class Update(NamedTuple):
             return Update.signed(concatenate([self.left, other.left], 2), signs)
         (a, b), (c, d) = self.sides(), other.sides()
         return Update(concatenate([a, c], 2), None, concatenate([b, d], 2))
+
+    def trimmed(self) -> Update:
+        """With n columns for each sign, once it has over 3 n, so that the QR is seldom due.
+
+        Nothing is squared or subtracted, so a base far smaller than the update still counts.
+        """
+        n = max(side.shape[-2] for side in self.sides())
+        if self.rank <= max(3 * n, _SMALL_RANK):
+            return self
+        xp, dtype = namespace(self.left), self.left.dtype
+        if self.right is not None:
+            a, b = (cast(side, FLOAT64) for side in self.balanced())
+            q, r = decompose("qr", transposed(b))
+            return Update(cast(a @ q, dtype), None, cast(transposed(r), dtype))
+        signs = [1.0] if self.signs is None else [1.0, -1.0]
+        parts = (self.left * (self.all_signs() == sign)[..., None, :] for sign in signs)
+        roots = [transposed(decompose("qr", cast(transposed(p), FLOAT64))[1]) for p in parts]
+        return Update.signed(cast(concatenate(roots, 2), dtype), xp.asarray(np.repeat(signs, n)))
 
     def _compressed(self) -> tuple[Array, Array, Array]:
         """``q`` and small ``m`` with the update ``q @ m @ q.T``, and the size of ``m``'s terms.
