@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 from probops.distributions.composite.wrapper import atom
 from probops.distributions.scalar import ScalarDistribution
-from probops.formula.control import cond, while_loop
-from probops.formula.graph import Expr
-from probops.formula.operations import exp, floor, log, maximum, scaled, where
+from probops.formula import Expr, cond, exp, floor, log, maximum, where, while_loop
+from probops.formula.operations import scaled
 from probops.special.summation import gauss_legendre
 from probops.special.tail import Tail
 
@@ -59,12 +58,15 @@ class Rule(NamedTuple):
     nodes: int
     """Of Gauss's rule."""
 
-    def refined(self, rough: Mass, dist: ScalarDistribution, first: Expr, last: Expr) -> Mass:
-        """From the density, where the difference cancels and its own error bound allows that.
+    def mass(
+        self, dist: ScalarDistribution, start: Tail, end: Tail, first: Expr, last: Expr
+    ) -> Mass:
+        """Between two tails; from the density where they cancel and their error bound allows that.
 
         The bound rejects a rule that a kink or a pole in the density has spoilt. The ends of a
         discrete distribution's interval are the positions of atoms, and both count.
         """
+        rough = Mass.between(start, end)
 
         def by_rule() -> Expr:
             level, count = rough.log_scale + log(rough.tail), last - first + 1

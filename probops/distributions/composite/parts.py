@@ -7,12 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import (
-    FLOAT64,
-    Array,
-    cast,
-    namespace,
-)
+from probops.arrays.devices import FLOAT64, Array, cast, namespace
 from probops.distributions.base import Distribution
 
 

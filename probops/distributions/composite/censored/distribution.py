@@ -10,13 +10,11 @@ import numpy as np
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
-from probops.distributions.composite.masses import Mass, Rule
+from probops.distributions.composite.masses import Rule
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.composite.parts import values_of
 from probops.distributions.composite.wrapper import Wrapper, position
-from probops.formula.control import cond, while_loop
-from probops.formula.graph import Expr
-from probops.formula.operations import floor, log1p, where
+from probops.formula import Expr, cond, floor, log1p, where, while_loop
 from probops.objects.parameters import Param
 from probops.objects.trees import under, within
 from probops.runtime.caching import cached
@@ -52,7 +50,7 @@ class Censored(Wrapper):
             below, above = where(below == 0, 0, below), where(above == 0, 0, above)
 
         def by_difference() -> Expr:
-            mass = _RULE.refined(Mass.between(before, after), dist, first, last)
+            mass = _RULE.mass(dist, before, after, first, last)
             return where(mass.factor == 0, -math.inf, mass.log())  # No mass has no gradient.
 
         is_most = ~before.upper & after.upper & (below + above < 0.5)

@@ -6,19 +6,8 @@ import math
 from typing import TYPE_CHECKING
 
 from probops.arrays.devices import FLOAT64, Array, cast
-from probops.formula.graph import Expr
-from probops.formula.operations import (
-    exp,
-    expm1,
-    floor,
-    isnan,
-    log,
-    log1p,
-    minimum,
-    next_below,
-    scaled,
-    where,
-)
+from probops.formula import Expr, exp, expm1, floor, isnan, log, log1p, minimum, where
+from probops.formula.operations import next_below, scaled
 from probops.kernels.rows import highest, look_up, mapped, summed
 from probops.special.inversion import midpoint
 

@@ -14,9 +14,8 @@ from probops.bijectors.base import Bijector
 from probops.distributions.composite.wrapper import Wrapper, atom, blur, is_near, position
 from probops.distributions.family import Continuous
 from probops.distributions.scalar import ScalarDistribution
-from probops.formula.control import cond, while_loop
-from probops.formula.graph import Expr
-from probops.formula.operations import clip, exp, isnan, minimum, rounded, strictly_inside, where
+from probops.formula import Expr, cond, exp, isnan, minimum, where, while_loop
+from probops.formula.operations import clip, rounded, strictly_inside
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 

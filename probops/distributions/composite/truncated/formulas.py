@@ -12,22 +12,9 @@ import numpy as np
 from probops.arrays.devices import FLOAT64
 from probops.distributions.composite.masses import Mass, Rule, either
 from probops.distributions.composite.wrapper import Wrapper, is_near
-from probops.formula.control import cond
-from probops.formula.graph import Expr, as_expr
-from probops.formula.operations import (
-    clip,
-    exp,
-    floor,
-    isnan,
-    log,
-    log1p,
-    maximum,
-    minimum,
-    rounded,
-    scaled,
-    strictly_inside,
-    where,
-)
+from probops.formula import Expr, cond, exp, floor, isnan, log, log1p, maximum, minimum, where
+from probops.formula.graph import as_expr
+from probops.formula.operations import clip, rounded, scaled, strictly_inside
 from probops.runtime.caching import cached
 from probops.special.inversion import search_count, search_point
 from probops.special.philox import Stream
@@ -72,7 +59,7 @@ class TruncatedFormulas(Wrapper):
             first, last = 0 - floor(-self._located(self.low)), floor(self._located(self.high))
             low, high = self._atom(first), self._atom(last)
         before, after = parent._tails(low, True), parent._tails(high)
-        mass = _RULE.refined(Mass.between(before, after), parent, first, last)
+        mass = _RULE.mass(parent, before, after, first, last)
         is_empty = first > last
         is_unknown = isnan(self.low) | isnan(self.high) | ~parent._is_valid()
         mass = Mass(
@@ -139,9 +126,9 @@ class TruncatedFormulas(Wrapper):
         upper = (is_resolved & (Mass.between(span.before, here).share_of(whole) > 0.5)) | (
             ~is_resolved & (x - span.first > span.last - x)
         )
-        rough = Mass.between(either(upper, here, span.before), either(upper, span.after, here))
+        start, end = either(upper, here, span.before), either(upper, span.after, here)
         first = where(upper, x + 1 if self._is_discrete() else x, span.first)
-        mass = _RULE.refined(rough, self.distribution, first, where(upper, span.last, x))
+        mass = _RULE.mass(self.distribution, start, end, first, where(upper, span.last, x))
         return Tail(upper, mass.log_scale - whole.log_scale, mass.factor / whole.factor)
 
     def _by_parent(self, p: Expr, upper: Expr) -> tuple[Expr, Expr]:
