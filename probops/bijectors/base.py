@@ -38,7 +38,7 @@ class Bijector(Compiled):
         self._check_domains(self.domains)
 
     @cached
-    def _is_formula(self) -> bool:  # type: ignore[override]
+    def _is_formula(self) -> bool:
         return not self._event
 
     def _find_batch(self) -> Shape:

@@ -55,7 +55,7 @@ PAIRS = [
     ("x and censored", lambda i: po.CensoredData.right_censored(series(), series(i) > 0.3)),
     ("high and distribution.loc", lambda i: normal().log_prob(po.CensoredData(0, series(i)))),
     (
-        "weights and high",
+        "x.high and weights",
         lambda i: po.Normal(0, 1).log_likelihood(
             po.CensoredData.right_censored(VALUES, series() > 0.3), weights=series(i)
         ),
