@@ -1,6 +1,7 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
 from probops import bijectors, fitting, formula, linalg, plotting
+from probops.compilation import jit, scan, value_and_grad
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
 from probops.distributions.composite.independent import Independent
@@ -105,9 +106,12 @@ __all__ = [
     "config",
     "fit",
     "formula",
+    "jit",
     "kl_divergence",
     "linalg",
     "register_kl",
+    "scan",
+    "value_and_grad",
     "while_loop",
 ]
 publish(globals())

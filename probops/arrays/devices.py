@@ -23,6 +23,22 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 
+class _NumPy:
+    """NumPy, whose `asarray` here lets a traced array through, as its other functions do."""
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, getattr(np, name))
+
+    @staticmethod
+    def asarray(value: Any, dtype: DTypeLike | None = None) -> Array:
+        if isinstance(value, Spec):
+            return value if dtype is None else value.astype(dtype)
+        return np.asarray(value, dtype)
+
+
+_NUMPY = _NumPy()
+
+
 class Placement(NamedTuple):
     """The precision and device that a value insists on; ``None`` takes on whatever it meets."""
 
@@ -47,7 +63,7 @@ class Placement(NamedTuple):
     @property
     def xp(self) -> Any:
         """The array module: NumPy or CuPy."""
-        return cupy_module() if self.device == "gpu" else np
+        return cupy_module() if self.device == "gpu" else _NUMPY
 
 
 def join(owner: str, placements: Mapping[str, Placement]) -> Placement:
@@ -82,7 +98,7 @@ def on_gpu(value: object) -> bool:
 
 
 def namespace(array: Array) -> Any:
-    return cupy_module() if on_gpu(array) else np
+    return cupy_module() if on_gpu(array) else _NUMPY
 
 
 def move(array: Array, device: Device | None) -> Array:

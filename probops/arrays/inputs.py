@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from probops.shapes.spec import is_traced
 from probops.arrays.cuda import check_gpu
 from probops.arrays.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, on_gpu
 from probops.runtime.optional import loaded
@@ -87,7 +88,9 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
     if isinstance(value, Operand):
         return value
     if isinstance(value, Spec):
-        return Operand(native(value, name), Placement(precision_of(value.dtype), None))
+        is_weak = is_traced(value) and value.is_weak  # type: ignore[attr-defined]
+        precision = None if is_weak else precision_of(value.dtype)
+        return Operand(native(value, name), Placement(precision, None))
     if on_gpu(value):
         check_gpu(name, value.device.id)
         return Operand(native(value, name), Placement(precision_of(value.dtype), "gpu"))
@@ -95,6 +98,8 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
         raise TypeError(f"{name} must be a number or an array of numbers, not None")
     if isinstance(value, np.generic):
         return Operand(native(np.asarray(value), name), Placement(precision_of(value.dtype), None))
+    if isinstance(value, list | tuple) and (entry := _traced_entry(value)) is not None:
+        return as_operand(entry._record("stack", value), name)
     if isinstance(value, int | list | tuple | range) or _is_missing(value):
         return Operand(cast(_from_python(value, name), FLOAT64), Placement())
     if type(value) is not np.ndarray:
@@ -108,6 +113,24 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
     is_array = isinstance(value, np.ndarray) or array.ndim > 0
     placement = Placement(precision_of(array.dtype), "cpu" if is_array else None)
     return Operand(native(_unmask(value, name) if is_masked(value) else array, name), placement)
+
+
+def as_written(value: ArrayLike, array: Array) -> Array:
+    """The array that was read from `value`, in which Python's integers and booleans stay so."""
+    if isinstance(value, int | list | tuple | range) and not isinstance(array, Spec):
+        if np.array_equal(array, np.floor(array)) and (own := np.asarray(value)).dtype.kind in "ib":
+            return own
+    return array
+
+
+def _traced_entry(entries: Any, depth: int = 0) -> Any:
+    """Any that a list holds, at whatever depth."""
+    if depth < MAX_RANK and not set(map(type, entries)) <= {int, float}:
+        for entry in entries:
+            own = _traced_entry(entry, depth + 1) if isinstance(entry, list | tuple) else entry
+            if is_traced(own):
+                return own
+    return None
 
 
 def precision_of(dtype: DType) -> Any:

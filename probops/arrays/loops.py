@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array, Device, Placement, join, move, on_gpu, quiet
-from probops.arrays.inputs import as_operand
+from probops.arrays.inputs import as_operand, as_written
 from probops.shapes import Axis, Shape, ShapeError, Spec, same_size
 from probops.shapes.shape import mismatch, shape_of
-from probops.shapes.spec import NoValues
+from probops.shapes.spec import NoValues, is_traced
 
 Variables = tuple[Any, ...]
 
@@ -32,19 +32,24 @@ def loop_over_arrays(
     """The final variables, and if they are watched their histories."""
     device, variables = _read(start)
     invariants = _bound(invariants, variables)
-    over_specs = partial(_loop_over_specs, cond, body, variables, invariants)
+    first = variables
+
+    def without_values(spec: Any) -> tuple[Variables, Variables]:
+        if is_traced(spec):
+            return spec._record("while_loop", cond, body, first, most, watch)
+        return _loop_over_specs(cond, body, first, invariants)
 
     xp, history, running = Placement(None, device).xp, [], None
     variables = tuple(map(_copy, variables))
     for turn in itertools.count():
-        if any(isinstance(variable, Spec) for variable in variables):
-            return over_specs()
+        if specs := [variable for variable in variables if isinstance(variable, Spec)]:
+            return without_values(specs[0])
         if watch:
             history.append(tuple(map(_copy, variables)))
         if turn == most:
             break
         if isinstance(answer := cond(*variables), Spec):
-            return over_specs()
+            return without_values(answer)
         going = _truth(answer, variables, device)
         running = going if running is None or running.shape != going.shape else running & going
         if not running.any():
@@ -77,7 +82,7 @@ def _loop_over_specs(
 
     variables, seen = tuple(map(loosened, start, invariants)), []
     with contextlib.suppress(NoValues):  # Only the shape of the answer matters.
-        _require_leading(shape_of(cond(*variables)), variables)
+        require_leading(shape_of(cond(*variables)), variables)
     while dtypes(variables) not in seen:  # A wider dtype spreads by one variable in each turn.
         seen.append(dtypes(variables))
         variables = tuple(map(loosened, _checked(body(*variables), invariants), invariants))
@@ -94,12 +99,7 @@ def _read(start: Sequence[Any]) -> tuple[Device | None, Variables]:
     def read(value: Any, array: Array) -> Any:
         if isinstance(value, int | float | np.generic | Spec):
             return value
-        if (
-            isinstance(value, list | tuple | range)
-            and (whole := np.asarray(value)).dtype.kind in "ib"
-        ):
-            array = whole  # Counters and flags stay so.
-        return move(array, device)
+        return move(as_written(value, array), device)
 
     return device, tuple(map(read, start, (operand.array for operand in operands.values())))
 
@@ -153,11 +153,11 @@ def _truth(answer: Any, variables: Variables, device: Device | None) -> Array:
         raise TypeError(f"while_loop: cond must return booleans, not {going.dtype}")
     if not going.ndim:
         return np.bool_(bool(going))
-    _require_leading(Shape(going.shape), variables)
+    require_leading(Shape(going.shape), variables)
     return move(going, device)
 
 
-def _require_leading(batch: Shape, variables: Variables) -> None:
+def require_leading(batch: Shape, variables: Variables) -> None:
     """Variables with no axes are shared by the batch; each of the others has its axes first."""
     shapes = {f"loop_vars[{i}]": shape_of(v) for i, v in enumerate(variables)}
     own = {name: shape for name, shape in shapes.items() if shape} or shapes

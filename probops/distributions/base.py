@@ -180,14 +180,15 @@ class Distribution(Compiled):
         (3, 2)
         """
         call = Call(self, "sample", {}, {})
+        call.draws_with(rng)
         name, is_partial = f"{call.owner}: shape", call.lacks_values and not call.is_lazy
         sizes = read_shape(shape, name, may_be_partial=call.lacks_values) + self.batch_shape
         if not is_partial:
             check_room(sizes + self.event_shape, name)
         call.is_lazy |= chunks is not None and not is_partial
-        key = partial(key_from, rng, self._placement.device)
+        key = partial(key_from, rng, call.placement.device)
         return call.answer(
-            lambda: as_result(self._draw(tuple(sizes), key())),
+            lambda: as_result(call.obj._draw(tuple(sizes), key())),
             lambda: call.placeholder(sizes + self.event_shape, self._draw_dtype()),
             lambda *_: lazy_draws(call, sizes, key(), chunks),
         )

@@ -5,6 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from probops.graph import control
+from probops.graph.nodes import Traced, Type
+from probops.graph.operations import opaque
 from probops.arrays.devices import Array, Device, move
 from probops.formula import Expr, floor
 from probops.kernels.rows import mapped
@@ -15,8 +18,15 @@ Seed: TypeAlias = Any
 
 
 def key_from(rng: Seed, device: Device | None) -> list[Array]:
-    words = np.random.default_rng(rng).integers(2**32, size=2).astype(np.float64)
+    if isinstance(rng, Traced):
+        (words,) = opaque(_seeded, [rng], [Type((2,))])
+    else:
+        words = control.key_from(rng) if control.is_drawn_later(rng) else control.key_words(rng)
     return [move(words[half, ...], device) for half in range(2)]
+
+
+def _seeded(seed: Array) -> list[Array]:
+    return [control.key_words(seed.tolist())]
 
 
 def branch_key(key: Sequence[Array], branch: int) -> list[Array]:

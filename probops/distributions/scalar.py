@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from probops.formula.rewrite import loops_on
+from probops.shapes.spec import is_traced
 from probops.arrays.devices import FLOAT64, Array, Placement, as_result
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
@@ -78,7 +80,20 @@ class ScalarDistribution(Distribution):
 
     def _values(self, method: str, x: Array) -> Array:
         shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
-        return self._kernel(f"_traced_{method}", 1, self._placement).map([x], shape, FLOAT64)[0]
+        name = self._differentiable(method) if self._is_traced or is_traced(x) else f"_traced_{method}"
+        return self._kernel(name, 1, self._placement).map([x], shape, FLOAT64)[0]
+
+    def _differentiable(self, method: str) -> str:
+        is_searched = method in ("quantile", "isf", "sample") and self._searches(method)
+        return f"_{'implicit' if is_searched else 'traced'}_{method}"
+
+    def _searches(self, method: str) -> bool:
+        """Whether the result comes from a loop that the parameters steer, and is no count."""
+        if self._is_discrete():
+            return False
+        data = 2 if method == "sample" else 1
+        formula = self._kernel(f"_traced_{method}", data, self._placement).formula
+        return loops_on(formula, data if method == "sample" else 0)
 
     def _sum_over(self, method: str, x: ArrayLike, weights: Any, options: dict[str, Any]) -> Any:
         if not self._is_formula:
@@ -90,6 +105,8 @@ class ScalarDistribution(Distribution):
         return self._call_sum(method, x, weights, options, summed)
 
     def _summed_by_kernel(self, purpose: Any, data: Any, call: Call[Any], terms: Terms) -> Any:
+        if call.is_traced:
+            return call.obj._summed(call, terms)
         shape, options = tuple(terms.shape), call.options or {}
         kept = tuple(size for axis, size in enumerate(shape) if axis not in terms.axes)
         keys, summed = options.get("wrt"), summed_shape(shape, terms.axes)
@@ -149,7 +166,8 @@ class ScalarDistribution(Distribution):
         return kernel._replace(formula=formula).prepare_totals(data, shape, shapes, placement.dtype)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
-        kernel = self._kernel("_traced_sample", 2, self._placement)
+        name = self._differentiable("sample") if self._is_traced else "_traced_sample"
+        kernel = self._kernel(name, 2, self._placement)
         return kernel.map(key, shape, self._draw_dtype())[0]
 
     def _statistic(self, name: str) -> Array:
@@ -191,7 +209,18 @@ class ScalarDistribution(Distribution):
 
     def _implicit_quantile(self, p: Expr, upper: bool = False) -> Expr:
         """The quantile, with the derivatives of the equation that it solves, not of its solver."""
-        x, (low, high) = frozen(self._traced_quantile(p, upper)), self._ends()
+        return self._at_level(frozen(self._traced_quantile(p, upper)), p, upper)
+
+    def _implicit_sample(self, first_key: Expr, second_key: Expr) -> Expr:
+        """A draw moves as the quantile that it is (Figurnov, Mohamed and Mnih 2018)."""
+        x = frozen(self._traced_sample(first_key, second_key))
+        tail = self._tails(x)
+        is_upper = frozen(tail.probability(False)) > 0.5
+        return self._at_level(x, frozen(tail.probability(is_upper)), is_upper)
+
+    def _at_level(self, x: Expr, p: Expr, upper: Expr | bool) -> Expr:
+        """`x`, with the derivatives that keep its lower or `upper` tail at `p`."""
+        low, high = self._ends()
         side = (p > 0.5) ^ upper
         level = self._tails(x).log_probability(side)
         run = frozen(where(side, -1, 1) * exp(level - self._traced_log_prob(x)))

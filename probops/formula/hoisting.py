@@ -1,14 +1,14 @@
 """Splitting a formula into the terms that depend only on small operands, and the rest."""
 
+import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import math
-from collections.abc import Sequence
-from probops.shapes import broadcast_named
 from probops.formula.graph import Block, Expr, apply, captured
 from probops.formula.primitives import BITS, BOOL
 from probops.formula.rewrite import Replay, compile_ready, needed, step_cost
+from probops.shapes import broadcast_named
 
 # A term that is cheaper than this is computed again sooner than it is stored and read.
 _LEAST_COST = 4

@@ -168,3 +168,16 @@ def step_cost(step: Expr, at_most: bool = False) -> int:
 @lru_cache(maxsize=1024)
 def cost(formula: Block, at_most: bool = False) -> int:
     return sum(step_cost(step, at_most) for step in formula.steps)
+
+
+@lru_cache(maxsize=256)
+def loops_on(formula: Block, first: int) -> bool:
+    """Whether any loop reads an operand from that position on."""
+    reached = set(formula.params[first:])
+    for step in formula.walk():
+        inner = (value for block in step.blocks for value in (*block.steps, *block.results))
+        if not reached.isdisjoint(step.args) or not reached.isdisjoint(inner):
+            if step.op == "loop" or (step.op == "call" and loops_on(step.data, 0)):
+                return True
+            reached.add(step)
+    return False

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from probops.graph import operations as op
-from probops.graph.nodes import Graph, Traced, Type, current, parameter, record
+from probops.graph.nodes import Graph, Sizes, Traced, Type, active_trace, current, parameter, record
 
 Step: TypeAlias = Callable[[list[Traced], list[Traced]], tuple[list[Traced], list[Traced]]]
 """From the carry and one slice of each input: the next carry, and one slice of each output."""
@@ -23,7 +23,7 @@ class Scan(NamedTuple):
     length: int
     is_reversed: bool
     is_while: bool
-    """Whether it ends as soon as the first carry is 0. The later slices of outputs are then void."""
+    """Whether it ends as soon as the first carry is 0. Later slices of outputs are then void."""
 
 
 def repeat(
@@ -56,11 +56,22 @@ def repeat(
     return outputs[: len(carry)], outputs[len(carry) :]
 
 
-def key_from(generator: Any, shape: op.Sizes = (2,)) -> Traced:
+def key_from(generator: Any, shape: Sizes = (2,)) -> Traced:
     """Words that each call takes from the generator, after those of the earlier draws."""
     key = parameter(Type(shape))
     current().draws.append((generator, key))
     return key
+
+
+def is_drawn_later(rng: Any) -> bool:
+    """Whether a trace is under way, and this seed would give other draws on the next call."""
+    kinds = Traced, np.random.Generator, np.random.BitGenerator, np.random.RandomState
+    return active_trace() is not None and (rng is None or isinstance(rng, kinds))
+
+
+def key_words(source: Any, shape: Sizes = (2,)) -> Any:
+    """The words of Philox's keys, from whatever `numpy.random.default_rng` takes."""
+    return np.random.default_rng(source).integers(2**32, size=shape).astype(np.float64)
 
 
 def _keys(draws: Sequence[tuple[Any, Traced]], length: int) -> list[Traced]:

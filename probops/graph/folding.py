@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-import numpy as np
-
 from probops.formula.graph import POSITION, Block, Expr, as_expr, captured
 from probops.formula.hoisting import hoist, worth_hoisting
 from probops.formula.rewrite import compile_ready, inlined, needed
@@ -42,7 +40,9 @@ def _evaluated(node: Node, inputs: Sequence[Traced]) -> list[Traced]:
     return [op.constant(y, own.dtype) for y, own in zip(outputs, node.types, strict=True)]
 
 
-def _map(formula: Block, shape: Sizes, inputs: Sequence[Traced], types: Sequence[Type]) -> list[Traced]:
+def _map(
+    formula: Block, shape: Sizes, inputs: Sequence[Traced], types: Sequence[Type]
+) -> list[Traced]:
     if 0 in shape:
         return [op.filled(own.shape, 0, own.dtype) for own in types]
     formula, inputs = _specialised(formula, inputs)
@@ -50,7 +50,9 @@ def _map(formula: Block, shape: Sizes, inputs: Sequence[Traced], types: Sequence
     if fixed:
         joint = op.joint_shape([inputs[i] for i in fixed])
         if math.prod(joint) <= max(_LARGE_TERM, *(inputs[i].size for i in fixed)):
-            formula, inputs = _specialised(*_hoisted(formula, inputs, fixed, joint, _constant_terms))
+            formula, inputs = _specialised(
+                *_hoisted(formula, inputs, fixed, joint, _constant_terms)
+            )
     small, joint = worth_hoisting([value.shape for value in inputs], shape, False)
     if small:
         formula, inputs = _hoisted(formula, inputs, small, joint, _map)
@@ -84,7 +86,9 @@ def _hoisted(
     return rest, [*(inputs[i] for i in reads), *own]
 
 
-def _constant_terms(formula: Block, shape: Sizes, inputs: Sequence[Traced], types: Sequence[Type]) -> list[Traced]:
+def _constant_terms(
+    formula: Block, shape: Sizes, inputs: Sequence[Traced], types: Sequence[Type]
+) -> list[Traced]:
     """One that is the same everywhere, as a test of the support mostly is, becomes a number."""
     outputs = _evaluated(op.map_node(formula, inputs, shape, types)[0].node, inputs)
     arrays = [y.node.data for y in outputs]

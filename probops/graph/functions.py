@@ -6,13 +6,13 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from probops.arrays.devices import FLOAT32, FLOAT64, DType
+from probops.arrays.devices import FLOAT32, DType
 from probops.formula.graph import Block, Expr, as_expr
 from probops.formula.operations import exp, isnan, log, rounded, where
 from probops.formula.primitives import BOOL
@@ -91,7 +91,9 @@ def _ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     name = _LOGICAL.get(ufunc.__name__, ufunc.__name__) if is_logical else ufunc.__name__
     if method != "__call__" or options or name not in UFUNCS:
         called = ufunc.__name__ + f".{method}" * (method != "__call__")
-        raise refusal(f"go to {called}{f' with {next(iter(options))}=' if options else ''}", _ADVICE)
+        raise refusal(
+            f"go to {called}{f' with {next(iter(options))}=' if options else ''}", _ADVICE
+        )
     return _elementwise(UFUNCS[name], ufunc, values)
 
 
@@ -112,7 +114,9 @@ _OPERATORS = {np.add, np.subtract, np.multiply, np.divide, np.power, np.negative
 def _formula(function: Callable[..., Expr], literals: tuple[str | None, ...]) -> Block:
     def run(*operands: Expr) -> list[Expr]:
         rest = iter(operands)
-        result = as_expr(function(*(as_expr(float.fromhex(h)) if h else next(rest) for h in literals)))
+        result = as_expr(
+            function(*(as_expr(float.fromhex(h)) if h else next(rest) for h in literals))
+        )
         return [where(result, 1, 0) if result.kind is BOOL else result]
 
     return compile_ready(run, literals.count(None))
@@ -142,7 +146,9 @@ def _select(test: Expr, a: Expr, b: Expr) -> Expr:
 
 @implements(np.clip)
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    low, high = (first if second is None else second for first, second in ((a_min, min), (a_max, max)))
+    low, high = (
+        first if second is None else second for first, second in ((a_min, min), (a_max, max))
+    )
     a = lift(a) if low is None else np.maximum(a, lift(low))
     return a if high is None else np.minimum(a, lift(high))
 
@@ -191,7 +197,11 @@ def _sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
 
 
 def _count(x: Traced, axis: Any) -> int:
-    return x.size if axis is None else math.prod(x.shape[a] for a in normalize_axis_tuple(axis, x.ndim))
+    return (
+        x.size
+        if axis is None
+        else math.prod(x.shape[a] for a in normalize_axis_tuple(axis, x.ndim))
+    )
 
 
 @implements(np.mean)
@@ -217,7 +227,9 @@ def _prod(a: Traced, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fa
     def product(shape: Sizes) -> Traced:
         rest = op.reduce_to(op.each(_one_for_zero, a), shape, "prod")
         zeros, nothing = op.each(_is_zero, a, to=shape), op.each(_if_zero, a, to=shape)
-        return op.each(_with_zeros, rest, zeros, nothing, dtype=np.dtype(dtype or result_type(np.prod, a)))
+        return op.each(
+            _with_zeros, rest, zeros, nothing, dtype=np.dtype(dtype or result_type(np.prod, a))
+        )
 
     return _reduced(a, axis, keepdims, product)
 
@@ -253,7 +265,9 @@ def _min(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
 
 @implements(np.argmax)
 def _argmax(a: Traced, axis: int | None = None, *, keepdims: bool = False) -> Traced:
-    shape = a.shape if axis is None else [n if i == axis % a.ndim else 1 for i, n in enumerate(a.shape)]
+    shape = (
+        a.shape if axis is None else [n if i == axis % a.ndim else 1 for i, n in enumerate(a.shape)]
+    )
     positions = np.arange(math.prod(shape)).reshape(shape)
     is_top = (a == _max(a, axis, keepdims=True)) | np.isnan(a)
     return _min(np.where(is_top, positions, a.size), axis, keepdims=keepdims)
@@ -315,27 +329,29 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 
 # Shapes.
 
-FUNCTIONS.update({
-    np.shape: lambda a: a.shape,
-    np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: _count(a, axis),
-    np.copy: lambda a: a,
-    np.real: lambda val: val,
-    np.ravel: lambda a: op.reshaped(a, (a.size,)),
-    np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
-    np.atleast_1d: lambda a: op.reshaped(a, (1,) * (1 - a.ndim) + a.shape),
-    np.atleast_2d: lambda a: op.reshaped(a, (1,) * (2 - a.ndim) + a.shape),
-    np.expand_dims: lambda a, axis: op.reshaped(a, np.expand_dims(_dummy(a), axis).shape),
-    np.squeeze: lambda a, axis=None: op.reshaped(a, np.squeeze(_dummy(a), axis).shape),
-    np.zeros_like: lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
-    np.ones_like: lambda a, dtype=None, shape=None: _full_like(a, 1, dtype, shape),
-    np.append: lambda arr, values, axis=None: _concatenate([arr, values], axis),
-    np.hstack: lambda tup: _concatenate(own := _at_least(1, tup), min(1, own[0].ndim - 1)),
-    np.vstack: lambda tup: _concatenate(_at_least(2, tup)),
-    np.column_stack: lambda tup: _concatenate(
-        [x if x.ndim > 1 else x.reshape(-1, 1) for x in map(lift, tup)], 1
-    ),
-})
+FUNCTIONS.update(
+    {
+        np.shape: lambda a: a.shape,
+        np.ndim: lambda a: a.ndim,
+        np.size: lambda a, axis=None: _count(a, axis),
+        np.copy: lambda a: a,
+        np.real: lambda val: val,
+        np.ravel: lambda a: op.reshaped(a, (a.size,)),
+        np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
+        np.atleast_1d: lambda a: op.reshaped(a, (1,) * (1 - a.ndim) + a.shape),
+        np.atleast_2d: lambda a: op.reshaped(a, (1,) * (2 - a.ndim) + a.shape),
+        np.expand_dims: lambda a, axis: op.reshaped(a, np.expand_dims(_dummy(a), axis).shape),
+        np.squeeze: lambda a, axis=None: op.reshaped(a, np.squeeze(_dummy(a), axis).shape),
+        np.zeros_like: lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
+        np.ones_like: lambda a, dtype=None, shape=None: _full_like(a, 1, dtype, shape),
+        np.append: lambda arr, values, axis=None: _concatenate([arr, values], axis),
+        np.hstack: lambda tup: _concatenate(own := _at_least(1, tup), min(1, own[0].ndim - 1)),
+        np.vstack: lambda tup: _concatenate(_at_least(2, tup)),
+        np.column_stack: lambda tup: _concatenate(
+            [x if x.ndim > 1 else x.reshape(-1, 1) for x in map(lift, tup)], 1
+        ),
+    }
+)
 
 
 def _dummy(x: Traced) -> Any:
@@ -350,7 +366,9 @@ def _at_least(rank: int, arrays: Sequence[Any]) -> list[Traced]:
 @implements(np.full_like)
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Traced:
     a = lift(a)
-    return _broadcast_to(lift(fill_value).astype(dtype or a.dtype), a.shape if shape is None else shape)
+    return _broadcast_to(
+        lift(fill_value).astype(dtype or a.dtype), a.shape if shape is None else shape
+    )
 
 
 @implements(np.reshape)
@@ -363,7 +381,9 @@ def _reshape(a: Traced, shape: Any, order: str = "C") -> Traced:
 @implements(np.transpose)
 def _transpose(a: Traced, axes: Any = None) -> Traced:
     np.transpose(_dummy(a), axes)
-    return op.transposed(a, range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim))
+    return op.transposed(
+        a, range(a.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    )
 
 
 @implements(np.swapaxes)
@@ -406,7 +426,10 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Traced:
     first = values[0].shape
     axis, pieces, size = normalize_axis_index(axis or 0, len(first)), [], 0
     for x in values:
-        if x.ndim != len(first) or x.shape[:axis] + x.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]:
+        if (
+            x.ndim != len(first)
+            or x.shape[:axis] + x.shape[axis + 1 :] != first[:axis] + first[axis + 1 :]
+        ):
             raise ShapeError(f"concatenate: shapes {first} and {x.shape} differ off axis {axis}")
         pieces.append((op.along(x.shape, axis, range(size, size := size + x.shape[axis])), x))
     dtype = np.result_type(*{x.dtype for x in values})
@@ -469,4 +492,7 @@ def _tile(A: Any, reps: Any) -> Traced:
 def _split(ary: Traced, indices_or_sections: Any, axis: int = 0) -> list[Traced]:
     lengths = map(len, np.split(np.arange(ary.shape[axis]), indices_or_sections))
     ends = [0, *np.cumsum(list(lengths)).tolist()]
-    return [op.sliced(ary, op.along(ary.shape, axis % ary.ndim, range(a, b))) for a, b in zip(ends, ends[1:], strict=False)]
+    return [
+        op.sliced(ary, op.along(ary.shape, axis % ary.ndim, range(a, b)))
+        for a, b in zip(ends, ends[1:], strict=False)
+    ]

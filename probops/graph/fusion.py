@@ -34,7 +34,9 @@ def fused(graph: Graph) -> Graph:
             outputs = [y for y in outputs if y.key in results or set(readers[y.key]) - members]
             new = _one_map(group, outputs, values)
         elif first.kind == "scan":
-            new = record("scan", inputs, first.data._replace(body=fused(first.data.body)), *first.types)
+            new = record(
+                "scan", inputs, first.data._replace(body=fused(first.data.body)), *first.types
+            )
         else:
             new = again(first, inputs)
         values.update({old.key: own for old, own in zip(outputs, new, strict=True)})
@@ -56,7 +58,9 @@ def _is_fusable(node: Node) -> bool:
     return node.kind == "map" and not reads_position(node.data.formula)
 
 
-def _groups(graph: Graph, readers: dict[Key, list[Node]], results: set[Key]) -> Iterator[list[Node]]:
+def _groups(
+    graph: Graph, readers: dict[Key, list[Node]], results: set[Key]
+) -> Iterator[list[Node]]:
     """In an order that they can run in. Nodes of one stage depend on each other only by `_joins`."""
     stages: dict[Node, int] = {}
     for node in graph.nodes:
@@ -90,7 +94,9 @@ def _runs(group: list[Node]) -> Iterator[list[Node]]:
     yield run
 
 
-def _one_map(group: Sequence[Node], outputs: Sequence[Traced], values: dict[Key, Traced]) -> list[Traced]:
+def _one_map(
+    group: Sequence[Node], outputs: Sequence[Traced], values: dict[Key, Traced]
+) -> list[Traced]:
     members, shape = set(group), group[0].data.shape
     reads = list(dict.fromkeys(v.key for n in group for v in n.inputs if v.node not in members))
 
@@ -101,6 +107,9 @@ def _one_map(group: Sequence[Node], outputs: Sequence[Traced], values: dict[Key,
             scalars.update({(node, index): result for index, result in enumerate(own)})
         return [scalars[y.key] for y in outputs]
 
-    is_same = len(group) == 1 and (len(reads), len(outputs)) == (len(group[0].inputs), len(group[0].types))
+    is_same = len(group) == 1 and (len(reads), len(outputs)) == (
+        len(group[0].inputs),
+        len(group[0].types),
+    )
     formula = group[0].data.formula if is_same else compile_ready(run, len(reads))
     return op.map_node(formula, [values[key] for key in reads], shape, [y.type for y in outputs])

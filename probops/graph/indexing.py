@@ -13,7 +13,9 @@ from probops.graph.nodes import Traced, refusal
 
 
 def getitem(x: Traced, index: Any) -> Traced:
-    entries = [own for entry in (index if type(index) is tuple else (index,)) for own in _read(entry)]
+    entries = [
+        own for entry in (index if type(index) is tuple else (index,)) for own in _read(entry)
+    ]
     used = sum(entry is not None and entry is not ... for entry in entries)
     if used > x.ndim or sum(entry is ... for entry in entries) > 1:
         np.broadcast_to(0, x.shape)[tuple(e if e is None or e is ... else 0 for e in entries)]

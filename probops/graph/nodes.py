@@ -205,9 +205,9 @@ class Traced(Spec):
     def __repr__(self) -> str:
         return f"Traced({list(self.shape)}, {self.dtype.name!r})"
 
-    def _record(self, *arguments: Any) -> list[Traced]:
-        """What a `Kernel` does with such operands."""
-        return FUNCTIONS["kernel"](*arguments)
+    def _record(self, what: str, *arguments: Any) -> Any:
+        """For the layers below the graph: a ``"kernel"``, a ``"stack"`` or a ``"while_loop"``."""
+        return FUNCTIONS[what](*arguments)
 
 
 @dataclass(eq=False)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, DType, move
-from probops.arrays.inputs import as_operand
+from probops.arrays.inputs import as_operand, as_written
 from probops.formula import derivatives
 from probops.formula.graph import Block, Expr
 from probops.formula.operations import where
@@ -59,12 +58,9 @@ def lift(value: Any, name: str = "an operand") -> Traced:
         return array
     if isinstance(array, Spec):
         raise TypeError(f"{name} is a Spec, which has no values to compile a function with")
-    if isinstance(value, list | tuple | range) and np.array_equal(array, np.floor(array)):
-        whole = np.asarray(value)
-        array = whole if whole.dtype.kind in "iub" else array
     if device == "gpu":
         current().device = device
-    return constant(move(array, "cpu"), is_weak=is_number)
+    return constant(move(as_written(value, array), "cpu"), is_weak=is_number)
 
 
 def constant(array: Array, dtype: DType | None = None, is_weak: bool = False) -> Traced:
@@ -74,6 +70,13 @@ def constant(array: Array, dtype: DType | None = None, is_weak: bool = False) ->
     check_whole(stored, "a constant")
     data = np.broadcast_to(stored.astype(FLOAT64, order="C"), array.shape)
     return record("constant", (), data, Type(array.shape, dtype or array.dtype, is_weak))[0]
+
+
+def weakened(x: Traced, is_weak: bool) -> Traced:
+    """As a Python number, or as no such."""
+    if x.is_weak == is_weak:
+        return x
+    return map_node(formula_of(_listed(itself), 1), [x], x.shape, [Type(x.shape, x.dtype, is_weak)])[0]
 
 
 def check_whole(array: Array, name: str) -> None:
@@ -151,7 +154,9 @@ def along(shape: Sizes, axis: int, own: range) -> Ranges:
 
 
 def as_slices(ranges: Ranges) -> tuple[Any, ...]:
-    return *(slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in ranges), ...
+    return *(
+        slice(r.start, None if r.stop < 0 else r.stop, r.step) if r else slice(0) for r in ranges
+    ), ...
 
 
 def sliced(x: Traced, ranges: Ranges) -> Traced:

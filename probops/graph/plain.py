@@ -83,7 +83,9 @@ class Plain:
             places = places * size + index.astype(np.intp)
         width = math.prod(shape[len(indices) :])
         places = places.reshape(-1, 1) * width + self.xp.arange(width)
-        return matrices.sum_by(places.reshape(-1), values.reshape(-1), math.prod(shape)).reshape(shape)
+        return matrices.sum_by(places.reshape(-1), values.reshape(-1), math.prod(shape)).reshape(
+            shape
+        )
 
     def matmul(self, node: Node, a: Array, b: Array) -> Array:
         return a @ b
@@ -116,7 +118,9 @@ class Plain:
         for turn in range(length)[:: -1 if is_reversed else 1]:
             if is_while and not carry[0]:
                 break
-            results = self.run(body, [*carry, *(x[turn, ...] for x in xs), *inputs[carries + slices :]])
+            results = self.run(
+                body, [*carry, *(x[turn, ...] for x in xs), *inputs[carries + slices :]]
+            )
             carry = tuple(results[:carries])
             for stack, y in zip(ys, results[carries:], strict=True):
                 stack[turn, ...] = y
@@ -126,7 +130,9 @@ class Plain:
         if node.data.is_guarded and not inputs[-1]:
             return [self.xp.zeros(own.shape) for own in node.types]
         pairs = zip(call_opaque(node, inputs), node.types, strict=True)
-        return [self.xp.broadcast_to(cast(self.xp.asarray(y), FLOAT64), own.shape) for y, own in pairs]
+        return [
+            self.xp.broadcast_to(cast(self.xp.asarray(y), FLOAT64), own.shape) for y, own in pairs
+        ]
 
 
 def call_opaque(node: Node, arrays: Sequence[Array]) -> Sequence[Array]:

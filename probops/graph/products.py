@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import FLOAT32, move, on_gpu
+from probops.arrays.devices import FLOAT32, move
 from probops.arrays.sparse import is_sparse
 from probops.formula.graph import Expr
 from probops.graph import operations as op
@@ -85,17 +85,25 @@ def _kron(a: Any, b: Any) -> Traced:
     a, b = lift(a), lift(b)
     rank = max(a.ndim, b.ndim)
     left, right = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
-    product = a.reshape([m for n in left for m in (n, 1)]) * b.reshape([m for n in right for m in (1, n)])
+    product = a.reshape([m for n in left for m in (n, 1)]) * b.reshape(
+        [m for n in right for m in (1, n)]
+    )
     return product.reshape([m * n for m, n in zip(left, right, strict=True)])
 
 
 @implements(np.tensordot)
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b = lift(a), lift(b)
-    own, other = (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
+    own, other = (
+        (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
+    )
     left, right = list(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
     for i, j in zip(own, other, strict=True):
-        same_size("tensordot", Axis("a", a.shape, i % a.ndim - a.ndim), Axis("b", b.shape, j % b.ndim - b.ndim))
+        same_size(
+            "tensordot",
+            Axis("a", a.shape, i % a.ndim - a.ndim),
+            Axis("b", b.shape, j % b.ndim - b.ndim),
+        )
         right[j] = left[i]
     kept = [name for name in left + right if (name in left) != (name in right)]
     return _contracted([(a, left), (b, right)], kept)
@@ -214,7 +222,9 @@ def _triu(m: Traced, k: int = 0) -> Traced:
 def _square(a: Any, owner: str) -> Traced:
     x = lift(a)
     if x.ndim < 2:
-        raise ShapeError(f"{owner}: the matrix must have at least two axes, but has shape {x.shape}")
+        raise ShapeError(
+            f"{owner}: the matrix must have at least two axes, but has shape {x.shape}"
+        )
     square_size(owner, "the matrix", x.shape)
     return x if x.dtype.kind == "f" else x.astype(float)
 

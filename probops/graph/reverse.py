@@ -16,12 +16,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from probops.formula.derivatives import gradient
-from probops.formula.graph import Block, Expr, as_expr
+from probops.formula.graph import Block, Expr
 from probops.formula.operations import scaled, where
 from probops.formula.rewrite import compile_ready, with_results
 from probops.graph import operations as op
-from probops.graph.control import Scan, repeat
-from probops.graph.nodes import Graph, Key, Node, Traced, Type, again, constant_of
+from probops.graph.control import repeat
+from probops.graph.nodes import Graph, Key, Node, Sizes, Traced, Type, again, parameter
 
 
 class Sliced(NamedTuple):
@@ -77,7 +77,7 @@ def pullback(
     return results, walk
 
 
-def total(terms: Sequence[Any], shape: op.Sizes) -> Traced:
+def total(terms: Sequence[Any], shape: Sizes) -> Traced:
     """The cotangent that these terms add up to."""
     arrays = [term for term in terms if isinstance(term, Traced)]
     if slices := [term for term in terms if isinstance(term, Sliced)]:
@@ -139,13 +139,15 @@ def _with_partials(formula: Block, positions: tuple[int, ...]) -> tuple[Block, l
     """
     arity, count = len(formula.params), len(formula.results)
     joint = compile_ready(lambda *operands: gradient(formula, operands, positions), arity)
-    found, stored = {param: place for place, param in enumerate(joint.params)}, []
+    found, stored = {param: place for place, param in enumerate(joint.params)}, list[int]()
     places: list[Any] = []
     for slot, partial in enumerate(joint.results[count:], count):
         if partial.op != "const" and partial not in found:
             found[partial] = arity + len(stored)
             stored.append(slot)
-        places.append(("is", float(partial.data)) if partial.op == "const" else ("at", found[partial]))
+        places.append(
+            ("is", float(partial.data)) if partial.op == "const" else ("at", found[partial])
+        )
     width = len(positions)
     rows = [places[start : start + width] for start in range(0, len(places), width)]
     return with_results(joint, (*range(count), *stored)), rows
@@ -323,7 +325,9 @@ def _carried(body: Graph, carries: int, wanted: list[bool]) -> list[bool]:
     """With each carry that a wanted input reaches, after however many turns."""
     while True:
         active = _active(body, wanted)
-        reached = [own or y.key in active for own, y in zip(wanted[:carries], body.results, strict=False)]
+        reached = [
+            own or y.key in active for own, y in zip(wanted[:carries], body.results, strict=False)
+        ]
         if reached == wanted[:carries]:
             return wanted
         wanted = reached + wanted[carries:]
@@ -347,3 +351,15 @@ _RULES: dict[str, Rule] = {
     "opaque": _opaque,
     "custom": _custom,
 }
+
+
+def gradients(
+    function: Callable[..., Traced], arrays: Sequence[Traced], wanted: Sequence[bool]
+) -> tuple[Traced, list[Traced]]:
+    """The function's value, and the gradient of its sum by each array: 0 where none is wanted."""
+    params = [parameter(x.type) for x in arrays]
+    graph, captured = Graph.closed(params, [function(*params)])
+    (value,), walk = pullback(graph, [*arrays, *captured], [*wanted, *[False] * len(captured)])
+    terms = walk([op.filled(value.shape, 1)])
+    sums = (total(own, x.shape) for own, x in zip(terms, arrays, strict=False))
+    return value, [op.sum_to(g, x.shape, x.dtype) for g, x in zip(sums, arrays, strict=True)]

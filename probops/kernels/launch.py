@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from probops.shapes.spec import is_traced
-from probops.formula.hoisting import worth_hoisting
-from probops.shapes import Spec
 from probops.arrays.devices import (
     FLOAT64,
     Array,
@@ -24,13 +20,14 @@ from probops.arrays.devices import (
     on_gpu,
 )
 from probops.formula.graph import Block
-from probops.formula.hoisting import hoist
+from probops.formula.hoisting import hoist, worth_hoisting
 from probops.formula.rewrite import compile_ready
 from probops.kernels import cuda_target, llvm_target, numpy_target
 from probops.kernels.layout import Arrays, Layout, Layouts, Sizes, Sum, layouts_of, summed_shape
 from probops.kernels.llvm.machine import is_enabled
 from probops.kernels.positions import repositioned, window
 from probops.shapes import broadcast_named
+from probops.shapes.spec import is_traced
 
 
 class Target(Hashable, Protocol):
@@ -125,7 +122,7 @@ class Kernel(NamedTuple):
         operands = (*data, *self.parameters)
         for operand in operands:
             if is_traced(operand):
-                return operand._record(self.formula, operands, *results)
+                return operand._record("kernel", self.formula, operands, *results)
         return None
 
     def prepare_totals(

@@ -30,7 +30,7 @@ from probops.interop.labels import Entry, Marks, Tail, agreed, selected_labels
 from probops.objects import attachments
 from probops.objects.parameters import Param, alternatives, declared_by
 from probops.objects.pickling import builder_of, plain, validate_option
-from probops.objects.signatures import Signature, key_of, signature_of
+from probops.objects.signatures import Signature, hosted, key_of, signature_of
 from probops.objects.trees import Tree, map_parts, parts_of, within
 from probops.runtime.publishing import PickledCall, public
 from probops.shapes import Shape, ShapeError, Spec, broadcast_named
@@ -72,6 +72,8 @@ class Parametrized(Tree):
     _part_count: int
     _is_abstract: bool
     """Whether a `Spec` stands for any of its arrays. Its methods then give shapes alone."""
+    _is_traced: bool
+    """Whether it holds a traced array. It is then abstract too, but its hooks run, and record."""
     _is_lazy: bool
     """Whether it holds a Dask array, for which a `Deferred` stands. It is then abstract too."""
     _batch_shape: Shape
@@ -109,6 +111,9 @@ class Parametrized(Tree):
         if signature.state is None:
             self._check_arguments(arguments, given)
             signature.work_out(self, given)
+            if signature.joins_gpu:
+                self._set(_inherited={}, _pinned=self._pinned._replace(device=None))
+                return self._take({k: hosted(given.get(k)) for k in arguments}, validate)
         state.update(signature.state or {}, _signature=signature, _given=given, _memo={}, _ready={})
         state["_validate"] = validate
         if self._placement.device == "gpu":

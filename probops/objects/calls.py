@@ -2,7 +2,8 @@
 
 A method makes a `Call` of its arguments, works out the shape of its result, and hands the call a
 function that computes it. The call runs that function, or answers with a `Spec` if any operand is
-one, or with a Dask array whose blocks each make the same call. Hooks therefore see only arrays.
+one, or with a Dask array whose blocks each make the same call. Hooks therefore see only arrays,
+which inside a compiled function may be traced ones.
 """
 
 from __future__ import annotations
@@ -12,6 +13,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from probops.graph.control import is_drawn_later
+from probops.objects.signatures import hosted
+from probops.shapes.spec import is_traced
 from probops.arrays.devices import Array, Placement, as_result, cast, full, join, move, on_gpu
 from probops.arrays.inputs import Labelled, as_operand, refuse_dask
 from probops.interop.dask.blockwise import lazy_map
@@ -61,7 +65,8 @@ class Call(Generic[P]):
     ) -> None:
         self.obj, self.method, self.options = obj, method, options
         self.owner = owner = f"{type(obj).__name__}.{method}"
-        self.is_lazy, self.lacks_values = obj._is_lazy, obj._is_abstract
+        self.is_lazy, self.is_traced = obj._is_lazy, obj._is_traced
+        self.lacks_values = obj._is_abstract and not obj._is_traced
         self.placement, self.operands, self.arrays = obj._placement, dict[str, Any](), list[Array]()
         obj._check_gpu()
         if obj._is_lazy and options is None:
@@ -71,21 +76,31 @@ class Call(Generic[P]):
 
     def _read(self, data: Mapping[str, Any], axes: Mapping[str, Any]) -> None:
         read = as_operand if self.options is None else as_lazy_operand
-        asked, arrays = {f"the {type(self.obj).__name__}": self.placement}, {}
         for name, value in data.items():
             if isinstance(value, Observations):
                 value._check_call(self, name)
-                self.observations = value
-                arrays[name], asked[name] = Spec(value.batch_shape), value._placement
                 self.is_lazy |= value._is_lazy
-                self.lacks_values |= value._is_abstract
+                self.is_traced |= value._is_traced
+                self.lacks_values |= value._is_abstract and not value._is_traced
             else:
-                arrays[name], asked[name] = value = read(value, f"{self.owner}: {name}")
+                value = read(value, f"{self.owner}: {name}")
                 self.is_lazy |= type(value.array) is Deferred
-                self.lacks_values |= isinstance(value.array, Spec)
+                self.depends_on(value.array)
             self.operands[name] = value
         if self.lacks_values or Labelled in map(type, self.operands.values()):
             compare_labels(self.owner, self.obj, self.operands, axes)
+        self._place()
+
+    def _place(self) -> None:
+        if self.is_traced:
+            self.obj = hosted(self.obj)
+            self.operands = {name: hosted(value) for name, value in self.operands.items()}
+        asked, arrays = {f"the {type(self.obj).__name__}": self.obj._placement}, {}
+        for name, value in self.operands.items():
+            if isinstance(value, Observations):
+                self.observations = value
+                value = Spec(value.batch_shape), value._placement
+            arrays[name], asked[name] = value
         self.placement = join(self.owner, asked)
         self.arrays = [move(array, self.placement.device) for array in arrays.values()]
 
@@ -103,11 +118,21 @@ class Call(Generic[P]):
 
     def depends_on(self, array: Array) -> None:
         """Take in an argument that the method has read by itself."""
-        self.lacks_values |= isinstance(array, Spec)
+        if isinstance(array, Spec):
+            self.is_traced |= array._is_traced
+            self.lacks_values |= not array._is_traced
+
+    def draws_with(self, rng: Any) -> None:
+        """Inside a compiled function, a key that differs from call to call is traced."""
+        if is_drawn_later(rng):
+            self.is_traced = True
+            self._place()
 
     def writes_to(self, out: Array | None, shape: Shape) -> None:
         if out is None:
             return
+        if self.is_traced or is_traced(out):
+            raise TypeError(f"{self.owner}: a traced result cannot go to out=; use what it returns")
         if self.is_lazy:
             raise TypeError(
                 f"{self.owner}: a lazy (Dask) result cannot go to out=; call .compute() on the "
@@ -127,6 +152,8 @@ class Call(Generic[P]):
         by_blocks: Callable[[Call[P], Any], Any] = lazy_map,
     ) -> Any:
         """Choose between arrays, placeholders and Dask. `by_blocks` gets the placeholder."""
+        if self.is_traced and (self.is_lazy or self.lacks_values):
+            raise TypeError(f"{self.owner}: traced arrays cannot meet a Spec or a lazy (Dask) array")
         if self.is_lazy:
             return by_blocks(self, placeholder())
         if self.lacks_values:

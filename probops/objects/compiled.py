@@ -82,6 +82,9 @@ class Compiled(Parametrized):
         def compute() -> Array:
             if call.observations:
                 return call.full(call.observations._answer(call), shape, out, is_new=True)
+            if call.is_traced:
+                kernel = call.obj._kernel(self._differentiable(method), 1, call.placement)
+                return kernel.map(call.arrays, tuple(shape), call.placement.dtype)[0]
             kernel = self._kernel(f"_traced_{method}", 1, call.placement)
             if out is None:
                 launch = kernel.prepare(call.arrays, tuple(shape), call.placement.dtype)
@@ -90,6 +93,10 @@ class Compiled(Parametrized):
             return out
 
         return call.answer(compute, lambda: call.placeholder(shape))
+
+    def _differentiable(self, method: str) -> str:
+        """The name of a method's formula that has the right derivatives too."""
+        return f"_traced_{method}"
 
     # A call like an earlier one, on this object or one like it, skips all reading and checking.
 

@@ -9,6 +9,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from probops.arrays.devices import move
+from probops.graph.nodes import current
+from probops.objects.trees import map_parts
+from probops.shapes.spec import is_traced
 from probops.arrays.devices import Placement, join, on_gpu
 from probops.arrays.inputs import Operand, refuse_dask
 from probops.interop.dask.deferred import Deferred
@@ -29,6 +33,9 @@ class Signature:
     """Whether there are only arrays, which need no conversion."""
     batch: Shape | None = None
     """That of plain objects, once one has worked it out."""
+
+    joins_gpu = False
+    """Whether traced arrays meet arrays on a GPU. Those must be `hosted`, and there is no state."""
 
     structure: Any = None
     has_users_code: bool | None = None
@@ -51,6 +58,9 @@ class Signature:
         for name, array in lazy.items() if parts or not obj._takes_dask else ():
             refuse_dask(array.source, f"{owner}: {name}")
 
+        self.joins_gpu = any(map(holds_traced, given.values())) and any(map(_is_on_gpu, given.values()))
+        if self.joins_gpu:
+            return
         asked = {name: operand.placement for name, operand in operands.items()}
         precision, device = join(owner, asked | {k: part._placement for k, part in parts.items()})
         pinned = Placement(
@@ -69,8 +79,31 @@ class Signature:
             "_depth": depth,
             "_part_count": count,
             "_is_abstract": has_specs or any(part._is_abstract for part in parts.values()),
+            "_is_traced": any(map(holds_traced, given.values())),
             "_is_lazy": bool(lazy) or any(part._is_lazy for part in parts.values()),
         }
+
+
+def holds_traced(value: Any) -> bool:
+    """Of an argument of a constructor or a method."""
+    if isinstance(value, Operand):
+        return is_traced(value.array)
+    return any(part._is_traced for _, part in parts_of({"": value}))
+
+
+def _is_on_gpu(value: Any) -> bool:
+    own = [value.placement] if isinstance(value, Operand) else [p._placement for _, p in parts_of({"": value})]
+    return any(placement.device == "gpu" for placement in own)
+
+
+def hosted(value: Any) -> Any:
+    """An argument as a constant of the graph, which keeps them on the host and runs where they were."""
+    if not _is_on_gpu(value):
+        return value
+    current().device = "gpu"
+    if isinstance(value, Operand):
+        return Operand(move(value.array, "cpu"), value.placement._replace(device="cpu"))
+    return map_parts(value, lambda part: part._moved(Placement(None, "cpu"), validate=False))
 
 
 @lru_cache(maxsize=1024)

@@ -155,7 +155,9 @@ class _Writer(Function):
         return self.once(f"getelementptr double, ptr {place}, i64 {count}")
 
     def holds(self, flag: Buffer) -> str:
-        return self.once(f"fcmp une double {self.once(f'load double, ptr {self.pointer(flag)}')}, 0.0")
+        return self.once(
+            f"fcmp une double {self.once(f'load double, ptr {self.pointer(flag)}')}, 0.0"
+        )
 
     @contextmanager
     def only_if(self, test: str | None) -> Iterator[None]:
@@ -203,8 +205,12 @@ class _Writer(Function):
         """The other axes in their order, and innermost the one that runs across the lanes."""
         lengths: list[int | str] = list(loop.shape)
         if shared:
-            left = self.once(f"sub i64 {loop.shape[shared.axis]}, {self.once(f'mul i64 %slab, {shared.step}')}")
-            lengths[shared.axis] = self.once(f"call i64 @llvm.smin.i64(i64 {left}, i64 {shared.step})")
+            left = self.once(
+                f"sub i64 {loop.shape[shared.axis]}, {self.once(f'mul i64 %slab, {shared.step}')}"
+            )
+            lengths[shared.axis] = self.once(
+                f"call i64 @llvm.smin.i64(i64 {left}, i64 {shared.step})"
+            )
         values = [*loop.inputs, *(target for target, _ in loop.outputs)]
         buffers = [own for value in values for own in (value.base, *(i for i, _ in value.indices))]
         places = {own: self.pointer(own) for own in buffers}
@@ -215,9 +221,15 @@ class _Writer(Function):
             for axis in (axis for axis in long if axis != inner):
                 index = nest.enter_context(self.counting(lengths[axis], 1, []))
                 places = {b: self.shifted(at, index, b.strides[axis]) for b, at in places.items()}
-                position = self.once(f"add i64 {position}, {self.once(f'mul i64 {index}, {steps[axis]}')}")
+                position = self.once(
+                    f"add i64 {position}, {self.once(f'mul i64 {index}, {steps[axis]}')}"
+                )
             row = _Row(self, loop, inner, places)
-            row.write(1 if inner is None else lengths[inner], position, 0 if inner is None else steps[inner])
+            row.write(
+                1 if inner is None else lengths[inner],
+                position,
+                0 if inner is None else steps[inner],
+            )
 
     def read(self, value: Expr) -> str:
         if value in self.uniform:  # Loading at each use spares a register.
@@ -227,7 +239,9 @@ class _Writer(Function):
     def splat(self, scalar: str, element: str) -> str:
         vector = f"<{self.width} x {element}>"
         one = self.once(f"insertelement {vector} poison, {element} {scalar}, i64 0")
-        return self.once(f"shufflevector {vector} {one}, {vector} poison, <{self.width} x i32> zeroinitializer")
+        return self.once(
+            f"shufflevector {vector} {one}, {vector} poison, <{self.width} x i32> zeroinitializer"
+        )
 
     def lanes(self, stride: int) -> str:
         return f"<{', '.join(f'i64 {lane * stride}' for lane in range(self.width))}>"
@@ -236,7 +250,9 @@ class _Writer(Function):
 class _Row:
     """The innermost loop of a nest."""
 
-    def __init__(self, writer: _Writer, loop: Loop, axis: int | None, places: dict[Buffer, str]) -> None:
+    def __init__(
+        self, writer: _Writer, loop: Loop, axis: int | None, places: dict[Buffer, str]
+    ) -> None:
         self.out, self.loop, self.axis, self.places = writer, loop, axis, places
         self.width, self.real, self.bits = writer.width, writer.types[REAL], writer.types[BITS]
         self.index, self.mask = "0", ALL_LANES
@@ -257,7 +273,9 @@ class _Row:
                 self.mask = out.once(f"icmp slt {self.bits} {out.lanes(1)}, {left}")
             if reads_position(loop.formula):
                 first = out.once(f"add i64 {position}, {out.once(f'mul i64 {self.index}, {step}')}")
-                out.values[POSITION] = out.once(f"add {self.bits} {out.splat(first, 'i64')}, {out.lanes(step)}")
+                out.values[POSITION] = out.once(
+                    f"add {self.bits} {out.splat(first, 'i64')}, {out.lanes(step)}"
+                )
             out.uniform = {}
             for param, value in zip(loop.formula.params, loop.inputs, strict=True):
                 if self.is_still(value):
@@ -268,21 +286,30 @@ class _Row:
             for i, ((target, adds), result) in enumerate(zip(loop.outputs, results, strict=True)):
                 if i in gathered:
                     old = sums[gathered.index(i)]
-                    sums[gathered.index(i)] = out.select(REAL, self.mask, self.combined(old, result, self.real), old)
+                    sums[gathered.index(i)] = out.select(
+                        REAL, self.mask, self.combined(old, result, self.real), old
+                    )
                 else:
-                    self.store(target, self.combined(self.load(target), result, self.real) if adds else result)
+                    self.store(
+                        target,
+                        self.combined(self.load(target), result, self.real) if adds else result,
+                    )
         self.index = "0"
         for i, total in zip(gathered, sums, strict=True):
             place = self.address(loop.outputs[i][0])[0]
             old = out.once(f"load double, ptr {place}")
-            out.lines.append(f"store double {self.combined(old, self.across(total), 'double')}, ptr {place}")
+            out.lines.append(
+                f"store double {self.combined(old, self.across(total), 'double')}, ptr {place}"
+            )
 
     def combined(self, a: str, b: str, kind: str) -> str:
         out = self.out
         if self.loop.combine != "max":
             return out.once(f"{'fadd' if self.loop.combine == 'sum' else 'fmul'} {kind} {a}, {b}")
         test = kind.replace("double", "i1")
-        wins = out.once(f"or {test} {out.once(f'fcmp ogt {kind} {b}, {a}')}, {out.once(f'fcmp uno {kind} {b}, {b}')}")
+        wins = out.once(
+            f"or {test} {out.once(f'fcmp ogt {kind} {b}, {a}')}, {out.once(f'fcmp uno {kind} {b}, {b}')}"
+        )
         return out.once(f"select {test} {wins}, {kind} {b}, {kind} {a}")
 
     def across(self, vector: str) -> str:
@@ -291,7 +318,9 @@ class _Row:
         while width > 1:
             kind, width = f"<{width} x double>", width // 2
             low, high = (
-                out.once(f"shufflevector {kind} {vector}, {kind} poison, <{width} x i32> <{', '.join(f'i32 {start + i}' for i in range(width))}>")
+                out.once(
+                    f"shufflevector {kind} {vector}, {kind} poison, <{width} x i32> <{', '.join(f'i32 {start + i}' for i in range(width))}>"
+                )
                 for start in (0, width)
             )
             vector = self.combined(low, high, f"<{width} x double>")
@@ -331,7 +360,9 @@ class _Row:
             name, places = self.masked("store", "scatter", place, offsets)
             out.lines.append(f"call void {name}({self.real} {vector}, {places})")
 
-    def masked(self, packed: str, scattered: str, place: str, offsets: str | None) -> tuple[str, str]:
+    def masked(
+        self, packed: str, scattered: str, place: str, offsets: str | None
+    ) -> tuple[str, str]:
         """The name of LLVM's intrinsic, and its arguments for the places and the mask."""
         rest = f"i32 8, {self.out.types[BOOL]} {self.mask}"
         if offsets is None:

@@ -29,7 +29,12 @@ def expand(node: Node, inputs: list[Traced]) -> Sequence[Traced]:
     """A node in the terms that the native driver has: LAPACK's bare results, and maps of them."""
     if node.kind == "cumsum":
         (x,) = inputs
-        return repeat(lambda sums, terms: ([sums[0] + terms[0]],) * 2, [op.filled(x.shape[1:], 0)], [x], len(x))[1]
+        return repeat(
+            lambda sums, terms: ([sums[0] + terms[0]],) * 2,
+            [op.filled(x.shape[1:], 0)],
+            [x],
+            len(x),
+        )[1]
     if node.kind not in ("cholesky", "solve") or not inputs[0].size:
         return again(node, inputs)
     a, n = inputs[0], inputs[0].shape[-1]
@@ -39,7 +44,9 @@ def expand(node: Node, inputs: list[Traced]) -> Sequence[Traced]:
         has_nan = op.each(_is_nan, factor.diagonal(0, -2, -1)[..., None], to=status.shape)
         return [op.each(_lower_factor, factor, np.tri(n), failed, has_nan)]
     pairs = Type((*a.shape[:-2], -(-n // 2)))
-    x, lu, pivots, failed = record("gesv", inputs, None, node.types[0], Type(a.shape), pairs, status)
+    x, lu, pivots, failed = record(
+        "gesv", inputs, None, node.types[0], Type(a.shape), pairs, status
+    )
     rows, diagonal = np.arange(1, n + 1 + n % 2) % (n + 1), lu.diagonal(0, -2, -1)
     one = (*a.shape[:-2], 1)
     flips = op.each(_exchanges, pivots, rows[::2], rows[1::2], to=one)
@@ -80,7 +87,9 @@ def _log_size(x: Expr) -> Expr:
 
 
 def _sign(flips: Expr, size: Expr) -> Expr:
-    return where(size > -math.inf, 1 - 2 * (flips - 2 * floor(flips / 2)), where(isnan(size), size, 0))
+    return where(
+        size > -math.inf, 1 - 2 * (flips - 2 * floor(flips / 2)), where(isnan(size), size, 0)
+    )
 
 
 def _matmul(own: Lowering, node: Node, *factors: Any) -> Buffer:
@@ -88,7 +97,23 @@ def _matmul(own: Lowering, node: Node, *factors: Any) -> Buffer:
     (a, how_a, lead_a), (b, how_b, lead_b) = (_readable(own, own.buffer(x)) for x in factors)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     with _members(own, result.shape[:-2], a, b, result) as (a, b, c):
-        _call(own, "dgemm", how_b, how_a, columns, rows, inner, 1.0, b, lead_b, a, lead_a, 0.0, c, columns)
+        _call(
+            own,
+            "dgemm",
+            how_b,
+            how_a,
+            columns,
+            rows,
+            inner,
+            1.0,
+            b,
+            lead_b,
+            a,
+            lead_a,
+            0.0,
+            c,
+            columns,
+        )
     return result
 
 
@@ -106,7 +131,21 @@ def _solve_triangular(own: Lowering, node: Node, a: Any, b: Any) -> Buffer:
     rows, columns = x.shape[-2:]
     with _members(own, x.shape[:-2], a, x) as (triangle, member):
         if x.size:
-            _call(own, "dtrsm", "R", side, how, "N", columns, rows, 1.0, triangle, lead, member, columns)
+            _call(
+                own,
+                "dtrsm",
+                "R",
+                side,
+                how,
+                "N",
+                columns,
+                rows,
+                1.0,
+                triangle,
+                lead,
+                member,
+                columns,
+            )
     return x
 
 
@@ -115,7 +154,14 @@ def _gesv(own: Lowering, node: Node, a: Any, b: Any) -> list[Buffer]:
     pivots, failed = (own.new(t.shape) for t in node.types[2:])
     own.steps.append(Fill(pivots, 0))
     n, columns = x.shape[-2:]
-    with _members(own, x.shape[:-2], lu, x, pivots._replace(shape=(*pivots.shape, 1), strides=(*pivots.strides, 0)), failed) as (matrix, member, order, status):
+    with _members(
+        own,
+        x.shape[:-2],
+        lu,
+        x,
+        pivots._replace(shape=(*pivots.shape, 1), strides=(*pivots.strides, 0)),
+        failed,
+    ) as (matrix, member, order, status):
         _call(own, "dgesv", n, columns, matrix, n, order, member, n, status)
     return [x, lu, pivots, failed]
 
@@ -163,7 +209,9 @@ def _address(name: str) -> int:
     from scipy.linalg import cython_blas, cython_lapack
 
     capsule = {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}[name]
-    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+        ("PyCapsule_GetName", ctypes.pythonapi)
+    )
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )

@@ -117,10 +117,22 @@ class Lowering:
     def _share(self, loop: Loop) -> bool:
         """Cut a large loop into slabs, by its shape alone, so that threads change no result."""
         size, axis = math.prod(loop.shape), int(np.argmax(loop.shape or (1,)))
-        summed = [i for i, (y, _) in enumerate(loop.outputs) if loop.shape and not y.base.strides[axis]]
-        kept = [tuple(n if step else 1 for n, step in zip(loop.shape, loop.outputs[i][0].base.strides, strict=True)) for i in summed]
+        summed = [
+            i for i, (y, _) in enumerate(loop.outputs) if loop.shape and not y.base.strides[axis]
+        ]
+        kept = [
+            tuple(
+                n if step else 1
+                for n, step in zip(loop.shape, loop.outputs[i][0].base.strides, strict=True)
+            )
+            for i in summed
+        ]
         # Each slab needs its own copy of the sums that run along that axis.
-        slabs = min(work_of([loop]) // _SLAB_WORK, _MOST_SLABS, *(size // (8 * math.prod(own)) for own in kept))
+        slabs = min(
+            work_of([loop]) // _SLAB_WORK,
+            _MOST_SLABS,
+            *(size // (8 * math.prod(own)) for own in kept),
+        )
         if slabs < 2 or any(y.indices for y, _ in loop.outputs) or reads_position(loop.formula):
             return False
         length = loop.shape[axis]
@@ -137,7 +149,9 @@ class Lowering:
         copies = {i: self.new((slabs, *own)) for i, own in zip(summed, kept, strict=True)}
         self.steps += [Fill(own, _IDENTITY[loop.combine]) for own in copies.values()]
         outputs = [
-            (Indexed(copies[i].at(SLAB).spread(loop.shape)), True) if i in copies else (part(y), adds)
+            (Indexed(copies[i].at(SLAB).spread(loop.shape)), True)
+            if i in copies
+            else (part(y), adds)
             for i, (y, adds) in enumerate(loop.outputs)
         ]
         whole = loop._replace(inputs=list(map(part, loop.inputs)), outputs=outputs)
@@ -147,7 +161,9 @@ class Lowering:
             self.loop(COPY, own.shape, [own], [(Indexed(target), True)], loop.combine)
         return True
 
-    def _results(self, formula: Block, shape: Sizes, inputs: Sequence[Value], node: Node, combine: str) -> list[Buffer]:
+    def _results(
+        self, formula: Block, shape: Sizes, inputs: Sequence[Value], node: Node, combine: str
+    ) -> list[Buffer]:
         axis, outputs = _vector_axis(shape), []
         for own in node.types:
             last = -1 if axis is None or len(shape) - axis > len(own.shape) else axis - len(shape)
@@ -159,7 +175,9 @@ class Lowering:
         return [target.base for target, _ in outputs]
 
     @contextmanager
-    def repeating(self, length: int, is_reversed: bool = False, flag: Buffer | None = None) -> Iterator[int]:
+    def repeating(
+        self, length: int, is_reversed: bool = False, flag: Buffer | None = None
+    ) -> Iterator[int]:
         """The steps that are added within are repeated. Gives the place of their counter."""
         counter, outer, self.steps = self.new(()).offset, self.steps, []
         self.depth += 1
@@ -195,7 +213,9 @@ class Lowering:
         long = [(n, stride) for n, stride in zip(x.shape, x.strides, strict=True) if n != 1]
         if [n for n, _ in long] == [n for n in shape if n != 1]:
             strides = iter(stride for _, stride in long)
-            return x._replace(shape=shape, strides=tuple(0 if n == 1 else next(strides) for n in shape))
+            return x._replace(
+                shape=shape, strides=tuple(0 if n == 1 else next(strides) for n in shape)
+            )
         if [stride for _, stride in long] != list(_packed(tuple(n for n, _ in long), -1)):
             x = self.copied(x, self.new(x.shape))
         return x._replace(shape=shape, strides=_packed(shape, -1))
@@ -245,7 +265,9 @@ class Lowering:
                 if (own := self.buffer(value)) != target:
                     # What lies in the carry must be saved before any of that is overwritten.
                     is_held = not own.is_constant and own.offset in held
-                    moves.append((self.copied(own, self.new(own.shape)) if is_held else own, target))
+                    moves.append(
+                        (self.copied(own, self.new(own.shape)) if is_held else own, target)
+                    )
             for own, target in moves:
                 self.copied(own, target)
         return [*carry, *ys]
@@ -270,7 +292,11 @@ def work_of(steps: Sequence[Step]) -> int:
     for step in steps:
         if isinstance(step, Loop):
             memory = _MEMORY_COST * (len(step.inputs) + len(step.outputs))
-            total += math.prod(step.shape) * (cost(step.formula) + memory) * (1 if step.axis is not None else 4)
+            total += (
+                math.prod(step.shape)
+                * (cost(step.formula) + memory)
+                * (1 if step.axis is not None else 4)
+            )
         elif isinstance(step, Repeat):
             total += step.length * work_of(step.steps)
         elif isinstance(step, lapack.Routine):

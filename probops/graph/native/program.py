@@ -8,8 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from probops.arrays.devices import DType
-from probops.arrays.devices import FLOAT64, Array, cast
+from probops.arrays.devices import FLOAT64, Array, DType, cast
 from probops.graph.native.codegen import Source
 from probops.graph.native.lowering import Lowering
 from probops.graph.native.steps import Buffer, Request, Shared

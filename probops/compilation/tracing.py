@@ -1,0 +1,116 @@
+"""One trace of a function, compiled: from the leaves of its arguments to its result."""
+
+from __future__ import annotations
+
+import inspect
+import pickle
+from collections.abc import Callable, Sequence
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from probops.arrays.devices import Array, Placement, join
+from probops.compilation.arguments import Leaves, refilled
+from probops.graph import operations as op
+from probops.graph.compiler import compiled
+from probops.graph.control import key_words
+from probops.graph.nodes import Graph, Trace, Traced, parameter
+
+Generator = np.random.Generator
+
+
+class Executable:
+    """It serves every call whose arguments have the key of those that it was traced with."""
+
+    def __init__(self, function: Callable[..., Any], call: Any, leaves: Leaves) -> None:
+        asked = {f"array {i + 1}": Placement(None, own.device) for i, own in enumerate(leaves.forms)}
+        device = join(leaves.name, asked).device
+        first = _Recording(function, call, leaves)
+        self.sources: list[Any] = [first.position_of(source) for source, _ in first.trace.draws]
+        self.shapes = [key.shape for _, key in first.trace.draws]
+        self.words: list[Array | None] = [None] * len(self.sources)
+        if any(source is not None and type(source) is not int for source in self.sources):
+            self._fix_seeded(_Recording(function, call, leaves))
+        self.result, self.call = first.result, first.call
+        self.run = compiled(first.graph, "gpu" if "gpu" in (device, first.trace.device) else "cpu")
+
+    def _fix_seeded(self, second: _Recording) -> None:
+        """A generator that the function makes is new in each trace. If seeded, it never advances."""
+        others = [source for source, _ in second.trace.draws]
+        is_seeded = [
+            type(own) is not int and own is not other and _state(own) == _state(other)
+            for own, other in zip(self.sources, others, strict=True)
+        ]
+        for i in np.flatnonzero(is_seeded):
+            self.words[i] = key_words(self.sources[i], self.shapes[i])
+
+    def __call__(self, leaves: Leaves) -> Any:
+        keys = [
+            key_words(leaves.generators[source] if type(source) is int else source, shape)
+            if words is None
+            else words
+            for source, shape, words in zip(self.sources, self.shapes, self.words, strict=True)
+        ]
+        return self.packed(self.run([*leaves.arrays, *keys]), leaves.generators)
+
+    def packed(self, arrays: Sequence[Array], generators: Sequence[Generator] = ()) -> Any:
+        def generator(own: Generator) -> Generator:
+            stand_ins = Leaves(self.call, "").generators
+            return generators[stand_ins.index(own)] if own in stand_ins else own
+
+        rest = iter(arrays)
+        return refilled(self.result, rest.__next__, generator)
+
+
+class _Recording:
+    """The function's graph. Its parameters are the arrays, then the key of each draw."""
+
+    def __init__(self, function: Callable[..., Any], call: Any, leaves: Leaves) -> None:
+        self.stand_ins = [np.random.default_rng(0) for _ in leaves.generators]
+        watched = [*self.stand_ins, *_generators_read_by(function)]
+        states = [own.bit_generator.state for own in watched]
+        self.trace = Trace()
+        self.trace.run(self._record, function, call, leaves)
+        for own, state in zip(watched, states, strict=True):
+            if _state(own) != pickle.dumps(state):
+                own.bit_generator.state = state
+                raise TypeError(
+                    "a Generator's own methods run only while tracing, so every call would get the "
+                    "same numbers. Write po.Normal(0, 1).sample(shape, rng) for rng.normal(...), "
+                    "or pass the draws as an argument."
+                )
+
+    def _record(self, function: Callable[..., Any], call: Any, leaves: Leaves) -> None:
+        params = [parameter(own.type) for own in leaves.forms]
+        self.call = args, options = refilled(
+            call, iter(params).__next__, lambda own: self.stand_ins[leaves.generators.index(own)]
+        )
+        self.result = function(*args, **options)
+        results = lifted(Leaves(self.result, "the result of a compiled function"))
+        self.graph = Graph([*params, *(key for _, key in self.trace.draws)], results)
+
+    def position_of(self, source: Any) -> Any:
+        """Among the generators that are passed, or else the source itself."""
+        return self.stand_ins.index(source) if source in self.stand_ins else source
+
+
+def lifted(leaves: Leaves) -> list[Traced]:
+    pairs = zip(leaves.arrays, leaves.forms, strict=True)
+    return [op.weakened(op.lift(array), own.type.is_weak) for array, own in pairs]
+
+
+def _state(source: Any) -> bytes:
+    return pickle.dumps(np.random.default_rng(source).bit_generator.state)
+
+
+def _generators_read_by(function: Callable[..., Any]) -> list[Generator]:
+    """Those among the globals and the closure of the function itself."""
+    if not inspect.isfunction(own := inspect.unwrap(function)):
+        return []
+    values = [own.__globals__.get(name) for name in own.__code__.co_names]
+    values += [cell.cell_contents for cell in own.__closure__ or () if cell != _EMPTY]
+    return [value for value in values if isinstance(value, Generator)]
+
+
+_EMPTY = CellType()
