@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from probops.shapes.spec import is_traced
 from probops.arrays.cuda import check_gpu
 from probops.arrays.devices import FLOAT32, FLOAT64, Array, DType, Placement, cast, on_gpu
 from probops.runtime.optional import loaded
 from probops.shapes import ShapeError, Spec
+from probops.shapes.spec import is_traced
 
 ArrayLike: TypeAlias = Any
 """A number, a nested list, a NumPy or CuPy array, a pandas object, or anything NumPy converts."""
@@ -117,10 +117,10 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
 
 def as_written(value: ArrayLike, array: Array) -> Array:
     """The array that was read from `value`, in which Python's integers and booleans stay so."""
-    if isinstance(value, int | list | tuple | range) and not isinstance(array, Spec):
-        if np.array_equal(array, np.floor(array)) and (own := np.asarray(value)).dtype.kind in "ib":
-            return own
-    return array
+    if not isinstance(value, int | list | tuple | range) or isinstance(array, Spec):
+        return array
+    is_whole = np.array_equal(array, np.floor(array))
+    return own if is_whole and (own := np.asarray(value)).dtype.kind in "ib" else array
 
 
 def _traced_entry(entries: Any, depth: int = 0) -> Any:

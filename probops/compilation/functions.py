@@ -5,13 +5,11 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial, reduce, update_wrapper
+from functools import reduce, update_wrapper
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
-from probops.compilation.arguments import Leaves, refilled
+from probops.compilation.arguments import Leaves
 from probops.compilation.gradients import differentiated
 from probops.compilation.tracing import Executable
 from probops.graph.nodes import active_trace
@@ -101,7 +99,10 @@ class CompiledFunction:
     def __reduce__(self) -> Any:
         """A decorated function has lost its name to this one."""
         path = getattr(self, "__qualname__", "").split(".")
-        if reduce(lambda at, name: getattr(at, name, None), path, sys.modules.get(self.__module__)) is self:
+        if (
+            reduce(lambda at, name: getattr(at, name, None), path, sys.modules.get(self.__module__))
+            is self
+        ):
             return self.__qualname__
         if self._argnums is None:
             return jit, (self._function,)

@@ -11,7 +11,7 @@ from probops.arrays.devices import Array, namespace, quiet
 from probops.arrays.inputs import as_operand, as_written
 from probops.graph import operations as op
 from probops.graph.loops import settled
-from probops.graph.nodes import Traced, active_trace
+from probops.graph.nodes import active_trace
 from probops.shapes import Axis, ShapeError, same_size
 
 

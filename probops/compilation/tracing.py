@@ -24,7 +24,9 @@ class Executable:
     """It serves every call whose arguments have the key of those that it was traced with."""
 
     def __init__(self, function: Callable[..., Any], call: Any, leaves: Leaves) -> None:
-        asked = {f"array {i + 1}": Placement(None, own.device) for i, own in enumerate(leaves.forms)}
+        asked = {
+            f"array {i + 1}": Placement(None, own.device) for i, own in enumerate(leaves.forms)
+        }
         device = join(leaves.name, asked).device
         first = _Recording(function, call, leaves)
         self.sources: list[Any] = [first.position_of(source) for source, _ in first.trace.draws]
@@ -36,7 +38,7 @@ class Executable:
         self.run = compiled(first.graph, "gpu" if "gpu" in (device, first.trace.device) else "cpu")
 
     def _fix_seeded(self, second: _Recording) -> None:
-        """A generator that the function makes is new in each trace. If seeded, it never advances."""
+        """A generator that the function makes is new in each trace. If seeded, its keys stay."""
         others = [source for source, _ in second.trace.draws]
         is_seeded = [
             type(own) is not int and own is not other and _state(own) == _state(other)

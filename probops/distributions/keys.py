@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
+from probops.arrays.devices import Array, Device, move
+from probops.formula import Expr, floor
 from probops.graph import control
 from probops.graph.nodes import Traced, Type
 from probops.graph.operations import opaque
-from probops.arrays.devices import Array, Device, move
-from probops.formula import Expr, floor
 from probops.kernels.rows import mapped
 from probops.special.philox import Stream
 

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from probops.formula.rewrite import loops_on
-from probops.shapes.spec import is_traced
 from probops.arrays.devices import FLOAT64, Array, Placement, as_result
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
@@ -29,10 +27,11 @@ from probops.formula.operations import (
     strictly_inside,
     where,
 )
-from probops.formula.rewrite import compile_ready
+from probops.formula.rewrite import compile_ready, loops_on
 from probops.kernels.launch import Kernel, Launch
 from probops.kernels.layout import Arrays, Sizes, summed_shape
 from probops.objects.calls import Call
+from probops.shapes.spec import is_traced
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -80,7 +79,9 @@ class ScalarDistribution(Distribution):
 
     def _values(self, method: str, x: Array) -> Array:
         shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
-        name = self._differentiable(method) if self._is_traced or is_traced(x) else f"_traced_{method}"
+        name = (
+            self._differentiable(method) if self._is_traced or is_traced(x) else f"_traced_{method}"
+        )
         return self._kernel(name, 1, self._placement).map([x], shape, FLOAT64)[0]
 
     def _differentiable(self, method: str) -> str:

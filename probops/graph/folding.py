@@ -1,4 +1,4 @@
-"""Doing work once: terms of constants while compiling, and terms of small operands at their size."""
+"""Doing work once: terms of constants while compiling, terms of small operands at their size."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def folded(graph: Graph, expand: Callable[[Node, list[Traced]], Sequence[Traced]
         if node.kind == "custom":
             return inputs[: len(node.types)]
         if node.kind == "map":
-            return _map(*node.data, inputs, node.types)
+            return _map(node.data.formula, node.data.shape, inputs, node.types)
         if node.kind == "scan":
             data = node.data._replace(body=folded(node.data.body, expand))
             return record("scan", inputs, data, *node.types)

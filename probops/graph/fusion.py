@@ -44,7 +44,7 @@ def fused(graph: Graph) -> Graph:
 
 
 def _joins(value: Traced, reader: Node) -> bool:
-    """Whether each element can go straight from the map that makes it into the one that reads it."""
+    """Whether each element can go straight from the map that makes it to its reader."""
     return (
         _is_fusable(value.node)
         and _is_fusable(reader)
@@ -61,7 +61,7 @@ def _is_fusable(node: Node) -> bool:
 def _groups(
     graph: Graph, readers: dict[Key, list[Node]], results: set[Key]
 ) -> Iterator[list[Node]]:
-    """In an order that they can run in. Nodes of one stage depend on each other only by `_joins`."""
+    """In an order to run them in. Nodes of one stage depend on each other only by `_joins`."""
     stages: dict[Node, int] = {}
     for node in graph.nodes:
         earlier = (stages.get(v.node, 0) + (not _joins(v, node)) for v in node.inputs)

@@ -24,7 +24,7 @@ def getitem(x: Traced, index: Any) -> Traced:
     places = [i for i, entry in enumerate(entries) if isinstance(entry, int | Traced | _Mask)]
     is_apart = has_arrays and places[-1] - places[0] >= len(places)
 
-    ranges, shape, indices = [], [], {}
+    ranges, shape, indices = list[range](), [], {}
     rest = [slice(None)] * (x.ndim - used)
     at = next((i for i, entry in enumerate(entries) if entry is ...), len(entries))
     for entry in [*entries[:at], *rest, *entries[at + 1 :]]:

@@ -32,11 +32,15 @@ def settled(
 
     while True:
         last, ys = repeat(watched, start, xs, length, is_while=is_while)
-        dtypes = [result_type(np.where, op.lift(True), *pair) for pair in zip(start, after, strict=True)]
+        dtypes = [
+            result_type(np.where, op.lift(True), *pair) for pair in zip(start, after, strict=True)
+        ]
         if dtypes == [value.dtype for value in start]:
             return list(map(op.weakened, last, (value.is_weak for value in after))), ys
         del trace.draws[before:]
-        start = [x if x.dtype == own else x.astype(own) for x, own in zip(start, dtypes, strict=True)]
+        start = [
+            x if x.dtype == own else x.astype(own) for x, own in zip(start, dtypes, strict=True)
+        ]
 
 
 @implements("while_loop")
@@ -48,7 +52,9 @@ def _while_loop(
     watch: bool,
 ) -> tuple[tuple[Traced, ...], tuple[()]]:
     if most is None:
-        raise TypeError("while_loop: on traced arrays a loop needs a bound; pass maximum_iterations=")
+        raise TypeError(
+            "while_loop: on traced arrays a loop needs a bound; pass maximum_iterations="
+        )
     if watch:
         raise TypeError("while_loop: a compiled loop keeps no history to watch; write po.scan")
 
@@ -71,7 +77,7 @@ def _while_loop(
         return np.where(running.reshape(running.shape + (1,) * (old.ndim - running.ndim)), new, old)
 
     def step(carry: list[Traced], _: list[Traced]) -> Any:
-        _, running, *old = carry
+        running, old = carry[1], carry[2:]
         new = map(op.lift, as_variables(body(*old), len(old)))
         values = [kept(running, y, x, i) for i, (y, x) in enumerate(zip(new, old, strict=True))]
         running = running & going(values)

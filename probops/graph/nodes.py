@@ -135,9 +135,9 @@ class Traced(Spec):
     def copy(self) -> Traced:
         return self
 
-    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)  # type: ignore[assignment]
-    min, max = _method(np.min), _method(np.max)  # type: ignore[assignment]
-    any, all = _method(np.any), _method(np.all)  # type: ignore[assignment]
+    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
+    min, max = _method(np.min), _method(np.max)
+    any, all = _method(np.any), _method(np.all)
     var, std, cumsum = _method(np.var), _method(np.std), _method(np.cumsum)
     argmin, argmax, dot = _method(np.argmin), _method(np.argmax), _method(np.dot)
     ravel, flatten, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
@@ -163,20 +163,20 @@ class Traced(Spec):
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = _rebind
     __ipow__ = __imatmul__ = __iand__ = __ior__ = __ixor__ = _rebind
 
-    def __bool__(self) -> NoReturn:  # type: ignore[override]
+    def __bool__(self) -> NoReturn:
         raise refusal(
             "decide an if, while, and, or, not, min or max",
             "Write np.where(test, a, b), po.while_loop, &, |, ~, np.minimum or np.maximum.",
         )
 
-    def __float__(self) -> NoReturn:  # type: ignore[override]
+    def __float__(self) -> NoReturn:
         raise refusal(
             "become a Python number, or be assigned into an array",
             "Keep it an array: write np.log(x) for math.log(x), x.astype(int) for int(x), and "
             "build new arrays with np.stack, np.concatenate or np.where.",
         )
 
-    __int__ = __round__ = item = tolist = __float__  # type: ignore[assignment]
+    __int__ = __round__ = item = tolist = __float__
 
     def __index__(self) -> NoReturn:
         raise refusal(
@@ -187,7 +187,7 @@ class Traced(Spec):
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise refusal("be assigned into", "Write np.where, np.concatenate or np.stack instead.")
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:  # type: ignore[override]
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         # A sparse matrix leaves ``@`` to its other operand only if that converts to an object.
         caller = sys._getframe(1)
         if caller.f_code.co_name == "_matmul_dispatch":
@@ -279,7 +279,7 @@ def constant_of(value: Traced) -> Array | None:
 
 
 class Graph:
-    """The nodes that lead from some parameters to some results, in an order that they can run in."""
+    """The nodes that lead from some parameters to some results, in an order to run them in."""
 
     def __init__(self, params: Sequence[Traced], results: Sequence[Traced]) -> None:
         self.params, self.results = list(params), list(results)

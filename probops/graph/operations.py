@@ -76,7 +76,9 @@ def weakened(x: Traced, is_weak: bool) -> Traced:
     """As a Python number, or as no such."""
     if x.is_weak == is_weak:
         return x
-    return map_node(formula_of(_listed(itself), 1), [x], x.shape, [Type(x.shape, x.dtype, is_weak)])[0]
+    return map_node(
+        formula_of(_listed(itself), 1), [x], x.shape, [Type(x.shape, x.dtype, is_weak)]
+    )[0]
 
 
 def check_whole(array: Array, name: str) -> None:

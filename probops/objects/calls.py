@@ -13,17 +13,17 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from probops.graph.control import is_drawn_later
-from probops.objects.signatures import hosted
-from probops.shapes.spec import is_traced
 from probops.arrays.devices import Array, Placement, as_result, cast, full, join, move, on_gpu
 from probops.arrays.inputs import Labelled, as_operand, refuse_dask
+from probops.graph.control import is_drawn_later
 from probops.interop.dask.blockwise import lazy_map
 from probops.interop.dask.deferred import Deferred, as_lazy_operand
 from probops.interop.labels import Entry, Tail, agreed, plain
 from probops.objects.base import Parametrized
+from probops.objects.signatures import hosted
 from probops.shapes import Shape, Spec, broadcast_named, split_event
 from probops.shapes.shape import mismatch
+from probops.shapes.spec import is_traced
 
 P = TypeVar("P", bound=Parametrized)
 
@@ -153,7 +153,9 @@ class Call(Generic[P]):
     ) -> Any:
         """Choose between arrays, placeholders and Dask. `by_blocks` gets the placeholder."""
         if self.is_traced and (self.is_lazy or self.lacks_values):
-            raise TypeError(f"{self.owner}: traced arrays cannot meet a Spec or a lazy (Dask) array")
+            raise TypeError(
+                f"{self.owner}: traced arrays cannot meet a Spec or a lazy (Dask) array"
+            )
         if self.is_lazy:
             return by_blocks(self, placeholder())
         if self.lacks_values:

@@ -9,15 +9,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from probops.arrays.devices import move
-from probops.graph.nodes import current
-from probops.objects.trees import map_parts
-from probops.shapes.spec import is_traced
-from probops.arrays.devices import Placement, join, on_gpu
+from probops.arrays.devices import Placement, join, move, on_gpu
 from probops.arrays.inputs import Operand, refuse_dask
+from probops.graph.nodes import current
 from probops.interop.dask.deferred import Deferred
-from probops.objects.trees import parts_of
+from probops.objects.trees import map_parts, parts_of
 from probops.shapes import Shape, Spec
+from probops.shapes.spec import is_traced
 
 MAX_NESTING = 32
 # A part counts at each use, so a few levels of repeats could otherwise stand for billions.
@@ -58,7 +56,9 @@ class Signature:
         for name, array in lazy.items() if parts or not obj._takes_dask else ():
             refuse_dask(array.source, f"{owner}: {name}")
 
-        self.joins_gpu = any(map(holds_traced, given.values())) and any(map(_is_on_gpu, given.values()))
+        self.joins_gpu = any(map(holds_traced, given.values())) and any(
+            map(_is_on_gpu, given.values())
+        )
         if self.joins_gpu:
             return
         asked = {name: operand.placement for name, operand in operands.items()}
@@ -92,12 +92,16 @@ def holds_traced(value: Any) -> bool:
 
 
 def _is_on_gpu(value: Any) -> bool:
-    own = [value.placement] if isinstance(value, Operand) else [p._placement for _, p in parts_of({"": value})]
+    own = (
+        [value.placement]
+        if isinstance(value, Operand)
+        else [p._placement for _, p in parts_of({"": value})]
+    )
     return any(placement.device == "gpu" for placement in own)
 
 
 def hosted(value: Any) -> Any:
-    """An argument as a constant of the graph, which keeps them on the host and runs where they were."""
+    """A graph keeps its constants on the host, and runs on the GPU if any came from there."""
     if not _is_on_gpu(value):
         return value
     current().device = "gpu"

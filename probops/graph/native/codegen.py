@@ -72,7 +72,7 @@ class Source:
     def _write(self, main: _Writer, steps: Sequence[Step], is_repeated: bool) -> None:
         for step in steps:
             if isinstance(step, Loop):
-                # In a scan a call would cost as much as the work; elsewhere it is quicker to compile.
+                # In a scan a call would cost as much as the work; elsewhere it compiles sooner.
                 if step.axis is None and (is_repeated or len(step.formula.steps) < 8):
                     main.loop_nest(step)
                 else:
@@ -237,6 +237,8 @@ class _Writer(Function):
         return super().read(value)
 
     def splat(self, scalar: str, element: str) -> str:
+        if self.width == 1:
+            return scalar
         vector = f"<{self.width} x {element}>"
         one = self.once(f"insertelement {vector} poison, {element} {scalar}, i64 0")
         return self.once(
@@ -244,7 +246,8 @@ class _Writer(Function):
         )
 
     def lanes(self, stride: int) -> str:
-        return f"<{', '.join(f'i64 {lane * stride}' for lane in range(self.width))}>"
+        entries = ", ".join(f"i64 {lane * stride}" for lane in range(self.width))
+        return "0" if self.width == 1 else f"<{entries}>"
 
 
 class _Row:
@@ -307,24 +310,30 @@ class _Row:
         if self.loop.combine != "max":
             return out.once(f"{'fadd' if self.loop.combine == 'sum' else 'fmul'} {kind} {a}, {b}")
         test = kind.replace("double", "i1")
-        wins = out.once(
-            f"or {test} {out.once(f'fcmp ogt {kind} {b}, {a}')}, {out.once(f'fcmp uno {kind} {b}, {b}')}"
+        is_more, is_nan = (
+            out.once(f"fcmp ogt {kind} {b}, {a}"),
+            out.once(f"fcmp uno {kind} {b}, {b}"),
         )
+        wins = out.once(f"or {test} {is_more}, {is_nan}")
         return out.once(f"select {test} {wins}, {kind} {b}, {kind} {a}")
 
     def across(self, vector: str) -> str:
         """The lanes, combined by halves."""
         out, width = self.out, self.width
         while width > 1:
-            kind, width = f"<{width} x double>", width // 2
-            low, high = (
-                out.once(
-                    f"shufflevector {kind} {vector}, {kind} poison, <{width} x i32> <{', '.join(f'i32 {start + i}' for i in range(width))}>"
-                )
-                for start in (0, width)
+            halves = []
+            for lanes in (range(width // 2), range(width // 2, width)):
+                kind, picks = f"<{width} x double>", ", ".join(f"i32 {i}" for i in lanes)
+                if width == 2:
+                    halves.append(out.once(f"extractelement {kind} {vector}, {picks}"))
+                else:
+                    both = f"{kind} {vector}, {kind} poison"
+                    halves.append(out.once(f"shufflevector {both}, <{len(lanes)} x i32> <{picks}>"))
+            width //= 2
+            vector = self.combined(
+                halves[0], halves[1], f"<{width} x double>" if width > 1 else "double"
             )
-            vector = self.combined(low, high, f"<{width} x double>")
-        return out.once(f"extractelement <1 x double> {vector}, i64 0")
+        return vector
 
     def address(self, value: Indexed) -> tuple[str, str | None]:
         """Of the first lane; and each lane's distance from it, unless they lie side by side."""

@@ -23,6 +23,7 @@ from probops.graph.native.steps import (
     Loop,
     Repeat,
     Request,
+    Routine,
     Shared,
     Step,
 )
@@ -40,7 +41,7 @@ _LINE = 8
 _LONG_ROW = 24
 # Work is counted in additions, with this many for the memory of each element.
 _MEMORY_COST = 4
-# Waking a thread takes about as long as a slab's work. Python looks for interrupts after a period's.
+# Waking a thread takes as long as a slab's work. Python looks for interrupts after a period's.
 _SLAB_WORK, _MOST_SLABS, _PERIOD_WORK = 2**22, 256, 2**27
 
 
@@ -194,7 +195,7 @@ class Lowering:
         return node.data
 
     def _map(self, node: Node, *inputs: Value) -> list[Buffer]:
-        return self._results(*node.data, inputs, node, "sum")
+        return self._results(node.data.formula, node.data.shape, inputs, node, "sum")
 
     def _reduce(self, node: Node, x: Value) -> list[Buffer]:
         return self._results(COPY, node.inputs[0].shape, [x], node, node.data)
@@ -299,7 +300,7 @@ def work_of(steps: Sequence[Step]) -> int:
             )
         elif isinstance(step, Repeat):
             total += step.length * work_of(step.steps)
-        elif isinstance(step, lapack.Routine):
+        elif isinstance(step, Routine):
             total += int(max(own.size for own in step.arguments) ** 1.5)
     return total
 

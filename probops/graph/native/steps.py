@@ -79,7 +79,7 @@ class Fill(NamedTuple):
 
 
 class Routine(NamedTuple):
-    """A call of BLAS or LAPACK. The first array holds its address; it takes pointers to the rest."""
+    """A call of BLAS or LAPACK. The first array holds its address; the rest go by pointer."""
 
     arguments: list[Buffer]
 

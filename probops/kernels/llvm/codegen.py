@@ -9,6 +9,7 @@ are discarded.
 """
 
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 
@@ -26,6 +27,8 @@ _EACH = "^"
 # A branch that costs no more than this is run sooner than it is tested for.
 _CHEAP = 2
 ALL_LANES = "splat (i1 true)"
+# Vectors of one lane are written as scalars: LLVM aborts on some masks of that size.
+_ONE_LANE = re.compile(r"<1 x (\w+)>|splat \(\w+ (\w+)\)|\bv1(f64)")
 _ELEMENTS = {REAL: "double", BOOL: "i1", BITS: "i64"}
 _INSTRUCTIONS = {
     "add": "fadd",
@@ -163,8 +166,10 @@ class Function:
 
     def finish(self, signature: str, last: str) -> None:
         lines = (self.each([line]) if _EACH in line else [line] for line in self.lines)
-        body = itertools.chain.from_iterable(lines)
-        self.module.definitions += [f"define {signature} #0 {{", *body, last, "}"]
+        text = "\n".join([f"define {signature} #0 {{", *itertools.chain(*lines), last, "}"])
+        self.module.definitions.append(
+            _ONE_LANE.sub(r"\1\2\3", text) if self.module.width == 1 else text
+        )
 
     def each(self, texts: Iterable[str]) -> list[str]:
         return [text.replace(_EACH, str(i)) for text in texts for i in range(self.module.registers)]
