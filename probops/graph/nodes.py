@@ -13,7 +13,7 @@ it. A node's ``kind`` is one of these, and `probops.graph.operations` builds eac
     Views; and zeros with arrays added at slices, which undoes slicing and concatenates.
 ``take``, ``scatter_add``
     Entries at arrays of indices along the leading axes, and the sum into such entries.
-``matmul``, ``cholesky``, ``solve_triangular``, ``solve``
+``matmul``, ``cholesky``, ``cholesky_inverse``, ``solve_triangular``, ``solve``
     What BLAS and LAPACK do, over batches.
 ``scan``
     A graph of its own, repeated along the first axis or while a flag holds.

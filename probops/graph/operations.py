@@ -235,6 +235,11 @@ def cholesky(a: Traced) -> Traced:
     return record("cholesky", [a], None, Type(a.shape, a.dtype))[0]
 
 
+def cholesky_inverse(lower: Traced) -> Traced:
+    """The inverse of ``lower @ lower.T``. Only that triangle is read."""
+    return record("cholesky_inverse", [lower], None, Type(lower.shape, lower.dtype))[0]
+
+
 def _solution(a: Traced, b: Traced) -> Type:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return Type(batch + b.shape[-2:], np.result_type(a.dtype, b.dtype, np.float32))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -95,6 +96,11 @@ class Plain:
         lower = matrices.cholesky(xp.tril(a) + matrices.transposed(xp.tril(a, -1)))
         is_sound = xp.asarray((matrices.diagonal_of(lower) > 0).all(axis=-1))
         return xp.where(is_sound[..., None, None], lower, math.nan)
+
+    def cholesky_inverse(self, node: Node, lower: Array) -> Array:
+        solve = partial(matrices.solve_triangular, self.xp.tril(lower), lower=True)
+        half = matrices.by_columns(solve, lower.shape[:-2], self.xp.eye(lower.shape[-1]))
+        return matrices.transposed(half) @ half
 
     def solve_triangular(self, node: Node, a: Array, b: Array) -> Array:
         a = self.xp.tril(a) if node.data else self.xp.triu(a)

@@ -216,6 +216,11 @@ def _cholesky(_: None, g: Traced, lower: Traced, a: Traced) -> list[Cotangent]:
     return [unless_idle(_triangle(both + op.transposed(both), 0.5), g)]
 
 
+def _cholesky_inverse(_: None, g: Traced, inverse: Traced, lower: Traced) -> list[Cotangent]:
+    by_square = op.matmul(op.matmul(inverse, g + op.transposed(g)), inverse)
+    return [unless_idle(_triangle(-op.matmul(by_square, _triangle(lower))), g)]
+
+
 def _solve_triangular(lower: bool, g: Traced, x: Traced, a: Traced, b: Traced) -> list[Cotangent]:
     by_b = unless_idle(op.solve_triangular(op.transposed(a), g, not lower), g)
     by_a = _triangle(-op.matmul(by_b, op.transposed(op.each(_finite, x))), lower=lower)
@@ -345,6 +350,7 @@ _RULES: dict[str, Rule] = {
     "scatter_add": _plain(lambda _, g, y, x, *indices: [op.take(g, indices)]),
     "matmul": _plain(_matmul),
     "cholesky": _plain(_cholesky),
+    "cholesky_inverse": _plain(_cholesky_inverse),
     "solve_triangular": _plain(_solve_triangular),
     "solve": _solve,
     "scan": _scan,

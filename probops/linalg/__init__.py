@@ -19,6 +19,7 @@ from probops.linalg.operators.triangular import Triangular
 from probops.linalg.solvers.conjugate_gradients import CG
 from probops.linalg.solvers.lanczos import Lanczos
 from probops.linalg.solvers.preconditioner import pivoted_cholesky
+from probops.linalg.traced import roots as _roots  # noqa: F401 (`base` looks them up too)
 from probops.runtime.publishing import publish
 
 __all__ = [

@@ -32,6 +32,8 @@ from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.toeplitz import Toeplitz
 from probops.linalg.operators.triangular import Triangular
 from probops.objects.calls import checked_out
+from probops.objects.signatures import hosted
+from probops.shapes.spec import is_traced
 from probops.shapes import Spec, broadcast_named, broadcast_static_shape, same_size
 
 Rule = Callable[[Any, Any], "LinearOperator | None"]
@@ -74,6 +76,10 @@ def add(a: Any, b: Any, *, alpha: ArrayLike = 1, out: Array | None = None) -> An
 
     shape = broadcast_static_shape(a.batch_shape, b.batch_shape) + core
     placement = checked_out("add", out, shape, a._placement)
+    if a._is_traced or b._is_traced or is_traced(out):
+        if out is not None:
+            raise TypeError("add: a traced result cannot go to out=; use what it returns")
+        return a.to_dense() + b.to_dense()
     if is_abstract or isinstance(out, Spec):
         return Spec(shape, placement.dtype)
     total = a._at(placement)._dense() + b._at(placement)._dense()
@@ -92,7 +98,8 @@ def scale(
     scalar: LinearOperator = ScaledIdentity(op._rows, multiplier)
     marks = {**scalar._marks, **op._marks}
     op, scalar = _aligned("multiply", {"the operator": op, name: scalar}, scalar=name)
-    build = LinearOperator._scaled if op._is_abstract or scalar._is_abstract else type(op)._scaled
+    lacks_values = op._lacks_values or scalar._lacks_values
+    build = LinearOperator._scaled if lacks_values else type(op)._scaled
     result = settled(build(op, vars(scalar)["multiplier"]))
     result._set(_marks=marks)
     return result
@@ -115,7 +122,8 @@ def compose(a: Any, b: Any) -> LinearOperator:
 
 def product(a: LinearOperator, b: LinearOperator) -> LinearOperator:
     """Of operators that fit together, by the rules alone."""
-    for rule in () if a._is_abstract or b._is_abstract else _PRODUCT_RULES:
+    rules = _TRACED_PRODUCT_RULES if a._is_traced or b._is_traced else _PRODUCT_RULES
+    for rule in () if a._lacks_values or b._lacks_values else rules:
         if merged := rule(a, b):
             return merged
     return _joined(Composition, a, b)
@@ -135,6 +143,8 @@ def _aligned(
     owner: str, named: dict[str, LinearOperator], scalar: str = ""
 ) -> list[LinearOperator]:
     """In their result's placement, if their batches broadcast. One may stand for a `scalar`."""
+    if any(op._is_traced for op in named.values()):
+        named = {name: hosted(op) for name, op in named.items()}
     batches = {name: op.batch_shape for name, op in named.items()}
     cores = {name: () if name == scalar else op._core_shape() for name, op in named.items()}
     broadcast_named(owner, batches, cores)
@@ -320,12 +330,12 @@ def _multiply_sparse(a: Any, b: Any) -> LinearOperator | None:
     return None if left is None or right is None else sparse._like(left @ right)
 
 
-_PRODUCT_RULES: tuple[Rule, ...] = (
+# These read no values.
+_TRACED_PRODUCT_RULES: tuple[Rule, ...] = (
     _by_scalar,
     _multiply_diagonals,
     _multiply_triangles,
     _multiply_updates,
     _multiply_memberwise,
-    _multiply_circulants,
-    _multiply_sparse,
 )
+_PRODUCT_RULES = (*_TRACED_PRODUCT_RULES, _multiply_circulants, _multiply_sparse)

@@ -164,7 +164,7 @@ class LinearOperator(Rounded):
         """The sign of the determinant and the logarithm of its size, as in NumPy."""
         self._require_square("slogdet")
         shapes = [self.batch_shape] * 2
-        return LogDet(*Call(self, "slogdet").results(shapes, lambda: self._precise._logdet))
+        return LogDet(*Call(self, "slogdet").results(shapes, self._signed_logdet))
 
     def logdet(self, *, solver: Lanczos | None = None) -> Array:
         """The log determinant: NaN where the determinant is negative, ``-inf`` where it is 0."""
@@ -174,50 +174,55 @@ class LinearOperator(Rounded):
             return solver.estimate(self).value
 
         def compute() -> Array:
-            sign, size = self._precise._logdet
-            return self._xp.where(sign < 0, np.nan, size)
+            sign, size = self._signed_logdet()
+            return self._xp.where(sign < 0, np.nan, 1.0) * size
 
         return Call(self, "logdet").result(self.batch_shape, compute)
 
     def diagonal(self) -> Array:
         """The main diagonal of each member."""
         shape = self.batch_shape + [smaller_size(self._rows, self._columns)]
-        return Call(self, "diagonal").result(shape, self._diagonal)
+        return Call(self, "diagonal").result(shape, self._main_diagonal)
 
     def trace(self) -> Array:
         """The sum of the main diagonal."""
         return Call(self, "trace").result(
-            self.batch_shape, lambda: self._diagonal().sum(axis=-1, dtype=np.float64)
+            self.batch_shape, lambda: self._main_diagonal().sum(axis=-1, dtype=np.float64)
         )
 
     def to_dense(self) -> Array:
         """The entries, as a new array of shape `shape`."""
-        return Call(self, "to_dense").result(self.shape, self._dense)
+
+        def compute() -> Array:
+            return linalg.traced.methods.dense(self._precise) if self._is_traced else self._dense()
+
+        return Call(self, "to_dense").result(self.shape, compute)
 
     @quiet
     def inverse(self) -> LinearOperator:
         """The inverse, as an operator whose products are this one's solves."""
         self._require_square("inverse")
-        if self._is_abstract:
+        if self._lacks_values:
             return linalg.collapse.settled(LinearOperator._inverse(self))
-        if self._validate:
+        if self._checks():
             self._precise._require_regular(f"{type(self).__name__}.inverse")
         return linalg.collapse.settled(self._inverse())
 
     def root(self) -> LinearOperator:
         """An operator, perhaps rectangular, such that ``root @ root.T`` is this one."""
-        return self._checked_root("root", SEMIDEFINITE, lambda op: op._root(self._eps))
+        return self._checked_root("root", SEMIDEFINITE, linalg.traced.roots.root)
 
     def cholesky(self) -> LinearOperator:
         """The lower triangular root."""
-        return self._checked_root("cholesky", DEFINITE, lambda op: op._cholesky(self._eps))
+        return self._checked_root("cholesky", DEFINITE, linalg.traced.roots.cholesky)
 
     def as_scipy(self) -> Any:
         """This operator, which must have no batch, for `scipy.sparse.linalg`."""
         from scipy.sparse.linalg import LinearOperator as SciPyOperator
 
         if self._is_abstract:
-            raise TypeError(f"as_scipy needs values, but {self!r} is built from a Spec")
+            source = "traced arrays; write op @ x" if self._is_traced else "a Spec"
+            raise TypeError(f"as_scipy needs values, but {self!r} is built from {source}")
         if self.batch_shape:
             raise ShapeError(f"as_scipy takes one matrix, not shape {self.shape}; index the batch")
 
@@ -397,6 +402,17 @@ class LinearOperator(Rounded):
     def _precise(self) -> Self:
         return self._at(Placement("float64", self._placement.device))
 
+    @property
+    def _lacks_values(self) -> bool:
+        """Whether no hook can run. Those that only rearrange arrays can on traced ones."""
+        return self._is_abstract and not self._is_traced
+
+    def _signed_logdet(self) -> LogDet:
+        return linalg.traced.methods.slogdet(self._precise)
+
+    def _main_diagonal(self) -> Array:
+        return linalg.traced.methods.diagonal(self._precise if self._is_traced else self)
+
     def _apart(self, compute: Callable[[Self], Result]) -> Result:
         """`compute` of a detached copy, whose result can be cached here without making a cycle."""
         copy, memo = self._detached(), vars(self)["_memo"]
@@ -410,7 +426,7 @@ class LinearOperator(Rounded):
         """The transpose, unless that is this operator itself."""
 
         def transpose(op: LinearOperator) -> LinearOperator | None:
-            result = LinearOperator._transpose(op) if op._is_abstract else op._transpose()
+            result = LinearOperator._transpose(op) if op._lacks_values else op._transpose()
             if op._marks and result is not op:
                 swapped = {ROWS: COLUMNS, COLUMNS: ROWS}
                 result._set(_marks={swapped.get(k, k): mark for k, mark in op._marks.items()})
@@ -508,15 +524,19 @@ class LinearOperator(Rounded):
 
     @quiet
     def _checked_root(
-        self, method: str, least: int, build: Callable[[LinearOperator], LinearOperator]
+        self, method: str, least: int, build: Callable[[LinearOperator, float], LinearOperator]
     ) -> LinearOperator:
         size = self._require_square(method)
-        if self._is_abstract:
+        if self._lacks_values:
             columns = self._root_columns() if method == "root" else size
             return self._derive(linalg.Dense, matrix=self._spec(size, columns))
-        if self._validate:
+        if self._checks():
             self._require_definiteness(least, f"{type(self).__name__}.{method}: the matrix")
-        return self._remember(method, lambda: self._precise._apart(build)._at(self._placement))
+
+        def compute() -> LinearOperator:
+            return self._precise._apart(lambda op: build(op, self._eps))._at(self._placement)
+
+        return self._remember(method, compute)
 
     def _solved(self, owner: str, x: Array, validate: bool, quadratic: bool) -> Array:
         """`solvevec` or `inv_quad`. A singular member raises, or without `validate` gives NaN."""

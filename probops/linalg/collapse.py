@@ -43,6 +43,10 @@ def settled(op: LinearOperator) -> LinearOperator:
     """The result of an operation, or the same matrix in a cheaper form."""
     if op._depth <= _SMALL_DEPTH and op._part_count <= _SMALL_PARTS:
         return op
+    if op._is_traced:
+        if not _is_better_dense(op):
+            return op
+        return op._derive(Dense, matrix=op.to_dense())
     if op._is_abstract:
         is_vast = op._depth >= _DEEPEST or op._part_count > _MOST_PLACEHOLDERS
         if is_vast or (op.shape.is_fully_defined and _is_better_dense(op)):

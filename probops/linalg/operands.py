@@ -50,10 +50,14 @@ def apply(
         if is_matrix:
             # The vectors of a matrix go along a new first axis, ahead of every batch axis.
             x = xp.moveaxis(x.reshape((1,) * (len(shape) - x.ndim) + x.shape), across, 0)
-        placed = (op.T if layout == "rows" else op)._at(call.placement)
-        placed = placed if is_product else placed._precise
+        placed = (call.obj.T if layout == "rows" else call.obj)._at(call.placement)
+        placed = placed if is_product and not call.is_traced else placed._precise
         x = cast(x, placed.dtype)
-        if is_product:
+        if call.is_traced and is_product:
+            result = linalg.traced.methods.product(placed, x)
+        elif call.is_traced:
+            result = linalg.traced.methods.solve(placed, x, method == "inv_quad", solver)
+        elif is_product:
             result = placed._matvec(x)
         elif solver is None:
             result = placed._solved(call.owner, x, op._validate, method == "inv_quad")

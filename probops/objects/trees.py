@@ -97,5 +97,5 @@ def _same(a: Any, b: Any) -> bool:
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(_same, a, b))
     if isinstance(a, Spec):
-        return False  # Two placeholders may stand for different values.
+        return a._is_traced and a.key == b.key  # Two placeholders may stand for different values.
     return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b

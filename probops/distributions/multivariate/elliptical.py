@@ -14,7 +14,7 @@ from probops.arrays.devices import FLOAT64, Array, cast, move
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import largest
 from probops.distributions.continuous.normal import Normal
-from probops.distributions.multivariate import gaps
+from probops.distributions.multivariate import gaps, traced
 from probops.distributions.multivariate.score import Score
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import real
@@ -26,6 +26,10 @@ from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.partition import Blocks, Regression, blocks_of
 from probops.linalg.rounding import Rounded
+from probops.linalg.traced import methods
+from probops.linalg.traced.blocks import TracedRegression, submatrix
+from probops.linalg.traced.deferred import deferred
+from probops.shapes.spec import is_traced
 from probops.objects.calls import Call
 from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, Size, same_size
@@ -62,7 +66,7 @@ class Elliptical(VectorDistribution, Rounded):
             rows = size if rows is None and self.loc.shape[-1] is not None else rows
         self._set(_form=form, _event_shape=Shape([rows]), _batch_shape=self._joint_batch())
         self._check_domains(self.domains)
-        if self._checks() and form != "scale":
+        if (self._checks() or self._is_traced) and form != "scale":
             # If the matrix is too large to check, the methods that need it will say so.
             with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
                 self._require(DEFINITE if form == "precision" else SEMIDEFINITE)
@@ -121,10 +125,12 @@ class Elliptical(VectorDistribution, Rounded):
         array([6., 4.])
         """
         call = Call(self, "marginal")
-        call.depends_on(chosen := read_indices(call.owner, indices, self._size))
+        call.depends_on(chosen := self._indices(call, indices))
 
         def compute() -> Elliptical:
             own = move(chosen, self.device)
+            if self._matrix._is_traced:
+                return self._like(self._centre[..., own], submatrix(self._matrix._precise, own))
             return self._like(self._centre[..., own], self._blocks.submatrix(own))
 
         return call.answer(compute, lambda: self._of_size(call, self.batch_shape, chosen.shape[0]))
@@ -141,21 +147,31 @@ class Elliptical(VectorDistribution, Rounded):
                [2.]])
         """
         call = Call(self, "condition", {"values": values}, axes={"values": [()]})
-        call.depends_on(observed := read_indices(call.owner, indices, self._size))
+        call.depends_on(observed := self._indices(call, indices))
         batch, event = call.line_up(Shape(observed.shape))
         return call.answer(
-            lambda: self._given_entries(call, observed),
+            lambda: call.obj._given_entries(call, observed),
             lambda: self._of_size(call, batch, size_less(self._size, event[0])),
         )
+
+    def _indices(self, call: Call[Self], indices: ArrayLike) -> Array:
+        if is_traced(indices):
+            raise TypeError(f"{call.owner}: indices cannot be traced; close over them")
+        return read_indices(call.owner, indices, self._size)
 
     def _given_entries(self, call: Call[Self], observed: Array) -> Self:
         owner, placement, (given,) = call.owner, call.placement, call.arrays
         own = self if placement == self._placement else self._moved(placement, validate=False)
         wanted = np.delete(np.arange(self._size), observed)
         observed, wanted = move(observed, own.device), move(wanted, own.device)
-        regression = own._blocks.split(observed, wanted)
+        regression: Regression
+        if call.is_traced:
+            regression = TracedRegression(own._matrix._precise, observed, wanted)
+        else:
+            regression = own._blocks.split(observed, wanted)
         if self._validate:
             real._check(owner, "values", {"values": given})
+        if self._validate and not own._matrix._is_traced:
             regression.observed._require_definiteness(
                 DEFINITE, f"{owner}: the observed block of {self._form}"
             )
@@ -175,7 +191,12 @@ class Elliptical(VectorDistribution, Rounded):
         batch, event = call.line_up(self.event_shape)
 
         def compute() -> tuple[Array, Array]:
-            both = gaps.imputed(call.placed, call.arrays[0])
+            own, x = call.placed, call.arrays[0]
+            if call.is_traced:
+                advice = f"{call.owner} has no gradient; write condition(indices, values)"
+                both = deferred(own, gaps.imputed, advice, (*batch, *event, 2), {"x": x})
+            else:
+                both = gaps.imputed(own, x)
             return both[..., 0], both[..., 1]
 
         mean, stddev = call.results([batch + event] * 2, compute)
@@ -261,7 +282,7 @@ class Elliptical(VectorDistribution, Rounded):
 
     def _require(self, least: int) -> None:
         """Raise unless the matrix is definite, or semidefinite. That is checked only once."""
-        if self._validate:
+        if self._validate and not self._operator._is_traced:
             checked = self._operator if self._form == "precision" else self._matrix
             subject = "scale @ scale.T" if self._form == "scale" else self._form
             self._remember(
@@ -280,6 +301,8 @@ class Elliptical(VectorDistribution, Rounded):
         return xp.where(xp.asarray(matrix._definiteness(self._matrix._eps) >= least), 0.0, math.nan)
 
     def _values(self, method: str, x: Array, missing: Missing = "propagate") -> Array:
+        if self._is_traced or is_traced(x):
+            return traced.log_density(self, x, missing)
         xp, matrix = self._placement.xp, self._matrix._precise
         if quick := matrix._quick_score(x, self._centre):
             return self._radial(quick[0], xp.asarray(self._size)) - quick[1] / 2
@@ -317,11 +340,19 @@ class Elliptical(VectorDistribution, Rounded):
         return self._matrix._precise._root(self._matrix._eps)._at(self._placement)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
-        xp = self._placement.xp
         if self._form != "scale":
+            if self._operator._is_traced:
+                return traced.draws(self, shape, key)
             self._require(SEMIDEFINITE)
-        noise = _STANDARD._at(self._placement)._draw((*shape, self._root._columns), key)
-        draws = self._root._matvec(noise)
+        return self._draw_by(self._root, shape, key)
+
+    def _draw_by(self, root: LinearOperator, shape: Sizes, key: Sequence[Array]) -> Array:
+        xp = self._placement.xp
+        noise = _STANDARD._at(self._placement)._draw((*shape, root._columns), key)
+        if root._is_traced or is_traced(noise):
+            draws = cast(methods.product(root._precise, cast(noise, FLOAT64)), self.dtype)
+        else:
+            draws = root._matvec(noise)
         if (stretch := self._stretch(shape, key)) is not None:
             limit = float(np.finfo(self.dtype).max)
             return cast(xp.clip(draws * stretch[..., None] + self.loc, -limit, limit), self.dtype)
@@ -329,6 +360,8 @@ class Elliptical(VectorDistribution, Rounded):
 
     def _statistic(self, name: str) -> Array:
         xp = self._placement.xp
+        if name == "entropy" and self._is_traced:
+            return self._full(self._radial_entropy() + traced.logdet(self, SEMIDEFINITE) / 2)
         if name == "entropy":
             # A semidefinite matrix has a determinant of 0, and so an entropy of -inf.
             logdet = self._matrix._precise._logdet.logabsdet
@@ -338,8 +371,8 @@ class Elliptical(VectorDistribution, Rounded):
             return self._full(
                 self._centre * (of_mean[..., None] if name == "mean" else 1), self.event_shape
             )
-        variance = self._matrix._precise._diagonal() * of_variance[..., None]
-        if not self._validate:
+        variance = methods.diagonal(self._matrix._precise) * of_variance[..., None]
+        if not self._checks():
             variance = xp.where(variance < 0, math.nan, variance)
         return self._full(
             variance if name == "variance" else xp.sqrt(xp.maximum(variance, 0)), self.event_shape

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import diagonal_of
 from probops.distributions.divergence import register_kl
+from probops.distributions.multivariate import traced
+from probops.arrays.devices import Placement
+from probops.kernels.layout import Sizes
 from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical
 from probops.distributions.starts import Estimate, Rows
 from probops.formula import real
@@ -60,6 +63,13 @@ class MultivariateNormal(Elliptical):
     ) -> None:
         super().__init__(loc=loc, cov=cov, scale=scale, precision=precision, validate=validate)
 
+    def _total(
+        self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement, **options: Any
+    ) -> Array:
+        is_whole = self._is_traced and len(data) == 1 and len(axes) == len(shape)
+        total = traced.normal_total(self._at(placement), data[0]) if is_whole else None
+        return super()._total(data, shape, axes, placement, **options) if total is None else total
+
     def _radial(self, distance: Array, size: Array) -> Array:
         return -0.5 * (distance + size * LOG_2PI)
 
@@ -89,6 +99,8 @@ class MultivariateNormal(Elliptical):
 
 @register_kl(MultivariateNormal, MultivariateNormal)
 def _divergence(p: MultivariateNormal, q: MultivariateNormal) -> Array:
+    if p._is_traced or q._is_traced:
+        return traced.divergence(p, q)
     invalid = p._invalid(SEMIDEFINITE) + q._invalid(DEFINITE)
     top, bottom = p._matrix._precise, q._matrix._precise
     distance = bottom._factor.distance(p._centre, q._centre)

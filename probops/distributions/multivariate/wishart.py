@@ -42,6 +42,11 @@ from probops.linalg.gradients.cotangents import Entries
 from probops.linalg.gradients.pullbacks import pull_part
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.rounding import Rounded
+from probops.graph import operations
+from probops.distributions.multivariate.traced import scored
+from probops.linalg.traced.methods import dense
+from probops.linalg.traced.roots import lower_factor
+from probops.shapes.spec import is_traced
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape
@@ -91,7 +96,7 @@ class Wishart(Distribution, Rounded):
         if isinstance(size, int) and size > 1:
             self._set(domains={"df": Domain(size - 1)})
         self._check_domains(self.domains)
-        if self._checks():
+        if self._checks() or (self._is_traced and self._operator._checks()):
             # If the matrix is too large to check, the methods that need it will say so.
             with contextlib.suppress(TooLarge), np.errstate(all="ignore"):
                 self._operator._require_definiteness(DEFINITE, "Wishart: dispersion")
@@ -106,6 +111,8 @@ class Wishart(Distribution, Rounded):
     @cached
     def _root(self) -> Array:
         """The Cholesky factor of the dispersion, and NaN for an invalid one."""
+        if self._operator._is_traced:
+            return lower_factor(self._operator._precise, self._operator._eps)
         xp, stored = self._placement.xp, self._operator._precise._stored
         is_symmetric = xp.asarray(stored.is_symmetric(self._operator._eps))
         return xp.where(is_symmetric[..., None, None], stored.lower, math.nan)
@@ -148,6 +155,8 @@ class Wishart(Distribution, Rounded):
         return summed(_square_if, flat, is_below)[0][..., 0]
 
     def _values(self, method: str, x: Array) -> Array:
+        if self._is_traced or is_traced(x):
+            return scored(self, x)
         return self._density(_stored(x), self._eps_of(x))[0]
 
     def _eps_of(self, x: Array) -> float:
@@ -215,12 +224,16 @@ class Wishart(Distribution, Rounded):
         np.fill_diagonal(places, self._pairs + np.arange(size))
         factor = self._root @ xp.concatenate(entries, axis=-1).take(xp.asarray(places), axis=-1)
         draws = factor @ transposed(factor)
-        if on_gpu(draws):  # NumPy computes one triangle of such a product and mirrors it.
+        if on_gpu(draws) or is_traced(draws):  # NumPy computes one triangle, and mirrors it.
             draws = draws / 2 + transposed(draws) / 2
         # A few roundings more on the diagonal keep a nearly singular draw positive definite.
-        info, along = np.finfo(self.dtype), xp.arange(size)
+        info = np.finfo(self.dtype)
         margin = 1 + (2 + math.sqrt(size)) * float(info.eps) + size * EPS
-        draws[..., along, along] = xp.maximum(diagonal_of(draws) * margin, float(info.tiny))
+        diagonal = xp.maximum(diagonal_of(draws) * margin, float(info.tiny))
+        if is_traced(draws):
+            draws = np.where(np.eye(size, dtype=bool), diagonal[..., None], draws)
+        else:
+            draws[..., xp.arange(size), xp.arange(size)] = diagonal
         return cast(draws, self.dtype)
 
     def _statistic(self, name: str) -> Array:
@@ -232,8 +245,8 @@ class Wishart(Distribution, Rounded):
             return self._full(
                 terms + (self._pairs * (LOG_2PI + 1) + (size + 1) * self._log_det) / 2
             )
-        df = self._degrees if self._validate else xp.asarray(self._degrees + 0 * self._log_det)
-        df, matrix = df[..., None, None], self._operator._precise._dense()
+        df = self._degrees if self._checks() else xp.asarray(self._degrees + 0 * self._log_det)
+        df, matrix = df[..., None, None], dense(self._operator._precise)
         if name == "mean":
             value = df * matrix
         elif name == "mode":
@@ -269,6 +282,8 @@ def _stored(x: Array) -> Stored:
 
 def _inverse(lower: Array) -> Array:
     identity = namespace(lower).eye(lower.shape[-1])
+    if is_traced(lower):
+        return operations.solve_triangular(lower, operations.lift(identity), lower=True)
     return by_columns(partial(solve_triangular, lower, lower=True), lower.shape[:-2], identity)
 
 

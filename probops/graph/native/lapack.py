@@ -24,6 +24,8 @@ from probops.graph.nodes import Node, Sizes, Traced, Type, again, record
 if TYPE_CHECKING:
     from probops.graph.native.lowering import Lowering
 
+_STRIP = 32
+
 
 def expand(node: Node, inputs: list[Traced]) -> Sequence[Traced]:
     """A node in the terms that the native driver has: LAPACK's bare results, and maps of them."""
@@ -35,10 +37,13 @@ def expand(node: Node, inputs: list[Traced]) -> Sequence[Traced]:
             [x],
             len(x),
         )[1]
-    if node.kind not in ("cholesky", "solve") or not inputs[0].size:
+    if node.kind not in ("cholesky", "cholesky_inverse", "solve") or not inputs[0].size:
         return again(node, inputs)
     a, n = inputs[0], inputs[0].shape[-1]
     status = Type((*a.shape[:-2], 1, 1))
+    if node.kind == "cholesky_inverse":
+        half, _ = record("potri", inputs, None, Type(a.shape), status)
+        return [op.each(_either, np.tri(n), half, op.transposed(half))]
     if node.kind == "cholesky":
         factor, failed = record("potrf", inputs, None, Type(a.shape), status)
         has_nan = op.each(_is_nan, factor.diagonal(0, -2, -1)[..., None], to=status.shape)
@@ -66,6 +71,10 @@ def _is_nan(x: Expr) -> Expr:
 
 def _lower_factor(entry: Expr, is_inside: Expr, failed: Expr, has_nan: Expr) -> Expr:
     return where(_whole(to_bits(failed)) + has_nan == 0, where(is_inside == 0, 0, entry), math.nan)
+
+
+def _either(is_first: Expr, first: Expr, second: Expr) -> Expr:
+    return where(is_first == 0, second, first)
 
 
 def _solution(x: Expr, failed: Expr) -> Expr:
@@ -123,6 +132,28 @@ def _potrf(own: Lowering, node: Node, a: Any) -> list[Buffer]:
     with _members(own, factor.shape[:-2], factor, failed) as (member, status):
         _call(own, "dpotrf", "U", n, member, n, status)
     return [factor, failed]
+
+
+def _potri(own: Lowering, node: Node, lower: Any) -> list[Buffer]:
+    """The lower triangle of the inverse.
+
+    OpenBLAS inverts a triangle three times slower than it solves for these strips of the identity.
+    """
+    half, failed = (own.new(t.shape) for t in node.types)
+    n, batch = half.shape[-1], half.shape[:-2]
+    lower, how, lead = _readable(own, own.buffer(lower))
+    own.steps.append(Fill(half, 0))
+    ones = half._replace(shape=(*batch, n), strides=(*half.strides[:-2], n + 1))
+    own.copied(np.ones(()), ones)
+    width, side = max(_STRIP, -(-n // 8)), "U" if how == "N" else "L"
+    with _members(own, batch, lower, half, failed) as (triangle, member, status):
+        for start in range(0, n, width):
+            rest = [range(start, n)] * 2
+            sizes = min(width, n - start), n - start
+            operands = triangle.sliced(rest), lead, member.sliced(rest), n
+            _call(own, "dtrsm", "R", side, how, "N", *sizes, 1.0, *operands)
+        _call(own, "dlauum", "U", n, member, n, status)
+    return [half, failed]
 
 
 def _solve_triangular(own: Lowering, node: Node, a: Any, b: Any) -> Buffer:
@@ -221,8 +252,10 @@ def _address(name: str) -> int:
 RULES: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "potrf": _potrf,
+    "potri": _potri,
     "gesv": _gesv,
     "solve_triangular": _solve_triangular,
     "cholesky": _empty,
+    "cholesky_inverse": _empty,
     "solve": _empty,
 }

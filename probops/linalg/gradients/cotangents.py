@@ -106,6 +106,32 @@ class Entries(Cotangent):
         return self.matrix
 
 
+class OnDiagonal(Cotangent):
+    """That of the main diagonal of an operator."""
+
+    def __init__(self, values: Array, op: LinearOperator) -> None:
+        self.values, self.op, self.xp = values, op, namespace(values)
+        self.is_symmetric = op._rows == op._columns
+
+    def dense(self) -> Array:
+        self.op._require_room(self.op.shape.size, "a gradient")
+        return self.block(slice(None), slice(None)).dense()
+
+    def diagonal(self) -> Array:
+        return self.values
+
+    def times(self, matrix: Array) -> Array:
+        return self.values[..., None] * matrix if self.is_symmetric else super().times(matrix)
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        padded = concatenate([self.values, self.xp.zeros(1)])
+        return padded[..., self.xp.where(rows == columns, rows, self.values.shape[-1])]
+
+    def block(self, rows: slice, columns: slice) -> Cotangent:
+        down, across = self.xp.arange(self.op._rows), self.xp.arange(self.op._columns)
+        return Entries(self.at(down[rows, None], across[columns]))
+
+
 class Outer(Cotangent):
     """``left @ right.T``: that of the sum of ``left[:, j] @ A @ right[:, j]``."""
 

@@ -77,6 +77,8 @@ class Circulant(Bands):
 
     @in_range(-1)
     def _inverse(self) -> LinearOperator:
+        if self._is_traced:
+            return super()._inverse()
         is_singular = self._precise._is_singular[..., None]
         return self._with_eigenvalues(self._xp.where(is_singular, math.nan, 1 / self._eigenvalues))
 

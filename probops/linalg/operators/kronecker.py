@@ -16,6 +16,7 @@ from probops.linalg.gradients.pullbacks import Gradients, Inverted, Keys
 from probops.linalg.operators.compound import Memberwise
 from probops.linalg.operators.diagonal import Identity
 from probops.runtime.caching import cached
+from probops.shapes.spec import is_traced
 from probops.shapes import Size
 from probops.shapes.sizes import size_product
 
@@ -102,7 +103,9 @@ class Kronecker(Memberwise):
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         members, position = list(self.operators), 0
-        if is_extreme(abs(multiplier)).any():  # A factor of extreme size is the one to cancel it.
+        has_values = not (self._is_traced or is_traced(multiplier))
+        # A factor of extreme size is the one to cancel it.
+        if has_values and is_extreme(abs(multiplier)).any():
             position = next((i for i, op in enumerate(members) if op._balanced), 0)
         members[position] = members[position]._scaled(multiplier)
         return self._derive(Kronecker, operators=tuple(members))

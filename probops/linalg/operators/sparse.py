@@ -31,6 +31,7 @@ from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.runtime.publishing import public
+from probops.shapes.spec import is_traced
 from probops.shapes import Shape, Size
 
 
@@ -94,7 +95,12 @@ class Sparse(LinearOperator):
         return by_rows(product, (), v)
 
     def _transpose(self) -> LinearOperator:
-        return self._like(self._on_host.T)
+        if not self._is_traced:
+            return self._like(self._on_host.T)
+        values = vars(self)["matrix"]
+        order, pattern = read_sparse(compressed_rows(np.arange(1.0, len(values) + 1), *self._pattern).T)
+        moved = Operand(values[order.array.astype(np.intp) - 1], self._placement)
+        return self._derive(Sparse, matrix=Compressed(moved, pattern))
 
     def _entries(self, rows: Array, columns: Array) -> Array:
         return self._xp.asarray(self._on_host[move(rows, "cpu")][:, move(columns, "cpu")].toarray())
@@ -103,7 +109,7 @@ class Sparse(LinearOperator):
         return self._xp.asarray(self._on_host.diagonal())
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
-        if multiplier.ndim:
+        if multiplier.ndim or self._is_traced or is_traced(multiplier):
             return super()._scaled(multiplier)
         return self._like(self._on_host * float(multiplier))
 

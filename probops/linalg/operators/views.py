@@ -169,7 +169,8 @@ class Scaled(View):
 
     def _simplest(self) -> LinearOperator:
         inner = self.operator._simplest()
-        return self if inner is self.operator else inner._scaled(self.multiplier)
+        scaled = inner._scaled(self.multiplier)
+        return self if inner is self.operator and isinstance(scaled, Scaled) else scaled
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         gradients = pull_part("operator", self.operator, g.scaled(self.multiplier), keys)

@@ -19,6 +19,7 @@ from probops.linalg.solvers.preconditioner import (
     require_positive,
     require_symmetric,
 )
+from probops.linalg.traced.methods import estimated
 from probops.objects.calls import Call
 
 
@@ -72,7 +73,11 @@ class Lanczos:
         """The log determinant of each member, and its standard error."""
         require_symmetric(op, "Lanczos")
         shapes = [op.batch_shape] * 2
-        return Estimate(*Call(op, "logdet").results(shapes, lambda: self._estimate(op)))
+
+        def compute() -> Any:
+            return estimated(op, self._estimate) if op._is_traced else self._estimate(op)
+
+        return Estimate(*Call(op, "logdet").results(shapes, compute))
 
     def _estimate(self, op: LinearOperator) -> Estimate:
         precise = op._precise

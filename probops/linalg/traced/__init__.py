@@ -1,0 +1,1 @@
+"""Operators inside compiled functions: what their methods record in the array graph."""

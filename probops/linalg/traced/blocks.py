@@ -1,0 +1,137 @@
+"""Blocks of traced covariances, at constant indices, with a low-rank structure kept."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from probops.arrays.devices import Array
+from probops.arrays.matrices import by_columns, concatenate, dot, transposed
+from probops.graph.operations import lift, solve_triangular
+from probops.linalg.base import LinearOperator
+from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.dense import Dense
+from probops.linalg.operators.diagonal import Diag
+from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
+from probops.linalg.operators.sum import Sum
+from probops.linalg.operators.views import Inverse
+from probops.linalg.partition import blocks_of
+from probops.linalg.traced import methods
+from probops.linalg.traced.forms import DIAGONALS, UPDATES, is_unstructured, terms_of
+from probops.linalg.traced.roots import lower_factor
+from probops.shapes.spec import is_traced
+
+
+def _simplest(op: Any) -> Any:
+    """With the square of a diagonal or low-rank scale in its own form."""
+    half = op._half if type(op) is Composition else None
+    if type(half) in DIAGONALS or (type(half) in UPDATES and type(half._base) in DIAGONALS):
+        return half._gram()
+    return op
+
+
+def submatrix(op: Any, indices: Array) -> LinearOperator:
+    if type(op := _simplest(op)) in DIAGONALS:
+        return op._derive(Diag, diag=op._diagonal()[..., indices])
+    if type(op) in UPDATES:
+        u, v = (None if side is None else side[..., indices, :] for side in (op.u, op.v))
+        base = op._base and submatrix(op._base, indices)
+        return op._like(base, u=u, diag_update=op.diag_update, v=v, core=op.core)
+    if type(op) is Sum:
+        return op._each(lambda term: submatrix(term, indices))
+    if not op._is_traced:
+        return op._derive(Dense, matrix=op._entries(indices, indices))
+    return op._derive(Dense, matrix=_columns(op, indices)[..., indices, :])
+
+
+def _columns(op: Any, indices: Array) -> Array:
+    if is_unstructured(op):
+        return methods.dense(op)[..., indices]
+    op._require_room(op.batch_shape.size * op._rows * len(indices), "a block")
+    units = (np.arange(op._rows)[:, None] == indices).astype(float)
+    return _times(op, units)
+
+
+def _times(op: Any, matrix: Array) -> Array:
+    return by_columns(lambda v: methods.product(op, v), tuple(op.batch_shape), matrix)
+
+
+class TracedRegression:
+    """`partition.Regression`, where the matrix or the deviations are traced."""
+
+    def __init__(self, op: Any, observed: Array, wanted: Array) -> None:
+        self.op, self.seen, self.wanted = _simplest(op), observed, wanted
+
+    @property
+    def observed(self) -> LinearOperator:
+        return submatrix(self.op, self.seen)
+
+    def shift(self, deviations: Array) -> Array:
+        if type(self.op) is Inverse:
+            rest = submatrix(self.op.operator, self.wanted)
+            return -methods.solve(rest, self._across(self.op.operator, deviations))
+        return self._across(self.op, methods.solve(self.observed, deviations))
+
+    def _across(self, op: Any, vectors: Array) -> Array:
+        """The product with the block of the wanted rows and the observed columns."""
+        zeros = np.zeros((*vectors.shape[:-1], len(self.wanted)))
+        order = np.argsort(np.concatenate([self.seen, self.wanted]))
+        whole = np.concatenate([vectors, zeros], axis=-1)[..., order]
+        return methods.product(op, whole)[..., self.wanted]
+
+    def stddevs(self) -> Array:
+        return np.sqrt(methods.diagonal(self.remainder()))
+
+    def remainder(self) -> LinearOperator:
+        op, seen, wanted = self.op, self.seen, self.wanted
+        if not op._is_traced:
+            return blocks_of(op).split(seen, wanted).remainder()
+        if type(op) is Inverse:
+            return submatrix(op.operator, wanted)._inverse()
+        if form := _low_rank_form(op):
+            return self._of_low_rank(*form)
+        rest = submatrix(op, wanted)
+        across = lift(transposed(_columns(op, seen)[..., wanted, :]))
+        half = solve_triangular(lower_factor(self.observed, op._eps), across, lower=True)
+        return op._derive(Dense, matrix=methods.stored(rest, "a block") - half.mT @ half)
+
+    def _of_low_rank(self, d: Array, left: Array, right: Array) -> LinearOperator:
+        """The core ``inverse(I + right.T @ left / d)`` of the observed rows has no difference."""
+        op, seen, wanted, rank = self.op, self.seen, self.wanted, left.shape[-1]
+        base = op._derive(Diag, diag=d[..., wanted])
+        if not rank:
+            return base
+        inner = transposed(right[..., seen, :]) @ (left[..., seen, :] / d[..., seen, None])
+        core = np.linalg.inv(lift(inner + np.eye(rank)))
+        if left is right:
+            return op._derive(LowRankUpdate, base=base, u=left[..., wanted, :] @ np.linalg.cholesky(core))
+        u = left[..., wanted, :] @ core
+        return op._derive(LowRankUpdate, base=base, u=u, v=right[..., wanted, :])
+
+
+def _low_rank_form(op: Any) -> tuple[Array, Array, Array] | None:
+    """The three arrays of ``diag(d) + left @ right.T``."""
+    terms = terms_of(op)
+    diagonals = [term._diagonal() for term in terms if type(term) in DIAGONALS]
+    updates = [term for term in terms if type(term) is LowRank]
+    if not diagonals or len(diagonals) + len(updates) < len(terms):
+        return None
+    nothing = [np.zeros((op._rows, 0))]
+    right = concatenate([own._right for own in updates] or nothing, 2)
+    if all(own._weighted(own.u) is own._right for own in updates):
+        return sum(diagonals), right, right
+    return sum(diagonals), concatenate([own._weighted(own.u) for own in updates], 2), right
+
+
+def trace_of_quotient(top: Any, bottom: Any) -> Array:
+    """``trace(inverse(bottom) @ top)`` for symmetric operators, by whichever has the structure."""
+    top, inverse = _simplest(top), _simplest(bottom)._inverse()
+    for simple, other in (inverse, top), (top, inverse):
+        if (form := _low_rank_form(simple)) is not None:
+            d, left, right = form
+            total = dot(d, methods.diagonal(other))
+            return total + (left * _times(other, right)).sum(axis=(-2, -1)) if left.size else total
+    if is_unstructured(top):
+        return np.trace(_times(inverse, methods.dense(top)), axis1=-2, axis2=-1)
+    return methods.diagonal(top._derive(Composition, operators=(inverse, top))).sum(axis=-1)

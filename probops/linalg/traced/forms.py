@@ -1,0 +1,82 @@
+"""The structures that the graph's own nodes can compute with, told from classes alone.
+
+Classes are matched exactly, since a user's subclass may have other rules.
+"""
+
+from __future__ import annotations
+
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from probops.arrays.devices import Array
+from probops.arrays.matrices import concatenate
+from probops.linalg.operators.dense import Dense
+from probops.linalg.operators.diagonal import Diag, Identity, ScaledIdentity
+from probops.linalg.operators.kernel_matrix import KernelMatrix
+from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
+from probops.linalg.operators.sum import Sum
+from probops.linalg.operators.triangular import Triangular
+from probops.linalg.operators.views import Scaled
+from probops.shapes.spec import is_traced
+
+DIAGONALS = Diag, Identity, ScaledIdentity
+UPDATES = LowRank, LowRankUpdate
+STORED = Dense, Triangular
+
+# A graph keeps several arrays of the matrix's size, where Python's rules free them as they go.
+_LARGEST_KERNEL = 2**22
+
+
+class OverDiagonal(NamedTuple):
+    """``diag(d) + w @ w.T``. A negative `diag_update` leaves NaN in `w`."""
+
+    d: Array
+    w: Array
+    weights: list[Array]
+    """Each `diag_update`, whose root has no derivative at 0."""
+
+
+def terms_of(op: Any) -> list[Any]:
+    """What adds up to the operator. Each update comes without its base, and after it."""
+    if type(op) is Sum:
+        return [term for member in op.operators for term in terms_of(member)]
+    return [*terms_of(op._base), op._on(None)] if type(op) is LowRankUpdate else [op]
+
+
+def over_diagonal(op: Any) -> OverDiagonal | None:
+    terms = terms_of(op)
+    diagonals = [term._diagonal() for term in terms if type(term) in DIAGONALS]
+    updates = [t for t in terms if type(t) is LowRank and t.v is None and t.core is None]
+    if not diagonals or len(diagonals) + len(updates) < len(terms):
+        return None
+    factors = [
+        own.u if own.diag_update is None else own.u * np.sqrt(own.diag_update)[..., None, :]
+        for own in updates
+    ]
+    w = concatenate(factors, 2) if factors else np.zeros((op._rows, 0))
+    weights = [own.diag_update for own in updates if own.diag_update is not None]
+    return OverDiagonal(reduce(add, diagonals), w, weights)
+
+
+def is_plain_kernel(op: Any) -> bool:
+    """Where points coincide, only the operator's own rule has the gradient by them."""
+    return type(op) is KernelMatrix and not (is_traced(op.points) or is_traced(op.other))
+
+
+def is_unstructured(op: Any) -> bool:
+    """Whether its own rules would form the matrix too."""
+
+    def is_full(term: Any) -> bool:
+        if type(term) is Scaled:
+            return is_unstructured(term.operator)
+        if type(term) is KernelMatrix:
+            return op.shape.size <= _LARGEST_KERNEL
+        return type(term) is Dense
+
+    terms = terms_of(op)
+    return any(map(is_full, terms)) and all(
+        is_full(term) or type(term) in (*DIAGONALS, LowRank) for term in terms
+    )

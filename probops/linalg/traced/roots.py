@@ -1,0 +1,146 @@
+"""Roots of traced operators: those that their own rules choose where the parts are definite."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from probops.arrays.devices import Array
+from probops.arrays.matrices import concatenate
+from probops.graph.operations import lift
+from probops.linalg.base import LinearOperator
+from probops.linalg.gradients.pullbacks import Gradients, Keys
+from probops.linalg.operators.block import BlockDiag, BlockRow
+from probops.linalg.operators.circulant import Circulant
+from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.dense import Dense
+from probops.linalg.operators.diagonal import Diag, ScaledIdentity
+from probops.linalg.operators.kernel_matrix import KernelMatrix
+from probops.linalg.operators.kronecker import Kronecker
+from probops.linalg.operators.low_rank import LowRank
+from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
+from probops.linalg.operators.sparse import Sparse
+from probops.linalg.operators.sum import Sum
+from probops.linalg.operators.toeplitz import Toeplitz
+from probops.linalg.operators.triangular import Triangular
+from probops.linalg.operators.views import Inverse, Scaled
+from probops.linalg.traced.deferred import deferred
+from probops.linalg.traced.forms import DIAGONALS, over_diagonal, terms_of
+from probops.linalg.traced.methods import stored
+from probops.linalg.traced.quadratic import checked_cholesky
+
+
+class NoRoot(TypeError):
+    """Values would decide the structure of the root."""
+
+    def __init__(self, op: LinearOperator) -> None:
+        super().__init__(
+            f"the root of this traced {type(op).__name__} depends on its values, so it cannot be "
+            "traced and draws have no gradient. Build a root yourself and pass it as scale=, or "
+            "write linalg.Dense(op.to_dense())."
+        )
+
+
+def lower_factor(op: Any, eps: float) -> Array:
+    """The dense Cholesky factor, with NaN in a member that is not clearly definite."""
+    lower, faults = checked_cholesky(lift(stored(op, "a factorisation")), eps)
+    return lower * np.where(faults == 0, 1.0, math.nan)[..., None, None]
+
+
+def cholesky(op: Any, eps: float) -> LinearOperator:
+    if not op._is_traced or type(op) in DIAGONALS:
+        return op._cholesky(eps)
+    if type(op) in (Kronecker, BlockDiag) and op._all_square:
+        return op._each(lambda member: cholesky(member, eps))
+    if all(type(term) in (*DIAGONALS, LowRank) for term in terms_of(op)):
+        if (parts := over_diagonal(op)) and not parts.w.shape[-1]:
+            return op._derive(Diag, diag=np.sqrt(parts.d))
+        return op._derive(LowRankCholesky, operator=_as_update(op), lower=True)
+    return op._derive(Triangular, matrix=lower_factor(op, eps))
+
+
+def _as_update(op: Any) -> LinearOperator:
+    """A sum of diagonal and low-rank terms, as nested updates."""
+    terms = terms_of(op)
+    base = _total(op, [term for term in terms if type(term) is not LowRank])
+    for update in (term for term in terms if type(term) is LowRank):
+        base = update._on(base)
+    assert base is not None
+    return base
+
+
+def _total(op: Any, terms: list[Any]) -> LinearOperator | None:
+    return op._derive(Sum, operators=tuple(terms)) if len(terms) > 1 else next(iter(terms), None)
+
+
+def root(op: Any, eps: float) -> LinearOperator:
+    kind = type(op)
+    if not op._is_traced or kind in DIAGONALS:
+        return op._root(eps)
+    if len(terms := terms_of(op)) > 1 or type(terms[0]) is LowRank:
+        return _of_terms(op, terms, eps)
+    if kind in (Kronecker, BlockDiag) and op._all_square:
+        return op._each(lambda member: root(member, eps))
+    if kind is Scaled and type(op.operator) is not KernelMatrix:
+        return root(op.operator, eps)._scaled(np.sqrt(op.multiplier))
+    if kind is Inverse:
+        half = root(op.operator, eps)
+        return half.T._inverse() if half._rows == half._columns else _chain(op, op, half)
+    if kind is Composition and op._mirror:
+        outer, middle = op._mirror
+        return outer if middle is None else _chain(op, outer, root(middle, eps))
+    if kind is Circulant:
+        return op._derive(Circulant, column=_circulant_root(op, eps))
+    if kind is Toeplitz and op.row is None:
+        column = _circulant_root(op._circulant, eps)
+        return op._derive(Toeplitz, column=column[..., : op._rows], row=column)
+    if kind is Sparse:
+        raise NoRoot(op)
+    return op._derive(Dense, matrix=lower_factor(op, eps))
+
+
+def _chain(op: LinearOperator, *members: LinearOperator) -> LinearOperator:
+    return op._derive(Composition, operators=members)
+
+
+def _of_terms(op: Any, terms: list[Any], eps: float) -> LinearOperator:
+    """Side by side: the root of what is not of low rank, and the factors of what is."""
+    updates = [term for term in terms if type(term) is LowRank]
+    rest = [term for term in terms if type(term) is not LowRank]
+    kinds = {type(term.operator if type(term) is Scaled else term) for term in rest}
+    if KernelMatrix in kinds or (Dense in kinds and not updates):
+        return op._derive(Dense, matrix=lower_factor(op, eps))
+    if any(update.v is not None for update in updates):
+        raise NoRoot(op)
+    if updates:
+        factor = op._derive(Dense, matrix=concatenate([_factor(u, eps) for u in updates], 2))
+        base = _total(op, rest)
+        return factor if base is None else op._derive(BlockRow, operators=(root(base, eps), factor))
+    if parts := over_diagonal(op):
+        return op._derive(Diag, diag=np.sqrt(parts.d))
+    if kinds in ({Toeplitz, ScaledIdentity}, {Circulant, ScaledIdentity}) and len(rest) == 2:
+        noise, bands = sorted(rest, key=lambda term: type(term) is not ScaledIdentity)
+        if type(bands) is not Scaled and getattr(bands, "row", None) is None:
+            column = bands.column + noise._values * (np.arange(op._rows) == 0)
+            return root(op._derive(type(bands), column=column), eps)
+    if Sparse in kinds or kinds == {Kronecker, ScaledIdentity}:
+        raise NoRoot(op)
+    return op._derive(BlockRow, operators=tuple(root(term, eps) for term in rest))
+
+
+def _factor(update: Any, eps: float) -> Array:
+    if update.core is not None:
+        return update.u @ lower_factor(update._derive(Dense, matrix=update.core), eps)
+    weights = update.diag_update
+    return update.u if weights is None else update.u * np.sqrt(weights)[..., None, :]
+
+
+def _circulant_root(op: Any, eps: float) -> Array:
+    def pulled(own: Any, keys: Keys, g: Array) -> Gradients:
+        by_column = own._root(eps)._solved("root", g, False, False) / 2
+        # The root is that of the symmetric part.
+        return {"column": (by_column + by_column[..., -own._xp.arange(own._rows)]) / 2}
+
+    return deferred(op, lambda own: own._root(eps).column, pulled, op.column.shape)
