@@ -6,12 +6,15 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from probops.arrays.devices import move
 from probops.graph import operations as op
+from probops.graph.functions import implements
 from probops.graph.nodes import Traced, refusal
 
 
+@implements("getitem")
 def getitem(x: Traced, index: Any) -> Traced:
     entries = [
         own for entry in (index if type(index) is tuple else (index,)) for own in _read(entry)
@@ -45,6 +48,23 @@ def getitem(x: Traced, index: Any) -> Traced:
         shape.append(len(ranges[-1]))
     view = op.reshaped(op.sliced(x, tuple(ranges)), tuple(shape))
     return _taken(view, indices, is_apart) if indices else view
+
+
+@implements(np.take)
+def take(a: Traced, indices: Any, axis: int | None = None) -> Traced:
+    x, index = a if axis is not None else a.reshape(-1), op.lift(indices, "an index")
+    index = index.astype(int) if index.dtype == bool else index
+    return x[(*[slice(None)] * normalize_axis_index(axis or 0, x.ndim), index)]
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Traced:
+    x = op.lift(arr) if axis is not None else op.lift(arr).reshape(-1)
+    if np.ndim(indices) != x.ndim:
+        raise ValueError(f"take_along_axis: the indices must have {x.ndim} axes, as the array has")
+    index: list[Any] = list(np.indices(x.shape, sparse=True))
+    index[normalize_axis_index(axis or 0, x.ndim)] = indices
+    return x[tuple(index)]
 
 
 def _taken(x: Traced, indices: dict[int, Traced], is_apart: bool) -> Traced:

@@ -34,6 +34,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, Device, DType
+from probops.graph.advice import BESIDE_SCIPY, advice_for, scipy_function
 from probops.shapes import Spec
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ MAX_NODES = 10_000
 _numbers = itertools.count()
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-"""What NumPy's functions do on traced arrays. `probops.graph.functions` fills it."""
+"""What NumPy's functions do on traced arrays. `probops.graph.functions.implements` fills it."""
 
 
 class Type(NamedTuple):
@@ -132,7 +133,7 @@ class Traced(Spec):
     def transpose(self, *axes: Any) -> Traced:
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
-    def copy(self) -> Traced:
+    def copy(self, order: str = "C") -> Traced:
         return self
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
@@ -142,6 +143,8 @@ class Traced(Spec):
     argmin, argmax, dot = _method(np.argmin), _method(np.argmax), _method(np.dot)
     ravel, flatten, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
     swapaxes, repeat, take = _method(np.swapaxes), _method(np.repeat), _method(np.take)
+    cumprod, round, argsort = _method(np.cumprod), _method(np.round), _method(np.argsort)
+    real = property(copy)
     diagonal, trace, clip = _method(np.diagonal), _method(np.trace), _method(np.clip)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -181,22 +184,35 @@ class Traced(Spec):
     def __index__(self) -> NoReturn:
         raise refusal(
             "be a size, a bound of a slice or range, or an index into a list or a constant array",
-            "Close over such an integer, loop with po.scan, or pass the array as an argument.",
+            "Close over such an integer, loop with po.scan, write x[i + np.arange(n)] for "
+            "x[i : i + n], or pass the array as an argument.",
         )
 
     def __setitem__(self, index: Any, value: Any) -> NoReturn:
         raise refusal("be assigned into", "Write np.where, np.concatenate or np.stack instead.")
+
+    def fill(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise refusal("be changed in place", "Write x = np.sort(x) or x = np.full_like(x, value).")
+
+    sort = fill
+
+    def __format__(self, spec: str) -> str:
+        if spec:
+            raise refusal("be formatted as a number", "Return it, and print it outside.")
+        return repr(self)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         # A sparse matrix leaves ``@`` to its other operand only if that converts to an object.
         caller = sys._getframe(1)
         if caller.f_code.co_name == "_matmul_dispatch":
             return np.empty((), object)
+        if name := scipy_function(caller):
+            raise refusal(f"go to SciPy's {name}", advice_for(name) or BESIDE_SCIPY)
         raise refusal(
             "become a NumPy array",
             "Write np.stack([a, b]) for np.array([a, b]), x for np.asarray(x), and "
             "frame.to_numpy() @ x for frame @ x. To index a constant array by it, pass that "
-            "array as an argument. SciPy's distributions cannot be traced; use probops's.",
+            "array as an argument.",
         )
 
     def __reduce__(self) -> NoReturn:

@@ -199,15 +199,17 @@ def checked_index(index: Traced, size: int, axis: int) -> Traced:
     """From 0 to below `size`. One that NumPy would refuse raises, for a traced one when it runs."""
 
     def refuse(values: Array) -> list[Array]:
-        if (is_outside := (values < -size) | (values >= size)).any():
-            first = int(values[is_outside].reshape(-1)[0])
+        if (is_outside := ~((values >= -size) & (values < size))).any():
+            first = f"{float(values[is_outside].reshape(-1)[0]):.0f}"
             raise IndexError(f"index {first} is out of bounds for axis {axis} with size {size}")
         return [np.zeros(())]
 
     if (values := constant_of(index)) is not None:
         refuse(values)
         return constant(values % max(size, 1), np.dtype(np.intp))
-    (passed,) = opaque(refuse, [index], [Type(())], when=each(_is_outside, index, size, to=()))
+    # As a real, since an integer that was made from NaN is held as NaN.
+    real, count = each(itself, index), each(_is_outside, index, size, to=())
+    (passed,) = opaque(refuse, [real], [Type(())], when=count)
     return each(_wrapped, index, size, passed, dtype=index.dtype)
 
 

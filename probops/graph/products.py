@@ -13,9 +13,11 @@ from probops.arrays.devices import FLOAT32, move
 from probops.arrays.sparse import is_sparse
 from probops.formula.graph import Expr
 from probops.graph import operations as op
-from probops.graph.functions import implements, result_type
+from probops.graph.functions import implements, result_type, select
 from probops.graph.nodes import Traced, Type, refusal
 from probops.graph.operations import lift
+from probops.graph.reductions import root
+from probops.graph.shapes import moveaxis
 from probops.shapes import Axis, ShapeError, same_size, square_size
 
 
@@ -32,6 +34,8 @@ def _matmul(a: Any, b: Any) -> Any:
         raise ValueError("matmul: an operand has no axes; multiply by a scalar with *")
     same_size("matmul", Axis("a", a.shape, -1), Axis("b", b.shape, -min(b.ndim, 2)))
     dtype = result_type(np.multiply, a, b)
+    if dtype.kind == "b":
+        return _matmul(a.astype(int), b) != 0
     if a.ndim == 1 or b.ndim == 1:  # With no more axes than it needs, it joins other maps.
         if b.ndim == 1:
             return _summed_product(a, b, -1, dtype)
@@ -76,8 +80,24 @@ def _outer(a: Any, b: Any) -> Traced:
 
 
 @implements((np.vecdot, "__call__"))
-def _vecdot(a: Any, b: Any) -> Traced:
+def _vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Traced:
+    a, b = (moveaxis(lift(x), axis, -1) for x in (x1, x2))
+    same_size("vecdot", Axis("a", a.shape, -1), Axis("b", b.shape, -1))
     return _einsum("...i,...i->...", a, b)
+
+
+@implements(np.convolve)
+def _convolve(a: Any, v: Any, mode: str = "full") -> Traced:
+    """Every window of the longer, times the shorter."""
+    long, short = sorted((np.atleast_1d(lift(x)) for x in (a, v)), key=len, reverse=True)
+    if long.ndim != 1 or short.ndim != 1 or not short.size:
+        raise ValueError("convolve: both arrays must have one axis, and not be empty")
+    n = len(short)
+    widths = {"full": (n - 1, n - 1), "same": (n // 2, (n - 1) // 2), "valid": (0, 0)}
+    if mode not in widths:
+        raise ValueError(f"convolve: mode must be 'full', 'same' or 'valid', not {mode!r}")
+    padded = np.pad(long, widths[mode])
+    return _matmul(padded[np.arange(len(padded) - n + 1)[:, None] + np.arange(n)[::-1]], short)
 
 
 @implements(np.kron)
@@ -181,7 +201,7 @@ def _distinct(x: Traced, names: list[Any]) -> tuple[Traced, list[Any]]:
 
 @implements(np.diagonal)
 def _diagonal(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced:
-    x = np.moveaxis(a, (axis1, axis2), (-2, -1))
+    x = moveaxis(a, (axis1, axis2), (-2, -1))
     *batch, rows, columns = x.shape
     places = _diagonal_places(rows, columns, offset)
     flat = op.reshaped(x, (*batch, rows * columns))
@@ -209,14 +229,18 @@ def _trace(a: Traced, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Traced
     return _diagonal(a, offset, axis1, axis2).sum(axis=-1)
 
 
+def _below(m: Traced, k: int) -> Any:
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 @implements(np.tril)
 def _tril(m: Traced, k: int = 0) -> Traced:
-    return np.where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return select(_below(m, k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def _triu(m: Traced, k: int = 0) -> Traced:
-    return np.where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return select(_below(m, k - 1), m.dtype.type(0), m)
 
 
 def _square(a: Any, owner: str) -> Traced:
@@ -244,9 +268,9 @@ def _solve(a: Any, b: Any) -> Traced:
     batch, n = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-1]
     b = b if b.dtype.kind == "f" else b.astype(float)
     if a.ndim == 2 and batch:  # One factorisation serves all the members of b.
-        columns = np.moveaxis(b, -2, 0)
+        columns = moveaxis(b, -2, 0)
         solved = op.solve(a, columns.reshape(n, math.prod(columns.shape[1:])))[0]
-        return np.moveaxis(solved.reshape(columns.shape), 0, -2)
+        return moveaxis(solved.reshape(columns.shape), 0, -2)
     return op.solve(*(op.sum_to(x, batch + x.shape[-2:]) for x in (a, b)))[0]
 
 
@@ -270,5 +294,11 @@ def _det(a: Traced) -> Traced:
 
 
 @implements(np.linalg.norm)
-def _norm(x: Traced, *, axis: Any = None, keepdims: bool = False) -> Traced:
-    return np.sqrt((x * x).sum(axis=axis, keepdims=keepdims))
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(float)
+    is_vector = (x.ndim if axis is None else np.size(axis)) == 1
+    if ord is None or ord == (2 if is_vector else "fro"):
+        return root((x * x).sum(axis=axis, keepdims=keepdims))
+    if not is_vector or ord not in (1, math.inf):
+        raise refusal(f"go to norm with ord={ord!r}", "Write it with abs, sum and max.")
+    return (np.sum if ord == 1 else np.max)(abs(x), axis=axis, keepdims=keepdims)
