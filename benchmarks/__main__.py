@@ -7,7 +7,7 @@ off on every side, and construction is included except in the group "call".
 import argparse
 import statistics
 
-from benchmarks import accuracy, elementwise, families, fits, gradient, low_rank, scaling, startup
+from benchmarks import accuracy, elementwise, families, fits, gradient, low_rank, scaling, models, startup
 from benchmarks.timing import Bench, measure
 from probops.kernels.llvm import machine
 
@@ -22,6 +22,7 @@ GROUPS = {
     "call": elementwise.call,
 }
 REPORTS = {
+    "models": models.report,
     "fits": fits.report,
     "scaling": scaling.report,
     "startup": startup.report,

@@ -9,6 +9,7 @@ from functools import reduce, update_wrapper
 from types import MethodType
 from typing import Any
 
+import numpy as np
 from probops.compilation.arguments import Leaves
 from probops.compilation.gradients import differentiated
 from probops.compilation.tracing import Executable
@@ -79,9 +80,18 @@ class CompiledFunction:
         self._function, self._argnums = function, argnums
         self._traced = function if argnums is None else differentiated(function, argnums)
         self._label = f"an argument of {getattr(function, '__name__', 'a compiled function')}"
+        self._direct: dict[Hashable, Executable] = {}
         self._executables: dict[Hashable, Executable] = {}
 
     def __call__(self, *args: Any, **options: Any) -> Any:
+        # Plain arrays and numbers, like those of an earlier call, need no reading.
+        form: Any = (settings.jit,)
+        for x in args:
+            form += (x.shape, x.dtype) if type(x) is np.ndarray else (type(x),)
+        direct = self._direct.get(form)
+        if direct and not options and active_trace() is None:
+            return direct.pack(direct.run(args))
+
         leaves = Leaves((args, options), self._label)
         if active_trace() is not None or any(map(is_traced, leaves.arrays)):
             return self._traced(*args, **options)
@@ -90,7 +100,10 @@ class CompiledFunction:
             executable = Executable(self._traced, (args, options), leaves)
             for old in list(self._executables)[: 1 - MAX_TRACES]:
                 self._executables.pop(old, None)
+                self._direct.clear()
             self._executables[key] = executable
+        if all(map(_is_plain, args)) and not options and not executable.sources:
+            self._direct[form] = executable
         return executable(leaves)
 
     def __get__(self, obj: Any, owner: type | None = None) -> Any:
@@ -110,3 +123,7 @@ class CompiledFunction:
 
     def __repr__(self) -> str:
         return f"{'jit' if self._argnums is None else 'value_and_grad'}({self._function!r})"
+
+
+def _is_plain(x: Any) -> bool:
+    return x.dtype.kind in "fiub" if type(x) is np.ndarray else type(x) in (float, np.float64, bool)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from operator import itemgetter
 from probops.arrays.devices import Array, Placement, join
 from probops.compilation.arguments import Leaves, refilled
 from probops.graph import operations as op
@@ -36,6 +37,11 @@ class Executable:
             self._fix_seeded(_Recording(function, call, leaves))
         self.result, self.call = first.result, first.call
         self.run = compiled(first.graph, "gpu" if "gpu" in (device, first.trace.device) else "cpu")
+        self.pack: Callable[[list[Array]], Any] = self.packed
+        if isinstance(self.result, Traced):
+            self.pack = itemgetter(0)
+        elif type(self.result) is tuple and all(isinstance(y, Traced) for y in self.result):
+            self.pack = self.pack if first.checks else tuple
 
     def _fix_seeded(self, second: _Recording) -> None:
         """A generator that the function makes is new in each trace. If seeded, its keys stay."""
@@ -90,7 +96,8 @@ class _Recording:
         )
         self.result = function(*args, **options)
         results = lifted(Leaves(self.result, "the result of a compiled function"))
-        self.graph = Graph([*params, *(key for _, key in self.trace.draws)], results)
+        self.checks = [op.exactness(x) for x in params if x.dtype.kind in "iu" and x.dtype.itemsize == 8]
+        self.graph = Graph([*params, *(key for _, key in self.trace.draws)], results + self.checks)
 
     def position_of(self, source: Any) -> Any:
         """Among the generators that are passed, or else the source itself."""

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from probops.graph.fission import distributed
 from probops.arrays.devices import FLOAT64, Array, Device, as_result, cast, full, move
 from probops.formula.rewrite import length_of
 from probops.graph.folding import folded
@@ -27,7 +28,7 @@ def compiled(graph: Graph, device: Device) -> Runner:
     dtypes = [y.dtype for y in graph.results]
 
     def optimised() -> Graph:
-        simple = folded(graph, expand if is_native else again)
+        simple = folded(distributed(graph), expand if is_native else again)
         if (steps := _length(simple)) > MAX_STEPS:
             raise too_large(f"its formulas have {steps:,} steps, and the most is {MAX_STEPS:,}")
         return fused(simple)

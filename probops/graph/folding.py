@@ -21,8 +21,6 @@ def folded(graph: Graph, expand: Callable[[Node, list[Traced]], Sequence[Traced]
     """Its loops' bodies too. `expand` may record a node in other terms, as a driver needs."""
 
     def step(node: Node, inputs: list[Traced]) -> Sequence[Traced]:
-        if node.kind == "custom":
-            return inputs[: len(node.types)]
         if node.kind == "map":
             return _map(node.data.formula, node.data.shape, inputs, node.types)
         if node.kind == "scan":

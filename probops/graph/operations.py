@@ -88,6 +88,19 @@ def check_whole(array: Array, name: str) -> None:
             raise ValueError(f"{name} holds {largest}, but compiled integers end at 2**53")
 
 
+def exactness(x: Traced) -> Traced:
+    """A step that raises, when it runs, if float64 may have rounded these integers."""
+
+    def refuse(values: Array) -> list[Array]:
+        raise ValueError("an argument holds an integer of 2**53 or more, where compiled ones end")
+
+    return opaque(refuse, [x], [Type(())], when=each(_is_inexact, x, to=()))[0]
+
+
+def _is_inexact(x: Expr) -> Expr:
+    return where(abs(x) < LARGEST_WHOLE, 0, 1)
+
+
 def filled(shape: Sizes, value: float, dtype: DType = FLOAT64) -> Traced:
     return constant(np.broadcast_to(np.float64(value), shape), dtype)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from probops.formula.operations import exp, folded
 from probops.formula.functions import sigmoid, softplus
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import expm1, limit_product, log, log1p, where
@@ -37,10 +38,12 @@ class Chance(NamedTuple):
 
     @classmethod
     def from_logits(cls, x: Expr) -> Chance:
-        p, q, rise = sigmoid(x), sigmoid(-x), expm1(x)
+        small, rise = exp(-folded(x)), expm1(x)
+        p, q = (where(x > 0, *pair) / (1 + small) for pair in ((1, small), (small, 1)))
+        log_p, log_q = (-(where(x > 0, *pair) + log1p(small)) for pair in ((0, -x), (x, 0)))
         anchor = where(x < -1, 0, where(x > 1, 1, 0.5))
         offset = where(x < -1, p, where(x > 1, -q, rise / (4 + 2 * rise)))
-        return cls(p, q, -softplus(-x), -softplus(x), anchor, offset)
+        return cls(p, q, log_p, log_q, anchor, offset)
 
     @classmethod
     def from_odds(cls, odds: Expr) -> Chance:

@@ -1,8 +1,8 @@
 """Steps as LLVM IR.
 
-``i64 run(work, constants, resume)`` runs a program until it ends, which gives 0, or until a step
-needs Python, which gives that step's number. Passing the number back resumes it. That is possible
-because nothing but the workspace holds any state, the loops' counters included.
+``i64 run(work, constants)`` runs a program until it ends, which gives 0, or until a step needs
+Python, which gives that step's number. The next call resumes it: at a pause the workspace holds all
+the state, that number and the loops' counters included.
 """
 
 from __future__ import annotations
@@ -64,8 +64,12 @@ class Source:
         main.enter("%start")
         self._write(main, steps, is_repeated=False)
         cases = " ".join(f"i64 {i}, label %resume{i}" for i in range(1, len(self.pauses) + 1))
-        main.lines.insert(1, f"switch i64 %resume, label %start [{cases}]")
-        main.finish(f"i64 @run({_ARGUMENTS}, i64 %resume)", "ret i64 0")
+        main.lines[1:1] = [
+            "%resume = load i64, ptr %work",
+            "store i64 0, ptr %work",
+            f"switch i64 %resume, label %start [{cases}]",
+        ]
+        main.finish(f"i64 @run({_ARGUMENTS})", "ret i64 0")
         definitions = [*self.vectors.definitions, *self.scalars.definitions]
         self.text = "\n".join([*definitions, _FILL, ATTRIBUTES])
 
@@ -86,7 +90,7 @@ class Source:
                 listed = ", ".join(f"ptr {argument}" for argument in arguments)
                 main.lines.append(f"call void {main.once(f'load ptr, ptr {routine}')}({listed})")
             elif isinstance(step, Repeat):
-                self._repeat(main, step)
+                (self._recur if step.held else self._repeat)(main, step)
             elif isinstance(step, Shared):
                 name = f"slab{len(self.pauses) + 1}"
                 self._define(f"void @{name}({_ARGUMENTS}, i64 %slab)", step.loop, step)
@@ -102,7 +106,7 @@ class Source:
 
     def _pause(self, main: _Writer, step: Request | Shared | None) -> None:
         self.pauses.append(step)
-        main.lines.append(f"ret i64 {len(self.pauses)}")
+        main.lines += [f"store i64 {len(self.pauses)}, ptr %work", f"ret i64 {len(self.pauses)}"]
         main.enter(f"%resume{len(self.pauses)}")
 
     def _repeat(self, main: _Writer, step: Repeat) -> None:
@@ -129,6 +133,47 @@ class Source:
         main.lines.append(f"br label {head}")
         main.enter(after)
 
+    def _recur(self, main: _Writer, step: Repeat) -> None:
+        """Runs of turns with the counter and the carry in registers, and a pause after each run."""
+        (loop,), counter = step.steps, Buffer(False, step.counter, (), ())
+        assert isinstance(loop, Loop)
+        head, again, body, done, after = (main.name() for _ in range(5))
+        first = step.length - 1 if step.is_reversed else 0
+        main.lines += [f"store i64 {first}, ptr {main.pointer(counter)}", f"br label {head}"]
+        main.enter(head)
+        state = [("i64", counter), *(("double", own) for own in step.held)]
+        starts = [main.once(f"load {kind}, ptr {main.pointer(own)}") for kind, own in state]
+        main.lines.append(f"br label {again}")
+        main.enter(again)
+        phis, (turn, *values) = len(main.lines), (names := [main.name() for _ in state])
+        main.held = dict(zip([counter, *step.held], names, strict=True))
+        going = main.once(f"icmp ult i64 {turn}, {step.length}")
+        if step.flag:
+            going = main.once(f"and i1 {going}, {main.once(f'fcmp une double {values[0]}, 0.0')}")
+        main.branch(going, body, after)
+        main.enter(body)
+        main.loop_nest(loop)
+        updates = [main.once(f"add i64 {turn}, {-1 if step.is_reversed else 1}")]
+        updates += [main.held[own] for own in step.held]
+        main.held = {}
+        main.lines[phis:phis] = [
+            f"{name} = phi {kind} [{start}, {head}], [{update}, {main.label}]"
+            for name, (kind, _), start, update in zip(names, state, starts, updates, strict=True)
+        ]
+        phase = main.once(f"and i64 {updates[0]}, {step.period - 1}")
+        main.branch(main.once(f"icmp ne i64 {phase}, 0") if step.period else "true", again, done)
+
+        def save(scalars: list[str]) -> None:
+            for (kind, own), scalar in zip(state, scalars, strict=True):
+                main.lines.append(f"store {kind} {scalar}, ptr {main.pointer(own)}")
+
+        main.enter(done)
+        save(updates)
+        self._pause(main, None)
+        main.lines.append(f"br label {head}")
+        main.enter(after)
+        save(names)
+
 
 class _Writer(Function):
     """A function whose formulas read and write buffers."""
@@ -137,13 +182,15 @@ class _Writer(Function):
         super().__init__(module)
         self.width = module.width
         self.uniform: dict[Expr, str] = {}
+        self.held: dict[Buffer, str] = {}
+        """The scalars that are in registers for now, and not in their places."""
 
     def pointer(self, buffer: Buffer) -> str:
         base = "%constants" if buffer.is_constant else "%work"
         place = self.shifted(base, str(buffer.offset), 1)
         for counter, stride in buffer.moves:
-            turn = "%slab"
-            if counter != SLAB:
+            turn = "%slab" if counter == SLAB else self.held.get(Buffer(False, counter, (), ()))
+            if turn is None:
                 turn = self.once(f"load i64, ptr {self.shifted('%work', str(counter), 1)}")
             place = self.shifted(place, turn, stride)
         return place
@@ -281,13 +328,17 @@ class _Row:
                 )
             out.uniform = {}
             for param, value in zip(loop.formula.params, loop.inputs, strict=True):
-                if self.is_still(value):
+                if value.base in out.held:
+                    out.values[param] = out.held[value.base]
+                elif self.is_still(value):
                     out.uniform[param] = self.address(value)[0]
                 else:
                     out.values[param] = self.load(value)
             results = out.block(loop.formula, (), self.mask)
             for i, ((target, adds), result) in enumerate(zip(loop.outputs, results, strict=True)):
-                if i in gathered:
+                if target.base in out.held:
+                    out.held[target.base] = result
+                elif i in gathered:
                     old = sums[gathered.index(i)]
                     sums[gathered.index(i)] = out.select(
                         REAL, self.mask, self.combined(old, result, self.real), old
@@ -341,10 +392,10 @@ class _Row:
         place, offsets = out.shifted(self.places[value.base], self.index, stride), []
         for index, step in value.indices:
             if self.width == 1 or not self.stride(index):
-                number = out.once(f"load double, ptr {self.address(Indexed(index))[0]}")
-                place = out.shifted(place, out.once(f"fptosi double {number} to i64"), step)
+                place = out.shifted(place, self.number(index), step)
             else:
-                numbers = out.once(f"fptosi {self.real} {self.load(Indexed(index))} to {self.bits}")
+                how = "bitcast" if index.is_whole else "fptosi"
+                numbers = out.once(f"{how} {self.real} {self.load(Indexed(index))} to {self.bits}")
                 offsets.append(out.once(f"mul {self.bits} {numbers}, splat (i64 {step})"))
         if self.width == 1 or (stride in (0, 1) and not offsets):
             return place, None
@@ -353,8 +404,23 @@ class _Row:
             total = out.once(f"add {self.bits} {total}, {own}")
         return place, total
 
+    def number(self, index: Buffer, lane: int = 0) -> str:
+        out = self.out
+        place = out.shifted(self.address(Indexed(index))[0], str(lane), self.stride(index))
+        if index.is_whole:
+            return out.once(f"load i64, ptr {place}")
+        return out.once(f"fptosi double {out.once(f'load double, ptr {place}')} to i64")
+
     def load(self, value: Indexed) -> str:
-        """Lanes past the end get 0."""
+        """Lanes past the end get 0, or some other entry."""
+        if self.width > 1 and value.indices and value.indices[0][0].is_whole and not self.stride(value.base):
+            # Lane by lane is quicker than the processors' own gathers.
+            out, vector = self.out, "poison"
+            for lane in range(self.width):
+                place = out.shifted(self.places[value.base], self.number(value.indices[0][0], lane), 1)
+                entry = out.once(f"load double, ptr {place}")
+                vector = out.once(f"insertelement {self.real} {vector}, double {entry}, i64 {lane}")
+            return vector
         out, (place, offsets) = self.out, self.address(value)
         if offsets is None and self.mask is ALL_LANES:
             return out.once(f"load {self.real}, ptr {place}, align 8")

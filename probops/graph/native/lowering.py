@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from probops.graph.native.unrolling import unrolled
 from probops.arrays.devices import Array
 from probops.formula.graph import Block
 from probops.formula.rewrite import compile_ready, cost
@@ -50,8 +51,10 @@ class Lowering:
 
     def __init__(self) -> None:
         self.steps: list[Step] = []
-        self.size, self.pool_size, self.depth = 0, 0, 0
+        # The workspace starts with the number of the step to resume at.
+        self.size, self.pool_size, self.depth = 1, 0, 0
         self.pool: list[tuple[Buffer, Array]] = []
+        self._whole: dict[bytes, Buffer] = {}
         self._placed: dict[tuple[int, int], tuple[Buffer, Array]] = {}
 
     def run(self, graph: Graph, arguments: Sequence[Value]) -> list[Value]:
@@ -177,7 +180,7 @@ class Lowering:
 
     @contextmanager
     def repeating(
-        self, length: int, is_reversed: bool = False, flag: Buffer | None = None
+        self, length: int, is_reversed: bool = False, flag: Buffer | None = None, held: Sequence[Buffer] = ()
     ) -> Iterator[int]:
         """The steps that are added within are repeated. Gives the place of their counter."""
         counter, outer, self.steps = self.new(()).offset, self.steps, []
@@ -186,7 +189,7 @@ class Lowering:
         self.depth -= 1
         turns = _PERIOD_WORK // (work_of(self.steps) + 1)
         period = 1 << turns.bit_length() >> 1 or 1 if turns < length else 0
-        outer.append(Repeat(counter, length, self.steps, is_reversed, flag, period))
+        outer.append(Repeat(counter, length, self.steps, is_reversed, flag, period, held))
         self.steps = outer
 
     # The kinds of node.
@@ -234,9 +237,20 @@ class Lowering:
         """``x[indices]``, which has that shape."""
         rest = x.strides[len(indices) :]
         base = x._replace(shape=shape, strides=(0,) * (len(shape) - len(rest)) + rest)
-        own = [self.buffer(index) for index in indices]
-        own = [i._replace(shape=shape, strides=i.strides + (0,) * len(rest)) for i in own]
-        return Indexed(base, tuple(zip(own, x.strides, strict=False)))
+        pairs = list(zip(indices, x.strides, strict=False))
+        if all(isinstance(index, np.ndarray) for index in indices):
+            pairs = [(self._offsets(sum(index * stride for index, stride in pairs)), 1)]
+        own = [(self.buffer(index), stride) for index, stride in pairs]
+        pad = (0,) * len(rest)
+        return Indexed(base, tuple((i._replace(shape=shape, strides=i.strides + pad), s) for i, s in own))
+
+    def _offsets(self, values: Array) -> Buffer:
+        strides = _packed(values.shape, -1)
+        room = np.zeros(_LINE * max(strides, default=0), np.int64)
+        whole = np.concatenate([values.astype(np.int64).reshape(-1), room])
+        if (key := whole.tobytes()) not in self._whole:
+            self._whole[key] = self.buffer(whole.view(np.float64))
+        return self._whole[key]._replace(shape=values.shape, strides=strides, is_whole=True)
 
     def _take(self, node: Node, x: Value, *indices: Value) -> Indexed:
         return self._indexed(self.buffer(x), indices, node.types[0].shape)
@@ -254,10 +268,18 @@ class Lowering:
         held = range(first, self.size)
         for value, target in zip(inputs, carry, strict=False):
             self.copied(value, target)
-        ys = [self.new(own.shape) for own in node.types[carries:]]
+        # The maps that read a stack of small arrays run along its first axis.
+        ys = [self.new(y.shape, _vector_axis(y.shape) or 0) for y in node.types[carries:]]
         xs = [self.buffer(x) for x in inputs[carries : carries + slices]]
         read = [self.buffer(v) if isinstance(v, Indexed) else v for v in inputs[carries + slices :]]
-        with self.repeating(length, is_reversed, carry[0] if is_while else None) as counter:
+        flag = carry[0] if is_while else None
+        if formula := unrolled(body):
+            with self.repeating(length, is_reversed, flag, _entries(carry)) as counter:
+                reads = _entries([*carry, *(x.at(counter) for x in xs), *map(self.buffer, read)])
+                writes = _entries([*carry, *(y.at(counter) for y in ys)])
+                self.loop(formula, (), reads, [(Indexed(y), False) for y in writes])
+            return [*carry, *ys]
+        with self.repeating(length, is_reversed, flag) as counter:
             results = self.run(body, [*carry, *(x.at(counter) for x in xs), *read])
             for value, stack in zip(results[carries:], ys, strict=True):
                 self.copied(value, stack.at(counter))
@@ -280,6 +302,10 @@ class Lowering:
         self.steps += [Fill(own, 0) for own in outputs if flag]
         self.steps.append(Request(partial(_answer, node, arrays, outputs), flag))
         return outputs
+
+
+def _entries(arrays: Sequence[Buffer]) -> list[Buffer]:
+    return [entry for array in arrays for entry in array.entries()]
 
 
 def _answer(node: Node, inputs: list[Buffer], outputs: list[Buffer], workspace: Any) -> None:

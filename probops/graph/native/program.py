@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from operator import call
 from probops.arrays.devices import FLOAT64, Array, DType, cast
 from probops.graph.native.codegen import Source
 from probops.graph.native.lowering import Lowering
@@ -17,7 +18,8 @@ from probops.kernels.llvm import machine
 from probops.runtime.settings import settings
 from probops.runtime.threads import run_tasks
 
-_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+_Entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p)
+_Slab = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
 # Between calls, a program keeps so many workspaces, and more than one only within so many bytes.
 _MOST_IDLE, _IDLE_BYTES = 16, 2**28
 _LARGEST_KEPT = 2**30
@@ -40,7 +42,7 @@ class Program:
         shared = [number for number, own in enumerate(self.pauses, 1) if isinstance(own, Shared)]
         self.native = machine.current().load(source.text, "run", *(f"slab{n}" for n in shared))
         self.entry = _Entry(self.native.address)
-        self.slabs = dict(zip(shared, map(_Entry, self.native.others), strict=True))
+        self.slabs = dict(zip(shared, map(_Slab, self.native.others), strict=True))
         self.idle: list[Workspace] = []
         is_kept = 8 * self.size <= _LARGEST_KEPT
         self.most_idle = max(is_kept, min(_MOST_IDLE, _IDLE_BYTES // (8 * self.size + 1)))
@@ -50,13 +52,14 @@ class Program:
             workspace = self.idle.pop()
         except IndexError:
             workspace = Workspace(self)
-        for place, array in zip(workspace.inputs, arrays):  # noqa: B905 (checking takes 0.1 µs)
-            place[...] = array
-        number = self.entry(*workspace.addresses, 0)
-        while number:
+        if len(arrays) == 1:
+            workspace.inputs[0][...] = arrays[0]
+        else:
+            for place, array in zip(workspace.inputs, arrays, strict=True):
+                place[...] = array
+        while number := workspace.proceed():
             self._answer(number, workspace)
-            number = self.entry(*workspace.addresses, number)
-        results = [read() for read in workspace.readers]
+        results = [*map(call, workspace.readers)]
         if len(self.idle) < self.most_idle:
             self.idle.append(workspace)
         return results
@@ -79,6 +82,8 @@ class Workspace:
     def __init__(self, program: Program) -> None:
         self.memory, self.constants = _aligned(program.size), program.constants
         self.addresses = [ctypes.c_void_p(a.ctypes.data) for a in (self.memory, self.constants)]
+        self.memory[0] = 0
+        self.proceed = partial(program.entry, *self.addresses)
         self.inputs = list(map(self.view, program.inputs))
         self.readers = list(map(_reader, map(self.view, program.outputs), program.dtypes))
 

@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from itertools import product
+from operator import mul
 from probops.formula.graph import Block
 from probops.graph.nodes import Sizes
 
@@ -19,6 +21,8 @@ class Buffer(NamedTuple):
     strides: Sizes
     moves: tuple[tuple[int, int], ...] = ()
     """The place of each loop's counter in the workspace, and how far a turn moves this array."""
+    is_whole: bool = False
+    """Whether it holds int64 instead: indices, with valid ones past the end for a last vector."""
 
     @property
     def size(self) -> int:
@@ -40,6 +44,11 @@ class Buffer(NamedTuple):
     def transposed(self, axes: Sequence[int]) -> Buffer:
         shape, strides = (tuple(own[axis] for axis in axes) for own in (self.shape, self.strides))
         return self._replace(shape=shape, strides=strides)
+
+    def entries(self) -> list[Buffer]:
+        """Each as an array of no axes."""
+        steps = (sum(map(mul, at, self.strides)) for at in product(*map(range, self.shape)))
+        return [self._replace(offset=self.offset + step, shape=(), strides=()) for step in steps]
 
     def at(self, counter: int) -> Buffer:
         """Its slice along the first axis, at the turn that a loop has reached."""
@@ -93,6 +102,8 @@ class Repeat(NamedTuple):
     """If there is one, the loop ends once it is 0."""
     period: int = 0
     """After so many turns, a power of two, Python gets a chance to see an interrupt."""
+    held: Sequence[Buffer] = ()
+    """Scalars that stay in registers. There is then one step, a `Loop` whose first outputs they are."""
 
 
 class Request(NamedTuple):
