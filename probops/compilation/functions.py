@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce, update_wrapper
+from functools import update_wrapper
 from types import MethodType
 from typing import Any
 
 import numpy as np
+
 from probops.compilation.arguments import Leaves
 from probops.compilation.gradients import differentiated
 from probops.compilation.tracing import Executable
@@ -111,11 +112,10 @@ class CompiledFunction:
 
     def __reduce__(self) -> Any:
         """A decorated function has lost its name to this one."""
-        path = getattr(self, "__qualname__", "").split(".")
-        if (
-            reduce(lambda at, name: getattr(at, name, None), path, sys.modules.get(self.__module__))
-            is self
-        ):
+        found: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if found is self:
             return self.__qualname__
         if self._argnums is None:
             return jit, (self._function,)

@@ -81,7 +81,7 @@ class _Fission:
         self.readers.update(value.key for value in body.results)
 
     def outputs(self) -> dict[int, Traced]:
-        state, totals = [], {}
+        state, totals = [], dict[int, Any]()
         for i in (i for i in self.results if i < self.carries):
             if self.is_while:
                 state.append(i)
@@ -107,13 +107,15 @@ class _Fission:
         for i, terms in totals.items():
             found[i] = self.inputs[i]
             for sign, term in terms:
-                total = self._stack(term).sum(axis=0, dtype=term.dtype if term.dtype != bool else int)
+                total = self._stack(term).sum(
+                    axis=0, dtype=term.dtype if term.dtype != bool else int
+                )
                 found[i] = found[i] + total if sign > 0 else found[i] - total
         found |= {i: self._stack(value) for i, value in ys.items()}
         return {i: op.sum_to(y, y.shape, self.types[i].dtype) for i, y in found.items()}
 
     def _terms(self, value: Traced, position: int) -> list[tuple[int, Traced]] | None:
-        """If `value` is that carry plus terms, and nothing else reads it: those, with their signs."""
+        """If `value` is that carry plus terms, and nothing else reads it: their signs and them."""
         if self.readers[value.key] > 1 or value.shape != self.params[position].shape:
             return None
         if value.key == self.params[position].key:
@@ -146,9 +148,13 @@ class _Fission:
             return False
         if node.kind == "map":
             return self._fits(math.prod(node.data.shape)) and not reads_position(node.data.formula)
-        if node.kind == "take" and not (self._has(x := node.inputs[0]) and x.key not in self.stacks):
+        if node.kind == "take" and not (
+            self._has(x := node.inputs[0]) and x.key not in self.stacks
+        ):
             return False
-        return all(self._fits(v.size) for v in (*node.inputs[node.kind == "take" :], *node.outputs()))
+        return all(
+            self._fits(v.size) for v in (*node.inputs[node.kind == "take" :], *node.outputs())
+        )
 
     def _move_out(self, node: Node) -> bool:
         """Compute it outside the loop, if all that it reads is there."""

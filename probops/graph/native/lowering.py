@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from probops.graph.native.unrolling import unrolled
 from probops.arrays.devices import Array
 from probops.formula.graph import Block
 from probops.formula.rewrite import compile_ready, cost
@@ -28,6 +27,7 @@ from probops.graph.native.steps import (
     Shared,
     Step,
 )
+from probops.graph.native.unrolling import unrolled
 from probops.graph.nodes import Graph, Node, Sizes
 from probops.graph.plain import call_opaque
 
@@ -38,6 +38,8 @@ COPY = compile_ready(lambda x: [x], 1)
 _IDENTITY = {"sum": 0.0, "prod": 1.0, "max": -math.inf}
 # Each array starts on a cache line. Scalars need not, and a scan has many.
 _LINE = 8
+# The most elements that a loop takes in one turn.
+_TURN = 16
 # From this length on, the last axis fills the vectors well enough to spare a transposed layout.
 _LONG_ROW = 24
 # Work is counted in additions, with this many for the memory of each element.
@@ -141,7 +143,7 @@ class Lowering:
             return False
         length = loop.shape[axis]
         step = -(-length // slabs)
-        step = -(-step // _LINE) * _LINE if axis == loop.axis else step
+        step = -(-step // _TURN) * _TURN if axis == loop.axis else step
         slabs = -(-length // step)
 
         def cut(buffer: Buffer) -> Buffer:
@@ -180,7 +182,11 @@ class Lowering:
 
     @contextmanager
     def repeating(
-        self, length: int, is_reversed: bool = False, flag: Buffer | None = None, held: Sequence[Buffer] = ()
+        self,
+        length: int,
+        is_reversed: bool = False,
+        flag: Buffer | None = None,
+        held: Sequence[Buffer] = (),
     ) -> Iterator[int]:
         """The steps that are added within are repeated. Gives the place of their counter."""
         counter, outer, self.steps = self.new(()).offset, self.steps, []
@@ -242,11 +248,13 @@ class Lowering:
             pairs = [(self._offsets(sum(index * stride for index, stride in pairs)), 1)]
         own = [(self.buffer(index), stride) for index, stride in pairs]
         pad = (0,) * len(rest)
-        return Indexed(base, tuple((i._replace(shape=shape, strides=i.strides + pad), s) for i, s in own))
+        return Indexed(
+            base, tuple((i._replace(shape=shape, strides=i.strides + pad), s) for i, s in own)
+        )
 
     def _offsets(self, values: Array) -> Buffer:
         strides = _packed(values.shape, -1)
-        room = np.zeros(_LINE * max(strides, default=0), np.int64)
+        room = np.zeros(_TURN * max(strides, default=0), np.int64)
         whole = np.concatenate([values.astype(np.int64).reshape(-1), room])
         if (key := whole.tobytes()) not in self._whole:
             self._whole[key] = self.buffer(whole.view(np.float64))

@@ -5,10 +5,10 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import call
 
 import numpy as np
 
-from operator import call
 from probops.arrays.devices import FLOAT64, Array, DType, cast
 from probops.graph.native.codegen import Source
 from probops.graph.native.lowering import Lowering

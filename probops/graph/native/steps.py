@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
-
 from itertools import product
 from operator import mul
+from typing import Any, NamedTuple, TypeAlias
+
 from probops.formula.graph import Block
 from probops.graph.nodes import Sizes
 
@@ -103,7 +103,7 @@ class Repeat(NamedTuple):
     period: int = 0
     """After so many turns, a power of two, Python gets a chance to see an interrupt."""
     held: Sequence[Buffer] = ()
-    """Scalars that stay in registers. There is then one step, a `Loop` whose first outputs they are."""
+    """Scalars that stay in registers. The one step is then a `Loop` that reads and writes them."""
 
 
 class Request(NamedTuple):

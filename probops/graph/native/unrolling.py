@@ -26,7 +26,10 @@ def unrolled(graph: Graph) -> Block | None:
     arrays = [*graph.params, *(y for node in graph.nodes for y in node.outputs())]
     if any(array.size > _MOST_ENTRIES for array in arrays):
         return None
-    if sum(map(_length, graph.nodes)) > _MOST_STEPS or sum(x.size for x in graph.params) > _MOST_STEPS:
+    if (
+        sum(map(_length, graph.nodes)) > _MOST_STEPS
+        or sum(x.size for x in graph.params) > _MOST_STEPS
+    ):
         return None
 
     def run(*entries: Expr) -> list[Expr]:
@@ -60,10 +63,12 @@ def _step(node: Node, inputs: list[Any]) -> list[Any]:
             return [_array(list(map(as_expr, node.data.flat)), shape)]
         case "map":
             formula, whole = node.data
-            operands = [np.broadcast_to(x, whole) for x in inputs]
+            operands: list[Any] = [np.broadcast_to(x, whole) for x in inputs]
             rows = [inlined(formula, [x[at] for x in operands]) for at in np.ndindex(whole)]
             columns = (_array([row[i] for row in rows], whole) for i in range(len(node.types)))
-            return [_combined(x, own.shape, add) for x, own in zip(columns, node.types, strict=True)]
+            return [
+                _combined(x, own.shape, add) for x, own in zip(columns, node.types, strict=True)
+            ]
         case "reduce":
             return [_combined(inputs[0], shape, mul if node.data == "prod" else _larger)]
         case "slice":

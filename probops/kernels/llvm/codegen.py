@@ -1,7 +1,7 @@
 """A formula as explicit vector LLVM IR.
 
 Every value is one register of lanes, or two, so that each hides the latency of the other. A line
-that holds `_EACH` is written out once for each of them. LLVM would split one wide vector too, but
+that holds `EACH` is written out once for each of them. LLVM would split one wide vector too, but
 it packs the masks together and apart again at every step.
 
 A mask says which lanes a branch or loop is running for; the others compute along and their results
@@ -23,7 +23,7 @@ from probops.kernels.llvm.snippets import double
 
 ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 
-_EACH = "^"
+EACH = "^"
 # A branch that costs no more than this is run sooner than it is tested for.
 _CHEAP = 2
 ALL_LANES = "splat (i1 true)"
@@ -100,7 +100,9 @@ class Module:
 
     def subroutine(self, block: Block) -> str:
         if block not in self.subroutines:
-            self.subroutines[block] = f"@subroutine{self.width}.{len(self.subroutines)}"
+            self.subroutines[block] = (
+                f"@subroutine{self.width}.{self.registers}.{len(self.subroutines)}"
+            )
             Function(self).define_subroutine(self.subroutines[block], block)
         return self.subroutines[block]
 
@@ -128,7 +130,7 @@ class Function:
         self.lines.append("br label %vector")
         self.enter("%vector")
         head = len(self.lines)
-        index = self.emit(f"add i64 %i, {self.emit(f'mul i64 {_EACH}, {width}')}")
+        index = self.emit(f"add i64 %i, {self.emit(f'mul i64 {EACH}, {width}')}")
         places = []
         for j, slot in enumerate(slots):
             element = "float" if j in singles else "double"
@@ -156,7 +158,7 @@ class Function:
         return self.emit(f"add {bits} {spread}, <{', '.join(f'i64 {i}' for i in range(width))}>")
 
     def define_subroutine(self, name: str, block: Block) -> None:
-        mask, *args = (self.name() + _EACH for _ in range(1 + len(block.params)))
+        mask, *args = (self.name() + EACH for _ in range(1 + len(block.params)))
         record, result = self.record_type(block), "poison"
         values = self.block(block, args, mask)
         for slot, value in enumerate(self.each(self.typed(block.results, values))):
@@ -165,19 +167,19 @@ class Function:
         self.finish(f"internal fastcc {record} {name}({params})", f"ret {record} {result}")
 
     def finish(self, signature: str, last: str) -> None:
-        lines = (self.each([line]) if _EACH in line else [line] for line in self.lines)
+        lines = (self.each([line]) if EACH in line else [line] for line in self.lines)
         text = "\n".join([f"define {signature} #0 {{", *itertools.chain(*lines), last, "}"])
         self.module.definitions.append(
             _ONE_LANE.sub(r"\1\2\3", text) if self.module.width == 1 else text
         )
 
     def each(self, texts: Iterable[str]) -> list[str]:
-        return [text.replace(_EACH, str(i)) for text in texts for i in range(self.module.registers)]
+        return [text.replace(EACH, str(i)) for text in texts for i in range(self.module.registers)]
 
     def name(self) -> str:
         return f"%v{next(self.numbers)}."
 
-    def emit(self, instruction: str, suffix: str = _EACH) -> str:
+    def emit(self, instruction: str, suffix: str = EACH) -> str:
         name = self.name() + suffix
         self.lines.append(f"{name} = {instruction}")
         return name
@@ -318,7 +320,7 @@ class Function:
     def loop(self, step: Expr, operands: Sequence[str], mask: str) -> list[str]:
         (block,) = step.blocks
         starts = ["0", self.primitive("and", [mask, operands[0]]), *operands[1:]]
-        turn, going, *variables = state = [self.name(), *(self.name() + _EACH for _ in operands)]
+        turn, going, *variables = state = [self.name(), *(self.name() + EACH for _ in operands)]
         before, head, body, after = self.label, self.name(), self.name(), self.name()
         self.lines.append(f"br label {head}")
         self.enter(head)
@@ -344,7 +346,7 @@ class Function:
         record = self.record_type(step.data)
         name, args = self.module.subroutine(step.data), self.arguments(mask, step.data, operands)
         result = self.once(f"call fastcc {record} {name}({args})")
-        values = [self.name() + _EACH for _ in step.data.results]
+        values = [self.name() + EACH for _ in step.data.results]
         for slot, value in enumerate(self.each(values)):
             self.lines.append(f"{value} = extractvalue {record} {result}, {slot}")
         return values
