@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from probops.arrays.devices import FLOAT64, Array, Device, as_result, cast, full, move
 from probops.formula.rewrite import length_of
+from probops.graph.fission import distributed
 from probops.graph.folding import folded
 from probops.graph.fusion import fused
 from probops.graph.native.lapack import expand
@@ -27,7 +28,7 @@ def compiled(graph: Graph, device: Device) -> Runner:
     dtypes = [y.dtype for y in graph.results]
 
     def optimised() -> Graph:
-        simple = folded(graph, expand if is_native else again)
+        simple = folded(distributed(graph), expand if is_native else again)
         if (steps := _length(simple)) > MAX_STEPS:
             raise too_large(f"its formulas have {steps:,} steps, and the most is {MAX_STEPS:,}")
         return fused(simple)
