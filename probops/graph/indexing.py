@@ -13,6 +13,14 @@ from probops.graph import operations as op
 from probops.graph.functions import implements
 from probops.graph.nodes import Traced, refusal
 
+implements("lift")(op.lift)
+
+
+@implements("look_up")
+def _look_up(table: Any, index: Any) -> Traced:
+    """For an index that is known to be in range."""
+    return op.take(op.lift(table), [op.lift(index)])
+
 
 @implements("getitem")
 def getitem(x: Traced, index: Any) -> Traced:
