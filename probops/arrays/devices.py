@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from probops.arrays.cuda import other_precision
 from probops.runtime.optional import loaded
 from probops.shapes import Spec
+from probops.shapes.spec import is_traced
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array; where a public method takes or returns one, also a `Spec`."""
@@ -136,6 +137,16 @@ def first_index(mask: Array) -> tuple[int, ...] | None:
     if not mask.any():
         return None
     return tuple(map(int, np.unravel_index(int(mask.argmax()), mask.shape)))
+
+
+def anywhere(mask: Array) -> Any:
+    """Whether an entry is true: Python's own truth value, unless the mask is traced."""
+    return mask.any() if is_traced(mask) else bool(mask.any())
+
+
+def may_hold(mask: Array) -> bool:
+    """Whether an entry is true, or is traced and so may be."""
+    return anywhere(mask) is not False
 
 
 def quiet(function: Function) -> Function:

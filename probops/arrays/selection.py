@@ -10,6 +10,7 @@ import numpy as np
 from probops.arrays.devices import Array, move, namespace, on_gpu
 from probops.shapes import Shape, Spec
 from probops.shapes.indexing import indexed
+from probops.shapes.spec import is_traced
 
 # The entries of an index that make NumPy gather, where the others give a view.
 _ADVANCED = np.ndarray, list, tuple, bool, np.bool_
@@ -31,7 +32,7 @@ class Selection:
         entries = index if isinstance(index, tuple) else (index,)
         entries = tuple(move(entry, "cpu") for entry in entries)
         try:
-            indexed(batch, entries)
+            indexed(batch, _stand_ins(entries))
         except IndexError as error:
             raise IndexError(f"cannot index a batch of shape {batch}: {error}") from None
         return cls(batch, entries if any(entry is ... for entry in entries) else (*entries, ...))
@@ -44,18 +45,20 @@ class Selection:
         kept = event_rank + self.trailing
         if self.batch and array.ndim is not None and array.ndim <= kept:
             return array
-        if isinstance(array, Spec) or not self.batch.is_fully_defined:
+        if (isinstance(array, Spec) and not is_traced(array)) or not self.batch.is_fully_defined:
             event = (Shape([1] * kept) + array.shape)[-kept:] if kept else Shape(())
             return Spec(self._taken_shape(Shape(array.shape[: -kept or None])) + event, array.dtype)
         array = array.reshape((1,) * (kept - array.ndim) + array.shape)
         own, event = array.shape[: array.ndim - kept], array.shape[array.ndim - kept :]
         index = self.index
+        for traced in filter(is_traced, index):
+            array = traced._record("lift", array)
         if on_gpu(array):
             index = tuple(move(e, "gpu") if isinstance(e, np.ndarray) else e for e in index)
         spread = namespace(array).broadcast_to(array, (*self.batch, *event))
         taken = spread[index + (slice(None),) * kept]
         # A stand-in's strides tell which axes only the broadcast made; a user's array may lie.
-        marks = np.broadcast_to(np.empty(own, bool), tuple(self.batch))[self.index]
+        marks = np.broadcast_to(np.empty(own, bool), tuple(self.batch))[_stand_ins(self.index)]
         varies = (stride or not marks.size for stride in marks.strides)
         return taken[(*(slice(None) if axis else slice(1) for axis in varies), ...)]
 
@@ -65,10 +68,10 @@ class Selection:
 
     def _taken_shape(self, own: Shape) -> Shape:
         """As `take` on an array: a sliced axis along which it does not vary stays of size 1."""
-        taken = indexed(self.batch, self.index)
+        taken = indexed(self.batch, index := _stand_ins(self.index))
         if own.rank is None or taken.rank is None:
             return Shape(None)
-        if any(isinstance(entry, _ADVANCED) for entry in self.index):
+        if any(isinstance(entry, _ADVANCED) for entry in index):
             return taken
         padded = [1] * (len(self.batch) - len(own)) + list(own)
         whole = tuple(
@@ -79,3 +82,8 @@ class Selection:
         return Shape(
             1 if mark and size != 0 else size for mark, size in zip(marks, taken, strict=True)
         )
+
+
+def _stand_ins(index: tuple[Any, ...]) -> tuple[Any, ...]:
+    """With zeros for each traced array, which select the same shape."""
+    return tuple(np.zeros(e.shape, e.dtype) if is_traced(e) else e for e in index)

@@ -1,6 +1,6 @@
 """Bijectors with a constant Jacobian."""
 
-from probops.arrays.devices import FLOAT64, Array, cast
+from probops.arrays.devices import Array, cast
 from probops.arrays.inputs import ArrayLike
 from probops.bijectors.base import Bijector
 from probops.formula import Expr, log, real
@@ -8,15 +8,6 @@ from probops.formula.domains import nonzero
 from probops.formula.graph import as_expr
 from probops.interop.labels import EVENT
 from probops.linalg.base import LinearOperator, TooLarge
-from probops.linalg.gradients.cotangents import weigh
-from probops.linalg.gradients.pullbacks import (
-    Gradients,
-    Keys,
-    added,
-    form_gradient,
-    logdet_gradient,
-    of_part,
-)
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
@@ -126,19 +117,3 @@ class ScaleMatvec(Affine):
             precise._require_regular("ScaleMatvec")
         sign, size = precise._logdet
         return precise._xp.where(sign == 0, precise._xp.nan, -size if is_inverse else size)
-
-    def _pull(
-        self, x: Array, is_inverse: bool, slopes: Array, weights: Array, keys: Keys
-    ) -> Gradients:
-        op, slopes = self._operator._precise, cast(slopes, FLOAT64)
-        if is_inverse:
-            by_x = weigh(weights != 0, op.T._factor.solve(slopes), 1)
-            left, right, weights = -by_x, op._factor.solve(cast(x, FLOAT64)), -weights
-        else:
-            by_x, left, right = weigh(weights != 0, op.T._matvec(slopes), 1), slopes, x
-
-        def by_operator(own: Keys) -> Gradients:
-            of_image = form_gradient(op, left, weigh(weights != 0, right, 1), own)
-            return added([of_image, logdet_gradient(op, weights, own)])
-
-        return {"x": by_x, **of_part("operator", keys, by_operator)}

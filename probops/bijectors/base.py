@@ -8,11 +8,9 @@ from typing import Any, ClassVar
 
 from probops.arrays.devices import Array, cast, move
 from probops.arrays.inputs import ArrayLike
-from probops.formula.derivatives import with_gradient
 from probops.formula.domains import Domain, all_hold
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import exp, log, scaled, strictly_inside, where
-from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.objects.calls import Call
 from probops.objects.compiled import Compiled
 from probops.runtime.caching import cached
@@ -80,25 +78,6 @@ class Bijector(Compiled):
     def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
         """Any of the four public methods, for a map of vectors."""
         raise NotImplementedError
-
-    def _pull(
-        self, x: Array, is_inverse: bool, slopes: Array, weights: Array, keys: Keys
-    ) -> Gradients:
-        """The gradients of ``sum(slopes * image) + sum(weights * log_det_jacobian)`` at `x`.
-
-        `x` and `slopes` have the image's shape, and `weights` that of the log determinants.
-        `keys` holds keys of `parameters`, and ``"x"``.
-        """
-        if self._event:
-            raise NotImplementedError(f"{type(self).__name__} defines no gradient, _pull")
-        method = "_traced_inverse_terms" if is_inverse else "_traced_forward_terms"
-        kernel = self._kernel(method, 3, self._placement)
-        arrays = {"x": x, **self._arrays()}
-        positions = tuple(2 + list(arrays).index(key) for key in keys)
-        _, *gradients = kernel._replace(formula=with_gradient(kernel.formula, positions)).totals(
-            [slopes, weights, x], x.shape, [(), *(arrays[key].shape for key in keys)]
-        )
-        return dict(zip(keys, gradients, strict=True))
 
     def _forward_inside(self, x: Array) -> Array:
         """`forward`, where a result that rounds onto an end of the range moves inside it."""
@@ -206,12 +185,6 @@ class Bijector(Compiled):
 
     def _traced_inverse_log_det_jacobian(self, y: Expr) -> Expr:
         return where(self._is_valid(), self._inverse_ldj(y), math.nan)
-
-    def _traced_forward_terms(self, slope: Expr, weight: Expr, x: Expr) -> Expr:
-        return scaled(slope, self._forward(x)) + scaled(weight, self._forward_ldj(x))
-
-    def _traced_inverse_terms(self, slope: Expr, weight: Expr, y: Expr) -> Expr:
-        return scaled(slope, self._inverse(y)) + scaled(weight, self._inverse_ldj(y))
 
     def _traced_forward_inside(self, x: Expr) -> Expr:
         return strictly_inside(self._forward(x), *self._image(-math.inf, math.inf), self.dtype)

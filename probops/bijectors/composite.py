@@ -13,8 +13,6 @@ from probops.arrays.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.formula.graph import Expr, as_expr
 from probops.interop.labels import EVENT, Tail
-from probops.linalg.gradients.pullbacks import Gradients, Keys
-from probops.objects.trees import under, within
 from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, broadcast_named, same_size
 
@@ -90,23 +88,6 @@ class Chain(Bijector):
             terms = getattr(stage, f"{direction}_log_det_jacobian")(point)
             total = total + (terms if stage.event_ndims else terms.sum(axis=-1))
         return total
-
-    def _pull(
-        self, x: Array, is_inverse: bool, slopes: Array, weights: Array, keys: Keys
-    ) -> Gradients:
-        if not self.event_ndims:
-            return super()._pull(x, is_inverse, slopes, weights, keys)
-        order = list(enumerate(self.bijectors))[:: 1 if is_inverse else -1]
-        inputs = list(_inputs([member for _, member in order], x, is_inverse))
-        by_entry = self._placement.xp.broadcast_to(weights[..., None], x.shape)
-        gradients: Gradients = {}
-        for i, member in reversed(order):
-            own = weights if member.event_ndims else by_entry
-            wanted = ["x", *within(f"bijectors.{i}", keys)]
-            found = member._pull(inputs.pop(), is_inverse, slopes, own, wanted)
-            slopes = found.pop("x")
-            gradients |= under(f"bijectors.{i}", found)
-        return {"x": slopes, **gradients}
 
     def _forward_inside(self, x: Array) -> Array:
         if not self.event_ndims:
@@ -189,13 +170,6 @@ class Invert(Bijector):
 
     def _on_vectors(self, x: Array, is_inverse: bool, is_jacobian: bool) -> Array:
         return self.bijector._on_vectors(x, not is_inverse, is_jacobian)
-
-    def _pull(
-        self, x: Array, is_inverse: bool, slopes: Array, weights: Array, keys: Keys
-    ) -> Gradients:
-        wanted = ["x", *within("bijector", keys)]
-        found = self.bijector._pull(x, not is_inverse, slopes, weights, wanted)
-        return {"x": found.pop("x"), **under("bijector", found)}
 
     def _forward(self, x: Expr) -> Expr:
         return self.bijector._inverse(x)

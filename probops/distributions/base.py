@@ -14,6 +14,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import sum_to
 from probops.distributions.blockwise import lazy_draws, lazy_sum
 from probops.distributions.keys import Seed, key_from
+from probops.distributions.score import score
 from probops.distributions.terms import Terms, read_terms, wanted_keys, weighted_total
 from probops.formula.domains import Domain
 from probops.interop.labels import Tail, plain
@@ -21,6 +22,7 @@ from probops.kernels.layout import Sizes
 from probops.objects import attachments
 from probops.objects.calls import Call
 from probops.objects.compiled import Compiled
+from probops.objects.trees import parts_of
 from probops.shapes import Shape, ShapeLike, read_shape
 
 if TYPE_CHECKING:
@@ -33,8 +35,8 @@ class Distribution(Compiled):
     Data has shape ``sample_shape + batch_shape + event_shape``, and broadcasts against the batch.
     A method that takes ``out=`` writes its result to that array, which may be its input.
 
-    This class implements the methods on arrays, from the hooks `_values`, `_score`, `_draw`
-    and `_statistic`. Distributions of scalars replace them by kernels.
+    This class implements the methods on arrays, from the hooks `_values`, `_draw` and
+    `_statistic`. Distributions of scalars replace them by kernels.
     """
 
     domains: ClassVar[Mapping[str, Domain]]
@@ -284,7 +286,7 @@ class Distribution(Compiled):
         `weights` broadcasts to the values, and where it is 0 cancels NaN and infinities. Each
         gradient has the shape of its parameter, or of `x` for the key ``"x"``.
         """
-        raise self._missing("value_and_grad")
+        return score(self, x, weights, keys, of)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         """An independent draw at each element of a shape that the batch broadcasts to."""
@@ -293,6 +295,11 @@ class Distribution(Compiled):
     def _statistic(self, name: str) -> Array:
         """The mean, variance, stddev, mode or entropy, as `_full` returns it."""
         raise self._missing(name)
+
+    def _components(self) -> int:
+        """How many terms one value is made from."""
+        parts = (part for _, part in parts_of(self._given) if isinstance(part, Distribution))
+        return sum(part._components() for part in parts) or 1
 
     def _is_discrete(self) -> bool:
         return False
@@ -323,7 +330,7 @@ class Distribution(Compiled):
 
     def _sum_over(self, method: str, x: ArrayLike, weights: Any, options: dict[str, Any]) -> Any:
         """`log_likelihood` or `value_and_grad`."""
-        return self._call_sum(method, x, weights, options, self._summed)
+        return self._call_sum(method, x, weights, options, lambda c, t: c.obj._summed(c, t))
 
     def _call_sum(
         self,

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 from probops.arrays.devices import Array, as_result, cast, join, quiet
 from probops.distributions.base import Distribution, require_distribution
+from probops.distributions.staging import refusal
 from probops.formula import Expr, cond, maximum
 from probops.interop.labels import Entry, agreed
 from probops.objects.compiled import Compiled
+from probops.objects.signatures import hosted
 from probops.shapes import Spec, broadcast_named
 from probops.shapes.shape import mismatch
 
@@ -62,11 +64,13 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
         raise mismatch(headline, p=p.event_shape, q=q.event_shape)
     batches, events = {"p": p.batch_shape, "q": q.batch_shape}, dict.fromkeys("pq", p.event_shape)
     batch = broadcast_named("kl_divergence", batches, events)
+    if p._is_traced or q._is_traced:
+        p, q = hosted(p), hosted(q)
     placement = join("kl_divergence", {"p": p._placement, "q": q._placement})
     if p._is_lazy or q._is_lazy:
         raise TypeError("kl_divergence: a parameter cannot be lazy (Dask); .compute() it first")
     agreed("kl_divergence", [Entry.of_object("p.", p), Entry.of_object("q.", q)])
-    if p._is_abstract or q._is_abstract:
+    if any(own._is_abstract and not own._is_traced for own in (p, q)):
         check_shapes(p, q)
         return Spec(batch, placement.dtype)
     value = placement.xp.asarray(rule(p._at(placement), q._at(placement)))
@@ -93,21 +97,21 @@ class FormulaRule:
     """A parameter, and how it must not differ from p to q: ``"differs"`` or ``"grows"``."""
 
     def __call__(self, p: Distribution, q: Distribution) -> Array:
-        if self.unless:
-            _refuse_change(p, q, *self.unless)
+        unless = self.unless and _refuse_change(p, q, *self.unless)
         pair = _Pair(p=p, q=q)
         pair._set(_batch_shape=pair._joint_batch())
-        return pair._constant("_traced_divergence", pair._placement)[0]
+        value = pair._constant("_traced_divergence", pair._placement)[0]
+        return value + unless if self.unless else value
 
 
-def _refuse_change(p: Distribution, q: Distribution, name: str, how: str) -> None:
+def _refuse_change(p: Distribution, q: Distribution, name: str, how: str) -> Array:
     """The only step of a `FormulaRule` that reads values."""
     own, other = getattr(p, name), getattr(q, name)
-    if ((own < other) | ((own > other) & (how == "differs"))).any():
-        raise NotImplementedError(
-            f"the divergence between two {type(p).__name__}s has no closed form where "
-            f"{name} {how} from p to q"
-        )
+    return refusal(
+        (own < other) | ((own > other) & (how == "differs")),
+        f"the divergence between two {type(p).__name__}s has no closed form where {name} {how} "
+        "from p to q",
+    )
 
 
 class _Pair(Compiled):

@@ -135,26 +135,17 @@ class ScalarDistribution(Distribution):
         method = "_traced_log_prob" if data == 1 else "_traced_weighted_log_prob"
         return self._kernel(method, data, placement)
 
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
-        data, placement = [x, weights], self._placement
-        run, constants = self._prepare_sums(data, shape, None, keys, of, placement)
-        values, *gradients = run((*data, *constants(self._operands_on(placement.device))))
-        return values, dict(zip(keys, gradients, strict=True))
-
     def _prepare_sums(
         self,
         data: Sequence[Array],
         shape: Sizes,
-        kept: Sizes | None,
+        kept: Sizes,
         keys: Sequence[str] | None,
         of: str,
         placement: Placement,
     ) -> Launch:
-        """In one pass, the sum down to `kept`, or else its plain terms, then any gradients."""
-        shapes = [shape if kept is None else kept]
+        """In one pass, the sum down to `kept`, then any gradients."""
+        shapes = [kept]
         if keys is None:
             kernel = self._likelihood(len(data), placement)
             return kernel.prepare_totals(data, shape, shapes, placement.dtype)
@@ -162,7 +153,7 @@ class ScalarDistribution(Distribution):
         kernel = self._kernel(method, 1, placement)
         operands, names = [data[0], *kernel.parameters], ["x", *self._arrays()]
         positions = tuple(map(names.index, keys))
-        formula = _weighted_gradient(kernel.formula, positions, len(data) > 1, kept is not None)
+        formula = _weighted_gradient(kernel.formula, positions, len(data) > 1)
         shapes += [operands[i].shape for i in positions]
         return kernel._replace(formula=formula).prepare_totals(data, shape, shapes, placement.dtype)
 
@@ -262,9 +253,7 @@ def _purpose(options: dict[str, Any]) -> Any:
 
 
 @lru_cache(maxsize=512)
-def _weighted_gradient(
-    formula: Block, positions: tuple[int, ...], is_weighted: bool, weighs_value: bool
-) -> Block:
+def _weighted_gradient(formula: Block, positions: tuple[int, ...], is_weighted: bool) -> Block:
     """Of the data, any weight, then the parameters. A value that is NaN makes its gradients so."""
 
     def run(x: Expr, *rest: Expr) -> list[Expr]:
@@ -274,9 +263,6 @@ def _weighted_gradient(
         value, *partials = gradient(formula, [x, *rest[is_weighted:]], positions, sizes)
         partials = list(map(truediv, partials, sizes))
         results = [value, *(where(isnan(value), value, partial) for partial in partials)]
-        if is_weighted:
-            first = int(not weighs_value)
-            results[first:] = [scaled(rest[0], result) for result in results[first:]]
-        return results
+        return [scaled(rest[0], result) for result in results] if is_weighted else results
 
     return compile_ready(run, len(formula.params) + is_weighted)

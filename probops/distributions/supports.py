@@ -25,8 +25,10 @@ from probops.arrays.matrices import diagonal_of
 from probops.distributions.base import Distribution
 from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula.domains import Domain
+from probops.graph.operations import lift
 from probops.linalg.factors.dense import Stored
 from probops.shapes import Axis, Shape, Spec, same_size, split_event
+from probops.shapes.spec import is_traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +42,8 @@ class JointDomain(Domain):
         """Whether each whole vector or matrix, along the last axes, belongs to the set."""
         array = as_operand(x, "x").array
         split_event("contains", "x", array.shape, self.event)
+        if any(map(is_traced, (array, self.low, self.high))):
+            return self._holds_events(lift(array))
         if any(isinstance(value, Spec) for value in (array, self.low, self.high)):
             return Spec(super().contains(array).shape[: -len(self.event)], bool)
         if on_gpu(self.low) or on_gpu(self.high):
@@ -65,7 +69,9 @@ class Partitions(JointDomain):
 
     def _holds_events(self, x: Array) -> Array:
         xp, counts = namespace(x), cast(x, FLOAT64)
-        is_total = counts.sum(axis=-1, keepdims=True) == xp.asarray(self.high)
+        is_total = counts.sum(axis=-1, keepdims=True) == (
+            self.high if is_traced(x) else xp.asarray(self.high)
+        )
         return (is_total & (counts >= 0) & (xp.floor(counts) == counts)).all(axis=-1)
 
     def __str__(self) -> str:

@@ -16,6 +16,7 @@ from probops.arrays.passes import comparable, extremes
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import floor
 from probops.shapes import Spec
+from probops.shapes.spec import is_traced
 
 LARGEST_COUNT = 2**53 - 1
 """Beyond this, float64 cannot tell a count from its neighbours."""
@@ -61,7 +62,11 @@ class Domain:
     def contains(self, x: ArrayLike) -> Array:
         """Whether each value belongs to the set."""
         array = as_operand(x, "x").array
-        if any(isinstance(value, Spec) for value in (array, self.low, self.high)):
+        operands = array, self.low, self.high
+        for traced in filter(is_traced, operands):
+            x, low, high = (traced._record("lift", value) for value in operands)
+            return self._holds(x, low, high, np.floor)
+        if any(isinstance(value, Spec) for value in operands):
             low, high = (Spec(getattr(end, "shape", ())) for end in (self.low, self.high))
             return (Spec(array.shape) >= low) & (Spec(array.shape) <= high)
         if on_gpu(self.low) or on_gpu(self.high):
@@ -74,9 +79,13 @@ class Domain:
 
     def _holds(self, x: Any, low: Any, high: Any, floor: Any) -> Any:
         """Membership, for arrays and traced values alike."""
-        holds = (x >= low if self.includes_low else x > low) & (
-            x <= high if self.includes_high else x < high
-        )
+        if is_traced(self.includes_low) or is_traced(self.includes_high):
+            is_end = ((x == low) & self.includes_low) | ((x == high) & self.includes_high)
+            holds = is_end | ((x > low) & (x < high))
+        else:
+            holds = (x >= low if self.includes_low else x > low) & (
+                x <= high if self.includes_high else x < high
+            )
         if self.integer:
             holds = holds & (floor(x + 0.0) == x)
         return holds if self.includes_zero else holds & (x != 0)

@@ -10,6 +10,7 @@ from probops.arrays.devices import Array, namespace
 from probops.formula.graph import Expr
 from probops.formula.operations import scaled
 from probops.kernels import evaluate, row_sums
+from probops.shapes.spec import is_traced
 
 
 def mapped(function: Callable[..., Any], *arrays: Any) -> list[Array]:
@@ -29,7 +30,7 @@ def weighted(weights: Array, terms: Array) -> Array:
 
 def highest(terms: Array) -> Array:
     """The largest along the last axis, which is kept."""
-    if terms.shape[-1] > 8:
+    if terms.shape[-1] > 8 or is_traced(terms):
         return terms.max(axis=-1, keepdims=True)
     peak = terms[..., :1]  # NumPy's own reduction is slow along a short axis.
     for position in range(1, terms.shape[-1]):
@@ -40,10 +41,12 @@ def highest(terms: Array) -> Array:
 def running_sums(terms: Array) -> tuple[Array, Array]:
     """For each entry along the last axis, the sum of those before it and of those after it."""
     xp = namespace(terms)
-    before, after = xp.zeros(terms.shape), xp.zeros(terms.shape)
-    before[..., 1:] = xp.cumsum(terms[..., :-1], axis=-1, dtype=float)
-    after[..., :-1] = xp.cumsum(terms[..., :0:-1], axis=-1, dtype=float)[..., ::-1]
-    return before, after
+    none = xp.zeros((*terms.shape[:-1], min(terms.shape[-1], 1)))
+    before, after = (
+        xp.concatenate([none, xp.cumsum(own, axis=-1, dtype=float)], axis=-1)
+        for own in (terms[..., :-1], terms[..., :0:-1])
+    )
+    return before, after[..., ::-1]
 
 
 def others(terms: Array) -> Array:
@@ -60,6 +63,8 @@ def row_numbers(table: Array) -> Array:
 def look_up(table: Array, index: Array) -> Array:
     """One entry of each row; `index` broadcasts against the rows."""
     flat = index if table.ndim == 1 else row_numbers(table) * table.shape[-1] + index
+    for operand in filter(is_traced, (table, index)):
+        return operand._record("look_up", table.reshape(-1), flat)
     return namespace(table).asarray(table.reshape(-1).take(flat))
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from probops.arrays.arguments import as_size
-from probops.arrays.devices import FLOAT64, Array, Placement, cast, quiet
+from probops.arrays.devices import FLOAT64, Array, Placement, cast, may_hold, quiet
 from probops.arrays.selection import Selection
 from probops.distributions.base import Distribution, require_distribution
-from probops.distributions.composite.mixture.flat import FlatMixture, Part
-from probops.distributions.composite.parts import joint, joint_log_density, values_of
+from probops.distributions.composite.mixture.flat import FlatMixture
+from probops.distributions.composite.parts import joint_log_density, values_of
 from probops.distributions.divergence import check_shapes, kl_divergence, register_kl, shape_checks
 from probops.distributions.supports import constrained, holds_events
 from probops.distributions.vector import VectorDistribution
@@ -19,7 +19,6 @@ from probops.formula.domains import Domain
 from probops.interop.labels import Tail, plain
 from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator
-from probops.objects.trees import under, within
 from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError
 
@@ -84,9 +83,7 @@ class Independent(VectorDistribution):
     def _flat(self) -> FlatMixture:
         """For scalar events, which an `ndims` of 0 leaves."""
         whole = Weights("probs", self._placement.xp.ones(1))
-        return FlatMixture(
-            self._detached(), (Part.at("distribution", self.distribution),), False, whole, None
-        )
+        return FlatMixture(self._detached(), (self.distribution,), False, whole)
 
     def _is_discrete(self) -> bool:
         return self.distribution._is_discrete()
@@ -110,21 +107,13 @@ class Independent(VectorDistribution):
             (*axes, *range(len(shape), len(shape) + self.ndims)),
             placement,
         )
-        if self.ndims and placement.xp.isnan(total).any():  # Opposite infinities may have met.
+        if self.ndims and may_hold(placement.xp.isnan(total)):  # Opposite infinities may have met.
             return super()._total(data, shape, axes, placement)
         return total
 
     def _over_members(self, array: Array) -> Array:
         """With axes of size 1 for those that joined the event."""
         return array.reshape(array.shape + (1,) * self.ndims)
-
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        own = within("distribution", keys) + ["x"] * ("x" in keys)
-        terms, gradients = self.distribution._score(x, self._over_members(weights), own, of)
-        by_x = {"x": gradients.pop("x")} if "x" in keys else {}
-        return joint(terms, self.ndims), under("distribution", gradients) | by_x
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return self.distribution._draw((*shape, *self.event_shape[: self.ndims]), key)

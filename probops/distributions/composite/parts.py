@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import FLOAT64, Array, cast, namespace
+from probops.arrays.devices import FLOAT64, Array, cast, may_hold, namespace
 from probops.distributions.base import Distribution
 
 
@@ -17,7 +17,7 @@ def joint(terms: Array, rank: int) -> Array:
         return terms
     xp, axes = namespace(terms), tuple(range(-rank, 0))
     total = xp.asarray(terms.sum(axis=axes, dtype=float))
-    if not xp.isnan(total).any():
+    if not may_hold(xp.isnan(total)):
         return total
     return xp.where(xp.isnan(total) & ~xp.isnan(terms).any(axis=axes), -math.inf, total)
 
@@ -27,7 +27,7 @@ def joint_log_density(dist: Distribution, x: Array, rank: int) -> Array:
     xp = dist._placement.xp
     shape = np.broadcast_shapes(x.shape[: x.ndim - len(dist.event_shape)], tuple(dist.batch_shape))
     total = dist._total([x], shape, tuple(range(len(shape) - rank, len(shape))), dist._placement)
-    return joint(values_of(dist, "log_prob", x), rank) if xp.isnan(total).any() else total
+    return joint(values_of(dist, "log_prob", x), rank) if may_hold(xp.isnan(total)) else total
 
 
 def values_of(dist: Any, method: str, x: Array) -> Array:

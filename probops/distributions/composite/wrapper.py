@@ -40,11 +40,6 @@ class Wrapper(ScalarDistribution):
     def _values(self, method: str, x: Array) -> Array:
         return (super()._values if self._is_formula else self._flat.values)(method, x)
 
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        return (super()._score if self._is_formula else self._flat.score)(x, weights, keys, of)
-
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return (super()._draw if self._is_formula else self._flat.draw)(shape, key)
 

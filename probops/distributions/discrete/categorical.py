@@ -10,8 +10,7 @@ import numpy as np
 from probops.arrays.arguments import size_as_value
 from probops.arrays.devices import FLOAT64, Array, cast, move, namespace
 from probops.arrays.inputs import ArrayLike
-from probops.arrays.matrices import sum_by
-from probops.distributions.composite.mixture.flat import FlatMixture, Part
+from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.divergence import register_kl, shape_checks
 from probops.distributions.family import Discrete
 from probops.distributions.starts import Estimate, Rows
@@ -21,7 +20,7 @@ from probops.formula.functions import log_add_exp
 from probops.formula.operations import clip
 from probops.kernels import evaluate
 from probops.kernels.layout import Sizes
-from probops.kernels.rows import look_up, mapped, row_numbers, summed, weighted
+from probops.kernels.rows import look_up, mapped, summed
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Axis, same_size
@@ -78,9 +77,7 @@ class Categorical(Weighted):
     @cached
     def _flat(self) -> FlatMixture:
         atoms = self._derive(_Atom, loc=self._placement.xp.arange(self._size))
-        return FlatMixture(
-            self._detached(), (Part(atoms, {}),), True, self._weights, self._form, is_atomic=True
-        )
+        return FlatMixture(self._detached(), (atoms,), True, self._weights, is_atomic=True)
 
     def _values(self, method: str, x: Array) -> Array:
         xp = self._placement.xp
@@ -106,8 +103,9 @@ class Categorical(Weighted):
             body, outside = weights.tails[upper], float(upper)
         else:
             body, outside = self._log_tail(upper), 0 if upper else -math.inf
-        unknown = 0 * xp.exp(weights.log[..., :1])
-        return xp.concatenate([body + unknown, outside + unknown, math.nan + unknown], axis=-1)
+        first = xp.exp(weights.log[..., :1])
+        unknown = 0 * first
+        return xp.concatenate([body + unknown, outside + unknown, math.nan * first], axis=-1)
 
     def _log_tail(self, upper: bool) -> Array:
         xp, weights = self._placement.xp, self._weights
@@ -136,26 +134,6 @@ class Categorical(Weighted):
             xp.asarray(p == upper), first, xp.where(xp.asarray(p == (not upper)), last, math.nan)
         )
         return xp.where(xp.asarray((p > 0) & (p < 1)), index, ends) + 0 * tail[..., 0]
-
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        if of != "log_prob":
-            return self._flat.score(x, weights, keys, of)
-        xp, values = self._placement.xp, self._values("log_prob", x)
-        if not keys:
-            return values, {}
-        own, slots = self._weights, self._size + 2
-        shape = np.broadcast_shapes(values.shape, weights.shape)
-        places = xp.asarray(row_numbers(own.given) * slots + self._slot(x, of))
-        # As in the other families, a point of no mass has no gradient.
-        weights = xp.where(xp.asarray(values == -math.inf), 0.0, weights)
-        places, weights = (xp.broadcast_to(a, shape).reshape(-1) for a in (places, weights))
-        counts = xp.zeros((*self.batch_shape, slots))
-        if places.size:
-            counts = sum_by(places, weights, counts.size).reshape(counts.shape)
-        unknown = weighted(counts[..., -1:], math.nan)
-        return values, {self._form: own.gradient(counts[..., :-2]) + unknown}
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return self._weights.draw(shape, key)

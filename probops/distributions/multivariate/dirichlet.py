@@ -5,21 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import FLOAT64, Array, cast, first_index, quiet
+from probops.arrays.devices import FLOAT64, Array, cast, first_index, may_hold, quiet
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import dot, sum_to
 from probops.distributions.divergence import register_kl
 from probops.distributions.multivariate.proportions import covariance_of
+from probops.distributions.staging import stated
 from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import simplex
 from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula import Expr, cond, exp, isnan, log, maximum, positive, where
-from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.formula.derivatives import frozen, with_tangent
+from probops.formula.gamma_function import LOG_2PI, log_gamma_1p, stirling_error
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel, formula_of
 from probops.kernels.layout import Sizes
@@ -28,9 +31,11 @@ from probops.linalg import LinearOperator
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError
+from probops.shapes.spec import is_traced
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.divergences import between_gammas, shape_divergence
 from probops.special.gamma_function import digamma_gap, digamma_rise
+from probops.special.incomplete_gamma import POWER_LAW, gamma_point
 from probops.special.philox import Stream
 from probops.special.units import log_ratio
 from probops.special.variates import standard_gamma
@@ -94,37 +99,26 @@ class Dirichlet(VectorDistribution):
 
     def _values(self, method: str, x: Array) -> Array:
         sums = summed(_density_terms, x, self.concentration, self._sum)
-        return mapped(_density, *sums, self._log_width)[0][..., 0]
-
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        a, values = self.concentration, self._values("log_prob", x)
-        weights, gradients = gradient_weights(weights, values)[..., None], {}
-        if "concentration" in keys:
-            terms = mapped(_by_concentration, weights, x, a, others(a))[0]
-            gradients["concentration"] = sum_to(terms, a.shape)
-        if "x" in keys:
-            gradients["x"] = sum_to(mapped(_by_point, weights, x, a)[0], x.shape)
-        return values, gradients
+        values = mapped(_density, *sums, self._log_width)[0][..., 0]
+        return stated(values, [x, self.concentration], _slopes)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         """Gamma draws over their sum, relative to the largest where all of them could underflow."""
         operands, full = (self.concentration, self._sum), (*shape, *self.event_shape)
-        is_plain = bool((highest(self.concentration) >= 1).all())
-        formula = formula_of(_plain_gamma if is_plain else _wide_gamma, 4)
-        draws, *exponents = Kernel(formula, operands, self._placement.device).map(
-            key, full, FLOAT64
-        )
+        is_plain = not may_hold(~(highest(self.concentration) >= 1))
+        variate = _moving_gamma if self._is_traced else _plain_gamma if is_plain else _wide_gamma
+        kernel = Kernel(formula_of(variate, 4), operands, self._placement.device)
+        draws, *exponents = kernel.map(key, full, FLOAT64)
         if exponents:
             (draws,) = mapped(_rescaled, draws, exponents[0], highest(exponents[0]))
         xp, info = self._placement.xp, np.finfo(self.dtype)
         ends = float(info.smallest_subnormal), 1 - float(info.epsneg) * (full[-1] > 1)
         total = xp.asarray(dot(draws, xp.ones(full[-1])))[..., None]
-        out = draws if self.dtype == FLOAT64 else xp.empty(full, self.dtype)
         kernel = Kernel(formula_of(_proportion, 4), tuple(map(xp.asarray, ends)), self.device)
-        kernel.map_into([draws, total], out)
-        return out
+        if self.dtype != FLOAT64 or is_traced(draws):
+            return kernel.map([draws, total], full, self.dtype)[0]
+        kernel.map_into([draws, total], draws)
+        return draws
 
     def _statistic(self, name: str) -> Array:
         xp, a, total = self._placement.xp, cast(self.concentration, FLOAT64), self._sum
@@ -175,6 +169,13 @@ def _density(exponent: Expr, size: Expr, log_width: Expr) -> tuple[Expr]:
     return (where(isnan(size) | isnan(log_width), math.nan, value),)
 
 
+def _slopes(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> list[Array]:
+    """Of the textbook density. Off the simplex, the saddle-point form has another slope in `x`."""
+    (x, a), weights = inputs, gradient_weights(cotangents[0], outputs[0])[..., None]
+    by_concentration = mapped(_by_concentration, weights, x, a, others(a))[0]
+    return [sum_to(mapped(_by_point, weights, x, a)[0], x.shape), sum_to(by_concentration, a.shape)]
+
+
 def _by_concentration(weight: Expr, x: Expr, a: Expr, rest: Expr) -> tuple[Expr]:
     return (where(weight == 0, 0, weight * (log(x) + digamma_rise(a, rest))),)
 
@@ -196,6 +197,22 @@ def _wide_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tupl
 def _plain_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tuple[Expr]:
     value, exponent = _wide_gamma(first_key, second_key, a, total)
     return (cond(exponent == 0, lambda: value, lambda: value * exp(exponent)),)
+
+
+def _moving_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tuple[Expr, Expr]:
+    """With the derivative that keeps each draw's tail (Figurnov, Mohamed and Mnih 2018)."""
+    value, exponent = map(frozen, _wide_gamma(first_key, second_key, a, total))
+    x, log_x = value * exp(exponent), log(value) + exponent
+
+    def by_tail() -> Expr:
+        is_upper, point = x > a, gamma_point(a, Mean(x, x - a, lambda: log_x))
+        level = point.tail.log_probability(is_upper)
+        run = exp(level - point.log_density)
+        return level * frozen(where(is_upper, run, -run))
+
+    # The power law of the lower tail serves where x has underflowed too.
+    like = cond(log_x < POWER_LAW, lambda: (log_gamma_1p(a) - a * log_x) / frozen(a), by_tail)
+    return value * with_tangent(1, where(abs(like) < math.inf, like, 0)), exponent
 
 
 def _rescaled(value: Expr, exponent: Expr, peak: Expr) -> tuple[Expr]:

@@ -9,14 +9,13 @@ import numpy as np
 
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
-from probops.arrays.matrices import sum_to
 from probops.distributions.discrete.categorical import between_weights
 from probops.distributions.divergence import register_kl
 from probops.distributions.keys import branch_key
 from probops.distributions.multivariate.proportions import covariance_of
+from probops.distributions.staging import in_python, refusal
 from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import Partitions
-from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import Weighted, weight_params
 from probops.formula import Domain, Expr, cond, count, exp, floor, isnan, log, sqrt, where
@@ -103,17 +102,11 @@ class Multinomial(Weighted, VectorDistribution):
         sums = summed(_poisson_terms, x, n, weights.probs, weights.log)
         return mapped(_given_total, n, *sums)[0][..., 0]
 
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        values, own = self._values("log_prob", x), self._weights
-        if not keys:
-            return values, {}
-        weights = gradient_weights(weights, values)
-        counts = sum_to(weighted(weights[..., None], x), own.given.shape)
-        return values, {self._form: own.gradient(counts)}
-
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
+        full, dtype = (*shape, *self.event_shape), self._draw_dtype()
+        return in_python(lambda own, *key: own._splits(shape, key), self, key, full, dtype)
+
+    def _splits(self, shape: Sizes, key: Sequence[Array]) -> Array:
         """Binomial splits down a binary tree of the categories, one kernel for each level."""
         xp, levels = self._placement.xp, [self._weights.probs]
         while (masses := levels[-1]).shape[-1] > 1:
@@ -130,14 +123,17 @@ class Multinomial(Weighted, VectorDistribution):
                 _split, counts[..., :pairs], left, right, *branch_key(key, depth)
             )
             counts = children
-        if not self._validate:
+        if xp.isnan(self._trials).any():
             counts = xp.where(xp.isnan(counts), -1, counts)  # An integer has no NaN.
         return counts.astype(np.int64, order="C")
 
     def _statistic(self, name: str) -> Array:
         xp, n, probs = self._placement.xp, self._trials, self._weights.probs
-        if name in ("mean", "mode"):
-            return self._full(n * probs if name == "mean" else self._mode(), self.event_shape)
+        if name == "mean":
+            return self._full(n * probs, self.event_shape)
+        if name == "mode":
+            shape = (*self.batch_shape, *self.event_shape)
+            return self._full(in_python(Multinomial._mode, self, [], shape), self.event_shape)
         if name == "entropy":
             total, leaders = summed(_entropy_terms, n, probs, others(probs))
             return self._full(mapped(_entropy, n, total, leaders)[0][..., 0])
@@ -238,8 +234,6 @@ def _entropy(n: Expr, total: Expr, leaders: Expr) -> tuple[Expr]:
 @register_kl(Multinomial, Multinomial)
 def _divergence(p: Multinomial, q: Multinomial) -> Array:
     trials, other = p._trials[..., 0], q._trials[..., 0]
-    if (abs(trials - other) > 0).any():
-        raise NotImplementedError(
-            "the divergence between two Multinomials is known only where their total_counts agree"
-        )
-    return weighted(trials, between_weights(p._weights, q._weights)) + 0 * other
+    message = "the divergence between two Multinomials is known only where their total_counts agree"
+    unless = refusal(abs(trials - other) > 0, message)
+    return weighted(trials, between_weights(p._weights, q._weights)) + 0 * other + unless

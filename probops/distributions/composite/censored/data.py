@@ -14,7 +14,9 @@ from probops.interop.dask.grid import elementwise
 from probops.interop.labels import Entry, agreed
 from probops.objects.calls import Call, Observations
 from probops.objects.parameters import Param
+from probops.objects.signatures import holds_traced, hosted
 from probops.shapes import Shape, Spec, broadcast_named
+from probops.shapes.spec import is_traced
 
 _METHODS = "log_prob", "prob", "log_likelihood", "value_and_grad"
 _MISUSE = (
@@ -71,6 +73,8 @@ class CensoredData(Observations):
         owner = "CensoredData.right_censored"
         given = {"x": x, "censored": censored}
         read = {name: as_lazy_operand(value, f"{owner}: {name}") for name, value in given.items()}
+        if any(map(holds_traced, read.values())):
+            read = {name: hosted(operand) for name, operand in read.items()}
         shape = broadcast_named(owner, {name: o.array.shape for name, o in read.items()})
         device = join(owner, {name: o.placement for name, o in read.items()}).device
         placement = read["x"].placement._replace(device=device)
@@ -130,7 +134,9 @@ class CensoredData(Observations):
 
 
 def _upper_bounds(owner: str, values: Array, flags: Array) -> Array:
-    if (index := first_index((flags != 0) & (flags != 1))) is not None:
+    xp, is_odd = namespace(values), (flags != 0) & (flags != 1)
+    if is_traced(flags):
+        return xp.where(is_odd, math.nan, xp.where(flags == 1, math.inf, values))
+    if (index := first_index(is_odd)) is not None:
         raise ValueError(f"{owner}: censored must be true or false, but holds {flags[index]}")
-    xp = namespace(values)
     return xp.asarray(xp.where(flags == 1, math.inf, values))

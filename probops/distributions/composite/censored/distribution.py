@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-
-import numpy as np
 
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
@@ -16,7 +13,6 @@ from probops.distributions.composite.parts import values_of
 from probops.distributions.composite.wrapper import Wrapper, position
 from probops.formula import Expr, cond, floor, log1p, where, while_loop
 from probops.objects.parameters import Param
-from probops.objects.trees import under, within
 from probops.runtime.caching import cached
 from probops.special.tail import Tail
 
@@ -85,15 +81,3 @@ class Censored(Wrapper):
         if method == "log_mass":
             return mass
         return self._either(x, values_of(self.distribution, method, x), mass)
-
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        if self._is_formula or of == "log_mass":
-            return super()._score(x, weights, keys, of)
-        xp, own, is_exact = self._placement.xp, within("distribution", keys), x == self.high
-        points = xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(self.batch_shape)))
-        exact, first = self.distribution._score(points, xp.where(is_exact, weights, 0), own, of)
-        mass, second = self._flat.score(x, xp.where(is_exact, 0, weights), keys, "log_mass")
-        gradients = {key: g + second[key] for key, g in under("distribution", first).items()}
-        return self._either(x, exact, mass), gradients

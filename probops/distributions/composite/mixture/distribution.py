@@ -7,11 +7,11 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from probops.arrays.devices import Array, cast
+from probops.arrays.devices import Array, cast, may_hold
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.selection import Selection
 from probops.distributions.base import Distribution, require_distribution
-from probops.distributions.composite.mixture.flat import FlatMixture, Part
+from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.supports import constrained
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import Weighted
@@ -152,7 +152,7 @@ class Mixture(Weighted, VectorDistribution):
         else:
             members = [stack[..., position] for position in range(self._size)]
         shares = cast(probs, self.dtype)
-        used = [k for k in range(self._size) if not probs.size or (shares[..., k] != 0).any()]
+        used = [k for k in range(self._size) if not probs.size or may_hold(shares[..., k] != 0)]
         return reduce(add, (self._share_of(members[k], shares[..., k]) for k in used))
 
     def _share_of(self, covariance: LinearOperator, share: Array) -> LinearOperator:
@@ -179,8 +179,8 @@ class Mixture(Weighted, VectorDistribution):
 
     @cached
     def _flat(self) -> FlatMixture:
-        parts = tuple(Part.at(path, part) for path, part in self._parts.items())
-        return FlatMixture(self._detached(), parts, self._is_stacked, self._weights, self._form)
+        parts = tuple(self._parts.values())
+        return FlatMixture(self._detached(), parts, self._is_stacked, self._weights)
 
     def _is_discrete(self) -> bool:
         return all(part._is_discrete() for part in self._parts.values())
@@ -191,10 +191,8 @@ class Mixture(Weighted, VectorDistribution):
     def _values(self, method: str, x: Array) -> Array:
         return self._flat.values(method, x)
 
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        return self._flat.score(x, weights, keys, of)
+    def _components(self) -> int:
+        return super()._components() * (self._weights.size if self._is_stacked else 1)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return self._flat.draw(shape, key)

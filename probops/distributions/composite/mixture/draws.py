@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probops.arrays.devices import Array, move
+from probops.distributions.composite.mixture.quantile import drift
 from probops.distributions.keys import branch_key
+from probops.distributions.staging import is_staged, moving_as, stated
 from probops.kernels import Kernel
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import look_up
@@ -25,14 +27,41 @@ def draw(flat: FlatMixture, shape: Sizes, key: Sequence[Array]) -> Array:
         return xp.empty(shape + event, dtype)
     index = flat.weights.draw(shape, branch_key(key, 0))
     chosen = xp.asarray(xp.maximum(index, 0))
-    if flat.is_stacked and (dist := flat.parts[0].dist)._is_formula:
+    if flat.is_stacked and (dist := flat.parts[0])._is_formula:
         draws = _by_parameters(dist, chosen, branch_key(key, 1), dtype)
     else:
-        draws = _by_component(flat, chosen, key)
-    if owner._validate:
+        draws = (_in_turn if is_staged(owner, *key) else _by_component)(flat, chosen, key)
+    if not owner._validate or owner._is_traced:
+        is_invalid = (index < 0).reshape(shape + (1,) * len(event))
+        draws = xp.where(xp.asarray(is_invalid), -1 if dtype.kind == "i" else math.nan, draws)
+    if not owner._is_traced or owner._is_discrete():
         return draws
-    is_invalid = (index < 0).reshape(shape + (1,) * len(event))
-    return xp.where(xp.asarray(is_invalid), -1 if dtype.kind == "i" else math.nan, draws)
+    if event:
+        return stated(draws, [draws, flat.weights.log], _by_components_alone)
+    # A scalar moves as the quantile that it is, which lets the weights move it too.
+    fixed = stated(draws, [], lambda *_: [])
+    return moving_as(draws, lambda: drift(flat, fixed))
+
+
+def _by_components_alone(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:
+    if wanted[1]:
+        raise NotImplementedError(
+            "the draws of a mixture of vectors have no gradient by its weights; draw from every "
+            "component, and weigh the results"
+        )
+    return cotangents
+
+
+def _in_turn(flat: FlatMixture, chosen: Array, key: Sequence[Array]) -> Array:
+    """The draws of `_by_component`, from arrays whose sizes do not depend on the choices."""
+    event, batch = tuple(flat.owner.event_shape), tuple(flat.owner.batch_shape)
+    choices, draws = chosen.reshape((-1, *batch, *[1] * len(event))), None
+    for component in range(flat.prior.size):
+        is_chosen = choices == component
+        stock = flat.member(component)._draw((len(choices), *batch), branch_key(key, component + 1))
+        own = look_up(np.moveaxis(stock, 0, -1), np.maximum(np.cumsum(is_chosen, axis=0) - 1, 0))
+        draws = own if draws is None else np.where(is_chosen, own, draws)
+    return np.reshape(draws, chosen.shape + event).astype(flat.owner._draw_dtype())
 
 
 def _by_parameters(dist: Any, chosen: Array, key: Sequence[Array], dtype: Any) -> Array:

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast
+from probops.distributions.staging import in_python, is_staged, moving_as
 from probops.formula import Expr, exp, expm1, floor, isnan, log, log1p, minimum, where
+from probops.formula.derivatives import frozen
 from probops.formula.operations import next_below, scaled
 from probops.kernels.rows import highest, look_up, mapped, summed
 from probops.special.inversion import midpoint
@@ -20,7 +25,36 @@ _MOST_STEPS = 300
 _MARGIN = 1e-6
 
 
-def solve(flat: FlatMixture, method: str, p: Array) -> Array:
+def of(flat: FlatMixture, method: str, p: Array) -> Array:
+    """``"quantile"`` or ``"isf"``, with the derivatives of the equation that it solves."""
+
+    def search(owner: Any, p: Array) -> Array:
+        return owner._flat.in_blocks(partial(_solve, owner._flat, method), p)
+
+    def like() -> Array:
+        xp, is_upper = flat.xp, method == "isf"
+        low, high = (_bracket(flat, "quantile", xp.asarray(float(end)))[end] for end in (0, 1))
+        ends = xp.where(p == is_upper, low, high)
+        return xp.where((p > 0) & (p < 1), drift(flat, x, p, is_upper), ends)
+
+    if not is_staged(flat.owner, p):
+        return flat.in_blocks(partial(_solve, flat, method), p)
+    shape = np.broadcast_shapes(p.shape, tuple(flat.owner.batch_shape))
+    x = in_python(search, flat.owner, [p], shape)
+    return x if flat.owner._is_discrete() else moving_as(x, like)
+
+
+def drift(flat: FlatMixture, x: Array, p: Array = 1.0, is_upper: bool = False) -> Array:
+    """It has the derivatives that keep a tail at `x` in proportion to `p`."""
+    level = flat.values("log_sf" if is_upper else "log_cdf", x)
+    return mapped(_drift, level, p, flat.values("log_prob", x), -1.0 if is_upper else 1.0)[0]
+
+
+def _drift(level: Expr, p: Expr, log_density: Expr, sign: Expr) -> tuple[Expr]:
+    return ((log(p) - level) * frozen(sign * exp(level - log_density)),)
+
+
+def _solve(flat: FlatMixture, method: str, p: Array) -> Array:
     xp, p, sign = flat.xp, cast(p, FLOAT64), 1 if method == "quantile" else -1
     is_inner = (p > 0) & (p < 1)
     low, high = _bracket(flat, method, p)

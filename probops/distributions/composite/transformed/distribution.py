@@ -5,9 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from probops.arrays.devices import Array, as_result, cast, first_index
+import numpy as np
+
+from probops.arrays.devices import Array, anywhere, as_result, cast, first_index
 from probops.arrays.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
 from probops.distributions.base import Distribution, require_distribution
@@ -17,6 +21,7 @@ from probops.distributions.composite.transformed.formulas import TransformedForm
 from probops.distributions.composite.transformed.vectors import TransformedVectors
 from probops.distributions.divergence import check_shapes, register_kl, shape_checks
 from probops.distributions.family import Family
+from probops.distributions.staging import refusal
 from probops.distributions.supports import constrained, is_constrained
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
@@ -26,6 +31,7 @@ from probops.linalg import LinearOperator
 from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError, ShapeLike, broadcast_named, read_shape
 from probops.shapes.shape import mismatch
+from probops.shapes.spec import is_traced
 
 _OWNER = "TransformedDistribution"
 
@@ -72,7 +78,7 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
     ) -> None:
         require_distribution(distribution, f"{_OWNER}: distribution")
         require_bijector(bijector, f"{_OWNER}: bijector")
-        is_abstract = distribution._is_abstract or bijector._is_abstract
+        is_abstract = any(p._is_abstract and not p._is_traced for p in (distribution, bijector))
         copies = _override("batch_shape", batch_shape, distribution.batch_shape, is_abstract)
         entries = _override("event_shape", event_shape, distribution.event_shape, is_abstract)
         given = {"batch_shape": copies, "event_shape": entries}
@@ -163,10 +169,12 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
             return dataclasses.replace(self._flat.support(), integer=False)
         low, high, is_decreasing = self._constant("_traced_support", self._placement)
         base = self.distribution.support
-        ends = [(base.includes_low, base.includes_high)] if not is_decreasing.all() else []
-        ends += [(base.includes_high, base.includes_low)] if is_decreasing.any() else []
+        rises, falls = anywhere(is_decreasing == 0), anywhere(is_decreasing != 0)
         return Domain(
-            as_result(low), as_result(high), any(e[0] for e in ends), any(e[1] for e in ends)
+            as_result(low),
+            as_result(high),
+            (rises & base.includes_low) | (falls & base.includes_high),
+            (rises & base.includes_high) | (falls & base.includes_low),
         )
 
     def _holds_events(self, x: Array) -> Array:
@@ -193,14 +201,6 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
                 f"{_OWNER} has no {method} for this {type(self.distribution).__name__}, whose "
                 "draws do not fill a volume; use that of distribution at bijector.inverse(x)"
             )
-
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        if self.event_shape:
-            self._require_volume("value_and_grad")
-            return self._vectors.score(x, weights, keys)
-        return super()._score(x, weights, keys, of)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return self._vectors.draw(shape, key) if self.event_shape else super()._draw(shape, key)
@@ -290,14 +290,25 @@ def _override(name: str, value: ShapeLike, own: Shape, is_abstract: bool) -> Sha
 
 @register_kl(TransformedDistribution, TransformedDistribution)
 def _divergence(p: TransformedDistribution, q: TransformedDistribution) -> Array:
-    if not p.bijector._equals(q.bijector):
-        raise NotImplementedError(
-            "the divergence between two TransformedDistributions is known only under equal "
-            f"bijectors, not {p.bijector!r} and {q.bijector!r}"
-        )
+    message = (
+        "the divergence between two TransformedDistributions is known only under equal "
+        f"bijectors, not {p.bijector!r} and {q.bijector!r}"
+    )
+    unless = refusal(_differ(p.bijector, q.bijector), message)
     bases = (d._vectors.base if d.event_shape else d.distribution for d in (p, q))
     value = between_parts(p, *(b._members if isinstance(b, Independent) else b for b in bases))
-    return value + p._invalid() + q._invalid()
+    return value + p._invalid() + q._invalid() + unless
+
+
+def _differ(a: Bijector, b: Bijector) -> Array:
+    """Traced parameters are compared once they have values."""
+    own, other = a._arrays(), b._arrays()
+    keys = [k for k in own if k in other and (is_traced(own[k]) or is_traced(other[k]))]
+    if any(own[key].shape != other[key].shape for key in keys):
+        return np.True_
+    if keys:
+        a, b = (each.replace({key: own[key] for key in keys}) for each in (a, b))
+    return reduce(or_, [(own[k] != other[k]).any() for k in keys], np.bool_(not a._equals(b)))
 
 
 shape_checks[TransformedDistribution, TransformedDistribution] = lambda p, q: check_shapes(

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, cast
-from probops.arrays.matrices import sum_to
+from probops.arrays.devices import Array, cast, may_hold
 from probops.bijectors.affine import ScaleMatvec
 from probops.bijectors.base import Bijector
 from probops.bijectors.composite import Chain, Invert
@@ -22,7 +21,6 @@ from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula.domains import Domain
 from probops.kernels.layout import Sizes
 from probops.linalg import Diag, LinearOperator
-from probops.objects.trees import under, within
 from probops.runtime.caching import cached
 from probops.shapes import broadcast_static_shape
 
@@ -71,7 +69,7 @@ class TransformedVectors:
         is_outside = xp.isnan(value)  # Opposite infinities met, unless something is invalid.
         if not self.bijector._is_affine():
             is_outside = is_outside | ~xp.isfinite(x).all(axis=axes)
-        if not is_outside.any():
+        if not may_hold(is_outside):
             return value
         is_unknown = xp.isnan(y).any(axis=axes)
         at_origin = self._joint(self.base, xp.zeros(self.event, self.owner.dtype))
@@ -84,42 +82,6 @@ class TransformedVectors:
         if self.bijector._is_affine():
             return own
         return own + self._sum(self.xp.where(self.leaves_domain(), math.nan, 0.0), len(self.event))
-
-    def score(
-        self, y: Array, weights: Array, keys: Sequence[str]
-    ) -> tuple[Array, dict[str, Array]]:
-        """As `Distribution._score`. A vector outside the support adds nothing to the gradients."""
-        xp, rank, arrays = self.xp, len(self.event), {**self.owner._arrays(), "x": y}
-        shape = tuple(broadcast_static_shape(y.shape[:-rank], self.owner.batch_shape))
-        values = xp.broadcast_to(xp.asarray(self.log_density(y)), shape)
-        weights = xp.where(values == -math.inf, 0.0, weights)
-        by_entry, y = weights[(..., *(None,) * rank)], xp.broadcast_to(y, shape + self.event)
-        if self.entries is not None:
-            gradients = self.entries._score(y, by_entry, keys, "log_prob")[1]
-        else:
-            gradients = self._through_bijector(y, weights, by_entry, keys)
-        if "x" in keys:
-            gradients["x"] = sum_to(gradients["x"], arrays["x"].shape)
-        # The base's parameters may have gained axes of size 1 for the event.
-        return values, {key: gradients[key].reshape(arrays[key].shape) for key in keys}
-
-    def _through_bijector(
-        self, y: Array, weights: Array, by_entry: Array, keys: Sequence[str]
-    ) -> dict[str, Array]:
-        beyond = within("bijector", keys)
-        wanted = ["x"] if beyond or "x" in keys else []
-        gradients = self.base._score(
-            self.bijector.inverse(y),
-            weights if self.base.event_shape else by_entry,
-            wanted + within("distribution", keys),
-            "log_prob",
-        )[1]
-        if not wanted:
-            return under("distribution", gradients)
-        spread = self.xp.broadcast_to(by_entry, y.shape)
-        spread = spread[..., 0] if self.bijector.event_ndims else spread
-        found = self.bijector._pull(y, True, gradients.pop("x"), spread, wanted + beyond)
-        return {"x": found.pop("x"), **under("distribution", gradients), **under("bijector", found)}
 
     def draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         if self.entries is not None:
@@ -188,20 +150,19 @@ class TransformedVectors:
         xp, support = self.xp, self.base.support
         whole_line = xp.asarray(-math.inf), xp.asarray(math.inf)
         low, high = xp.asarray(support.low), xp.asarray(support.high)
-        is_tight, lost = True, xp.zeros(())
+        is_tight, is_void, lost = xp.asarray(True), xp.asarray(False), xp.zeros(())
         for stage in self.bijector._stages if isinstance(self.bijector, Chain) else [self.bijector]:
             if stage.event_ndims:
-                is_tight &= not ((low > -math.inf) | (high < math.inf)).any()
+                is_tight = is_tight & ~((low > -math.inf) | (high < math.inf)).any()
                 low, high = whole_line
                 continue
             a, b = stage.forward(low), stage.forward(high)
             low, high = xp.asarray(xp.minimum(a, b)), xp.asarray(xp.maximum(a, b))
-            if not xp.isnan(low).any():
-                continue
-            if not is_tight:
-                low, high = whole_line
-                break
-            lost = xp.where(xp.isnan(low), math.nan, lost)
+            is_void = is_void | (xp.isnan(low).any() & ~is_tight)
+            if may_hold(xp.isnan(low) & is_tight):
+                lost = xp.where(xp.isnan(low) & is_tight, math.nan, lost)
+        if may_hold(is_void):
+            low, high = xp.where(is_void, -math.inf, low), xp.where(is_void, math.inf, high)
         return xp.asarray(low + lost, low.dtype), xp.asarray(high + lost, high.dtype)
 
     def leaves_domain(self) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from probops.arrays.devices import Array, as_result, first_index, quiet
+from probops.arrays.devices import Array, anywhere, as_result, first_index, quiet
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.storage import narrowed_if_exact
 from probops.distributions.base import Distribution, require_distribution
@@ -118,8 +118,8 @@ class Truncated(TruncatedFormulas):
         return Domain(
             as_result(low),
             as_result(high),
-            own.includes_low or bool((low > own.low).any()),
-            own.includes_high or bool((high < own.high).any()),
+            own.includes_low | anywhere(low > own.low),
+            own.includes_high | anywhere(high < own.high),
             own.integer,
         )
 
@@ -140,12 +140,6 @@ class Truncated(TruncatedFormulas):
     def _values(self, method: str, x: Array) -> Array:
         is_of_mixture = method == "log_mass" and not self._is_formula
         return (self._kept.values if is_of_mixture else super()._values)(method, x)
-
-    def _score(
-        self, x: Array, weights: Array, keys: Sequence[str], of: str
-    ) -> tuple[Array, dict[str, Array]]:
-        is_of_mixture = of == "log_mass" and not self._is_formula
-        return (self._kept.score if is_of_mixture else super()._score)(x, weights, keys, of)
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         if not (self._is_wide and self._is_formula):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 import sys
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from probops.arrays.devices import Array
 from probops.distributions.composite.parts import values_of
+from probops.distributions.staging import in_python, moving_as, refusal
+from probops.graph.control import repeat
+from probops.graph.operations import filled, frozen
 
 _EPS = sys.float_info.epsilon
 # A sum covers the atoms between the tails of the first size, or else of the second, such that the
@@ -21,6 +24,8 @@ _NEAREST_END, _FARTHEST_END = 40, 700
 _TOLERANCE, _MOST_PANELS = 1e-13, 300
 # The intervals of the coarser rule, and the first panel, which it can just do.
 _COARSE, _FIRST_PANEL = 32, 6
+# For derivatives: the nodes on each side, out to a tail of 1e-100, and the atoms in a block.
+_NODES, _SPACING, _BLOCK = 640, 1 / 128, 1024
 
 
 def statistic(dist: Any, name: str) -> Array:
@@ -29,11 +34,54 @@ def statistic(dist: Any, name: str) -> Array:
         return _mode(dist)
     if 0 in dist.batch_shape:
         return dist._placement.xp.zeros(tuple(dist.batch_shape))
+    value = in_python(partial(_adaptive, name), dist, [], tuple(dist.batch_shape))
+    return moving_as(value, lambda: _by_fixed_rule(dist, name, value))
+
+
+def _adaptive(name: str, dist: Any) -> Array:
     if name == "stddev":
         unit, variance = _moment(dist, "variance")
         return unit * dist._placement.xp.sqrt(variance)
     unit, value = _moment(dist, name)
     return value * unit * unit if name == "variance" else value
+
+
+def _by_fixed_rule(dist: Any, name: str, value: Array) -> Array:
+    """What has the derivatives of the statistic, whose `value` is known, in traceable steps."""
+    centre = frozen(values_of(dist, "quantile", 0.5))
+    first, second, entropy = (_sums if dist._is_discrete() else _integrals)(dist, centre)
+    if name in ("mean", "entropy"):
+        return first if name == "mean" else entropy
+    return (second - first * first) / (1 if name == "variance" else 2 * value)
+
+
+def _integrals(dist: Any, centre: Array) -> list[Array]:
+    """The mean offset, square and surprisal, by the tanh-sinh rule over the probability."""
+    steps = (np.arange(_NODES) + 0.5).reshape((-1,) + (1,) * len(dist.batch_shape)) * _SPACING
+    p = 1 / (1 + np.exp(np.pi * np.sinh(steps)))
+    weights = _SPACING * np.pi * np.cosh(steps) * p * (1 - p)
+    x = np.stack([values_of(dist, side, p) for side in ("quantile", "isf")])
+    surprisal = -values_of(dist, "log_prob", x)
+    terms = x - centre, (x - centre) ** 2, surprisal
+    return [(weights * np.where(np.isfinite(own), own, 0)).sum(axis=(0, 1)) for own in terms]
+
+
+def _sums(dist: Any, centre: Array) -> list[Array]:
+    """The same over the atoms, a block at a time."""
+    batch, kernel = tuple(dist.batch_shape), dist._kernel("_traced_sums", 3, dist._placement)
+    start, last = (
+        frozen(values_of(dist, "position", values_of(dist, side, _LAST_TAILS[0])))
+        for side in ("quantile", "isf")
+    )
+    offsets = np.arange(_BLOCK, dtype=float).reshape((-1,) + (1,) * len(batch))
+
+    def add(carry: list[Array], _: Any) -> Any:
+        _, first, _, *rest = kernel.total([carry[1], offsets, centre], (_BLOCK, *batch), (0,))
+        sums = [a + b for a, b in zip(carry[2:], [first, *rest], strict=True)]
+        return [(carry[1] + _BLOCK <= last + 2).any(), carry[1] + _BLOCK, *sums], []
+
+    carry = [(start <= last).any(), start - 2, *[filled(batch, 0)] * 3]
+    return repeat(add, carry, [], _MOST_ATOMS // _BLOCK, is_while=True)[0][2:]
 
 
 def _moment(dist: Any, name: str) -> tuple[Array, Array]:
@@ -175,6 +223,6 @@ def _mode(dist: Any) -> Array:
     grid = xp.arange(1, 64).reshape((-1,) + (1,) * len(dist.batch_shape)) / 64
     best = values_of(dist, "log_prob", values_of(dist, "quantile", grid)).max(axis=0)
     peak = xp.maximum(at_low, at_high)
-    if (~is_inside & (best > peak + 1e-9 * (1 + abs(values_of(dist, "log_mass", 0.0))))).any():
-        raise NotImplementedError("Truncated.mode: the interval holds a lesser peak of the density")
-    return xp.where(is_inside, own, xp.where(is_flat & xp.isnan(own), math.nan, end))
+    is_lesser = ~is_inside & (best > peak + 1e-9 * (1 + abs(values_of(dist, "log_mass", 0.0))))
+    unless = refusal(is_lesser, "Truncated.mode: the interval holds a lesser peak of the density")
+    return xp.where(is_inside, own, xp.where(is_flat & xp.isnan(own), math.nan, end)) + unless
