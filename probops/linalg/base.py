@@ -444,7 +444,7 @@ class LinearOperator(Rounded):
     @cached
     def _balanced(self) -> tuple[LinearOperator, Array] | None:
         """If the entries are near an end of the range: ``self / root**2``, and ``root``."""
-        is_exempt = self.dtype != FLOAT64 or not (self._rows and self._columns)
+        is_exempt = self.dtype != FLOAT64 or self._is_traced or not (self._rows and self._columns)
         size = None if is_exempt else self._magnitude()
         if size is None or not is_extreme(size := self._xp.asarray(size)).any():
             return None

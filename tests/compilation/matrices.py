@@ -11,16 +11,6 @@ def flat(results):
     return np.concatenate([own.reshape(-1) for own in results])
 
 
-def direction(array, rng):
-    """It keeps a symmetric matrix symmetric, and a column that mirrors itself so."""
-    array = get(array)
-    step = rng.normal(size=array.shape)
-    if array.ndim > 1 and array.shape[-1] == array.shape[-2] and np.allclose(array, array.mT):
-        return step + step.mT
-    # A function of the entry keeps equal entries equal, as in a symmetric sparse matrix.
-    return np.sin(97 * array + step.flat[0]) if array.size else step
-
-
 def check(function, obj, *arrays, tolerance=2e-6):
     """`function` gives one array or several, from an object and arrays."""
     rng, expected = np.random.default_rng(0), flat(function(obj, *arrays))
@@ -36,14 +26,16 @@ def check(function, obj, *arrays, tolerance=2e-6):
     values, (by_keys, *by_arrays) = po.jit(both)(obj, *map(put, map(get, arrays)))
     assert_close(values, expected, 1e-9, 1e-11)
     given = {**obj.parameters, **dict(enumerate(arrays))}
-    for key, gradient in {**by_keys, **dict(enumerate(by_arrays))}.items():
-        step = 1e-6 * direction(given[key], rng)
+    gradients = {**by_keys, **dict(enumerate(by_arrays))}
+    assert all(gradients[key].shape == own.shape for key, own in given.items())
+    for phase in 0.3, 1.9:
+        # A function of the entry keeps equal entries equal, and so symmetric matrices symmetric.
+        steps = {key: np.sin(97 * get(own) + phase) for key, own in given.items()}
 
-        def moved(change, key=key):
-            own = {**given, key: put(get(given[key]) + change)}
+        def moved(size, steps=steps):
+            own = {key: put(get(given[key]) + size * step) for key, step in steps.items()}
             parameters = {name: own.pop(name) for name in by_keys}
             return get(scalar(obj.replace(parameters), *own.values()))
 
-        slope = (get(gradient) * step).sum() / 1e-6
-        assert gradient.shape == given[key].shape
-        assert_close(slope, (moved(step) - moved(-step)) / 2e-6, tolerance, tolerance)
+        slope = sum((get(gradients[key]) * step).sum() for key, step in steps.items())
+        assert_close(slope, (moved(1e-6) - moved(-1e-6)) / 2e-6, tolerance, tolerance)

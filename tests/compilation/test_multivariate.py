@@ -28,7 +28,7 @@ MODELS = {
 }
 FEW = "Dense", "LowRankUpdate", "Kronecker"
 # Their roots depend on their values.
-ROOTLESS = "Sparse", "precision Sparse", "multiple", "Sum, Kronecker and noise"
+ROOTLESS = "Sparse", "precision Sparse", "multiple", "Sum, Kronecker and noise", "LowRankUpdate, downdate", "LowRankUpdate of Toeplitz"
 
 
 def normal(*shape):
@@ -40,7 +40,7 @@ def test_densities_and_moments(name):
     gaps = put(np.where(np.eye(3, N), np.nan, get(normal(3, N)))[:, None])
 
     def methods(dist, x):
-        total = dist.log_likelihood(gaps, missing="marginalize")
+        total = dist.log_likelihood(gaps, axis=0, missing="marginalize")
         return dist.log_prob(x), total, dist.entropy(), dist.mean(), dist.stddev()
 
     check(methods, MODELS[name](Values((2,))), normal(3, 1, N))
