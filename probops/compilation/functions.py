@@ -10,6 +10,7 @@ from types import MethodType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from probops.compilation.arguments import Leaves
 from probops.compilation.gradients import differentiated
@@ -86,9 +87,9 @@ class CompiledFunction:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         # Plain arrays and numbers, like those of an earlier call, need no reading.
-        form: Any = (settings.jit,)
+        form: Any = settings.jit
         for x in args:
-            form += (x.shape, x.dtype) if type(x) is np.ndarray else (type(x),)
+            form = (form, x.shape, x.dtype) if type(x) is ndarray else (form, type(x))
         direct = self._direct.get(form)
         if direct and not options and active_trace() is None:
             return direct.pack(direct.run(args))
@@ -126,4 +127,4 @@ class CompiledFunction:
 
 
 def _is_plain(x: Any) -> bool:
-    return x.dtype.kind in "fiub" if type(x) is np.ndarray else type(x) in (float, np.float64, bool)
+    return x.dtype.kind in "fiub" if type(x) is ndarray else type(x) in (float, np.float64, bool)

@@ -52,14 +52,15 @@ class Program:
             workspace = self.idle.pop()
         except IndexError:
             workspace = Workspace(self)
-        if len(arrays) == 1:
+        if len(arrays) == 1:  # One argument, a value and a gradient: loops would double the time.
             workspace.inputs[0][...] = arrays[0]
         else:
             for place, array in zip(workspace.inputs, arrays, strict=True):
                 place[...] = array
         while number := workspace.proceed():
             self._answer(number, workspace)
-        results = [*map(call, workspace.readers)]
+        readers = workspace.readers
+        results = [readers[0](), readers[1]()] if len(readers) == 2 else [*map(call, readers)]
         if len(self.idle) < self.most_idle:
             self.idle.append(workspace)
         return results
