@@ -7,7 +7,17 @@ off on every side, and construction is included except in the group "call".
 import argparse
 import statistics
 
-from benchmarks import accuracy, elementwise, families, fits, gradient, low_rank, scaling, models, startup
+from benchmarks import (
+    accuracy,
+    elementwise,
+    families,
+    fits,
+    gradient,
+    low_rank,
+    models,
+    scaling,
+    startup,
+)
 from benchmarks.timing import Bench, measure
 from probops.kernels.llvm import machine
 

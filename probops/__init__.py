@@ -1,7 +1,7 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
 from probops import bijectors, fitting, formula, linalg, plotting
-from probops.compilation import jit, scan, value_and_grad
+from probops.compilation import jit, scan, to_jax, to_torch, value_and_grad
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
 from probops.distributions.composite.independent import Independent
@@ -111,6 +111,8 @@ __all__ = [
     "linalg",
     "register_kl",
     "scan",
+    "to_jax",
+    "to_torch",
     "value_and_grad",
     "while_loop",
 ]

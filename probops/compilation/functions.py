@@ -10,6 +10,7 @@ from types import MethodType
 from typing import Any
 
 import numpy as np
+
 from probops.compilation.arguments import Leaves
 from probops.compilation.gradients import differentiated
 from probops.compilation.tracing import Executable

@@ -10,6 +10,7 @@ from probops.arrays.devices import FLOAT64
 from probops.compilation.arguments import Leaves, refilled
 from probops.compilation.tracing import lifted
 from probops.graph import operations as op
+from probops.graph.nodes import Traced
 from probops.graph.reverse import gradients
 
 
@@ -31,11 +32,7 @@ def differentiated(
         def scalar(*params: Any) -> Any:
             own = refilled(chosen, iter(params).__next__)
             value = function(*(own.get(i, arg) for i, arg in enumerate(args)), **options)
-            is_array = value is not None and not isinstance(value, tuple | list | dict)
-            if not is_array or (value := op.lift(value, "the function's result")).shape:
-                found = f"an array of shape {value.shape}" if is_array else type(value).__name__
-                raise TypeError(f"value_and_grad: the result must be a scalar, not {found}; sum it")
-            return value
+            return as_scalar(value, "value_and_grad")
 
         value, found = gradients(scalar, arrays, [not own for own in leaves.are_counts])
         own = refilled(chosen, iter(found).__next__, as_gradient=True)
@@ -44,3 +41,11 @@ def differentiated(
         return value, tuple(own[i % len(args)] for i in argnums)
 
     return value_and_gradient
+
+
+def as_scalar(value: Any, owner: str) -> Traced:
+    is_array = value is not None and not isinstance(value, tuple | list | dict)
+    if not is_array or (value := op.lift(value, "the function's result")).shape:
+        found = f"an array of shape {value.shape}" if is_array else type(value).__name__
+        raise TypeError(f"{owner}: the result must be a scalar, not {found}; sum it")
+    return value

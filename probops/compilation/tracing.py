@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 import pickle
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from types import CellType
 from typing import Any
 
 import numpy as np
 
-from operator import itemgetter
 from probops.arrays.devices import Array, Placement, join
 from probops.compilation.arguments import Leaves, refilled
 from probops.graph import operations as op
@@ -96,7 +96,9 @@ class _Recording:
         )
         self.result = function(*args, **options)
         results = lifted(Leaves(self.result, "the result of a compiled function"))
-        self.checks = [op.exactness(x) for x in params if x.dtype.kind in "iu" and x.dtype.itemsize == 8]
+        self.checks = [
+            op.exactness(x) for x in params if x.dtype.kind in "iu" and x.dtype.itemsize == 8
+        ]
         self.graph = Graph([*params, *(key for _, key in self.trace.draws)], results + self.checks)
 
     def position_of(self, source: Any) -> Any:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from probops.graph.fission import distributed
 from probops.arrays.devices import FLOAT64, Array, Device, as_result, cast, full, move
 from probops.formula.rewrite import length_of
+from probops.graph.fission import distributed
 from probops.graph.folding import folded
 from probops.graph.fusion import fused
 from probops.graph.native.lapack import expand

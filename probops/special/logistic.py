@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from probops.formula.operations import exp, folded
-from probops.formula.functions import sigmoid, softplus
 from probops.formula.graph import Expr, as_expr
-from probops.formula.operations import expm1, limit_product, log, log1p, where
+from probops.formula.operations import exp, expm1, folded, limit_product, log, log1p, where
 from probops.special.deviance import product_excess
 from probops.special.tail import Tail
 
