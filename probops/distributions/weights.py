@@ -53,8 +53,8 @@ class Weights:
         (ties,) = summed(_is_peak, self.given, peak)
         formula = _rest_of_probs if self.form == "probs" else _rest_of_logits
         is_valid = self.xp.isfinite(peak)
-        if self.is_strict:
-            is_valid &= abs(self._total - 1) <= SUM_TOLERANCE
+        if self.is_strict:  # With room for the rounding of `to`.
+            is_valid &= abs(self._total - 1) <= 2 * SUM_TOLERANCE
         rest = summed(formula, self.given, peak, ties)[0] + (ties - 1)
         return [peak, ties, self.xp.where(is_valid, rest, math.nan)]
 
@@ -169,8 +169,7 @@ class Weighted(Distribution):
 
     @cached
     def _weights(self) -> Weights:
-        given = vars(self)[self._form]
-        return Weights(self._form, given, self._validate and is_traced(given))
+        return Weights(self._form, vars(self)[self._form], self._validate)
 
     def _check_weights(self) -> None:
         owner, form = type(self).__name__, self._form

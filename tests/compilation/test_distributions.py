@@ -56,7 +56,11 @@ def test_densities(name):
 
 @pytest.mark.parametrize("name", [*COMPOSITES, "Dirichlet", "Multinomial", "Independent"])
 def test_a_density_calls_no_python(name, monkeypatch, uncompiled):
-    monkeypatch.setattr(operations, "Opaque", None)
+    def only_to_refuse(function, is_guarded, record=operations.Opaque):
+        assert is_guarded
+        return record(function, is_guarded)
+
+    monkeypatch.setattr(operations, "Opaque", only_to_refuse)
     po.value_and_grad(lambda d, x: d.log_likelihood(x))(*case(name))
 
 
@@ -116,7 +120,7 @@ def test_a_divergence_is_refused_when_it_runs(make):
     divergence = po.jit(lambda t: po.kl_divergence(make(t), make(3)))
     assert_close(divergence(put(3.0)), 0.0, atol=1e-15)
     with pytest.raises(NotImplementedError, match="divergence between two"):
-        divergence(put(4.0))
+        divergence(put(2.0))
 
 
 @few_on_the_stand_in("name", BIJECTORS, keep=["Chain"])
