@@ -33,8 +33,8 @@ from probops.linalg.operators.toeplitz import Toeplitz
 from probops.linalg.operators.triangular import Triangular
 from probops.objects.calls import checked_out
 from probops.objects.signatures import hosted
-from probops.shapes.spec import is_traced
 from probops.shapes import Spec, broadcast_named, broadcast_static_shape, same_size
+from probops.shapes.spec import is_traced
 
 Rule = Callable[[Any, Any], "LinearOperator | None"]
 

@@ -65,7 +65,11 @@ def test_a_density_calls_no_python(name, monkeypatch, uncompiled):
 def test_tails_quantiles_and_sums(name, uncompiled):
     dist, x = case(name, (2,))
     weights, p = put([[1.0], [0], [2]]), put([[0.2], [0.9]])
-    check(lambda d, x: [d.cdf(x), d.log_sf(x - 1), d.log_likelihood(x, weights=weights, axis=0)], dist, x)
+    check(
+        lambda d, x: [d.cdf(x), d.log_sf(x - 1), d.log_likelihood(x, weights=weights, axis=0)],
+        dist,
+        x,
+    )
     check(lambda d, p: [d.quantile(p), d.isf(p)], dist, p, by_data=True)
     check(lambda d: [d.prob(x)], dist)
     assert_close(po.jit(lambda x: dist.sf(x))(x), dist.sf(x))
@@ -123,7 +127,12 @@ def test_a_divergence_is_refused_when_it_runs(make):
 def test_bijectors(name):
     def methods(b, x):
         y = b.forward(x)
-        return [y, b.inverse(y) ** 2, b.forward_log_det_jacobian(x), 3 * b.inverse_log_det_jacobian(y)]
+        return [
+            y,
+            b.inverse(y) ** 2,
+            b.forward_log_det_jacobian(x),
+            3 * b.inverse_log_det_jacobian(y),
+        ]
 
     check(methods, BIJECTORS[name](Values()), Values()(0.2, 0.8, 2, N), by_data=True)
 

@@ -1,12 +1,10 @@
 import numpy as np
-import pytest
 
 import probops as po
-from probops import linalg
-from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, diag, low_rank
+from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, low_rank
 from tests.catalog.values import N, Values
 from tests.compilation.matrices import check
-from tests.support import assert_close, few_on_the_stand_in, get, put
+from tests.support import few_on_the_stand_in, get, put
 
 Normal, StudentT = po.MultivariateNormal, po.MultivariateStudentT
 SCALES = "Diag", "Dense, general", "Triangular", "Triangular, upper", "BlockRow", "Cholesky factor"

@@ -1,13 +1,10 @@
 import numpy as np
-import pytest
-import scipy.sparse
 
-import probops as po
 from probops import linalg
-from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, REGULAR_OPERATORS, band, low_rank
+from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, REGULAR_OPERATORS, low_rank
 from tests.catalog.values import N, Values
 from tests.compilation.matrices import check
-from tests.support import assert_close, few_on_the_stand_in, get, put, put_sparse
+from tests.support import few_on_the_stand_in, put
 
 FEW = "LowRankUpdate", "Kronecker", "Sparse"
 

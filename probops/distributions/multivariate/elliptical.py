@@ -29,11 +29,11 @@ from probops.linalg.rounding import Rounded
 from probops.linalg.traced import methods
 from probops.linalg.traced.blocks import TracedRegression, submatrix
 from probops.linalg.traced.deferred import deferred
-from probops.shapes.spec import is_traced
 from probops.objects.calls import Call
 from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, Size, same_size
 from probops.shapes.sizes import size_less
+from probops.shapes.spec import is_traced
 
 Missing = Literal["propagate", "marginalize"]
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Self
 
-from probops.arrays.devices import Array
+from probops.arrays.devices import Array, Placement
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import diagonal_of
 from probops.distributions.divergence import register_kl
 from probops.distributions.multivariate import traced
-from probops.arrays.devices import Placement
-from probops.kernels.layout import Sizes
 from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical
 from probops.distributions.starts import Estimate, Rows
 from probops.formula import real
 from probops.formula.gamma_function import LOG_2PI
+from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.partition import trace_of_quotient

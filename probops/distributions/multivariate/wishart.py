@@ -26,11 +26,13 @@ from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.divergence import register_kl
 from probops.distributions.keys import branch_key
+from probops.distributions.multivariate.traced import scored
 from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import is_definite, positive_definite
 from probops.distributions.terms import gradient_weights
 from probops.formula import Domain, Expr, digamma, lgamma, log, positive, where
 from probops.formula.gamma_function import LOG_2PI
+from probops.graph import operations
 from probops.interop.labels import COLUMNS, ROWS
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import mapped, summed, weighted
@@ -42,14 +44,12 @@ from probops.linalg.gradients.cotangents import Entries
 from probops.linalg.gradients.pullbacks import pull_part
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.rounding import Rounded
-from probops.graph import operations
-from probops.distributions.multivariate.traced import scored
 from probops.linalg.traced.methods import dense
 from probops.linalg.traced.roots import lower_factor
-from probops.shapes.spec import is_traced
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape
+from probops.shapes.spec import is_traced
 from probops.special.deviance import exp_remainder
 from probops.special.divergences import between_gammas
 

@@ -18,7 +18,7 @@ from probops.formula.graph import Expr
 from probops.formula.operations import floor, from_bits, isnan, log, to_bits, where
 from probops.graph import operations as op
 from probops.graph.control import repeat
-from probops.graph.native.steps import Buffer, Fill, Routine
+from probops.graph.native.steps import Buffer, Fill, Routine, vector_axis
 from probops.graph.nodes import Node, Sizes, Traced, Type, again, record
 
 if TYPE_CHECKING:
@@ -102,27 +102,18 @@ def _sign(flips: Expr, size: Expr) -> Expr:
 
 
 def _matmul(own: Lowering, node: Node, *factors: Any) -> Buffer:
-    result = own.new(node.types[0].shape)
-    (a, how_a, lead_a), (b, how_b, lead_b) = (_readable(own, own.buffer(x)) for x in factors)
+    """A tall, thin product is stored by columns, along which the maps that read it run."""
+    shape = node.types[0].shape
+    result = own.new(shape, -2 if vector_axis(shape[-2:]) == 0 else -1)
+    a, b, c = *map(own.buffer, factors), result
+    if result.strides[-1] != 1:
+        axes = ([*range(len(x.shape) - 2), -1, -2] for x in (b, a, c))
+        a, b, c = map(Buffer.transposed, (b, a, c), axes)
+    (a, how_a, lead_a), (b, how_b, lead_b) = _readable(own, a), _readable(own, b)
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    with _members(own, result.shape[:-2], a, b, result) as (a, b, c):
-        _call(
-            own,
-            "dgemm",
-            how_b,
-            how_a,
-            columns,
-            rows,
-            inner,
-            1.0,
-            b,
-            lead_b,
-            a,
-            lead_a,
-            0.0,
-            c,
-            columns,
-        )
+    with _members(own, shape[:-2], a, b, c) as (a, b, c):
+        sizes = columns, rows, inner
+        _call(own, "dgemm", how_b, how_a, *sizes, 1.0, b, lead_b, a, lead_a, 0.0, c, columns)
     return result
 
 

@@ -26,6 +26,7 @@ from probops.graph.native.steps import (
     Routine,
     Shared,
     Step,
+    vector_axis,
 )
 from probops.graph.native.unrolling import unrolled
 from probops.graph.nodes import Graph, Node, Sizes
@@ -40,8 +41,6 @@ _IDENTITY = {"sum": 0.0, "prod": 1.0, "max": -math.inf}
 _LINE = 8
 # The most elements that a loop takes in one turn.
 _TURN = 16
-# From this length on, the last axis fills the vectors well enough to spare a transposed layout.
-_LONG_ROW = 24
 # Work is counted in additions, with this many for the memory of each element.
 _MEMORY_COST = 4
 # Waking a thread takes as long as a slab's work. Python looks for interrupts after a period's.
@@ -108,7 +107,7 @@ class Lowering:
     ) -> None:
         if 0 in shape:
             return
-        axis = _vector_axis(shape)
+        axis = vector_axis(shape)
         last = -1 if axis is None else axis - len(shape)
         own = [v if isinstance(v, Indexed) else Indexed(self.buffer(v, last)) for v in inputs]
         reads = [value.spread(shape) for value in own]
@@ -170,7 +169,7 @@ class Lowering:
     def _results(
         self, formula: Block, shape: Sizes, inputs: Sequence[Value], node: Node, combine: str
     ) -> list[Buffer]:
-        axis, outputs = _vector_axis(shape), []
+        axis, outputs = vector_axis(shape), []
         for own in node.types:
             last = -1 if axis is None or len(shape) - axis > len(own.shape) else axis - len(shape)
             target = self.new(own.shape, last)
@@ -266,7 +265,19 @@ class Lowering:
     def _scatter_add(self, node: Node, values: Value, *indices: Value) -> Buffer:
         target, shape = self.new(node.types[0].shape), node.inputs[0].shape
         self.steps.append(Fill(target, 0))
-        self.loop(COPY, shape, [values], [(self._indexed(target, indices, shape), True)])
+        places, is_sorted = indices[0], False
+        if len(shape) == len(indices) == 1 and isinstance(places, np.ndarray) and places.ndim == 1:
+            is_sorted = (places[1:] == places[:-1]).sum() > max(len(places) / 2, _TURN)
+        if not is_sorted:
+            self.loop(COPY, shape, [values], [(self._indexed(target, indices, shape), True)])
+            return target
+        # Each sum into one entry waits for the last, so several runs of equal indices take turns.
+        terms, length = self.buffer(values), len(places) // _LINE
+        (step,), end = terms.strides, length * _LINE
+        runs = terms._replace(shape=(length, _LINE), strides=(step, step * length))
+        rest = terms.sliced([range(end, len(places))])
+        for own, index in (runs, places[:end].reshape(_LINE, length).T), (rest, places[end:]):
+            self.loop(COPY, own.shape, [own], [(self._indexed(target, [index], own.shape), True)])
         return target
 
     def _scan(self, node: Node, *inputs: Value) -> list[Buffer]:
@@ -277,7 +288,7 @@ class Lowering:
         for value, target in zip(inputs, carry, strict=False):
             self.copied(value, target)
         # The maps that read a stack of small arrays run along its first axis.
-        ys = [self.new(y.shape, _vector_axis(y.shape) or 0) for y in node.types[carries:]]
+        ys = [self.new(y.shape, vector_axis(y.shape) or 0) for y in node.types[carries:]]
         xs = [self.buffer(x) for x in inputs[carries : carries + slices]]
         read = [self.buffer(v) if isinstance(v, Indexed) else v for v in inputs[carries + slices :]]
         flag = carry[0] if is_while else None
@@ -337,13 +348,6 @@ def work_of(steps: Sequence[Step]) -> int:
         elif isinstance(step, Routine):
             total += int(max(own.size for own in step.arguments) ** 1.5)
     return total
-
-
-def _vector_axis(shape: Sizes) -> int | None:
-    long = [axis for axis, size in enumerate(shape) if size > 1]
-    if not long:
-        return None
-    return long[-1] if shape[long[-1]] >= _LONG_ROW else max(reversed(long), key=shape.__getitem__)
 
 
 def _packed(shape: Sizes, last: int) -> Sizes:

@@ -11,6 +11,9 @@ from typing import Any, NamedTuple, TypeAlias
 from probops.formula.graph import Block
 from probops.graph.nodes import Sizes
 
+# From this length on, the last axis fills the vectors well enough to spare a transposed layout.
+_FULL_ROW = 24
+
 
 class Buffer(NamedTuple):
     """An array of float64 in the workspace or among the constants. Places count elements."""
@@ -128,3 +131,11 @@ Step: TypeAlias = Loop | Fill | Routine | Repeat | Request | Shared
 
 SLAB = -1
 """The counter that stands for the number of a slab."""
+
+
+def vector_axis(shape: Sizes) -> int | None:
+    """The axis that a loop over this shape runs across the lanes of a vector."""
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    if not long:
+        return None
+    return long[-1] if shape[long[-1]] >= _FULL_ROW else max(reversed(long), key=shape.__getitem__)

@@ -16,9 +16,9 @@ from probops.linalg.gradients.pullbacks import Gradients, Inverted, Keys
 from probops.linalg.operators.compound import Memberwise
 from probops.linalg.operators.diagonal import Identity
 from probops.runtime.caching import cached
-from probops.shapes.spec import is_traced
 from probops.shapes import Size
 from probops.shapes.sizes import size_product
+from probops.shapes.spec import is_traced
 
 
 class Kronecker(Memberwise):

@@ -31,8 +31,8 @@ from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.runtime.publishing import public
-from probops.shapes.spec import is_traced
 from probops.shapes import Shape, Size
+from probops.shapes.spec import is_traced
 
 
 class Sparse(LinearOperator):
@@ -98,7 +98,9 @@ class Sparse(LinearOperator):
         if not self._is_traced:
             return self._like(self._on_host.T)
         values = vars(self)["matrix"]
-        order, pattern = read_sparse(compressed_rows(np.arange(1.0, len(values) + 1), *self._pattern).T)
+        order, pattern = read_sparse(
+            compressed_rows(np.arange(1.0, len(values) + 1), *self._pattern).T
+        )
         moved = Operand(values[order.array.astype(np.intp) - 1], self._placement)
         return self._derive(Sparse, matrix=Compressed(moved, pattern))
 

@@ -20,7 +20,6 @@ from probops.linalg.partition import blocks_of
 from probops.linalg.traced import methods
 from probops.linalg.traced.forms import DIAGONALS, UPDATES, is_unstructured, terms_of
 from probops.linalg.traced.roots import lower_factor
-from probops.shapes.spec import is_traced
 
 
 def _simplest(op: Any) -> Any:
@@ -105,7 +104,9 @@ class TracedRegression:
         inner = transposed(right[..., seen, :]) @ (left[..., seen, :] / d[..., seen, None])
         core = np.linalg.inv(lift(inner + np.eye(rank)))
         if left is right:
-            return op._derive(LowRankUpdate, base=base, u=left[..., wanted, :] @ np.linalg.cholesky(core))
+            return op._derive(
+                LowRankUpdate, base=base, u=left[..., wanted, :] @ np.linalg.cholesky(core)
+            )
         u = left[..., wanted, :] @ core
         return op._derive(LowRankUpdate, base=base, u=u, v=right[..., wanted, :])
 

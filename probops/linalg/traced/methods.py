@@ -17,13 +17,11 @@ from probops.arrays.devices import Array
 from probops.arrays.matrices import (
     by_rows,
     concatenate,
-    diagonal_of,
     dot,
-    matvec,
     transposed,
 )
 from probops.graph import operations
-from probops.graph.nodes import Sizes, Traced, Type
+from probops.graph.nodes import Sizes, Traced
 from probops.linalg.factors.base import LogDet
 from probops.linalg.gradients.cotangents import Cotangent, Entries, OnDiagonal, weigh
 from probops.linalg.gradients.pullbacks import Gradients, Keys, form_gradient, logdet_gradient, pull

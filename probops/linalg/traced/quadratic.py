@@ -148,7 +148,9 @@ def _of_dense(matrix: Traced, columns: Traced, is_precision: bool, eps: float) -
     doubt = faults.sum() + _count(_is_extreme, diagonal_of(matrix))
     doubt += _count(_is_not_finite, distances)
     vjp = _precision_vjp if is_precision else _covariance_vjp
-    distances, logdet = op.with_vjp([distances, logdet], [matrix, columns, doubt, lower, white], vjp)
+    distances, logdet = op.with_vjp(
+        [distances, logdet], [matrix, columns, doubt, lower, white], vjp
+    )
     return Quadratic(distances, logdet, doubt)
 
 
