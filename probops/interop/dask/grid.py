@@ -12,10 +12,10 @@ import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, DType, cast
 from probops.arrays.inputs import Operand, is_dask
-from probops.interop.dask.deferred import Deferred
+from probops.interop.dask.deferred import Deferred, source_of
 from probops.interop.dask.tasks import Slot, quiet_sum, run_block, unpack
 from probops.runtime.optional import require
-from probops.shapes import Spec
+from probops.shapes import Spec, broadcast_static_shape
 
 Chunks: TypeAlias = tuple[tuple[Any, ...], ...]
 
@@ -172,7 +172,14 @@ class Grid:
 
 
 def elementwise(function: Callable[..., Array], *arrays: Array, dtype: DType = FLOAT64) -> Array:
-    """``function(*arrays)``, which for Dask arrays runs on each block, without warnings."""
+    """``function(*arrays)``, which for Dask arrays runs on each block, without warnings.
+
+    A `Spec` among the arrays gives a `Spec`, and else a `Deferred` gives a `Deferred`.
+    """
+    if Spec in map(type, arrays):
+        return Spec(broadcast_static_shape(*(array.shape for array in arrays)), dtype)
+    if Deferred in map(type, arrays):
+        return Deferred(elementwise(function, *map(source_of, arrays), dtype=dtype))
     if not any(map(is_dask, arrays)):
         return function(*arrays)
     operands = {str(i): (a if is_dask(a) else np.asarray(a), 0) for i, a in enumerate(arrays)}
@@ -195,12 +202,8 @@ def without_dask(obj: Any) -> Any:
     """An object with a `Spec` for each Dask array."""
     if not obj._is_lazy:
         return obj
-    given = obj._given_operands()
-    return obj.replace({k: _placeholder(v) for k, v in given.items() if type(v.array) is Deferred})
-
-
-def _placeholder(operand: Operand) -> Operand:
-    return operand.holding(Spec(operand.array.shape, operand.array.dtype))
+    lazy = {k: v for k, v in obj._given_operands().items() if type(v.array) is Deferred}
+    return obj.replace({k: v.holding(Spec(v.array.shape, v.array.dtype)) for k, v in lazy.items()})
 
 
 def event_ranks(obj: Any) -> dict[str, int]:
@@ -208,10 +211,8 @@ def event_ranks(obj: Any) -> dict[str, int]:
     arrays = obj._arrays()
     if not obj.batch_shape:
         return {key: array.ndim for key, array in arrays.items()}
-    placeholder = obj.replace(
-        {key: Spec(array.shape, array.dtype) for key, array in arrays.items()}
-    )
-    wider, batch = placeholder[None]._arrays(), len(obj.batch_shape) + 1
+    specs = {key: Spec(array.shape, array.dtype) for key, array in arrays.items()}
+    wider, batch = obj.replace(specs)[None]._arrays(), len(obj.batch_shape) + 1
     return {
         key: array.ndim if wider[key].ndim == array.ndim else wider[key].ndim - batch
         for key, array in arrays.items()

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from probops.arrays.devices import FLOAT64, Array, first_index, join, move, namespace
-from probops.arrays.inputs import ArrayLike, is_dask, labelled
+from probops.arrays.inputs import ArrayLike, labelled
 from probops.distributions.composite.censored.distribution import Censored
-from probops.interop.dask.deferred import Deferred, as_lazy_operand, source_of
+from probops.interop.dask.deferred import as_lazy_operand
 from probops.interop.dask.grid import elementwise
 from probops.interop.labels import Entry, agreed
 from probops.objects.calls import Call, Observations
 from probops.objects.parameters import Param
-from probops.shapes import Shape, Spec, broadcast_named
+from probops.shapes import Shape, broadcast_named
 
 _METHODS = "log_prob", "prob", "log_likelihood", "value_and_grad"
 _MISUSE = (
@@ -71,23 +71,16 @@ class CensoredData(Observations):
         owner = "CensoredData.right_censored"
         given = {"x": x, "censored": censored}
         read = {name: as_lazy_operand(value, f"{owner}: {name}") for name, value in given.items()}
-        shape = broadcast_named(owner, {name: o.array.shape for name, o in read.items()})
+        broadcast_named(owner, {name: o.array.shape for name, o in read.items()})
         device = join(owner, {name: o.placement for name, o in read.items()}).device
         placement = read["x"].placement._replace(device=device)
         marks = agreed(owner, [Entry.of(name, operand, []) for name, operand in read.items()])
         values, flags = (move(operand.array, device) for operand in read.values())
-        if Spec in (type(values), type(flags)):
-            return cls(x, Spec(shape, values.dtype))
-        arrays = source_of(values), source_of(flags)
         dtype = values.dtype if values.dtype.kind == "f" else FLOAT64
-        high = elementwise(partial(_upper_bounds, owner), *arrays, dtype=dtype)
+        high = elementwise(partial(_upper_bounds, owner), values, flags, dtype=dtype)
         return cls(
             labelled(values, placement, getattr(read["x"], "labels", None)),
-            labelled(
-                Deferred(high) if is_dask(high) else high,
-                placement,
-                {axis: mark.labels for axis, mark in marks.items()},
-            ),
+            labelled(high, placement, {axis: mark.labels for axis, mark in marks.items()}),
         )
 
     @property
