@@ -67,6 +67,12 @@ def dense(op):
             matrix = np.linalg.inv(dense(op.operator))
         case "Scaled":
             matrix = dense(op.multiplier)[..., None, None] * dense(op.operator)
+        case _:
+            # With no definition here, its other methods are still checked against its products.
+            units = np.eye(columns, dtype=op.dtype).reshape(
+                columns, *[1] * len(op.batch_shape), columns
+            )
+            matrix = np.moveaxis(dense(op.matvec(put(units))), 0, -1)
     return np.broadcast_to(matrix, op.shape).reshape(*op.batch_shape, rows, columns)
 
 
