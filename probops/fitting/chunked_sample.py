@@ -11,7 +11,6 @@ import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array
 from probops.fitting.sample import Sample
-from probops.formula.graph import Expr
 from probops.interop.dask.grid import Grid
 from probops.runtime.caching import cached
 
@@ -23,15 +22,8 @@ _MOST_BINS = 1 << 20
 class ChunkedSample(Sample):
     """Its arrays are Dask's, but for fixed values that the observations share."""
 
-    def added(self, function: Callable[..., Array], width: int, *vectors: Array) -> Array:
-        return self._of_blocks(function, width, vectors, None)
-
-    def _of_blocks(
-        self,
-        function: Callable[..., Array],
-        width: int,
-        vectors: Sequence[Array],
-        extreme: str | None,
+    def added(
+        self, function: Callable[..., Array], width: int, *vectors: Array, extreme: str = ""
     ) -> Array:
         """The sum of the blocks' results, or else their ``"min"`` or ``"max"``."""
         data = {"x": self.x, "high": self.high, "weights": self.weights}
@@ -42,18 +34,12 @@ class ChunkedSample(Sample):
             operands[str(number)] = vector.reshape(self.kept + vector.shape[1:]), vector.ndim - 1
         grid = Grid("fit", operands)
         results = grid.map(partial(_on_block, function, tuple(arrays), self.axis), "fit")
-        if extreme is None:
+        if not extreme:
             total = grid.gathered(results, FLOAT64, tail=[width], summed=[self.axis])
         else:
             each = grid.gathered(results, FLOAT64, tail=[width], reduced=[self.axis])
             total = getattr(each, extreme)(axis=self.axis)
         return total.compute().reshape(-1, width)
-
-    def means(self, function: Callable[..., Sequence[Expr]], *vectors: Array) -> list[Array]:
-        members = [np.broadcast_to(vector, math.prod(self.batch)) for vector in vectors]
-        width = len(self.formula(function, vectors).results)
-        totals = self.added(partial(_totals, function), width, *members)
-        return list(totals.T / self.count)
 
     @cached
     def _tallies(self) -> Array:
@@ -71,15 +57,15 @@ class ChunkedSample(Sample):
 
     @cached
     def least(self) -> Array:
-        return self._of_blocks(partial(_figures, ("least",)), 1, (), "min")[:, 0]
+        return self.added(partial(_figures, ("least",)), 1, extreme="min")[:, 0]
 
     @cached
     def most(self) -> Array:
-        return self._of_blocks(partial(_figures, ("most",)), 1, (), "max")[:, 0]
+        return self.added(partial(_figures, ("most",)), 1, extreme="max")[:, 0]
 
     @property
     def lightest(self) -> Array:
-        return self._of_blocks(partial(_figures, ("lightest",)), 1, (), "min")[:, 0]
+        return self.added(partial(_figures, ("lightest",)), 1, extreme="min")[:, 0]
 
     def quantiles(self, levels: Sequence[float], *, exact: bool = False) -> Array:
         """Exact ones by radix selection: each pass finds the next bits of every order statistic."""
@@ -115,11 +101,6 @@ def _on_block(
     )
     result = function(sample, *flat)
     return result.reshape(*sample.kept, result.shape[-1])
-
-
-def _totals(function: Callable[..., Sequence[Expr]], sample: Sample, *vectors: Array) -> Array:
-    formula = sample.formula(function, vectors)
-    return np.stack(sample.sums(formula, list(map(sample.spread, vectors))), -1)
 
 
 def _figures(names: Sequence[str], sample: Sample) -> Array:

@@ -118,9 +118,9 @@ def _free_parameters(owner: str, cls: Any, fixed: Mapping[str, Any]) -> list[str
     for name in cls.domains:
         forms = cls._alternatives.get(name, [name])
         if name == forms[0] and not any(form in fixed for form in forms):
+            if cls._params[name].is_count:
+                raise ValueError(f"{owner}: {name} is a count, and must be given in fixed")
             free.append(name)
-    for name in (name for name in free if cls._params[name].is_count):
-        raise ValueError(f"{owner}: {name} is a count, and must be given in fixed")
     if not free:
         raise ValueError(f"{owner}: every parameter is fixed, so there is nothing to fit")
     return free

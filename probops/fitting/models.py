@@ -14,7 +14,7 @@ from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.fitting.ascent import MOST_COORDINATES
 from probops.fitting.checks import require_keys
 from probops.fitting.coordinates import coordinates_of
-from probops.fitting.observations import Observations
+from probops.fitting.observations import ModelData
 from probops.fitting.problem import Problem
 from probops.fitting.progress import progress
 from probops.fitting.regression import regression_of
@@ -89,12 +89,9 @@ def fit_model(
     require_keys("fit", "fixed", fixed, holders)
     require_keys("fit", "covariates", covariates, [key for key in holders if key not in fixed])
     model = model.replace(fixed) if isinstance(fixed, Mapping) else model
-    data = Observations(model, x, weights, missing, covariates)
-    free = [
-        k
-        for k, (holder, name) in holders.items()
-        if k not in fixed and not holder._params[name].is_count
-    ]
+    data = ModelData(model, x, weights, missing, covariates)
+    counts = {key for key, (holder, name) in holders.items() if holder._params[name].is_count}
+    free = [key for key in holders if key not in fixed and key not in counts]
     if not free:
         raise ValueError("fit: every parameter is fixed or a count, so there is nothing to fit")
 
@@ -133,7 +130,7 @@ def fit_model(
     return result, fault
 
 
-def _posed(model: Distribution, free: Sequence[str], data: Observations) -> Problem:
+def _posed(model: Distribution, free: Sequence[str], data: ModelData) -> Problem:
     """Free ends of the support go to the data's extremes, and the rest get coordinates."""
     if model._is_lazy:
         for key in free:
@@ -146,11 +143,8 @@ def _posed(model: Distribution, free: Sequence[str], data: Observations) -> Prob
         for key, design in data.designs.items()
     }
     data.check_labels(model, regressions)
-    if (
-        isinstance(start, Family)
-        and "loc" in regressions
-        and "scale" in start._arrays().keys() - free
-    ):
+    held = start._arrays().keys() - free
+    if isinstance(start, Family) and "loc" in regressions and "scale" in held:
         scales = move(source_of(start._arrays()["scale"]), data.placement.device)
         regressions["loc"].weigh(scales, data.weights)
     rest = {key: coordinates_of(start, key) for key in free if key not in {*regressions, *ends}}

@@ -31,7 +31,7 @@ from probops.shapes import ShapeError, Spec, broadcast_named
 _FAR = math.log(1e-6)
 
 
-class Observations:
+class ModelData:
     """`check` sets `count` and `unit_weight`, since the model says how far the data broadcasts."""
 
     count: float
@@ -143,11 +143,11 @@ class Observations:
             raise ValueError(
                 f"fit: too few observations: {int(size)} of any weight, for {free} free values"
             )
-        self.unit_weight = float(
-            unit_weight(
-                self.count / rows, lambda: float(xp.where(weights > 0, weights, math.inf).min())
-            )
-        )
+
+        def lightest() -> float:
+            return float(xp.where(weights > 0, weights, math.inf).min())
+
+        self.unit_weight = float(unit_weight(self.count / rows, lightest))
 
         by_entry = weights[(..., *[None] * self.rank)]
         if not self.options:

@@ -13,7 +13,7 @@ from probops.arrays.inputs import is_dask
 from probops.distributions.base import Distribution
 from probops.fitting.ascent import Curvature, Maximum, ascend, widened
 from probops.fitting.coordinates import Coordinates
-from probops.fitting.observations import Observations
+from probops.fitting.observations import ModelData
 from probops.fitting.regression import Regression
 from probops.interop.dask.deferred import computed
 
@@ -28,7 +28,7 @@ class Problem:
     report: Callable[[float], None]
 
     def __init__(
-        self, model: Distribution, blocks: Mapping[str, Coordinates], data: Observations
+        self, model: Distribution, blocks: Mapping[str, Coordinates], data: ModelData
     ) -> None:
         self.model, self.blocks, self.data = model, blocks, data
         edges = itertools.accumulate((len(block.start) for block in blocks.values()), initial=0)

@@ -100,9 +100,8 @@ def regression_of(
     model: Distribution, key: str, covariates: Operand, placement: Placement
 ) -> Regression:
     holder, name = model._holders()[key]
-    label = f"fit: covariates[{key!r}]"
-    is_simplex = holder._params[name].geometry == "simplex"
-    if holder._params[name].is_count or is_simplex or isinstance(holder, LinearOperator):
+    param, label = holder._params[name], f"fit: covariates[{key!r}]"
+    if param.is_count or param.geometry == "simplex" or isinstance(holder, LinearOperator):
         raise ValueError(
             f"{label}: a count, a vector of probs or a part of an operator takes no covariates"
         )
@@ -120,9 +119,9 @@ def regression_of(
         raise ValueError(f"{label} must be finite, but at index {index} it is {value}")
 
     first = first_value(model, key)
-    is_shift_free = holder._params[name].geometry == "logits"
+    is_shift_free = param.geometry == "logits"
     size = None
-    if holder._params[name].rank:
+    if param.rank:
         size = first.shape[-1] if is_shift_free else holder._core_shape()[-1]
     # One row for each entry of the vector gives one beta; else each entry gets its own.
     width = None if design.shape[-2] == size and not (is_shift_free and design.ndim == 2) else size

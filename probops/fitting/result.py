@@ -152,8 +152,8 @@ class Fit:
 
 
 def placed(value: Array, placement: Placement, is_float: bool = True) -> Array:
-    """A result that was computed on the host, where the caller's data is."""
-    array = np.asarray(value)
+    """A result that was computed on either device, where the caller's data is."""
+    array = np.asarray(move(value, "cpu"))
     return as_result(move(cast(array, placement.dtype) if is_float else array, placement.device))
 
 

@@ -91,14 +91,12 @@ class Sample:
         """``function(self, *vectors)``: so many sums over the observations, for each member."""
         return function(self, *vectors)
 
-    @staticmethod
-    def formula(function: Callable[..., Sequence[Expr]], vectors: Sequence[Array]) -> Block:
-        return formula_of(function, 1 + len(vectors))
-
     def means(self, function: Callable[..., Sequence[Expr]], *vectors: Array) -> list[Array]:
         """The weighted means of the results of a function of `x` and a value for each member."""
-        formula = self.formula(function, vectors)
-        return [total / self.count for total in self.sums(formula, list(map(self.spread, vectors)))]
+        members = [np.broadcast_to(vector, math.prod(self.batch)) for vector in vectors]
+        width = len(formula_of(function, 1 + len(vectors)).results)
+        totals = self.added(partial(_totals, function), width, *members)
+        return [total / self.count for total in totals.T]
 
     def _along(self, name: str, array: Array) -> Array:
         reduced = getattr(array, name)(axis=self.axis, keepdims=True)
@@ -164,6 +162,11 @@ class Sample:
             np.quantile, axis=-1, weights=self.rows(self.weights), method="inverted_cdf"
         )
         return quantile(x, levels) / 2 - quantile(-x, 1 - np.array(levels)) / 2
+
+
+def _totals(function: Callable[..., Sequence[Expr]], sample: Sample, *vectors: Array) -> Array:
+    formula = formula_of(function, 1 + len(vectors))
+    return np.stack(sample.sums(formula, list(map(sample.spread, vectors))), -1)
 
 
 def _itself(x: Expr) -> tuple[Expr]:

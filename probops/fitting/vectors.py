@@ -38,34 +38,27 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
     if errors is None or set(held) - counts:
         fits, fault = _fit_each(model, rows, held)
 
-        def stacked(found: list[Mapping[str, Array]]) -> dict[str, Array]:
-            return {
-                key: rows.xp.stack([rows.xp.asarray(own[key]) for own in found]).reshape(
-                    start.shape
-                )
-                for key, start in estimate.parameters.items()
-                if key not in fixed and key not in held
-            }
+        def stacked(field: str, key: str) -> Array:
+            found = [rows.xp.asarray(getattr(fit, field)[key]) for fit in fits]
+            return rows.xp.stack(found).reshape(estimate.parameters[key].shape)
 
-        model = model.replace(stacked([fit.parameters for fit in fits]))
-        errors = stacked([fit.stderr for fit in fits])
+        free = [key for key in estimate.parameters if key not in fixed and key not in held]
+        model = model.replace({key: stacked("parameters", key) for key in free})
+        errors = {key: stacked("stderr", key) for key in free}
         figures = {k: np.reshape([getattr(fit, k) for fit in fits], batch) for k in figures}
 
     level = rows.xp.asarray(model.log_likelihood(rows.x, weights=rows.weights, axis=0))
     if not rows.xp.isfinite(level).all():
         raise ValueError(f"{owner}: x has observations outside the support that fixed leaves")
     model = model.to(dtype=placement.dtype)
-
-    def result(array: Array) -> Array:
-        return placed(move(array, "cpu"), placement)
-
     return Fit(
         distribution=model,
         parameters=estimates_of(model),
-        stderr=no_errors(model, placement) | {key: result(e) for key, e in errors.items()},
-        log_likelihood=result(level),
+        stderr=no_errors(model, placement)
+        | {key: placed(e, placement) for key, e in errors.items()},
+        log_likelihood=placed(level, placement),
         **{k: placed(v, placement, False) if batch else v.item() for k, v in figures.items()},
-        nobs=result(rows.weights.sum(axis=0)),
+        nobs=placed(rows.weights.sum(axis=0), placement),
         fixed=tuple(held),
         data=x,
         weights=weights,
