@@ -40,7 +40,7 @@ def apply(
     if not is_product:
         op._require_square(method)
     is_matrix = layout != "vectors" and call.arrays[0].ndim != 1
-    shape = _result_shape(op, call.owner, name, call.arrays[0].shape, layout, is_matrix, is_product)
+    shape = _result_shape(call, layout, is_matrix, is_product)
     if solver is not None:
         check_solver(method, solver, linalg.CG)
 
@@ -86,16 +86,9 @@ def matrix_for_pandas(op: LinearOperator, table: Any) -> Array:
     return move(matrix, "cpu")
 
 
-def _result_shape(
-    op: LinearOperator,
-    owner: str,
-    name: str,
-    x: Any,
-    layout: str,
-    is_matrix: bool,
-    is_product: bool,
-) -> Shape:
-    """Of the products or solutions with an operand of shape `x`."""
+def _result_shape(call: Call[Any], layout: str, is_matrix: bool, is_product: bool) -> Shape:
+    """Of the products or solutions with the call's one operand."""
+    op, owner, (name,), x = call.obj, call.owner, call.operands, call.arrays[0].shape
     entries = Axis(name, x, -2 if is_matrix and layout == "columns" else -1)
     inner = same_size(owner, op._axis("the operator", -2 if layout == "rows" else -1), entries)
     outer = op._columns if layout == "rows" else op._rows

@@ -40,6 +40,7 @@ class Regression(Protocol):
 
     def stddevs(self) -> Array:
         """The roots of the diagonal of `remainder`, whose squares may be out of range."""
+        return _roots(self.remainder()._diagonal())
 
     def remainder(self) -> LinearOperator:
         """The covariance that the wanted entries keep."""
@@ -213,9 +214,6 @@ class _LowRankRegression(Regression):
 
     def shift(self, deviations: Array) -> Array:
         return matvec(self.wanted.update.left, matvec(transposed(self.gain), deviations))
-
-    def stddevs(self) -> Array:
-        return _roots(self.remainder()._diagonal())
 
     def remainder(self) -> LinearOperator:
         wanted = self.wanted

@@ -29,7 +29,7 @@ def plot_distribution(dist: Distribution, kind: str, ax: Any, most: int = _MOST_
         raise ValueError(f"{owner}: kind must be 'density', 'cdf' or 'sf', not {kind!r}")
     check_axes(owner, ax)
     indices = drawable_indices(owner, dist, most)
-    if not (dimensions := dimensions_of(dist)):
+    if not (dimensions := plot_dimensions(dist)):
         way_out = "; use .marginal([i, j])" if isinstance(dist, Elliptical) else ""
         raise ValueError(
             f"{owner} draws scalars and vectors of two entries, not events of shape "
@@ -62,8 +62,8 @@ def plot_distribution(dist: Distribution, kind: str, ax: Any, most: int = _MOST_
     return ax
 
 
-def dimensions_of(dist: Distribution) -> int | None:
-    """Of the plot, if there is one. The last entry of a simplex follows from the others."""
+def plot_dimensions(dist: Distribution) -> int | None:
+    """1 or 2, if it can be drawn. The last entry of a simplex follows from the others."""
     if not dist.event_shape:
         return 1
     if dist.event_shape == (2,):

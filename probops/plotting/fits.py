@@ -14,7 +14,7 @@ from probops.plotting.curves import Curves
 from probops.plotting.members import Index
 from probops.plotting.observed import observed_in
 from probops.plotting.ranges import quantiles
-from probops.plotting.residuals import Comparison, Simulated, compare
+from probops.plotting.residuals import Comparison, compare
 from probops.plotting.survival import Estimate, estimate
 
 _OWNER = "Fit.plot"
@@ -37,7 +37,7 @@ def plot_fit(fit: Fit, index: Any) -> Any:
     try:
         if data.high is None:
             _histogram(axes[0], data)
-            _quantile_plot(axes[1], data, *_positions(data.x, data.weights))
+            _quantile_plot(axes[1], data, *_positions(data))
         else:
             found = estimate(data.x, data.high, data.weights)
             _survival(axes[0], data, found)
@@ -73,16 +73,16 @@ def _checked_index(index: Any, batch: Index) -> Index:
     return index
 
 
-def _positions(x: Array, weights: Array) -> tuple[Array, Array]:
+def _positions(data: Comparison) -> tuple[Array, Array]:
     """The distinct values, each with the middle of its step of the empirical cdf."""
-    values, slot = np.unique(x, return_inverse=True)
-    masses = np.bincount(slot, weights) / weights.sum()
+    values, slot = np.unique(data.x, return_inverse=True)
+    masses = np.bincount(slot, data.weights) / data.weights.sum()
     return values, np.cumsum(masses) - masses / 2
 
 
 def _histogram(ax: Any, data: Comparison) -> None:
     """Bars are shares of all the data, though outliers are left to the Q-Q plot."""
-    reference, (values, levels) = data.reference, _positions(data.x, data.weights)
+    reference, (values, levels) = data.reference, _positions(data)
     bottom, first, third, top = np.interp([0.02, 0.25, 0.75, 0.98], levels, values)
     low = max(values[0], min(bottom, first - 4 * (third - first)))
     high = min(values[-1], max(top, third + 4 * (third - first)))
@@ -92,7 +92,7 @@ def _histogram(ax: Any, data: Comparison) -> None:
     count = int(np.clip((high - low) / width if width else 0, fewest, _MOST_BARS))
     bars = {"color": _DATA, "alpha": 0.5, "label": "data"}
 
-    if isinstance(reference, Simulated):
+    if isinstance(reference, Comparison):
         edges = np.histogram_bin_edges([], count, (low, high))
         ax.stairs(_heights(data, edges), edges, fill=True, **bars)
         drawn = _heights(reference, edges)
@@ -122,14 +122,14 @@ def _edges(curves: Curves, low: float, high: float, count: int) -> Array:
     return np.arange(np.floor(low) - 0.5, high + step, step)
 
 
-def _heights(sample: Comparison | Simulated, edges: Array) -> Array:
+def _heights(sample: Comparison, edges: Array) -> Array:
     shares = sample.weights / sample.weights.sum()
     return np.histogram(sample.x, edges, weights=shares)[0] / np.diff(edges)
 
 
 def _survival(ax: Any, data: Comparison, found: Estimate) -> None:
     assert data.high is not None
-    assert not isinstance(data.reference, Simulated)
+    assert not isinstance(data.reference, Comparison)
     bounds = np.append(data.x, data.high)
     low, high = bounds[np.isfinite(bounds)].min(), bounds[np.isfinite(bounds)].max()
     corners = np.column_stack([np.maximum(found.starts, low), found.ends]).ravel()
@@ -149,8 +149,8 @@ def _quantile_plot(ax: Any, data: Comparison, values: Array, levels: Array) -> N
         ranks = len(values) / (1 + np.exp(np.linspace(reach, -reach, _MOST_POINTS)))
         kept = np.unique(ranks.astype(int))
         values, levels = values[kept], levels[kept]
-    if isinstance(data.reference, Simulated):
-        fitted = np.interp(levels, *_positions(*data.reference)[::-1])
+    if isinstance(data.reference, Comparison):
+        fitted = np.interp(levels, *_positions(data.reference)[::-1])
     else:
         fitted = quantiles(data.reference, levels)
     ax.plot(fitted, values, "o", color=_DATA, markersize=3)

@@ -14,6 +14,7 @@ from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting import Fit
 from probops.interop.dask.deferred import as_lazy_operand, source_of
+from probops.interop.dask.grid import with_known_sizes
 from probops.plotting.members import Index
 
 _MOST_VALUES = 2_000_000
@@ -47,8 +48,7 @@ def observed_in(fit: Fit, index: Index) -> Observed:
 
 def _read(value: Any) -> Array:
     """A Dask array stays lazy until it has been thinned."""
-    array = source_of(as_lazy_operand(value, "Fit.plot: data").array)
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    return source_of(with_known_sizes(as_lazy_operand(value, "Fit.plot: data")).array)
 
 
 def _with_lazy_parameters(dist: Distribution, change: Callable[[Array], Array]) -> Distribution:

@@ -20,18 +20,12 @@ from probops.plotting.observed import Observed
 _DRAWS, _MOST_DRAWN = 20_000, 2_000_000
 
 
-class Simulated(NamedTuple):
-    """Weighted draws, in place of a distribution that has no formula."""
-
-    x: Array
-    weights: Array
-
-
 class Comparison(NamedTuple):
     """Vectors of one length, with no NaN and no weight of zero."""
 
     quantity: str
-    reference: Distribution | Simulated
+    reference: Distribution | Comparison
+    """That distribution, or weighted draws in place of one that has no formula."""
     x: Array
     weights: Array
     high: Array | None = None
@@ -100,4 +94,4 @@ def _log_densities(dist: Distribution, x: Array, weights: Array) -> Comparison:
     repeats = max(min(_DRAWS, _MOST_DRAWN // dist.event_shape.size) // batch.size, 1)
     shares = sum_to(weights * np.isfinite(level), tuple(batch))
     drawn = Comparison.of("", None, dist.log_prob(dist.sample(repeats, rng=0)), shares)
-    return Comparison.of("log density", Simulated(drawn.x, drawn.weights), level, weights)
+    return Comparison.of("log density", drawn, level, weights)

@@ -9,7 +9,7 @@ from typing import Any
 
 from probops.distributions.base import Distribution
 from probops.plotting.canvas import matplotlib
-from probops.plotting.distributions import dimensions_of, plot_distribution
+from probops.plotting.distributions import plot_dimensions, plot_distribution
 from probops.plotting.markup import faint, tag
 from probops.plotting.memory import is_stored
 
@@ -28,7 +28,7 @@ def thumbnail(dist: Distribution) -> str:
 
 
 def _is_cheap(dist: Distribution) -> bool:
-    if dist._is_abstract or not dimensions_of(dist):
+    if dist._is_abstract or not plot_dimensions(dist):
         return False
     for holder, name in dist._holders().values():
         array, rank = vars(holder)[name], holder._params[name].rank
@@ -45,7 +45,7 @@ def _drawn(dist: Distribution) -> str:
         plot_distribution(dist, "density", ax, _MOST_MEMBERS)
     except NotImplementedError:
         plot_distribution(dist, "cdf", ax, _MOST_MEMBERS)
-    caption = "density" if dimensions_of(dist) == 2 else ax.get_ylabel()
+    caption = "density" if plot_dimensions(dist) == 2 else ax.get_ylabel()
     caption = "mass" if caption == "density" and dist._is_discrete() else caption
     keys = []
     if dist.batch_shape:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from probops.shapes.clashes import Axis, clash, listing, same_size
+from probops.shapes.clashes import Axis, clash, same_size
 from probops.shapes.shape import Shape, ShapeLike
 from probops.shapes.sizes import Size
 
@@ -37,7 +37,7 @@ def broadcast_named(
     if isinstance(result, Shape):
         return result
     tails = {name: Shape((events or {}).get(name, ())) for name in shapes}
-    whole = listing((name, Shape(shape) + tails[name]) for name, shape in shapes.items())
+    whole = ", ".join(f"{name} {Shape(shape) + tails[name]}" for name, shape in shapes.items())
     rows = []
     for name, shape in shapes.items():
         tail = ["|", *tails[name]] if tails[name].rank else []

@@ -1,6 +1,6 @@
 """Errors that name the operands, line their shapes up, and mark the axis that clashes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from probops.shapes.sizes import ShapeError, Size
@@ -50,10 +50,6 @@ def square_size(owner: str, name: str, shape: Any) -> Size:
         return rows
     axes = Axis(name, shape, -2), Axis(name, shape, -1)
     return same_size(owner, *axes, rule="must be of one size, since it must be square")
-
-
-def listing(shapes: Iterable[tuple[str, Any]]) -> str:
-    return ", ".join(f"{name} {shape}" for name, shape in shapes)
 
 
 def _has_rank(shape: Any) -> bool:

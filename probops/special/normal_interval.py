@@ -107,11 +107,6 @@ class NormalInterval(NamedTuple):
         """Minus the log density at the mode."""
         return log(self.unit) + log(self.total)
 
-    def log_mass(self) -> Expr:
-        """The logarithm of the interval's probability under the whole normal distribution."""
-        length = log_ratio(self.unit, self.scale) + log(self.total)
-        return length - (self.z * self.z + LOG_2PI) / 2
-
     def fall(self, x: Expr) -> Expr:
         """The log density at the mode less that at `x`."""
         return _fall(self.z, z_score(x, self.mode, self.scale))

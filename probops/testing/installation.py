@@ -22,7 +22,7 @@ from probops.testing import examples
 from probops.testing.case import Factory, failing_as, host, require_close
 from probops.testing.values import Values
 
-Call = Callable[[Any, Callable[[Array], Array]], Any]
+Probe = Callable[[Any, Callable[[Array], Array]], Any]
 """Takes an object, and a function that puts an array where that object's are."""
 
 # Members and rows that fill a few vector registers and leave some lanes over.
@@ -77,7 +77,7 @@ def _environment(device: Device) -> Iterator[str]:
 
 
 def _compare(
-    factory: Factory, calls: Callable[[Any], dict[str, Call]], dtype: str, device: Device
+    factory: Factory, calls: Callable[[Any], dict[str, Probe]], dtype: str, device: Device
 ) -> Iterator[str | None]:
     """For each method that the class has, what is wrong with it, if anything."""
 
@@ -114,11 +114,11 @@ def _flat(result: Any) -> Array:
     return host(result).astype(float).ravel()
 
 
-def _method(name: str, *arrays: Array) -> Call:
+def _method(name: str, *arrays: Array) -> Probe:
     return lambda obj, put: getattr(obj, name)(*map(put, arrays))
 
 
-def _distribution_calls(dist: Any) -> dict[str, Call]:
+def _distribution_calls(dist: Any) -> dict[str, Probe]:
     x, p = dist.sample(_ROWS, rng=0), np.linspace(0.01, 0.99, _ROWS)[:, None]
     return {
         **{name: _method(name, x) for name in ("log_prob", "log_cdf", "value_and_grad")},
@@ -128,7 +128,7 @@ def _distribution_calls(dist: Any) -> dict[str, Call]:
     }
 
 
-def _bijector_calls(bijector: Any) -> dict[str, Call]:
+def _bijector_calls(bijector: Any) -> dict[str, Probe]:
     x = np.random.default_rng(0).uniform(0.1, 0.9, (_ROWS, *_BATCH, *bijector._event))
     y = bijector.forward(x)
     return {
@@ -138,7 +138,7 @@ def _bijector_calls(bijector: Any) -> dict[str, Call]:
     }
 
 
-def _operator_calls(op: Any) -> dict[str, Call]:
+def _operator_calls(op: Any) -> dict[str, Probe]:
     v = np.random.default_rng(0).normal(size=(_ROWS, *_BATCH, op.shape[-1]))
     calls = {"to_dense": _method("to_dense"), "matvec": _method("matvec", v)}
     if op.shape[-2] == op.shape[-1]:

@@ -8,8 +8,6 @@ import numpy as np
 import pytest
 
 import probops as po
-from probops.kernels import evaluate
-from probops.special.normal_interval import NormalInterval
 from tests.reference import exact
 from tests.support import assert_close, assert_same, get, put
 
@@ -34,17 +32,12 @@ def test_truncated_normal_moments(target):
         with mp.workdps(700 if scale > 3 else 100):
             first, second = exact.TruncatedNormal.moments(loc, scale, low, high)
             entropy = exact.TruncatedNormal.entropy(loc, scale, low, high)
-            log_mass = mp.log(exact.normal_mass(low, high, loc, scale))
-            expected.append(
-                (loc + scale * first, scale**2 * (second - first**2), entropy, log_mass)
-            )
-    mean, variance, entropy, log_mass = np.array(expected, float).T
+            expected.append((loc + scale * first, scale**2 * (second - first**2), entropy))
+    mean, variance, entropy = np.array(expected, float).T
     dist = po.TruncatedNormal(*columns(rows))
     assert_close(dist.mean(), mean, 1e-13)
     assert_close(dist.variance(), variance, 1e-13)
     assert_close(dist.entropy(), entropy, 1e-14, 1e-14)
-    (got,) = evaluate(lambda *args: (NormalInterval.of(*args).log_mass(),), *columns(rows))
-    assert_close(got, log_mass, 1e-14, 1e-15)
 
 
 def test_truncated_normal_quantiles_invert_the_tails():

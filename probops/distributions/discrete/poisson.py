@@ -12,10 +12,8 @@ from probops.objects.parameters import Param
 from probops.special import variates
 from probops.special.divergences import mass_divergence
 from probops.special.normal import skewed_quantile
-from probops.special.philox import Stream
 from probops.special.poisson import poisson_log_mass, poisson_tail
 from probops.special.summation import bell_entropy
-from probops.special.tail import Tail
 from probops.special.units import log_ratio
 
 
@@ -57,21 +55,13 @@ class Poisson(Discrete):
             return {"log_rate": log(rate)}
         return {"rate": exp(log_rate)}
 
-    @staticmethod
-    def _log_prob(x: Expr, rate: Expr) -> Expr:
-        return poisson_log_mass(x, rate)
-
-    @staticmethod
-    def _tail(x: Expr, rate: Expr) -> Tail:
-        return poisson_tail(x, rate)
+    _log_prob = staticmethod(poisson_log_mass)
+    _tail = staticmethod(poisson_tail)
+    _sample = staticmethod(variates.poisson)
 
     @staticmethod
     def _quantile(p: Expr, upper: Expr, rate: Expr) -> Expr:
         return skewed_quantile(p, upper, rate, sqrt(rate), 1)
-
-    @staticmethod
-    def _sample(stream: Stream, rate: Expr) -> Expr:
-        return variates.poisson(stream, rate)
 
     @staticmethod
     def _mean(rate: Expr) -> Expr:
