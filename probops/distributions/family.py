@@ -77,12 +77,21 @@ class Family(ScalarDistribution):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if (declared := getattr(cls, "support", None)) is count:
+        if "_kl" in vars(cls):
+            register_kl(cls, cls)(FormulaRule(vars(cls)["_kl"], cls._kl_unless))
+
+    @classmethod
+    def _declare(cls) -> None:
+        super()._declare()
+        if getattr(declared := getattr(cls, "support", None), "fget", None) is cls._own_support:
+            cls.support = declared = cls._support
+        if declared is count:
             cls.support = declared = _ALL_COUNTS
         if not isinstance(declared, property | None):
             cls._support = staticmethod(declared)  # type: ignore[assignment]
-        if "_kl" in vars(cls):
-            register_kl(cls, cls)(FormulaRule(vars(cls)["_kl"], cls._kl_unless))
+
+    def _own_support(self) -> None:
+        """Stands for `_support` in a class that version 0.1 pickled by value."""
 
     def __init__(self, *values: ArrayLike, validate: bool = True, **named: ArrayLike) -> None:
         if values:

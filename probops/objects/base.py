@@ -52,6 +52,7 @@ class Parametrized(Tree):
     _alternatives: ClassVar[Mapping[str, list[str]]] = {}
     _takes_dask: ClassVar[bool] = False
     """Whether the array arguments may be Dask's, as long as there are no parts."""
+    _is_built: ClassVar[bool]
     _is_open: ClassVar[bool]
     """Set by a class that leaves it to a subclass's constructor to work out the shapes."""
 
@@ -77,6 +78,12 @@ class Parametrized(Tree):
     _batch_shape: Shape
 
     def __init_subclass__(cls) -> None:
+        cls._is_built = False
+        cls._declare()
+
+    @classmethod
+    def _declare(cls) -> None:
+        """Runs again for the first object, since cloudpickle fills a class in after making it."""
         cls._params = declared_by(cls)
         cls._alternatives = alternatives(cls._params)
         own = {k: v.domain for k, v in vars(cls).items() if isinstance(v, Param) and v.domain}
@@ -88,6 +95,9 @@ class Parametrized(Tree):
 
     def _take(self, arguments: Mapping[str, Any], validate: bool) -> None:
         """Read the constructor's arguments, and make each an attribute."""
+        if not self._is_built:
+            self._declare()
+            type(self)._is_built = True
         params, inherited, given, has_labels = self._params, self._inherited, {}, False
         key: list[Any] = [type(self), self._pinned]
         for name, value in arguments.items():

@@ -60,3 +60,23 @@ def test_the_name_of_a_class_means_nothing(name):
     members = {"_ranks": {"weights": 1}, "__init__": construct}
     cls = type(name, (linalg.LinearOperator,), {**members, "_matvec": lambda s, v: s.weights * v})
     assert_close(cls(pd.Series([2.0, 3.0]))[None] @ np.ones(2), [[2.0, 3.0]])
+
+
+def test_a_class_may_be_filled_in_after_it_is_made_as_cloudpickle_does():
+    class Scaling(po.linalg.LinearOperator):
+        def __init__(self, weights):
+            super().__init__(weights=weights)
+            self._set_shape(2, 2)
+
+        def _matvec(self, v):
+            return self.weights * v
+
+    class Decay(po.Continuous):
+        _log_prob = staticmethod(lambda x, rate: po.formula.log(rate) - rate * x)
+
+    Scaling._ranks = {"weights": 1}
+    Decay.domains, Decay._support = {"rate": po.formula.positive}, po.formula.nonnegative
+    Decay.support = property(po.Continuous._own_support)
+    assert Scaling([[1, 2], [3, 4]]).diagonal().tolist() == [[1, 2], [3, 4]]
+    assert Decay(1).log_prob([2, -1]).tolist() == [-2, -float("inf")]
+    assert Decay(1).support.low == 0
