@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -98,25 +99,24 @@ def refilled(
 ) -> Any:
     """The tree with other arrays. In a gradient, an object is the dict of its parameters."""
 
-    def refill(value: Any) -> Any:
-        if value is None or isinstance(value, str):
-            return None if as_gradient else value
-        if isinstance(value, dict):
-            return {key: refill(own) for key, own in value.items()}
-        if isinstance(value, Parametrized):
-            if as_gradient:
-                return {key: next_array() for key in value._holders()}
-            changes = {name: refill(own) for name, own in value._given.items() if _has_leaves(own)}
-            return value._rebuild(changes, validate=False)
-        if isinstance(value, np.random.Generator):
-            return None if as_gradient else generator(value)
-        if isinstance(value, tuple) and not isinstance(value, Operand):
-            return getattr(value, "_make", tuple)([refill(own) for own in value])
-        if isinstance(value, list) and not holds_numbers(value):
-            return [refill(own) for own in value]
-        return next_array()
-
-    return refill(tree)
+    # No closure calls itself, which would keep the arrays until the collector runs.
+    refill = partial(refilled, next_array=next_array, generator=generator, as_gradient=as_gradient)
+    if tree is None or isinstance(tree, str):
+        return None if as_gradient else tree
+    if isinstance(tree, dict):
+        return {key: refill(own) for key, own in tree.items()}
+    if isinstance(tree, Parametrized):
+        if as_gradient:
+            return {key: next_array() for key in tree._holders()}
+        changes = {name: refill(own) for name, own in tree._given.items() if _has_leaves(own)}
+        return tree._rebuild(changes, validate=False)
+    if isinstance(tree, np.random.Generator):
+        return None if as_gradient else generator(tree)
+    if isinstance(tree, tuple) and not isinstance(tree, Operand):
+        return getattr(tree, "_make", tuple)([refill(own) for own in tree])
+    if isinstance(tree, list) and not holds_numbers(tree):
+        return [refill(own) for own in tree]
+    return next_array()
 
 
 def holds_numbers(entries: list[Any], depth: int = 0) -> bool:
