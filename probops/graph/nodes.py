@@ -236,6 +236,8 @@ class Trace:
     draws: list[tuple[Any, Traced]] = field(default_factory=list)
     """Each generator that a draw takes a key from, in order, with the parameter for the key."""
     known: dict[Hashable, Node] = field(default_factory=dict)
+    totals: dict[Key, Callable[[], Traced | None]] = field(default_factory=dict)
+    """For some arrays, a cheaper way to their sum than through their entries, which may decline."""
     count: int = 0
 
     def run(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -16,7 +16,7 @@ from probops.formula.operations import exp, isnan, log, sqrt, where
 from probops.graph import operations as op
 from probops.graph.control import repeat
 from probops.graph.functions import implements, result_type, select
-from probops.graph.nodes import Sizes, Traced
+from probops.graph.nodes import Sizes, Traced, current
 from probops.graph.operations import lift
 from probops.graph.shapes import concatenate, moveaxis, size_of
 
@@ -33,6 +33,8 @@ def _sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
     x = lift(a) if dtype is None else lift(a).astype(dtype)
     own = result_type(np.sum, x) if dtype is None else x.dtype
     if axis is None and not keepdims:
+        if (shortcut := current().totals.get(x.key)) and (total := shortcut()) is not None:
+            return total
         return _as_counted(op.sum_to(x, (), own))
     return _as_counted(_reduced(x, axis, keepdims, lambda shape: op.sum_to(x, shape, own)))
 

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from probops.arrays.devices import Array
 from probops.arrays.inputs import Operand
+from probops.graph.nodes import Traced
 from probops.interop.dask.deferred import Deferred
 from probops.shapes import Spec
 
@@ -97,5 +98,6 @@ def _same(a: Any, b: Any) -> bool:
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(_same, a, b))
     if isinstance(a, Spec):
-        return a._is_traced and a.key == b.key  # Two placeholders may stand for different values.
+        # Two placeholders may stand for different values.
+        return isinstance(a, Traced) and a.key == b.key
     return a.shape == b.shape and bool((a == b).all()) if hasattr(a, "ndim") else a == b

@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable
 
 from probops.formula.control import cond, while_loop
+from probops.formula.derivatives import frozen, with_tangent
+from probops.formula.gamma_function import log_gamma_1p
 from probops.formula.graph import Expr, Value
 from probops.formula.operations import exp, floor, isnan, log, sqrt, where
 from probops.special.binomial import binomial_log_mass
+from probops.special.deviance import Mean
+from probops.special.incomplete_gamma import POWER_LAW, gamma_point
 from probops.special.logistic import Chance
 from probops.special.normal import normal_quantile
 from probops.special.philox import Stream
@@ -58,6 +62,22 @@ def standard_gamma(stream: Stream, shape: Expr) -> Wide:
 
     value = _first_accepted(stream, propose)
     return Wide(value, cond(shape < 1, lambda: log(stream.uniforms()[0]) / shape, lambda: 0))
+
+
+def moving_with_shape(draw: Wide, a: Expr) -> Wide:
+    """A gamma draw, with the derivative that keeps its tail (Figurnov, Mohamed and Mnih 2018)."""
+    value, exponent = map(frozen, draw)
+    x, log_x = value * exp(exponent), log(value) + exponent
+
+    def by_tail() -> Expr:
+        is_upper, point = x > a, gamma_point(a, Mean(x, x - a, lambda: log_x))
+        level = point.tail.log_probability(is_upper)
+        run = exp(level - point.log_density)
+        return level * frozen(where(is_upper, run, -run))
+
+    # The power law of the lower tail serves where x has underflowed too.
+    like = cond(log_x < POWER_LAW, lambda: (log_gamma_1p(a) - a * log_x) / frozen(a), by_tail)
+    return Wide(value * with_tangent(1, where(abs(like) < math.inf, like, 0)), exponent)
 
 
 def binomial(stream: Stream, n: Expr, chance: Chance) -> Expr:

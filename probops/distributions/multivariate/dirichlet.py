@@ -21,8 +21,7 @@ from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula import Expr, cond, exp, isnan, log, maximum, positive, where
-from probops.formula.derivatives import frozen, with_tangent
-from probops.formula.gamma_function import LOG_2PI, log_gamma_1p, stirling_error
+from probops.formula.gamma_function import LOG_2PI, stirling_error
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel, formula_of
 from probops.kernels.layout import Sizes
@@ -35,10 +34,9 @@ from probops.shapes.spec import is_traced
 from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.divergences import between_gammas, shape_divergence
 from probops.special.gamma_function import digamma_gap, digamma_rise
-from probops.special.incomplete_gamma import POWER_LAW, gamma_point
 from probops.special.philox import Stream
-from probops.special.units import log_ratio
-from probops.special.variates import standard_gamma
+from probops.special.units import Wide, log_ratio
+from probops.special.variates import moving_with_shape, standard_gamma
 
 
 class Dirichlet(VectorDistribution):
@@ -200,19 +198,8 @@ def _plain_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tup
 
 
 def _moving_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tuple[Expr, Expr]:
-    """With the derivative that keeps each draw's tail (Figurnov, Mohamed and Mnih 2018)."""
-    value, exponent = map(frozen, _wide_gamma(first_key, second_key, a, total))
-    x, log_x = value * exp(exponent), log(value) + exponent
-
-    def by_tail() -> Expr:
-        is_upper, point = x > a, gamma_point(a, Mean(x, x - a, lambda: log_x))
-        level = point.tail.log_probability(is_upper)
-        run = exp(level - point.log_density)
-        return level * frozen(where(is_upper, run, -run))
-
-    # The power law of the lower tail serves where x has underflowed too.
-    like = cond(log_x < POWER_LAW, lambda: (log_gamma_1p(a) - a * log_x) / frozen(a), by_tail)
-    return value * with_tangent(1, where(abs(like) < math.inf, like, 0)), exponent
+    draw = _wide_gamma(first_key, second_key, a, total)
+    return moving_with_shape(Wide(*draw), a)
 
 
 def _rescaled(value: Expr, exponent: Expr, peak: Expr) -> tuple[Expr]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 from probops.arrays.devices import Array, Placement
@@ -10,10 +11,11 @@ from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import diagonal_of
 from probops.distributions.divergence import register_kl
 from probops.distributions.multivariate import traced
-from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical
+from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical, Missing
 from probops.distributions.starts import Estimate, Rows
 from probops.formula import real
 from probops.formula.gamma_function import LOG_2PI
+from probops.graph.nodes import current
 from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
@@ -61,6 +63,12 @@ class MultivariateNormal(Elliptical):
         validate: bool = True,
     ) -> None:
         super().__init__(loc=loc, cov=cov, scale=scale, precision=precision, validate=validate)
+
+    def _values(self, method: str, x: Array, missing: Missing = "propagate") -> Array:
+        values = super()._values(method, x, missing)
+        if self._is_traced:
+            current().totals[values.key] = partial(traced.normal_total, self, x)
+        return values
 
     def _total(
         self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement, **options: Any

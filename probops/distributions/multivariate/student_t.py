@@ -22,10 +22,11 @@ from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.linalg.partition import Regression
 from probops.objects.parameters import Param
+from probops.shapes.spec import is_traced
 from probops.special.deviance import exp_remainder
 from probops.special.gamma_function import digamma_rise
 from probops.special.philox import Stream
-from probops.special.variates import standard_gamma
+from probops.special.variates import moving_with_shape, standard_gamma
 
 # In median distances from the median.
 _OUTLYING = 100
@@ -93,7 +94,11 @@ class MultivariateStudentT(Elliptical):
         return evaluate(_entropy, self.df, self._placement.xp.asarray(self._size))[0]
 
     def _stretch(self, shape: Sizes, key: Sequence[Array]) -> Array:
-        kernel = Kernel(formula_of(_stretch, 3), (self.df,), self._placement.device)
+        kernel = Kernel(
+            formula_of(_moving_stretch if is_traced(self.df) else _stretch, 3),
+            (self.df,),
+            self._placement.device,
+        )
         return kernel.map(key, shape, FLOAT64)[0]
 
     def _conditional(self, distance: Array, size: Array) -> tuple[Array, Array]:
@@ -164,11 +169,19 @@ def _entropy(df: Expr, size: Expr) -> tuple[Expr]:
     return ((a + h) * digamma_rise(a, h) - _log_normaliser(a, h),)
 
 
-def _stretch(first_key: Expr, second_key: Expr, df: Expr) -> tuple[Expr]:
+def _stretch(first_key: Expr, second_key: Expr, df: Expr, moves: bool = False) -> tuple[Expr]:
     stream, a = Stream(first_key, second_key), half(df)
     stream.uniforms()  # The first call's numbers went into the normal draws under this key.
-    stretch = over_root(as_expr(1.0), as_expr(1.0), a, standard_gamma(stream, a))
+    draw = standard_gamma(stream, a)
+    stretch = over_root(
+        as_expr(1.0), as_expr(1.0), a, moving_with_shape(draw, a) if moves else draw
+    )
     return (where(df > 0, minimum(stretch, sys.float_info.max), math.nan),)
+
+
+def _moving_stretch(first_key: Expr, second_key: Expr, df: Expr) -> tuple[Expr]:
+    """The derivative of a rejection sampler's own steps would be biased."""
+    return _stretch(first_key, second_key, df, moves=True)
 
 
 def _moment_factors(df: Expr, size: Expr, distance: Expr) -> tuple[Expr, Expr]:

@@ -16,6 +16,8 @@ from probops.arrays.devices import FLOAT64, Array, cast, namespace
 from probops.arrays.matrices import fold, largest, unfold
 from probops.graph import operations as op
 from probops.graph.nodes import Sizes, Traced, Type
+from probops.graph.reverse import gradients
+from probops.kernels.rows import weighted
 from probops.linalg import Dense
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.gradients.pullbacks import Gradients, Keys
@@ -23,7 +25,7 @@ from probops.linalg.traced import methods, roots
 from probops.linalg.traced.blocks import trace_of_quotient
 from probops.linalg.traced.deferred import deferred
 from probops.linalg.traced.forms import over_diagonal
-from probops.linalg.traced.quadratic import quadratic
+from probops.linalg.traced.quadratic import Quadratic, quadratic
 from probops.objects.signatures import hosted
 from probops.shapes.spec import is_traced
 
@@ -46,6 +48,22 @@ def scored(dist: Distribution, x: Array, when: Traced | None = None, **options: 
     return deferred(hosted(dist), values, pulled, shape, {"x": x}, when)
 
 
+def score(
+    dist: Distribution, x: Array, weights: Array, keys: Keys, **options: Any
+) -> tuple[Array, Gradients]:
+    """The hook `_score`, for a compiled function that calls ``dist.value_and_grad``."""
+    dist = hosted(dist)
+    arrays = {**dist._arrays(), "x": x}
+
+    def total(*wanted: Traced) -> Traced:
+        own = dict(zip(keys, wanted, strict=True))
+        points = own.pop("x", x)
+        return op.lift(weighted(weights, dist.replace(own)._values("log_prob", points, **options)))
+
+    found = gradients(total, [op.lift(arrays[key]) for key in keys], [True] * len(keys))[1]
+    return dist._values("log_prob", x, **options), dict(zip(keys, found, strict=True))
+
+
 def log_density(dist: Elliptical, x: Array, missing: Missing) -> Array:
     dist = _checked(dist, DEFINITE)
     has_gaps = missing == "marginalize" and not is_traced(x) and np.isnan(x).any()
@@ -66,7 +84,7 @@ def normal_total(dist: Elliptical, x: Array) -> Array | None:
     rough = rows.mean(axis=0)
     # The second pass keeps what rounding took from the mean, which matters far from the origin.
     rest = (rows - rough).mean(axis=0)
-    spread = np.linalg.qr(rows - rough - rest, mode="r")
+    spread: Array = np.linalg.qr(rows - rough - rest, mode="r")
     offset = math.sqrt(count) * (rough - dist._centre + rest)
     columns = np.concatenate([spread.T, offset[:, None]], axis=1)
     if (native := quadratic(dist._operator._precise, dist._form, columns)) is None:
@@ -74,13 +92,7 @@ def normal_total(dist: Elliptical, x: Array) -> Array | None:
     distances, logdet, doubt = native
     value = dist._radial(distances.sum(), np.asarray(count * size)) - count / 2 * logdet
 
-    def total(own: Elliptical, _: Array) -> Array:
-        return own._values("log_prob", own._placement.xp.asarray(rows)).sum()
-
-    def pulled(own: Elliptical, keys: Keys, g: Array, _: Array) -> Gradients:
-        return own._score(own._narrowed(rows), g, keys, "log_prob")[1]
-
-    return np.where(doubt == 0, value, deferred(dist, total, pulled, (), {"x": 0.0}, doubt))
+    return np.where(doubt == 0, value, scored(dist, x, doubt).sum())
 
 
 def _checked(dist: Elliptical, least: int) -> Elliptical:
@@ -90,14 +102,15 @@ def _checked(dist: Elliptical, least: int) -> Elliptical:
     return dist
 
 
-def _distances(dist: Elliptical, deviations: Array) -> tuple[Traced, Traced, Traced] | None:
+def _distances(dist: Elliptical, deviations: Array) -> Quadratic | None:
     matrix, deviations = dist._operator._precise, op.lift(deviations)
     batch = tuple(matrix.batch_shape)
     shape = np.broadcast_shapes(deviations.shape[:-1], batch)
     columns = np.moveaxis(fold(deviations, shape, batch, 1), 0, -1)
     if (native := quadratic(matrix, dist._form, columns)) is None:
         return None
-    return unfold(np.moveaxis(native.distances, -1, 0), shape, batch), *native[1:]
+    distances: Array = native.distances
+    return native._replace(distances=unfold(np.moveaxis(distances, -1, 0), shape, batch))
 
 
 def logdet(dist: Elliptical, least: int) -> Array:
@@ -136,7 +149,7 @@ def draws(dist: Elliptical, shape: Sizes, key: Sequence[Array]) -> Array:
     doubt = None
     if type(dist._matrix) is Dense or over_diagonal(dist._matrix):
         doubt = np.isnan(value).sum()
-    exact = deferred(dist, drawn, None, whole, keys, doubt)
+    exact: Array = deferred(dist, drawn, None, whole, keys, doubt)
     exact = exact if doubt is None else np.where(doubt == 0, value, exact)
     flag = op.lift(1) if doubt is None else doubt
     advice, tolerance = str(roots.NoRoot(dist._operator)), dist._matrix._eps**0.25

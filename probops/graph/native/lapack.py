@@ -18,13 +18,13 @@ from probops.formula.graph import Expr
 from probops.formula.operations import floor, from_bits, isnan, log, to_bits, where
 from probops.graph import operations as op
 from probops.graph.control import repeat
+from probops.graph.native import cholesky
 from probops.graph.native.steps import Buffer, Fill, Routine, vector_axis
 from probops.graph.nodes import Node, Sizes, Traced, Type, again, record
+from probops.kernels.llvm import machine
 
 if TYPE_CHECKING:
     from probops.graph.native.lowering import Lowering
-
-_STRIP = 32
 
 
 def expand(node: Node, inputs: list[Traced]) -> Sequence[Traced]:
@@ -40,6 +40,8 @@ def expand(node: Node, inputs: list[Traced]) -> Sequence[Traced]:
     if node.kind not in ("cholesky", "cholesky_inverse", "solve") or not inputs[0].size:
         return again(node, inputs)
     a, n = inputs[0], inputs[0].shape[-1]
+    if node.kind != "solve" and n in cholesky.SIZES:
+        return record(f"tiled_{node.kind}", inputs, None, *node.types)
     status = Type((*a.shape[:-2], 1, 1))
     if node.kind == "cholesky_inverse":
         half, _ = record("potri", inputs, None, Type(a.shape), status)
@@ -126,25 +128,43 @@ def _potrf(own: Lowering, node: Node, a: Any) -> list[Buffer]:
 
 
 def _potri(own: Lowering, node: Node, lower: Any) -> list[Buffer]:
-    """The lower triangle of the inverse.
-
-    OpenBLAS inverts a triangle three times slower than it solves for these strips of the identity.
-    """
-    half, failed = (own.new(t.shape) for t in node.types)
-    n, batch = half.shape[-1], half.shape[:-2]
-    lower, how, lead = _readable(own, own.buffer(lower))
-    own.steps.append(Fill(half, 0))
-    ones = half._replace(shape=(*batch, n), strides=(*half.strides[:-2], n + 1))
-    own.copied(np.ones(()), ones)
-    width, side = max(_STRIP, -(-n // 8)), "U" if how == "N" else "L"
-    with _members(own, batch, lower, half, failed) as (triangle, member, status):
-        for start in range(0, n, width):
-            rest = [range(start, n)] * 2
-            sizes = min(width, n - start), n - start
-            operands = triangle.sliced(rest), lead, member.sliced(rest), n
-            _call(own, "dtrsm", "R", side, how, "N", *sizes, 1.0, *operands)
-        _call(own, "dlauum", "U", n, member, n, status)
+    """The lower triangle of the inverse."""
+    half, failed = own.copied(lower, own.new(node.types[0].shape)), own.new(node.types[1].shape)
+    n = half.shape[-1]
+    with _members(own, half.shape[:-2], half, failed) as (member, status):
+        _call(own, "dpotri", "U", n, member, n, status)
     return [half, failed]
+
+
+def _tiled_cholesky(own: Lowering, node: Node, a: Any) -> Buffer:
+    shape, routines = node.types[0].shape, cholesky.routines(machine.current())
+    sizes, upper, inside = _padded(own, shape, a)
+    with _members(own, shape[:-2], upper) as (member,):
+        _call(own, routines.address, *sizes, member)
+    return inside
+
+
+def _tiled_inverse(own: Lowering, node: Node, lower: Any) -> Buffer:
+    shape, routines = node.types[0].shape, cholesky.routines(machine.current())
+    sizes, upper, _ = _padded(own, shape, lower)
+    scratch, inverse = own.new(upper.shape[-2:]), own.new(upper.shape)
+    with _members(own, shape[:-2], upper, inverse) as (member, result):
+        _call(own, routines.others[0], *sizes, member, scratch, result)
+    return inverse._replace(shape=shape)
+
+
+def _padded(own: Lowering, shape: Sizes, a: Any) -> tuple[cholesky.Padding, Buffer, Buffer]:
+    """The transposes in the corners of identities; and the matrices themselves, as a view."""
+    *batch, n, _ = shape
+    sizes, swapped = cholesky.padding(n, machine.current()), (*range(len(batch)), -1, -2)
+    upper = own.new((*batch, sizes.rows, sizes.stride))
+    own.steps.append(Fill(upper, 0))
+    diagonal = upper._replace(
+        shape=upper.shape[:-1], strides=(*upper.strides[:-2], sizes.stride + 1)
+    )
+    own.copied(np.ones(()), diagonal)
+    corner = own.copied(own.buffer(a).transposed(swapped), upper._replace(shape=shape))
+    return sizes, upper, corner.transposed(swapped)
 
 
 def _solve_triangular(own: Lowering, node: Node, a: Any, b: Any) -> Buffer:
@@ -152,22 +172,11 @@ def _solve_triangular(own: Lowering, node: Node, a: Any, b: Any) -> Buffer:
     side = "U" if node.data == (how == "N") else "L"
     rows, columns = x.shape[-2:]
     with _members(own, x.shape[:-2], a, x) as (triangle, member):
-        if x.size:
-            _call(
-                own,
-                "dtrsm",
-                "R",
-                side,
-                how,
-                "N",
-                columns,
-                rows,
-                1.0,
-                triangle,
-                lead,
-                member,
-                columns,
-            )
+        operands = triangle, lead, member, columns
+        if x.size and columns == 1:
+            _call(own, "dtrsv", side, "T" if how == "N" else "N", "N", rows, *operands)
+        elif x.size:
+            _call(own, "dtrsm", "R", side, how, "N", columns, rows, 1.0, *operands)
     return x
 
 
@@ -214,7 +223,7 @@ def _members(own: Lowering, batch: Sizes, *arrays: Buffer) -> Iterator[list[Buff
         yield members
 
 
-def _call(own: Lowering, name: str, *arguments: Buffer | str | int | float) -> None:
+def _call(own: Lowering, routine: str | int, *arguments: Buffer | str | int | float) -> None:
     """Every argument goes by pointer, so numbers and letters join the constants, by their bits."""
 
     def placed(value: Any) -> Buffer:
@@ -223,7 +232,8 @@ def _call(own: Lowering, name: str, *arguments: Buffer | str | int | float) -> N
         number = np.array(ord(value) if isinstance(value, str) else value)
         return own.buffer(number.view(np.float64))
 
-    own.steps.append(Routine(list(map(placed, (_address(name), *arguments)))))
+    address = _address(routine) if isinstance(routine, str) else routine
+    own.steps.append(Routine(list(map(placed, (address, *arguments)))))
 
 
 @cache
@@ -244,6 +254,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "potrf": _potrf,
     "potri": _potri,
+    "tiled_cholesky": _tiled_cholesky,
+    "tiled_cholesky_inverse": _tiled_inverse,
     "gesv": _gesv,
     "solve_triangular": _solve_triangular,
     "cholesky": _empty,

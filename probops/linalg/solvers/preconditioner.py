@@ -30,6 +30,10 @@ def pivoted_cholesky(op: LinearOperator, rank: int) -> Array:
            [0., 2.]])
     """
     op = to_operator(op, "pivoted_cholesky: op")
+    if op._is_traced:
+        raise TypeError(
+            "pivoted_cholesky picks columns by value; call it outside the compiled function"
+        )
     require_symmetric(op, "pivoted_cholesky")
     rank = as_size(rank, "pivoted_cholesky: rank")
     shape = op.batch_shape + [op._require_square("pivoted_cholesky"), rank]

@@ -8,12 +8,14 @@ import numpy as np
 
 from probops.arrays.devices import Array
 from probops.arrays.matrices import by_columns, concatenate, dot, transposed
+from probops.arrays.sparse import compressed_rows
 from probops.graph.operations import lift, solve_triangular
 from probops.linalg.base import LinearOperator
 from probops.linalg.operators.composition import Composition
 from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag
 from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
+from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.views import Inverse
 from probops.linalg.partition import blocks_of
@@ -24,7 +26,7 @@ from probops.linalg.traced.roots import lower_factor
 
 def _simplest(op: Any) -> Any:
     """With the square of a diagonal or low-rank scale in its own form."""
-    half = op._half if type(op) is Composition else None
+    half: Any = op._half if type(op) is Composition else None
     if type(half) in DIAGONALS or (type(half) in UPDATES and type(half._base) in DIAGONALS):
         return half._gram()
     return op
@@ -56,15 +58,22 @@ def _times(op: Any, matrix: Array) -> Array:
     return by_columns(lambda v: methods.product(op, v), tuple(op.batch_shape), matrix)
 
 
+def _observed(op: Any, indices: Array) -> LinearOperator:
+    """That of a precision's inverse is left unformed: a normal's regression does not read it."""
+    if type(op) is not Inverse:
+        return submatrix(op, indices)
+    count = len(indices)
+    rows = compressed_rows(np.ones(count), indices, np.arange(count + 1), (count, op._rows))
+    choice = Sparse(rows)
+    return op._derive(Composition, operators=(choice, op, choice.T))
+
+
 class TracedRegression:
     """`partition.Regression`, where the matrix or the deviations are traced."""
 
     def __init__(self, op: Any, observed: Array, wanted: Array) -> None:
         self.op, self.seen, self.wanted = _simplest(op), observed, wanted
-
-    @property
-    def observed(self) -> LinearOperator:
-        return submatrix(self.op, self.seen)
+        self.observed = _observed(self.op, observed)
 
     def shift(self, deviations: Array) -> Array:
         if type(self.op) is Inverse:

@@ -74,7 +74,8 @@ def _sparse_product(op: Any, v: Array) -> Array:
     columns, starts, _ = op._pattern
     rows = operations.lift(np.repeat(np.arange(op._rows), np.diff(starts)))
     terms = np.moveaxis(vars(op)["matrix"] * v[..., columns], -1, 0)
-    return np.moveaxis(operations.scatter_add(terms, [rows], (op._rows, *terms.shape[1:])), 0, -1)
+    sums: Array = operations.scatter_add(terms, [rows], (op._rows, *terms.shape[1:]))
+    return np.moveaxis(sums, 0, -1)
 
 
 def solve(op: Any, v: Array, quadratic: bool = False, solver: Any = None) -> Array:

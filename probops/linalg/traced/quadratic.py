@@ -15,7 +15,8 @@ from probops.arrays.devices import Array
 from probops.arrays.matrices import diagonal_of
 from probops.formula import Expr, where
 from probops.graph import operations as op
-from probops.graph.nodes import Traced
+from probops.graph.nodes import Traced, Type
+from probops.kernels import formula_of
 from probops.linalg.factors.definiteness import EPS
 from probops.linalg.factors.woodbury import MOST_CANCELLATION
 from probops.linalg.operators.dense import Dense
@@ -121,20 +122,17 @@ def _scale_vjp(inputs: list[Traced], _: Any, cotangents: list[Traced], wanted: l
 def checked_cholesky(matrix: Traced, eps: float) -> tuple[Traced, Traced]:
     """Of the symmetric part; and for each member, 0 if it is symmetric and clearly definite."""
     variances, batch = diagonal_of(matrix), (*matrix.shape[:-2], 1, 1)
-    lower = op.cholesky(op.each(_mean, matrix, matrix.mT))
     limits = eps**0.25 * np.sqrt(variances)
     operands = matrix, matrix.mT, limits[..., :, None], limits[..., None, :]
-    faults = op.each(_is_asymmetric, *operands, to=batch, dtype=np.dtype(np.intp))[..., 0, 0]
+    types = Type(matrix.shape), Type(batch, np.dtype(np.intp))
+    mean, faults = op.map_node(formula_of(_symmetrised, 4), operands, matrix.shape, types)
+    lower = op.cholesky(mean.mT)  # The native factorisation reads the transpose by rows.
     is_clear = _DOUBTFUL_PIVOT * variances < diagonal_of(lower) ** 2
-    return lower, faults + (~is_clear).sum(axis=-1)
+    return lower, faults[..., 0, 0] + (~is_clear).sum(axis=-1)
 
 
-def _mean(a: Expr, b: Expr) -> Expr:
-    return a / 2 + b / 2
-
-
-def _is_asymmetric(a: Expr, b: Expr, row: Expr, column: Expr) -> Expr:
-    return where(abs(a - b) <= row * column, 0, 1)
+def _symmetrised(a: Expr, b: Expr, row: Expr, column: Expr) -> tuple[Expr, Expr]:
+    return 0.5 * a + 0.5 * b, where(abs(a - b) <= row * column, 0, 1)
 
 
 def _of_dense(matrix: Traced, columns: Traced, is_precision: bool, eps: float) -> Quadratic:
@@ -175,7 +173,7 @@ def _outer(left: Traced, right: Traced) -> Traced:
 
 
 def _of_low_rank(d: Traced, w: Traced, columns: Traced, doubt: Traced) -> Quadratic:
-    """By Woodbury's identity, as the least ``|x - w y|^2 / d + |y|^2``, in which nothing cancels."""
+    """By Woodbury's identity, as the least ``|x - w y|^2 / d + |y|^2``, which cannot cancel."""
     reciprocals = (1 / d)[..., None]
     divided = w * reciprocals
     capacitance = op.matmul(w.mT, divided) + np.eye(w.shape[-1])
