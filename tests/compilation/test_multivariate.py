@@ -1,11 +1,14 @@
 import numpy as np
+import pytest
+import scipy.sparse
 
 import probops as po
+from probops import linalg
 from probops.linalg.traced.deferred import Template
 from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, low_rank
 from tests.catalog.values import N, Values
 from tests.compilation.matrices import check, flat
-from tests.support import few_on_the_stand_in, get, put
+from tests.support import assert_close, assert_near, few_on_the_stand_in, get, put
 
 Normal, StudentT = po.MultivariateNormal, po.MultivariateStudentT
 SCALES = "Diag", "Dense, general", "Triangular", "Triangular, upper", "BlockRow", "Cholesky factor"

@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 
+import probops as po
 from probops import linalg
-from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, REGULAR_OPERATORS, low_rank
+from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, REGULAR_OPERATORS, band, low_rank
 from tests.catalog.values import N, Values
 from tests.compilation.matrices import check, flat
 from tests.support import assert_near, few_on_the_stand_in, get, put
