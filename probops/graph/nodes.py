@@ -42,6 +42,7 @@ Sizes: TypeAlias = tuple[int, ...]
 Key: TypeAlias = tuple["Node", int]
 
 MAX_NODES = 10_000
+_NO_VALUES = "a traced array has no values yet"
 _numbers = itertools.count()
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -69,7 +70,7 @@ class Node:
 
 
 def refusal(action: str, advice: str) -> TypeError:
-    return TypeError(f"a traced array has no values yet, so it cannot {action}. {advice}")
+    return TypeError(f"{_NO_VALUES}, so it cannot {action}. {advice}")
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -243,7 +244,12 @@ class Trace:
 
         def enter() -> T:
             _current.set(self)
-            return function(*arguments)
+            try:
+                return function(*arguments)
+            except ValueError as error:  # NumPy reports ``array[0] = traced`` as one of its own.
+                if not str(error.__cause__).startswith(_NO_VALUES):
+                    raise
+                raise TypeError(str(error.__cause__)).with_traceback(error.__traceback__) from None
 
         return copy_context().run(enter)
 

@@ -34,7 +34,7 @@ def _at_least(rank: int, arrays: Sequence[Any]) -> list[Traced]:
 
 
 @implements(np.full_like)
-def _full_like(a: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Traced:
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Traced:
     a = lift(a)
     return _broadcast_to(
         lift(fill_value).astype(dtype or a.dtype), a.shape if shape is None else shape
@@ -190,8 +190,8 @@ FUNCTIONS.update(
         np.atleast_2d: lambda a: op.reshaped(a, (1,) * (2 - a.ndim) + a.shape),
         np.expand_dims: lambda a, axis: op.reshaped(a, np.expand_dims(_dummy(a), axis).shape),
         np.squeeze: lambda a, axis=None: op.reshaped(a, np.squeeze(_dummy(a), axis).shape),
-        np.zeros_like: lambda a, dtype=None, shape=None: _full_like(a, 0, dtype, shape),
-        np.ones_like: lambda a, dtype=None, shape=None: _full_like(a, 1, dtype, shape),
+        np.zeros_like: lambda a, dtype=None, *, shape=None: _full_like(a, 0, dtype, shape=shape),
+        np.ones_like: lambda a, dtype=None, *, shape=None: _full_like(a, 1, dtype, shape=shape),
         np.append: lambda arr, values, axis=None: concatenate([arr, values], axis),
         np.hstack: lambda tup: concatenate(own := _at_least(1, tup), min(1, own[0].ndim - 1)),
         np.vstack: lambda tup: concatenate(_at_least(2, tup)),

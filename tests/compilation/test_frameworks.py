@@ -1,39 +1,22 @@
 """`to_torch` and `to_jax`, against gradients by hand. Each needs its framework installed."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
 import probops as po
+from tests.child import in_child
+from tests.compilation.by_hand import GROUPS, MEANS, assert_all, by_hand, density
+from tests.compilation.scenarios import import_alone, run_beside_jax
 from tests.support import assert_close
 
 pytestmark = pytest.mark.cpu_only
-
-Y, MEANS, GROUPS = np.array([1.0, 3.0, 2.5]), np.array([0.3, -1.1]), np.array([1, 0, 1])
-
-
-def density(means, scale, groups):
-    return po.Normal(means[groups], scale).log_prob(Y).sum()
-
-
-def by_hand(means=MEANS, scale=1.7):
-    z = (Y - means[GROUPS]) / scale
-    return density(means, scale, GROUPS), np.bincount(GROUPS, z / scale), (z * z - 1).sum() / scale
-
-
-def assert_all(found, expected, dtype):
-    for got, own in zip(found, expected, strict=True):
-        assert str(got.dtype).endswith(dtype)
-        assert_close(got, own, 1e-13 if dtype == "float64" else 1e-5)
 
 
 @pytest.fixture
 def torch():
     return pytest.importorskip("torch")
-
-
-@pytest.fixture
-def jax():
-    return pytest.importorskip("jax")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -82,56 +65,14 @@ def test_torch_passes_errors_on(torch):
         po.to_torch(torch.ones(2))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("f", [density, po.jit(density)], ids=["plain", "compiled"])
-def test_jax_transformations(jax, f, dtype):
-    own = po.to_jax(f)
-    both = jax.value_and_grad(own, (0, 1))
-    with jax.enable_x64(dtype == "float64"):
-        for transform in (lambda f: f), jax.jit:
-            assert_all([transform(own)(MEANS, 1.7, GROUPS)], by_hand()[:1], dtype)
-            value, slopes = transform(both)(MEANS, 1.7, GROUPS)
-            assert_all([value, *slopes], by_hand(), dtype)
-            batch = np.stack([MEANS, 2 * MEANS])
-            values, slopes = transform(jax.vmap(both, (0, None, None)))(batch, 1.7, GROUPS)
-            assert_all([y[1] for y in (values, *slopes)], by_hand(2 * MEANS), dtype)
-        assert_all([jax.jacfwd(own)(MEANS, 1.7, GROUPS)], by_hand()[1:2], dtype)
-        through = jax.grad(lambda x: jax.vmap(jax.jit(own), (0, None, None))(x, 1.7, GROUPS).sum())
-        assert_all([through(batch)[0]], by_hand()[1:2], dtype)
+@pytest.mark.parametrize(
+    ("package", "check"), [("jax", "check_all"), ("numpyro", "numpyro_samples_through_it")]
+)
+def test_jax(package, check):
+    if not find_spec(package):
+        pytest.skip(f"needs {package}")
+    in_child(run_beside_jax, check)
 
 
-def test_jax_dtypes(jax):
-    f = po.to_jax(lambda x, mask, empty: np.where(mask, x * x, 0).sum() + empty.sum())
-    rest = np.array([True, False]), np.ones((0, 2))
-    assert jax.jit(f)(np.array([3, 4]), *rest) == 9
-    slope = jax.jit(jax.grad(f))(jax.numpy.ones(2, "bfloat16"), *rest)
-    assert (slope.dtype, slope.tolist()) == ("bfloat16", [2, 0])
-
-
-def test_jax_refuses_a_second_derivative(jax):
-    f = po.to_jax(lambda x: x**3)
-    for second in jax.hessian(f), jax.grad(jax.grad(f)), jax.jit(jax.grad(jax.grad(jax.jit(f)))):
-        with pytest.raises(NotImplementedError, match="no second"):
-            second(1.0)
-
-
-def test_jax_raises_while_it_traces(jax):
-    with pytest.raises(TypeError, match="to_jax: the result must be a scalar"):
-        jax.jit(po.to_jax(np.exp))(np.ones(2))
-    with pytest.raises(TypeError, match=r"np\.where"):
-        jax.jit(po.to_jax(lambda x: x if x > 0 else -x))(1.0)
-
-
-def test_numpyro_samples_through_it(jax):
-    numpyro = pytest.importorskip("numpyro")
-    likelihood = po.to_jax(lambda mean: po.Normal(mean, 1).log_prob(Y).sum())
-
-    def model():
-        numpyro.factor("y", likelihood(numpyro.sample("mean", numpyro.distributions.Normal())))
-
-    sampler = numpyro.infer.MCMC(
-        numpyro.infer.NUTS(model), num_warmup=100, num_samples=600, progress_bar=False
-    )
-    sampler.run(jax.random.key(0))
-    draws = np.asarray(sampler.get_samples()["mean"])
-    assert_close([draws.mean(), draws.std()], [Y.sum() / 4, 0.5], 0, 0.12)
+def test_neither_framework_is_imported_early():
+    in_child(import_alone)

@@ -1,0 +1,71 @@
+"""Checks of `to_jax`, for a process of their own: once JAX has run, a fork is not safe."""
+
+import jax
+import numpy as np
+import pytest
+
+import probops as po
+from tests.compilation.by_hand import GROUPS, MEANS, Y, assert_all, by_hand, density
+from tests.support import assert_close
+
+
+def transformations(dtype):
+    own = po.to_jax(density if dtype == "float32" else po.jit(density))
+    both = jax.value_and_grad(own, (0, 1))
+    with jax.enable_x64(dtype == "float64"):
+        for transform in (lambda f: f), jax.jit:
+            assert_all([transform(own)(MEANS, 1.7, GROUPS)], by_hand()[:1], dtype)
+            value, slopes = transform(both)(MEANS, 1.7, GROUPS)
+            assert_all([value, *slopes], by_hand(), dtype)
+            batch = np.stack([MEANS, 2 * MEANS])
+            values, slopes = transform(jax.vmap(both, (0, None, None)))(batch, 1.7, GROUPS)
+            assert_all([y[1] for y in (values, *slopes)], by_hand(2 * MEANS), dtype)
+        assert_all([jax.jacfwd(own)(MEANS, 1.7, GROUPS)], by_hand()[1:2], dtype)
+        through = jax.grad(lambda x: jax.vmap(jax.jit(own), (0, None, None))(x, 1.7, GROUPS).sum())
+        assert_all([through(batch)[0]], by_hand()[1:2], dtype)
+
+
+def dtypes():
+    f = po.to_jax(lambda x, mask, empty: np.where(mask, x * x, 0).sum() + empty.sum())
+    rest = np.array([True, False]), np.ones((0, 2))
+    assert jax.jit(f)(np.array([3, 4]), *rest) == 9
+    slope = jax.jit(jax.grad(f))(jax.numpy.ones(2, "bfloat16"), *rest)
+    assert (slope.dtype, slope.tolist()) == ("bfloat16", [2, 0])
+
+
+def refuses_a_second_derivative():
+    f = po.to_jax(lambda x: x**3)
+    for second in jax.hessian(f), jax.grad(jax.grad(f)), jax.jit(jax.grad(jax.grad(jax.jit(f)))):
+        with pytest.raises(NotImplementedError, match="no second"):
+            second(1.0)
+
+
+def raises_while_it_traces():
+    with pytest.raises(TypeError, match="to_jax: the result must be a scalar"):
+        jax.jit(po.to_jax(np.exp))(np.ones(2))
+    with pytest.raises(TypeError, match=r"np\.where"):
+        jax.jit(po.to_jax(lambda x: x if x > 0 else -x))(1.0)
+
+
+def numpyro_samples_through_it():
+    import numpyro
+
+    likelihood = po.to_jax(lambda mean: po.Normal(mean, 1).log_prob(Y).sum())
+
+    def model():
+        numpyro.factor("y", likelihood(numpyro.sample("mean", numpyro.distributions.Normal())))
+
+    sampler = numpyro.infer.MCMC(
+        numpyro.infer.NUTS(model), num_warmup=100, num_samples=600, progress_bar=False
+    )
+    sampler.run(jax.random.key(0))
+    draws = np.asarray(sampler.get_samples()["mean"])
+    assert_close([draws.mean(), draws.std()], [Y.sum() / 4, 0.5], 0, 0.12)
+
+
+def check_all():
+    transformations("float32")
+    transformations("float64")
+    dtypes()
+    refuses_a_second_derivative()
+    raises_while_it_traces()
