@@ -5,11 +5,12 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce, update_wrapper
+from functools import update_wrapper
 from types import MethodType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from probops.compilation.arguments import Leaves
 from probops.compilation.gradients import differentiated
@@ -86,9 +87,9 @@ class CompiledFunction:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         # Plain arrays and numbers, like those of an earlier call, need no reading.
-        form: Any = (settings.jit,)
+        form: Any = settings.jit
         for x in args:
-            form += (x.shape, x.dtype) if type(x) is np.ndarray else (type(x),)
+            form = (form, x.shape, x.dtype) if type(x) is ndarray else (form, type(x))
         direct = self._direct.get(form)
         if direct and not options and active_trace() is None:
             return direct.pack(direct.run(args))
@@ -112,11 +113,10 @@ class CompiledFunction:
 
     def __reduce__(self) -> Any:
         """A decorated function has lost its name to this one."""
-        path = getattr(self, "__qualname__", "").split(".")
-        if (
-            reduce(lambda at, name: getattr(at, name, None), path, sys.modules.get(self.__module__))
-            is self
-        ):
+        found: Any = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if found is self:
             return self.__qualname__
         if self._argnums is None:
             return jit, (self._function,)
@@ -127,4 +127,4 @@ class CompiledFunction:
 
 
 def _is_plain(x: Any) -> bool:
-    return x.dtype.kind in "fiub" if type(x) is np.ndarray else type(x) in (float, np.float64, bool)
+    return x.dtype.kind in "fiub" if type(x) is ndarray else type(x) in (float, np.float64, bool)
