@@ -198,7 +198,8 @@ def unless_idle(cotangent: Traced, g: Traced, rank: int = 2) -> Traced:
 
 
 def _unless_zero(size: Expr, x: Expr) -> Expr:
-    return where(size == 0, 0, x)
+    """What is finite is 0 there already, and has a derivative that a second pass needs."""
+    return where(size == 0, _finite(x), x)
 
 
 def _triangle(matrix: Traced, diagonal: float = 1, lower: bool = True) -> Traced:
