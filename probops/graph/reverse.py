@@ -306,7 +306,8 @@ def _scan(node: Node, inputs: list[Traced], wanted: list[bool]) -> Any:
 
         def turn_back(carry: list[Traced], _: list[Traced]) -> tuple[list[Traced], list[Traced]]:
             number = carry[1] - 1
-            rest, _ = turn(carry[2:], [op.take(values, [number]) for values in history])
+            stacks = [*history, *(cotangents[i] for i in seeded)]
+            rest, _ = turn(carry[2:], [op.take(values, [number]) for values in stacks])
             return [number > 0, number, *rest], []
 
         initial = [total([cotangents[i]], inputs[i].shape) for i in state]
