@@ -15,7 +15,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
 from probops.distributions.terms import Terms
 from probops.formula.control import cond
-from probops.formula.derivatives import frozen, gradient, with_tangent
+from probops.formula.derivatives import frozen, frozen_slope, gradient, with_tangent
 from probops.formula.graph import Block, Expr, as_expr
 from probops.formula.operations import (
     clip,
@@ -215,7 +215,7 @@ class ScalarDistribution(Distribution):
         low, high = self._ends()
         side = (p > 0.5) ^ upper
         level = self._tails(x).log_probability(side)
-        run = frozen(where(side, -1, 1) * exp(level - self._traced_log_prob(x)))
+        run = frozen_slope(where(side, -1, 1) * exp(level - self._traced_log_prob(x)))
         step = (log(where(p > 0.5, 1 - p, p)) - level) * run
         like = where((x > low) & (x < high), step, where(x <= low, low, high))
         return where(abs(like) < math.inf, with_tangent(x, like), x)

@@ -27,6 +27,16 @@ def frozen(x: Value) -> Expr:
     return from_bits(to_bits(x))
 
 
+def frozen_slope(x: Value) -> Expr:
+    """`frozen`, for a factor of a first derivative, which then has no right derivative itself."""
+    return from_bits(to_bits(x) ^ 0)
+
+
+def has_frozen_slope(formula: Block) -> bool:
+    marks = (step.args for step in formula.walk() if step.op == "bits_xor")
+    return any(a.op == "to_bits" and b.op == "const" and not b.data for a, b in marks)
+
+
 def with_tangent(value: Value, like: Expr) -> Expr:
     """`value`, with the derivatives of `like`, which must be finite."""
     return frozen(value) + (like - frozen(like))

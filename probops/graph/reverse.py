@@ -11,11 +11,11 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, reduce
 from operator import add
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from probops.formula.derivatives import gradient
+from probops.formula.derivatives import gradient, has_frozen_slope
 from probops.formula.graph import Block, Expr
 from probops.formula.operations import scaled, where
 from probops.formula.rewrite import compile_ready, with_results
@@ -113,7 +113,10 @@ def _map(node: Node, inputs: list[Traced], wanted: list[bool]) -> Any:
     joint, places = _with_partials(formula, positions)
     extra = [Type(shape)] * (len(joint.results) - len(node.types))
     outputs = op.map_node(joint, inputs, shape, [*node.types, *extra])
-    known = [*inputs, *outputs[len(node.types) :]]
+    partials = outputs[len(node.types) :]
+    if partials and has_frozen_slope(joint):
+        partials = op.with_vjp(partials, inputs, _no_second_derivative)
+    known = [*inputs, *partials]
 
     def backward(cotangents: list[Any]) -> list[Cotangent]:
         found: list[Cotangent] = [None] * len(inputs)
@@ -129,6 +132,10 @@ def _map(node: Node, inputs: list[Traced], wanted: list[bool]) -> Any:
         return found
 
     return outputs[: len(node.types)], backward
+
+
+def _no_second_derivative(*_: Any) -> NoReturn:
+    raise NotImplementedError("an implicit draw or quantile has a first derivative, but no second")
 
 
 @lru_cache(maxsize=512)

@@ -21,7 +21,7 @@ from probops.distributions.terms import gradient_weights
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula import Expr, cond, exp, isnan, log, maximum, positive, where
-from probops.formula.derivatives import frozen, with_tangent
+from probops.formula.derivatives import frozen, frozen_slope, with_tangent
 from probops.formula.gamma_function import LOG_2PI, log_gamma_1p, stirling_error
 from probops.formula.operations import clip, limit_product
 from probops.kernels import Kernel, formula_of
@@ -208,7 +208,7 @@ def _moving_gamma(first_key: Expr, second_key: Expr, a: Expr, total: Expr) -> tu
         is_upper, point = x > a, gamma_point(a, Mean(x, x - a, lambda: log_x))
         level = point.tail.log_probability(is_upper)
         run = exp(level - point.log_density)
-        return level * frozen(where(is_upper, run, -run))
+        return level * frozen_slope(where(is_upper, run, -run))
 
     # The power law of the lower tail serves where x has underflowed too.
     like = cond(log_x < POWER_LAW, lambda: (log_gamma_1p(a) - a * log_x) / frozen(a), by_tail)

@@ -11,7 +11,7 @@ import numpy as np
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.distributions.staging import in_python, is_staged, moving_as
 from probops.formula import Expr, exp, expm1, floor, isnan, log, log1p, minimum, where
-from probops.formula.derivatives import frozen
+from probops.formula.derivatives import frozen_slope
 from probops.formula.operations import next_below, scaled
 from probops.kernels.rows import highest, look_up, mapped, summed
 from probops.special.inversion import midpoint
@@ -51,7 +51,7 @@ def drift(flat: FlatMixture, x: Array, p: Array = 1.0, is_upper: bool = False) -
 
 
 def _drift(level: Expr, p: Expr, log_density: Expr, sign: Expr) -> tuple[Expr]:
-    return ((log(p) - level) * frozen(sign * exp(level - log_density)),)
+    return ((log(p) - level) * frozen_slope(sign * exp(level - log_density)),)
 
 
 def _solve(flat: FlatMixture, method: str, p: Array) -> Array:
