@@ -31,6 +31,13 @@ _LOGICAL = {
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
 }
+_ARITHMETIC = {
+    *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power),
+    *(np.negative, np.positive, np.absolute),
+}
+_COMPARISONS = {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+# Between Python's numbers, these give one.
+_OPERATORS = _ARITHMETIC | _COMPARISONS
 _NOT_IN_PLACE = "Write a = a + b for a += b, and leave out out=."
 _ADVICE = "Write it with the functions that the manual lists, or compute it outside the function."
 
@@ -85,26 +92,29 @@ def _ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return _call((ufunc, method), called, inputs, along | options)
     if any(getattr(type(value), "__array_ufunc__", 0) is None for value in inputs):
         return NotImplemented
-    values = [lift(value, f"an operand of {ufunc.__name__}") for value in inputs]
+    values = _as_written(ufunc, [lift(x, f"an operand of {ufunc.__name__}") for x in inputs])
     is_logical = all(value.dtype == bool for value in values)
     name = _LOGICAL.get(ufunc.__name__, ufunc.__name__) if is_logical else ufunc.__name__
     if method != "__call__" or name not in UFUNCS:
         raise refusal(f"go to {called}", advice_for(called) or _ADVICE)
     if options:
         raise refusal(f"go to {called} with {next(iter(options))}=", "Write np.where or astype.")
-    return _elementwise(UFUNCS[name], ufunc, _as_numpy_reads(ufunc, values))
+    return _elementwise(UFUNCS[name], ufunc, values)
 
 
-def _as_numpy_reads(ufunc: np.ufunc, values: list[Traced]) -> list[Traced]:
-    """Where computing in float64 would differ from NumPy or Python by more than rounding."""
-    dtype, number = result_type(ufunc, *values), constant_of(values[-1])
-    if dtype.kind == "b" and any(x.dtype == FLOAT32 for x in values):
+def _as_written(ufunc: np.ufunc, values: list[Traced]) -> list[Traced]:
+    """Where Python's numbers, integers or float32 differ from float64 by more than rounding."""
+    are_numbers, kinds = all(x.is_weak for x in values), {x.dtype.kind for x in values}
+    if are_numbers and kinds == {"b"} and ufunc in _ARITHMETIC:
+        return [op.weakened(_astype(x, int), True) for x in values]
+    if ufunc in _COMPARISONS and any(x.dtype == FLOAT32 for x in values):
         return [_astype(x, FLOAT32) if x.is_weak else x for x in values]
-    is_inverse = ufunc is np.power and number is not None and (number < 0).any()
-    if dtype.kind in "iu" and (is_inverse or ufunc is np.reciprocal):
-        if not (is_inverse and all(x.is_weak for x in values)):
+    if ufunc in (np.power, np.reciprocal) and "f" not in kinds:
+        exponent = constant_of(values[1]) if ufunc is np.power else np.array(-1)
+        if are_numbers and (exponent is None or exponent < 0):
+            return [op.weakened(_astype(x, float), True) for x in values]
+        if exponent is not None and (exponent < 0).any():
             raise ValueError(f"{ufunc.__name__}: integers have no inverse; write x.astype(float)")
-        return [op.weakened(_astype(x, float), True) for x in values]
     return values
 
 
@@ -116,13 +126,6 @@ def _elementwise(formula: Callable[..., Expr], function: Any, values: Sequence[T
     shape, is_weak = op.joint_shape(values, function.__name__), all(v.is_weak for v in values)
     own = Type(shape, result_type(function, *values), is_weak and function in _OPERATORS)
     return op.map_node(_formula(formula, literals), operands, shape, [own])[0]
-
-
-# Between Python's numbers, these give one.
-_OPERATORS = {
-    *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power),
-    *(np.negative, np.positive, np.absolute),
-}
 
 
 @lru_cache(maxsize=1024)

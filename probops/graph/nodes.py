@@ -158,7 +158,7 @@ class Traced(Spec):
         return NotImplemented if other is None or isinstance(other, str) else np.equal(self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else ~(self == other)
+        return NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)
 
     # Nothing is ever changed in place: Python falls back on ``a = a + b``.
     def _rebind(self, other: Any) -> Any:
@@ -216,8 +216,13 @@ class Traced(Spec):
             "array as an argument.",
         )
 
+    def __deepcopy__(self, memo: Any = None) -> Traced:
+        return self
+
+    __copy__ = __deepcopy__
+
     def __reduce__(self) -> NoReturn:
-        raise refusal("be pickled or copied", "Return it from the compiled function first.")
+        raise refusal("be pickled", "Return it from the compiled function first.")
 
     def __repr__(self) -> str:
         return f"Traced({list(self.shape)}, {self.dtype.name!r})"

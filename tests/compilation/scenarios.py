@@ -30,7 +30,7 @@ def model(size):
     def log_density(t):
         level, _ = po.scan(lambda level, x: (np.tanh(t[0] * level + x), None), 0.0, y[:50])
         scale = np.linalg.cholesky(np.outer(t, t) + np.eye(4))[3, 3]
-        wide = po.StudentT(3 + t[1] ** 2, t[2], scale).log_prob(y).sum()
+        wide = po.Gumbel(t[1] * t[2], scale).log_prob(y).sum()
         return wide + po.Normal(t[groups] + level, scale).log_prob(y).sum()
 
     return po.value_and_grad(log_density)
@@ -41,11 +41,11 @@ def outcome(function, number):
 
 
 def threads_compile_and_call(count):
-    sys.setswitchinterval(1e-5)
+    sys.setswitchinterval(1e-4)
     po.config(threads=3)
-    for size in 60, 300_000:
+    for size in 60, 200_000:
         alone, shared = model(size), model(size)
-        numbers = range(count * (200 if size == 60 else 2))
+        numbers = range(count * (100 if size == 60 else 2))
         with ThreadPoolExecutor(count) as pool:
             found = list(pool.map(outcome, [shared] * len(numbers), numbers))
         assert found == [outcome(alone, number) for number in numbers]

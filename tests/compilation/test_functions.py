@@ -54,7 +54,7 @@ def test_trees_of_arguments_and_results(target):
 
 
 def test_objects_go_in_and_come_out(target):
-    wider = po.jit(lambda dist, by: po.Normal(dist.mean(), by * dist.std()))
+    wider = po.jit(lambda dist, by: po.Normal(dist.mean(), by * np.sqrt(dist.variance())))
     for scale in 1, 3:
         assert_close(
             wider(po.Normal(put(X), scale), 2.0).log_prob(1), po.Normal(X, 2 * scale).log_prob(1)
@@ -158,6 +158,17 @@ def test_python_numbers_keep_the_precision_of_arrays(target):
     assert [y.dtype for y in po.value_and_grad(squares)(x)] == ["float32"] * 2
 
 
+@pytest.mark.parametrize(
+    "f", [lambda a, b: (a > 0) + (b != 0), lambda a, b: (a < 0) - (a > 0), lambda a, b: a**b]
+)
+def test_python_numbers_keep_to_the_arithmetic_of_python(f, target):
+    assert po.jit(f)(2, -1) == f(2, -1)
+
+
+def test_a_tree_of_traced_arrays_can_be_copied(target):
+    assert_same(po.jit(lambda tree: copy.deepcopy(tree)["x"])({"x": put(X)}), X)
+
+
 def test_a_list_of_parameters_may_hold_traced_arrays(target):
     _, gradient = po.value_and_grad(lambda t: po.Normal([t[0], 0.5], 1).log_prob(2).sum())(put(X))
     assert_close(gradient, [1.5, 0, 0])
@@ -259,7 +270,8 @@ SMOOTH = {
     "logistic": lambda x: po.Bernoulli(logits=x).log_prob([0, 1, 1]).sum(),
     "counts": lambda x: po.Poisson(np.exp(x)).log_prob([0, 1, 4]).sum(),
     "cdf": lambda x: po.Normal(x[0], np.exp(x[1])).log_cdf(x[2]),
-    "gamma": lambda x: po.Gamma(2 + x[0], 1).cdf(3 + x[1]),
+    "vectors": lambda x: po.MultivariateNormal(x, matrix(x)).log_prob(np.zeros(3)),
+    "quadratic": lambda x: squares(po.linalg.Dense(matrix(x + 1)).solve(x)),
     "draws": lambda x: po.Gamma(2 + x[0], 2 + x[1]).sample(rng=0),
     "cholesky": lambda x: squares(
         np.linalg.cholesky(matrix(x + 1)) - np.linalg.cholesky(matrix(np.ones(3)))
@@ -273,7 +285,7 @@ SMOOTH = {
         )[1]
     ),
 }
-MAY_REFUSE = {"gamma", "draws"}
+MAY_REFUSE = {"draws", "vectors", "quadratic"}
 
 
 @pytest.mark.not_simulated

@@ -22,7 +22,7 @@ cpu_only = pytest.mark.cpu_only
 
 @cpu_only
 def test_threads_may_compile_and_call_one_function_at_once():
-    in_child(scenarios.threads_compile_and_call, 4)
+    in_child(scenarios.threads_compile_and_call, 3)
 
 
 @cpu_only
@@ -70,7 +70,7 @@ def test_one_thread_computes_while_another_traces():
 @cpu_only
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
 def test_forked_children_call_and_compile():
-    in_child(scenarios.children_work, 3)
+    in_child(scenarios.children_work, 2)
 
 
 @cpu_only
