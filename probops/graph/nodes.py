@@ -158,7 +158,9 @@ class Traced(Spec):
         return NotImplemented if other is None or isinstance(other, str) else np.equal(self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)
+        return (
+            NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)
+        )
 
     # Nothing is ever changed in place: Python falls back on ``a = a + b``.
     def _rebind(self, other: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from probops.arrays.devices import FLOAT32, move
 from probops.arrays.sparse import is_sparse
 from probops.formula.graph import Expr
+from probops.formula.operations import scaled
 from probops.graph import operations as op
 from probops.graph.functions import implements, result_type, select
 from probops.graph.nodes import Traced, Type, refusal
@@ -115,7 +116,9 @@ def _kron(a: Any, b: Any) -> Traced:
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Traced:
     a, b = lift(a), lift(b)
     own, other = (
-        (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(np.atleast_1d, axes)
+        (range(-axes, 0), range(axes))
+        if isinstance(axes, int | np.integer)
+        else map(np.atleast_1d, axes)
     )
     left, right = list(range(a.ndim)), list(range(a.ndim, a.ndim + b.ndim))
     for i, j in zip(own, other, strict=True):
@@ -289,8 +292,14 @@ def _slogdet(a: Traced) -> Any:
 
 @implements(np.linalg.det)
 def _det(a: Traced) -> Traced:
-    sign, size = _slogdet(a)
-    return sign * np.exp(size)
+    x = _square(a, "det")
+    sign, size = _slogdet(x)
+    return op.with_vjp([sign * np.exp(size)], [x], _cofactors)[0]
+
+
+def _cofactors(inputs: list[Traced], outputs: list[Traced], gs: list[Traced], _: Any) -> list[Any]:
+    """NaN at a singular matrix, where the chain rule through the logarithm would give a wrong 0."""
+    return [op.each(scaled, gs[0][..., None, None], outputs[0][..., None, None] * _inv(*inputs).mT)]
 
 
 @implements(np.linalg.norm)

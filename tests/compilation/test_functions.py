@@ -276,7 +276,11 @@ SMOOTH = {
     "cholesky": lambda x: squares(
         np.linalg.cholesky(matrix(x + 1)) - np.linalg.cholesky(matrix(np.ones(3)))
     ),
-    "solve": lambda x: squares(np.linalg.solve(matrix(x + 1), x)) + np.linalg.slogdet(matrix(x))[1],
+    "solve": lambda x: (
+        squares(np.linalg.solve(matrix(x + 1), x))
+        + np.linalg.det(matrix(x))
+        + np.linalg.slogdet(matrix(x))[1]
+    ),
     "matmul": lambda x: squares(np.outer(np.tile(x, 4), np.ones(12)) @ np.tile(matrix(x), (4, 4))),
     "scan": lambda x: squares(po.scan(lambda a, b: (np.sin(a * x[0] + b),) * 2, x[1], x)[1]),
     "while": lambda x: squares(

@@ -75,12 +75,14 @@ GROUPS = {
         np.sort(w); np.sort(t, 1); np.sort(m, None); np.sort(e); np.sort(i); m.argsort(0)
         np.argsort(i, stable=True); np.searchsorted([-1, 0, 1], m); np.searchsorted(np.sort(w), v)
         np.searchsorted([0, 2, 2, 3], i, side='right'); np.searchsorted([0, 2, 2, 3], i)
-        np.searchsorted(e[:, 0], s); np.interp(w, [-1, 0, 0.5, 1], v); np.interp(C, np.sort(u), u**2)
-        np.interp(w, [0, 1], [2, 3], left=s, right=-1); np.interp(v, [0], [1], 5); np.interp(i, [0, 2], u[1:])
+        np.searchsorted(e[:, 0], s); np.interp(w, [-1, 0, 0.5, 1], v)
+        np.interp(C, np.sort(u), u**2); np.interp(w, [0, 1], [2, 3], left=s, right=-1)
+        np.interp(v, [0], [1], 5); np.interp(i, [0, 2], u[1:])
     """,
     "indexing": """
         t[1]; t[-1, 2, 0]; t[:, ::-1, 1:3]; t[..., None, ::2]; w[30:2:-3]; w[5:2]; w[-99:99]; s[()]
-        s[None]; t[np.int64(1)]; v[[0, 0, -1]]; v[[]]; m[[[0], [2]], [1, 1, 3]]; t[:, [2, 2], [0, 0]]
+        s[None]; t[np.int64(1)]; v[[0, 0, -1]]; v[[]]; m[[[0], [2]], [1, 1, 3]]
+        t[:, [2, 2], [0, 0]]
         t[[0, 1], :, [3, 3]]; t[0, :, [1, 2]]; t[:, [0, 1], None, [1, 2]]; t[..., [1]]; m[MASK]
         t[:, MASK]; v[[True, False, True, True]]; t[1, MASK[:, 0]]; v[i]; m[i, i]; m[:, n]; t[k]
         t[k, :, k + 1]; w[k + np.arange(3)]; i[i]; e[:, i]; v[v.argmax()]; v[range(2)]; sum(m)
@@ -103,7 +105,8 @@ GROUPS = {
         np.concatenate([m, s], None); np.concatenate([[0], u]); np.concatenate(t); np.stack([s, 1])
         np.concatenate([i, v]); np.stack([m, C], -1); np.hstack([s, u]); np.hstack([m, m])
         np.vstack([v, m]); np.column_stack([u, m]); np.append(u, 1); np.append(m, C, 0)
-        np.repeat(m, 2); m.repeat([2, 0, 1], 0); np.repeat(s, 3); np.tile(u, 2); np.tile(m, (2, 1, 2))
+        np.repeat(m, 2); m.repeat([2, 0, 1], 0); np.repeat(s, 3); np.tile(u, 2)
+        np.tile(m, (2, 1, 2))
         np.roll(m, 5); np.roll(m, -1, 1); np.roll(t, (1, 2), (0, 2)); np.split(m, 2, 1)[1]
         np.split(w, [3, 9])[1]; np.split(w, [9, 3])[2]; np.array_split(w, 5)[3]; np.pad(u, 2)
         np.pad(m, ((1, 0), (0, 2)), constant_values=(1, 2)); np.pad(m, (2, 1), 'edge')

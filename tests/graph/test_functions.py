@@ -118,6 +118,7 @@ def test_values_that_are_not_finite(function, target):
         (np.prod, [0, 0, 3], [0, 0, 0]),
         (lambda x: x.cumprod().sum(), [2, 0, 3], [1, 8, 0]),
         (np.max, [3, 1, 3], [0.5, 0, 0.5]),
+        (lambda x: np.linalg.det(x.reshape(2, 2)), [1, 2, 2, 4], [NAN] * 4),
         (np.std, [2, 2, 2], [0, 0, 0]),
         (np.logaddexp.reduce, [-INF, 1, 1], [0, 0.5, 0.5]),
         (lambda x: np.logaddexp.reduce(x[:, None], axis=1)[1], [-INF, 1, INF], [0, 1, 0]),
