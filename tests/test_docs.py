@@ -22,7 +22,7 @@ def examples():
     # Public classes name their package as their module, which doctest's own search would skip.
     for found in pkgutil.walk_packages(po.__path__, "probops."):
         for obj in vars(importlib.import_module(found.name)).values():
-            if callable(obj) and getattr(obj, "__module__", "").startswith("probops"):
+            if callable(obj) and str(getattr(obj, "__module__", "")).startswith("probops"):
                 members = vars(obj).values() if inspect.isclass(obj) else ()
                 for each in (obj, *filter(inspect.isfunction, members)):
                     if ">>>" in (each.__doc__ or ""):

@@ -275,6 +275,14 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
     first, last = args[0], args[-1]
     if op == "where" and first.op == "const":
         return args[1] if first.data else last
+    if op == "neg" and first.op == "neg":
+        return first.args[0]
+    if op in ("neg", "eq") and _is_choice(first) and (op == "neg" or last.op == "const"):
+        # Signs, as the derivative of an absolute value has them.
+        test, a, b = first.args[0], *(apply(op, own, *args[1:]) for own in first.args[1:])
+        if op == "neg":
+            return apply("where", test, a, b)
+        return a if a.data == b.data else test ^ b
     if op in ("mul", "and", "or", "xor") and first.op == "const":
         first, last = last, first
     if last.op != "const":
@@ -286,6 +294,11 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
     if op in ("and", "or"):
         return first if last.data == (op == "and") else last
     return None
+
+
+def _is_choice(value: Expr) -> bool:
+    """Of two constants."""
+    return value.op == "where" and value.args[1].op == value.args[2].op == "const"
 
 
 def record(

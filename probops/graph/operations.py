@@ -27,6 +27,8 @@ It must close over no traced array, since a loop's derivative calls it on other 
 LARGEST_WHOLE = 2**53
 # Up to this many products, a fused loop is over before BLAS has started.
 _FEW_PRODUCTS = 512
+# With so few products for each step along a long axis, they all stay in registers.
+_THIN = 64
 
 
 class Map(NamedTuple):
@@ -238,7 +240,9 @@ def matmul(a: Traced, b: Traced, dtype: DType = FLOAT64) -> Traced:
     """Of batches of matrices. A thin or small product is a map and its sum, which can be fused."""
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
-    if min(rows, inner, columns) > 1 and rows * inner * columns > _FEW_PRODUCTS:
+    least, middle, most = sorted((rows, inner, columns))
+    is_thin = least == 1 or (middle < 24 and least * middle <= _THIN and most >= 256)
+    if not is_thin and least * middle * most > _FEW_PRODUCTS:
         return record("matmul", [a, b], None, Type((*batch, rows, columns), dtype))[0]
     left, right = reshaped(a, (*a.shape, 1)), reshaped(b, (*b.shape[:-2], 1, inner, columns))
     sums = each(Expr.__mul__, left, right, to=(*batch, rows, 1, columns), dtype=dtype)

@@ -26,7 +26,14 @@ MODELS = {
 }
 FEW = "Dense", "LowRankUpdate", "Kronecker"
 # Their roots depend on their values.
-ROOTLESS = "Sparse", "precision Sparse", "multiple", "Sum, Kronecker and noise", "LowRankUpdate, downdate", "LowRankUpdate of Toeplitz"
+ROOTLESS = (
+    "Sparse",
+    "precision Sparse",
+    "multiple",
+    "Sum, Kronecker and noise",
+    "LowRankUpdate, downdate",
+    "LowRankUpdate of Toeplitz",
+)
 
 
 def normal(*shape):

@@ -28,7 +28,7 @@ from probops.graph.native.steps import (
     Step,
     vector_axis,
 )
-from probops.graph.native.unrolling import unrolled
+from probops.graph.native.unrolling import in_one_pass, unrolled
 from probops.graph.nodes import Graph, Node, Sizes
 from probops.graph.plain import call_opaque
 
@@ -115,7 +115,7 @@ class Lowering:
         is_cheap = math.prod(shape) * cost(formula) < 16 and math.prod(shape) <= 4
         if is_cheap or any(target.indices for target, _ in writes):
             axis = None  # Equal indices in the lanes of one vector would lose a term.
-        loop = Loop(formula, shape, reads, writes, axis, combine)
+        loop = in_one_pass(Loop(formula, shape, reads, writes, axis, combine))
         if self.depth or not self._share(loop):
             self.steps.append(loop)
 

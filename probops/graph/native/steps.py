@@ -65,6 +65,10 @@ class Indexed(NamedTuple):
     base: Buffer
     indices: tuple[tuple[Buffer, int], ...] = ()
 
+    def sliced(self, ranges: Sequence[range]) -> Indexed:
+        indices = tuple((index.sliced(ranges), stride) for index, stride in self.indices)
+        return Indexed(self.base.sliced(ranges), indices)
+
     def spread(self, shape: Sizes) -> Indexed:
         indices = tuple((index.spread(shape), stride) for index, stride in self.indices)
         return Indexed(self.base.spread(shape), indices)
