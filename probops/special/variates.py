@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from probops.formula.control import cond, while_loop
-from probops.formula.derivatives import frozen, with_tangent
+from probops.formula.derivatives import frozen, frozen_slope, with_tangent
 from probops.formula.gamma_function import log_gamma_1p
 from probops.formula.graph import Expr, Value
 from probops.formula.operations import exp, floor, isnan, log, sqrt, where
@@ -73,7 +73,7 @@ def moving_with_shape(draw: Wide, a: Expr) -> Wide:
         is_upper, point = x > a, gamma_point(a, Mean(x, x - a, lambda: log_x))
         level = point.tail.log_probability(is_upper)
         run = exp(level - point.log_density)
-        return level * frozen(where(is_upper, run, -run))
+        return level * frozen_slope(where(is_upper, run, -run))
 
     # The power law of the lower tail serves where x has underflowed too.
     like = cond(log_x < POWER_LAW, lambda: (log_gamma_1p(a) - a * log_x) / frozen(a), by_tail)
