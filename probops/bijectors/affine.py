@@ -1,5 +1,7 @@
 """Bijectors with a constant Jacobian."""
 
+from typing import Any
+
 from probops.arrays.devices import Array, cast
 from probops.arrays.inputs import ArrayLike
 from probops.bijectors.base import Bijector
@@ -9,9 +11,11 @@ from probops.formula.graph import as_expr
 from probops.interop.labels import EVENT
 from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
+from probops.linalg.traced import methods
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape
+from probops.shapes.spec import is_traced
 
 
 class Affine(Bijector):
@@ -101,9 +105,14 @@ class ScaleMatvec(Affine):
     def _operator(self) -> LinearOperator:
         return as_operator(self, self.operator)
 
+    @property
+    def _logdet(self) -> Any:
+        precise = self._operator._precise
+        return methods.slogdet(precise) if self._is_traced else precise._logdet
+
     def _invalid(self) -> Array:
         try:
-            return 0 * self._operator._precise._logdet.logabsdet
+            return 0 * self._logdet.logabsdet
         except TooLarge:  # Then it is taken on trust.
             return self._placement.xp.zeros(())
 
@@ -111,9 +120,12 @@ class ScaleMatvec(Affine):
         if not is_inverse and not is_jacobian:
             return self._operator.matvec(x)
         precise = self._operator._precise
+        is_solved_later = self._is_traced or is_traced(x)
+        if self._checks() and (is_jacobian or is_solved_later):
+            precise._require_regular("ScaleMatvec")
+        if not is_jacobian and is_solved_later:
+            return methods.solve(precise, cast(x, precise.dtype))
         if not is_jacobian:
             return precise._solved("ScaleMatvec", cast(x, precise.dtype), self._validate, False)
-        if self._validate:
-            precise._require_regular("ScaleMatvec")
-        sign, size = precise._logdet
+        sign, size = self._logdet
         return precise._xp.where(sign == 0, precise._xp.nan, -size if is_inverse else size)

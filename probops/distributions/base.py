@@ -15,6 +15,7 @@ from probops.arrays.matrices import sum_to
 from probops.distributions.blockwise import lazy_draws, lazy_sum
 from probops.distributions.keys import Seed, key_from
 from probops.distributions.score import score
+from probops.distributions.staging import is_staged
 from probops.distributions.terms import Terms, read_terms, wanted_keys, weighted_total
 from probops.formula.domains import Domain
 from probops.interop.labels import Tail, plain
@@ -389,7 +390,8 @@ class Distribution(Compiled):
         weight = weight if own == shape else sum_to(xp.broadcast_to(weight, shape), own)
         # Scalars go to kernels, which see a list or a count unrounded, as they do in `log_prob`.
         points = cast(x, placement.dtype if self.event_shape else FLOAT64)
-        values, gradients = self._at(placement)._score(points, weight, keys, of, **options)
+        rule = score if is_staged(self, x, weight) else type(self)._score
+        values, gradients = rule(self._at(placement), points, weight, keys, of, **options)
         arrays = {**self._arrays(), "x": x}
         return weighted_total(values, weights, shape, terms.axes, placement), {
             key: full(sum_to(gradients[key], arrays[key].shape), arrays[key].shape, placement.dtype)

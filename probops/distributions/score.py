@@ -22,10 +22,10 @@ from probops.runtime.settings import settings
 
 
 def score(
-    dist: Any, x: Array, weights: Array, keys: Sequence[str], of: str
+    dist: Any, x: Array, weights: Array, keys: Sequence[str], of: str, **options: Any
 ) -> tuple[Array, dict[str, Array]]:
     """As the hook `_score`. Large data goes a block at a time, since every term is stored."""
-    function = partial(_recorded, tuple(keys), of)
+    function = partial(_recorded, tuple(keys), of, tuple(options.items()))
     if is_staged(dist, x, weights):
         return function(dist, x, weights)
 
@@ -67,13 +67,12 @@ def _editions(obj: Any) -> Hashable:
 
 
 def _recorded(
-    keys: Sequence[str], of: str, dist: Any, x: Array, weights: Array
+    keys: Sequence[str], of: str, options: Any, dist: Any, x: Array, weights: Array
 ) -> tuple[Array, dict[str, Array]]:
     def values(*wanted: Array) -> Array:
         own = dict(zip(keys, wanted, strict=True))
         points = own.pop("x", x)
-        found = op.lift(dist.replace(own)._values(of, points))
-        found = op.sum_to(found, shape)
+        found = op.sum_to(op.lift(dist.replace(own)._values(of, points, **dict(options))), shape)
         return stated(found, [found, weights], _weighed)
 
     arrays = {**dist._arrays(), "x": x}

@@ -25,7 +25,8 @@ from probops.arrays.matrices import diagonal_of
 from probops.distributions.base import Distribution
 from probops.distributions.weights import SUM_TOLERANCE
 from probops.formula.domains import Domain
-from probops.graph.operations import lift
+from probops.graph.nodes import Type
+from probops.graph.operations import lift, opaque
 from probops.linalg.factors.dense import Stored
 from probops.shapes import Axis, Shape, Spec, same_size, split_event
 from probops.shapes.spec import is_traced
@@ -69,9 +70,8 @@ class Partitions(JointDomain):
 
     def _holds_events(self, x: Array) -> Array:
         xp, counts = namespace(x), cast(x, FLOAT64)
-        is_total = counts.sum(axis=-1, keepdims=True) == (
-            self.high if is_traced(x) else xp.asarray(self.high)
-        )
+        total = self.high if is_traced(x) else xp.asarray(self.high)
+        is_total = counts.sum(axis=-1, keepdims=True) == total
         return (is_total & (counts >= 0) & (xp.floor(counts) == counts)).all(axis=-1)
 
     def __str__(self) -> str:
@@ -83,6 +83,9 @@ class PositiveDefinite(JointDomain):
 
     def _holds_events(self, x: Array) -> Array:
         same_size("contains", Axis("x", x.shape, -2), Axis("x", x.shape, -1))
+        if is_traced(x):
+            found = Type(x.shape[:-2], np.dtype(bool))
+            return opaque(lambda own: [self._holds_events(own)], [x], [found])[0]
         eps = float(np.finfo(FLOAT32 if x.dtype == FLOAT32 else FLOAT64).eps)
         return is_definite(Stored(cast(x, FLOAT64)), eps)
 

@@ -157,7 +157,11 @@ def test_censored_data(name):
         assert_close(po.jit(lambda data: dist.log_prob(data))(data), dist.log_prob(data))
 
 
-@pytest.mark.parametrize("name", ["Gamma", "Categorical", "Mixture", "Dirichlet", "Independent"])
+@few_on_the_stand_in(
+    "name",
+    ["Gamma", "MultivariateNormal", "Wishart", "Categorical", "Mixture", "Dirichlet"],
+    keep=["Dirichlet"],
+)
 def test_value_and_grad_inside_a_function(name, uncompiled):
     dist, x = case(name, (2,))
     options = {"weights": put([[1.0], [0], [2]]), "axis": 0}
