@@ -42,6 +42,7 @@ Sizes: TypeAlias = tuple[int, ...]
 Key: TypeAlias = tuple["Node", int]
 
 MAX_NODES = 10_000
+_NO_VALUES = "a traced array has no values yet"
 _numbers = itertools.count()
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -69,7 +70,7 @@ class Node:
 
 
 def refusal(action: str, advice: str) -> TypeError:
-    return TypeError(f"a traced array has no values yet, so it cannot {action}. {advice}")
+    return TypeError(f"{_NO_VALUES}, so it cannot {action}. {advice}")
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -157,7 +158,9 @@ class Traced(Spec):
         return NotImplemented if other is None or isinstance(other, str) else np.equal(self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else ~(self == other)
+        return (
+            NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)
+        )
 
     # Nothing is ever changed in place: Python falls back on ``a = a + b``.
     def _rebind(self, other: Any) -> Any:
@@ -215,8 +218,13 @@ class Traced(Spec):
             "array as an argument.",
         )
 
+    def __deepcopy__(self, memo: Any = None) -> Traced:
+        return self
+
+    __copy__ = __deepcopy__
+
     def __reduce__(self) -> NoReturn:
-        raise refusal("be pickled or copied", "Return it from the compiled function first.")
+        raise refusal("be pickled", "Return it from the compiled function first.")
 
     def __repr__(self) -> str:
         return f"Traced({list(self.shape)}, {self.dtype.name!r})"
@@ -243,7 +251,12 @@ class Trace:
 
         def enter() -> T:
             _current.set(self)
-            return function(*arguments)
+            try:
+                return function(*arguments)
+            except ValueError as error:  # NumPy reports ``array[0] = traced`` as one of its own.
+                if not str(error.__cause__).startswith(_NO_VALUES):
+                    raise
+                raise TypeError(str(error.__cause__)).with_traceback(error.__traceback__) from None
 
         return copy_context().run(enter)
 
