@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from probops.arrays.devices import FLOAT64, Array, Device, as_result, cast, full, move
+from probops.arrays.devices import FLOAT64, Array, Device, DType, as_result, cast, full, move
 from probops.formula.rewrite import length_of
 from probops.graph.fission import distributed
 from probops.graph.folding import folded
@@ -21,6 +21,7 @@ Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 """From the arrays of a graph's parameters to its results, as new arrays of their own dtypes."""
 
 MAX_STEPS = 100_000
+_FEW_NODES, _FEW_STEPS = 1000, 30_000
 
 
 def compiled(graph: Graph, device: Device) -> Runner:
@@ -34,8 +35,17 @@ def compiled(graph: Graph, device: Device) -> Runner:
         return fused(simple)
 
     final = Trace(math.inf).run(optimised)
-    if is_native:
-        return Program(final, dtypes).run
+    return Program(final, dtypes).run if is_native else _stepwise(final, dtypes, device)
+
+
+def runnable(graph: Graph, device: Device) -> Runner:
+    """For a graph of any size: compiled if that takes a moment, and otherwise node by node."""
+    if len(graph.nodes) <= _FEW_NODES and _length(graph) <= _FEW_STEPS:
+        return compiled(graph, device)
+    return _stepwise(Trace(math.inf).run(folded, graph), [y.dtype for y in graph.results], device)
+
+
+def _stepwise(final: Graph, dtypes: Sequence[DType], device: Device) -> Runner:
     driver = Plain(device)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
