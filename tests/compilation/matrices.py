@@ -3,12 +3,15 @@
 import numpy as np
 
 import probops as po
+from probops.arrays.devices import namespace
+from probops.shapes.spec import is_traced
 from tests.support import assert_close, get, put
 
 
 def flat(results):
     results = results if isinstance(results, tuple | list) else [results]
-    return np.concatenate([own.reshape(-1) for own in results])
+    xp = np if any(map(is_traced, results)) else namespace(results[0])
+    return xp.concatenate([own.reshape(-1) for own in results])
 
 
 def check(function, obj, *arrays, tolerance=2e-6):

@@ -24,6 +24,9 @@ MODELS = {
     **{f"scale {name}": given("scale", name) for name in SCALES},
     **{f"precision {name}": given("precision", name) for name in PRECISIONS},
     "lower matrix": lambda v: Normal(0, scale=put(np.linalg.cholesky(get(v.definite())))),
+    "blocks and noise": lambda v: Normal(
+        0, linalg.Sum([OPERATORS["BlockDiag"](v), OPERATORS["Diag"](v)])
+    ),
     "t": lambda v: StudentT(v(5, 9), v(-1, 1, N), v.definite()),
     "t, low rank": lambda v: StudentT(dispersion=low_rank(v), df=v(5, 9), loc=0),
     "t, Kronecker": lambda v: StudentT(v(5, 9), 0, OPERATORS["Kronecker"](v)),

@@ -138,7 +138,7 @@ def _log_normaliser(a: Expr, h: Expr) -> Expr:
 
 def _log_density(df: Expr, size: Expr, distance: Expr) -> tuple[Expr]:
     decay = where(df == math.inf, distance / 2, (df + size) / 2 * log1p(distance / df))
-    return (_log_normaliser(half(df), size / 2) - decay,)
+    return (where(df > 0, _log_normaliser(half(df), size / 2) - decay, math.nan),)
 
 
 def _far_log_density(df: Expr, size: Expr, log_distance: Expr) -> tuple[Expr]:

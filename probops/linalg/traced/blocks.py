@@ -43,6 +43,9 @@ def submatrix(op: Any, indices: Array) -> LinearOperator:
         return op._each(lambda term: submatrix(term, indices))
     if not op._is_traced:
         return op._derive(Dense, matrix=op._entries(indices, indices))
+    if type(op) is Inverse and _low_rank_form(op.operator):  # Its Schur complement has that form.
+        others = np.delete(np.arange(op._rows), indices)
+        return TracedRegression(op.operator, others, indices).remainder()._inverse()
     return op._derive(Dense, matrix=_columns(op, indices)[..., indices, :])
 
 

@@ -55,6 +55,7 @@ def deferred(
             found = pull(template.filled(arrays), list(shapes), g, *arrays[count:])
             return [sum_to(found[key], own) for key, own in shapes.items()]
 
+        backward.__name__ = f"the gradient by a {type(obj).__name__}"
         arrays, flag = [*inputs[: len(names)], *cotangents], None if when is None else inputs[-1]
         found = opaque(backward, arrays, list(map(Type, shapes.values())), when=flag)
         return list(map(dict(zip(shapes, found, strict=True)).get, names))

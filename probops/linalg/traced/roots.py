@@ -121,10 +121,16 @@ def _of_terms(op: Any, terms: list[Any], eps: float) -> LinearOperator:
     if parts := over_diagonal(op):
         return op._derive(Diag, diag=np.sqrt(parts.d))
     if kinds in ({Toeplitz, ScaledIdentity}, {Circulant, ScaledIdentity}) and len(rest) == 2:
-        noise, bands = sorted(rest, key=lambda term: type(term) is not ScaledIdentity)
+        level, bands = sorted(rest, key=lambda term: type(term) is not ScaledIdentity)
         if type(bands) is not Scaled and getattr(bands, "row", None) is None:
-            column = bands.column + noise._values * (np.arange(op._rows) == 0)
+            column = bands.column + level._values * (np.arange(op._rows) == 0)
             return root(op._derive(type(bands), column=column), eps)
+    blocks = [term for term in rest if type(term) not in DIAGONALS]
+    if len(blocks) == 1 and type(blocks[0]) is BlockDiag and blocks[0]._all_square:
+        noise: Array = sum(term._diagonal() for term in rest if term is not blocks[0])
+        pairs = zip(blocks[0].operators, blocks[0]._row_spans, strict=True)
+        members = (own + op._derive(Diag, diag=noise[..., span]) for own, span in pairs)
+        return op._derive(BlockDiag, operators=tuple(root(own, eps) for own in members))
     if Sparse in kinds or kinds == {Kronecker, ScaledIdentity}:
         raise NoRoot(op)
     return op._derive(BlockRow, operators=tuple(root(term, eps) for term in rest))
