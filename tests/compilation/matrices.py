@@ -3,21 +3,19 @@
 import numpy as np
 
 import probops as po
-from probops.arrays.devices import namespace
 from probops.shapes.spec import is_traced
 from tests.support import assert_close, get, put
 
 
 def flat(results):
     results = results if isinstance(results, tuple | list) else [results]
-    xp = np if any(map(is_traced, results)) else namespace(results[0])
-    return xp.concatenate([own.reshape(-1) for own in results])
+    return np.concatenate([(own if is_traced(own) else get(own)).reshape(-1) for own in results])
 
 
 def check(function, obj, *arrays, tolerance=2e-6):
     """`function` gives one array or several, from an object and arrays."""
     rng, expected = np.random.default_rng(0), flat(function(obj, *arrays))
-    weights = put(rng.normal(size=expected.shape))
+    weights = rng.normal(size=expected.shape)
 
     def scalar(own, *rest):
         return (flat(function(own, *rest)) * weights).sum()
