@@ -1,9 +1,14 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import scipy.sparse
 
 import probops as po
 from probops import linalg
+from probops.graph.native import cholesky
+from probops.graph.operations import cholesky_inverse
+from probops.kernels.llvm.machine import Machine
 from probops.linalg.traced.deferred import Template
 from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, low_rank
 from tests.catalog.values import N, Values
@@ -127,7 +132,7 @@ def test_wishart(name):
     check(methods, po.Wishart(v(6, 9), OPERATORS[name](v)), v.definite())
 
 
-@pytest.mark.parametrize("n", [31, 32, 45, 64, 150, 513])
+@pytest.mark.parametrize("n", [31, 32, 45, 64, 150, 385])
 @pytest.mark.cpu_only
 def test_dense_sizes_on_both_sides_of_the_native_factorisation(n, monkeypatch):
     v, x = Values((2,)), normal(2, n)
@@ -267,3 +272,27 @@ def test_long_vectors_keep_their_structure():
     value, gradient = po.value_and_grad(total)(t)
     assert_close(value, total(t), 1e-10)
     assert_close(gradient, [(total(t + e) - total(t - e)) / 2e-5 for e in 1e-5 * np.eye(2)], 1e-6)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("width", [2, 4])
+def test_the_native_factorisation_with_narrower_registers(width, monkeypatch):
+    monkeypatch.setattr(Machine, "width", width)
+    monkeypatch.setattr(cholesky, "routines", cache(cholesky.routines.__wrapped__))
+    lower = np.linalg.cholesky(matrix := Values().definite(37))
+    found = po.jit(lambda a, b: (np.linalg.cholesky(a), cholesky_inverse(b)))(matrix, lower)
+    assert_near(found[0], lower)
+    assert_near(found[1], np.linalg.inv(matrix))
+
+
+def test_the_derivative_of_the_inverse_from_a_factor():
+    def total(lower):
+        return (cholesky_inverse(lower) * np.arange(16).reshape(N, N)).sum()
+
+    def plain(lower):
+        return (
+            np.linalg.inv(np.tril(lower) @ np.tril(lower).T) * np.arange(16).reshape(N, N)
+        ).sum()
+
+    lower = Values().dominant()
+    assert_near(po.value_and_grad(total)(lower)[1], po.value_and_grad(plain)(lower)[1])

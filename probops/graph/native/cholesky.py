@@ -16,7 +16,8 @@ from typing import NamedTuple
 from probops.kernels.llvm.codegen import ATTRIBUTES
 from probops.kernels.llvm.machine import Machine, Native
 
-SIZES = range(32, 513)
+# Past these, LAPACK has enough work for its threads.
+SIZES = range(32, 385)
 # With two registers to a row, eight sums hide the latency of two multipliers.
 _HEIGHT = 4
 _NAN = "0x7FF8000000000000"

@@ -146,7 +146,11 @@ def _tiled_cholesky(own: Lowering, node: Node, a: Any) -> Buffer:
 
 def _tiled_inverse(own: Lowering, node: Node, lower: Any) -> Buffer:
     shape, routines = node.types[0].shape, cholesky.routines(machine.current())
-    sizes, upper, _ = _padded(own, shape, lower)
+    if node.inputs[0].node.kind == "tiled_cholesky":  # Its padding is still around it.
+        sizes = cholesky.padding(shape[-1], machine.current())
+        upper = lower._replace(shape=(*shape[:-2], sizes.rows, sizes.stride))
+    else:
+        sizes, upper, _ = _padded(own, shape, lower)
     scratch, inverse = own.new(upper.shape[-2:]), own.new(upper.shape)
     with _members(own, shape[:-2], upper, inverse) as (member, result):
         _call(own, routines.others[0], *sizes, member, scratch, result)

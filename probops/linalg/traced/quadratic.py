@@ -81,6 +81,12 @@ def _trusted(doubt: Traced, gradients: list[Traced], inputs: list[Traced]) -> li
     return [op.sum_to(op.each(_unless, doubt, g), x.shape) for g, x in pairs]
 
 
+def _pivots(triangle: Traced) -> Traced:
+    """By index, since a view of the diagonal would copy a factor that is stored by columns."""
+    along = np.arange(triangle.shape[-1])
+    return triangle[..., along, along]
+
+
 def _of_diagonal(d: Traced, columns: Traced) -> Quadratic:
     distances = (columns * columns * (1 / d)[..., None]).sum(axis=-2)
     doubt = _count(_is_extreme, d) + _count(_is_not_finite, distances)
@@ -94,7 +100,7 @@ def _of_scale(scale: Any, columns: Traced) -> Quadratic | None:
         return None
     # A stored scale is mostly a Cholesky factor; any other is left to its own rules.
     matrix, is_lower = op.lift(scale.matrix), getattr(scale, "lower", True)
-    pivots = abs(diagonal_of(matrix))
+    pivots = abs(_pivots(matrix))
     doubt = _count(_is_extreme, pivots)
     white = op.solve_triangular(matrix, columns, is_lower)
     logdet = 2 * np.log(pivots).sum(axis=-1)
@@ -127,7 +133,7 @@ def checked_cholesky(matrix: Traced, eps: float) -> tuple[Traced, Traced]:
     types = Type(matrix.shape), Type(batch, np.dtype(np.intp))
     mean, faults = op.map_node(formula_of(_symmetrised, 4), operands, matrix.shape, types)
     lower = op.cholesky(mean.mT)  # The native factorisation reads the transpose by rows.
-    is_clear = _DOUBTFUL_PIVOT * variances < diagonal_of(lower) ** 2
+    is_clear = _DOUBTFUL_PIVOT * variances < _pivots(lower) ** 2
     return lower, faults[..., 0, 0] + (~is_clear).sum(axis=-1)
 
 
@@ -137,7 +143,7 @@ def _symmetrised(a: Expr, b: Expr, row: Expr, column: Expr) -> tuple[Expr, Expr]
 
 def _of_dense(matrix: Traced, columns: Traced, is_precision: bool, eps: float) -> Quadratic:
     lower, faults = checked_cholesky(matrix, eps)
-    logdet = 2 * np.log(diagonal_of(lower)).sum(axis=-1)
+    logdet = 2 * np.log(_pivots(lower)).sum(axis=-1)
     if is_precision:
         white, logdet = op.matmul(lower.mT, columns), -logdet
     else:
@@ -178,7 +184,7 @@ def _of_low_rank(d: Traced, w: Traced, columns: Traced, doubt: Traced) -> Quadra
     divided = w * reciprocals
     capacitance = op.matmul(w.mT, divided) + np.eye(w.shape[-1])
     lower = op.cholesky(capacitance)
-    pivots = diagonal_of(lower) ** 2
+    pivots = _pivots(lower) ** 2
     gain = op.matmul(divided, op.cholesky_inverse(lower))
     shares = op.matmul(gain.mT, columns)
     residuals = columns - op.matmul(w, shares)
