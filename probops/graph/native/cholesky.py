@@ -101,11 +101,15 @@ def _invert(f: _Function) -> str:
             tile = f.substituted([f.vectors("fsub", *own) for own in terms], corner, reciprocals)
             for row, values in zip(rows, tile, strict=True):
                 f.store(values, "%x", row, j)
-    with f.loop(0, "%columns", f.width) as (j, _), f.loop(0, "%rows", _HEIGHT) as (i, _):
-        start = f.new(f"select i1 {f.new(f'icmp sgt i64 {i}, {j}')}, i64 {i}, i64 {j}")
-        tile = f.sums("%x", "%x", i, j, start, "%rows")
-        for row, values in zip(f.band(i), tile, strict=True):
-            f.store(values, "%y", row, j)
+    with f.loop(0, "%rows", _HEIGHT) as (i, _):
+        middle = f.new(f"and i64 {i}, {-f.width}")
+        with f.loop(0, middle, f.width) as (j, _):
+            tile = f.sums("%x", "%x", i, j, i, "%rows")
+            for row, values in zip(f.band(i), tile, strict=True):
+                f.store(values, "%y", row, j)
+            f.store_mirrored(tile, "%y", i, j)
+        for row, values in zip(f.band(i), f.sums("%x", "%x", i, middle, i, "%rows"), strict=True):
+            f.store(values, "%y", row, middle)
     return f.defined("invert", "%u", "%x", "%y")
 
 
@@ -163,6 +167,14 @@ class _Function:
 
     def store(self, value: str, *at: str) -> None:
         self.lines.append(f"store {self.vector} {value}, ptr {self.place(*at)}, align 8")
+
+    def store_mirrored(self, tile: list[str], matrix: str, i: str, j: str) -> None:
+        """Each column of a tile, in the row of that number."""
+        for lane in range(self.width):
+            row = self.new(f"add i64 {j}, {lane}")
+            for column, values in zip(self.band(i), tile, strict=True):
+                entry = self.new(f"extractelement {self.vector} {values}, i32 {lane}")
+                self.lines.append(f"store double {entry}, ptr {self.place(matrix, row, column)}")
 
     def splat(self, value: str, kind: str = "double") -> str:
         own, lanes = f"<{self.width} x {kind}>", f"<{self.width} x i32> zeroinitializer"
