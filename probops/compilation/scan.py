@@ -75,7 +75,7 @@ def _run(
     state = list(map(_copy, state))
     for i in range(length):
         state, ys = turn(state, [_copy(x[i]) for x in series])
-        rows.append([xp.array(y) for y in ys])
+        rows.append([xp.asarray(y).copy() for y in ys])
     if rows:
         return state, [xp.stack(column) for column in zip(*rows, strict=True)]
     # Only the step knows the shapes of its outputs.

@@ -190,7 +190,7 @@ def root(a, most=50):
     def better(x, count):
         return (x + a / x) / 2, count + 1
 
-    start = (a, np.zeros_like(a))
+    start = (a, 0 * a)
     return po.while_loop(
         lambda x, _: abs(x * x - a) > 1e-13 * a, better, start, maximum_iterations=most
     )

@@ -134,13 +134,13 @@ class Program:
     def check(self):
         """Returns how many slopes it could compare. Differences that disagree straddle a kink."""
         expected, arrays = self.results(*self.inputs), list(map(put, self.inputs))
-        for got, own in zip(po.jit(self.results)(*arrays), expected, strict=True):
+        for got, own in zip(again(po.jit(self.results), arrays), expected, strict=True):
             assert got.dtype == own.dtype
             assert_close(got, own, 1e-8, 1e-9 * np.abs(own).max(initial=1))
 
         rng, count = np.random.default_rng(self.seed), 0
         argnums = tuple(i for i in range(len(arrays)) if not i or rng.random() < 0.8)
-        value, gradients = po.value_and_grad(self.total, argnums)(*arrays)
+        value, gradients = again(po.value_and_grad(self.total, argnums), arrays)
         scale = 1 + sum(np.abs(y).sum() for y in expected)
         assert_close(value, self.total(*self.inputs), 0, 1e-9 * scale)
         for position, gradient in zip(argnums, map(get, gradients), strict=True):
@@ -153,6 +153,12 @@ class Program:
                 assert_close((gradient * direction).sum(), fine, 0, 10 * tolerance)
                 count += 1
         return count
+
+
+def again(function, arrays):
+    """The second call, which finds what the first has left in the workspace."""
+    function(*(put(1 - get(x)) for x in arrays))
+    return function(*arrays)
 
 
 def main(first, last, sizes="small", processor="host"):

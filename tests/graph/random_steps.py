@@ -299,6 +299,7 @@ def loop_start(s, x):
 @step(5)
 def scan(s, x):
     (start, body), length = loop_start(s, x), s.between(s.chance(0.9), 4)
+    length = s.choice((length, 9, 33, 70)) if s.sizes == "medium" and not s.depth else length
     series = s.shaped((length, *x.shape[: s.between(0, 2)])), np.arange(length)
 
     def turn(carry, slices):

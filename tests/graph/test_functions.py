@@ -60,6 +60,7 @@ def test_float32(source):
         check_value(source, np.float32, 1e-4)
 
 
+@pytest.mark.cpu_only
 def test_every_function_of_the_table_is_tried(monkeypatch):
     missing = {key for key in FUNCTIONS if not isinstance(key, str)}
 

@@ -85,6 +85,15 @@ def cholesky(matrices):
     return result
 
 
+def solve(a, b):
+    """It does not broadcast, and a singular member raises no error."""
+    if a.shape[:-2] != b.shape[:-2] or a.ndim != b.ndim:
+        raise ValueError("a and b must have the same batch")
+    is_singular = (np.linalg.slogdet(a).sign == 0)[..., None, None]
+    regular = np.where(is_singular, np.eye(a.shape[-1], dtype=a.dtype), a)
+    return np.where(is_singular, np.nan, np.linalg.solve(regular, b))
+
+
 def solve_triangular(a, b, lower):
     if a.shape[:-2] != b.shape[:-2] or b.size == 0:
         raise ValueError("batches must be equal and not empty")
@@ -130,7 +139,7 @@ def install():
     }
     linalg = {
         function.__name__: lifted(function, all_are_arrays, "mode full_matrices")
-        for function in (np.linalg.eigh, np.linalg.slogdet, qr, svd)
+        for function in (np.linalg.eigh, np.linalg.slogdet, qr, solve, svd)
     }
     runtime = module(
         "cupy.cuda.runtime",

@@ -21,6 +21,15 @@ METHODS = {
     "take": "indices axis out",
 }
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
+UFUNCS = {
+    f"__{operator}__": getattr(np, name)
+    for operator, name in zip(
+        f"{OPERATORS} lt le gt ge eq ne".split(),
+        "add subtract multiply divide floor_divide remainder power matmul bitwise_and bitwise_or "
+        "bitwise_xor less less_equal greater greater_equal equal not_equal".split(),
+        strict=True,
+    )
+}
 # These launch nothing, so they work from any device, and a result stays where its source is.
 VIEWS = {
     *["broadcast_arrays", "broadcast_to", "diagonal", "moveaxis", "reshape", "squeeze"],
@@ -109,7 +118,6 @@ def lifted(function, accepts=lambda args: True, keywords=""):
 
 
 class ndarray:
-    __array_ufunc__ = None
     __hash__ = None
 
     def __init__(self, host, device=None):
@@ -133,11 +141,25 @@ class ndarray:
             owner = owner.base
         return SimpleNamespace(mem=owner, ptr=self.host.ctypes.data)
 
+    def tolist(self):
+        return self.host.tolist()
+
     def get(self):
         return self.host.copy()
 
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        """CuPy leaves arrays that it does not know to their own class. Only operators get here."""
+        if any(map(_is_foreign, inputs)):
+            return NotImplemented
+        if method != "__call__" or ufunc not in UFUNCS.values():
+            raise TypeError(f"call CuPy's own {ufunc.__name__}, not NumPy's")
+        if ufunc.__name__.startswith(("less", "greater", "equal", "not_equal")):
+            # NumPy's scalars make arrays of themselves to compare.
+            inputs = [x[()] if isinstance(x, np.ndarray) else x for x in inputs]
+        return lifted(ufunc, all_are_elementwise)(*inputs, **options)
 
     def __getitem__(self, index):
         if any(isinstance(entry, np.ndarray | list) for entry in _index(index)):
@@ -173,12 +195,22 @@ def _index(index):
     return entries if any(e is ... for e in entries) else (*entries, ...)
 
 
+def _is_foreign(value):
+    known = ndarray | np.ndarray | np.generic
+    return hasattr(value, "__array_ufunc__") and not isinstance(value, known)
+
+
 def _binary(name):
     call = lifted(getattr(np.ndarray, name), all_are_elementwise)
 
     def method(self, other):
-        is_foreign = not isinstance(other, ndarray) and getattr(other, "__array_ufunc__", 0) is None
-        return NotImplemented if is_foreign else call(self, other)
+        if not _is_foreign(other):
+            return call(self, other)
+        if other.__array_ufunc__ is None:
+            return NotImplemented
+        if name not in UFUNCS:
+            raise TypeError(f"CuPy's {name} does not take a {type(other).__name__}")
+        return UFUNCS[name](self, other)
 
     return method
 
