@@ -16,7 +16,7 @@ def test_small_programs(seed, target):
 @pytest.mark.not_simulated
 @pytest.mark.parametrize("seed", range(8))
 def test_programs_that_fill_vectors(seed, each_machine):
-    Program(seed, "medium").check()
+    Program(seed, "long" if seed % 2 else "medium").check()
 
 
 @pytest.mark.cpu_only
