@@ -72,7 +72,8 @@ def test_every_function_of_the_table_is_tried(monkeypatch):
     for module in "functions", "nodes":
         monkeypatch.setattr(f"probops.graph.{module}.FUNCTIONS", Watched(FUNCTIONS))
     for function, arrays in map(written, SOURCES):
-        po.jit(lambda *traced, f=function: (f(*traced), None)[1])(*arrays)
+        with po.config(jit=False):
+            po.jit(lambda *traced, f=function: (f(*traced), None)[1])(*arrays)
     assert not missing
 
 

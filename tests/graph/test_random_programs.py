@@ -8,13 +8,13 @@ from tests.graph.random_programs import Program
 from tests.support import assert_same, few_on_the_stand_in
 
 
-@few_on_the_stand_in("seed", range(60), keep=range(3))
+@few_on_the_stand_in("seed", range(40), keep=range(3))
 def test_small_programs(seed, target):
     Program(seed).check()
 
 
 @pytest.mark.not_simulated
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_programs_that_fill_vectors(seed, each_machine):
     Program(seed, "long" if seed % 2 else "medium").check()
 

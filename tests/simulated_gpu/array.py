@@ -21,14 +21,14 @@ METHODS = {
     "take": "indices axis out",
 }
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
+COMPARISONS = "lt le gt ge eq ne"
+_UFUNC_NAMES = (
+    "add subtract multiply divide floor_divide remainder power matmul bitwise_and bitwise_or "
+    "bitwise_xor less less_equal greater greater_equal equal not_equal"
+)
 UFUNCS = {
-    f"__{operator}__": getattr(np, name)
-    for operator, name in zip(
-        f"{OPERATORS} lt le gt ge eq ne".split(),
-        "add subtract multiply divide floor_divide remainder power matmul bitwise_and bitwise_or "
-        "bitwise_xor less less_equal greater greater_equal equal not_equal".split(),
-        strict=True,
-    )
+    f"__{own}__": getattr(np, name)
+    for own, name in zip(f"{OPERATORS} {COMPARISONS}".split(), _UFUNC_NAMES.split(), strict=True)
 }
 # These launch nothing, so they work from any device, and a result stays where its source is.
 VIEWS = {
@@ -219,13 +219,5 @@ for _name, _keywords in METHODS.items():
     setattr(ndarray, _name, lifted(getattr(np.ndarray, _name), keywords=_keywords))
 for _name in ["neg", "abs", "invert", "bool", "int", "float", "len", "repr"]:
     setattr(ndarray, f"__{_name}__", lifted(getattr(np.ndarray, f"__{_name}__")))
-for _name in [
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "eq",
-    "ne",
-    *(p + n for n in OPERATORS.split() for p in ("", "r", "i")),
-]:
+for _name in [*COMPARISONS.split(), *(p + n for n in OPERATORS.split() for p in ("", "r", "i"))]:
     setattr(ndarray, f"__{_name}__", _binary(f"__{_name}__"))
