@@ -119,8 +119,11 @@ def as_written(value: ArrayLike, array: Array) -> Array:
     """The array that was read from `value`, in which Python's integers and booleans stay so."""
     if not isinstance(value, int | list | tuple | range) or isinstance(array, Spec):
         return array
-    is_whole = not on_gpu(array) and np.array_equal(array, np.floor(array))
-    return own if is_whole and (own := np.asarray(value)).dtype.kind in "ib" else array
+    is_whole = np.array_equal(array, np.floor(array))
+    try:
+        return own if is_whole and (own := np.asarray(value)).dtype.kind in "ib" else array
+    except TypeError:  # It holds arrays of a GPU, which NumPy may not read.
+        return array
 
 
 def _traced_entry(entries: Any, depth: int = 0) -> Any:
