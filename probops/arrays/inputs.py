@@ -120,7 +120,10 @@ def as_written(value: ArrayLike, array: Array) -> Array:
     if not isinstance(value, int | list | tuple | range) or isinstance(array, Spec):
         return array
     is_whole = np.array_equal(array, np.floor(array))
-    return own if is_whole and (own := np.asarray(value)).dtype.kind in "ib" else array
+    try:
+        return own if is_whole and (own := np.asarray(value)).dtype.kind in "ib" else array
+    except TypeError:  # It holds arrays of a GPU, which NumPy may not read.
+        return array
 
 
 def _traced_entry(entries: Any, depth: int = 0) -> Any:
