@@ -11,11 +11,12 @@ import numpy as np
 
 from probops.arrays.blocks import cut, slices_of
 from probops.arrays.devices import Array
-from probops.compilation.arguments import Leaves
-from probops.compilation.tracing import Executable
+from probops.compilation.arguments import Leaves, refilled
 from probops.distributions.staging import is_staged, stated
 from probops.distributions.terms import gradient_weights
 from probops.graph import operations as op
+from probops.graph.compiler import Runner, runnable
+from probops.graph.nodes import Graph, Trace, parameter
 from probops.graph.reverse import gradients
 from probops.objects.trees import parts_of
 from probops.runtime.settings import settings
@@ -30,14 +31,14 @@ def score(
         return function(dist, x, weights)
 
     def run(x: Array, weights: Array) -> tuple[Array, dict[str, Array]]:
-        leaves = Leaves(call := ((dist, x, weights), {}), "value_and_grad")
+        leaves = Leaves(call := (dist, x, weights), "value_and_grad")
         kept = _kept(leaves.key, function.args, dist._validate, _editions(dist), settings.jit)
         if not kept:
-            kept.append(Executable(function, call, leaves))
-        values, found = kept[0](leaves)
+            kept.append(runnable(Trace(math.inf).run(_graph, function, call, leaves), dist.device))
+        values, *found = kept[0](leaves.arrays)
         if rank and xp.isnan(values).any():  # A matrix that is checked when first used may raise.
             dist._values(of, x)
-        return values, found
+        return values, dict(zip(keys, found, strict=True))
 
     xp, batch, rank = dist._placement.xp, tuple(dist.batch_shape), len(dist.event_shape)
     shape = np.broadcast_shapes(x.shape[: x.ndim - rank], batch)
@@ -55,8 +56,14 @@ def score(
 
 
 @lru_cache(maxsize=64)
-def _kept(*key: Hashable) -> list[Executable]:
+def _kept(*key: Hashable) -> list[Runner]:
     return []
+
+
+def _graph(function: Any, call: Any, leaves: Leaves) -> Graph:
+    params = [parameter(own.type) for own in leaves.forms]
+    values, found = function(*refilled(call, iter(params).__next__))
+    return Graph(params, [values, *found.values()])
 
 
 def _editions(obj: Any) -> Hashable:

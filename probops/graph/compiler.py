@@ -21,7 +21,7 @@ Runner: TypeAlias = Callable[[Sequence[Array]], list[Array]]
 """From the arrays of a graph's parameters to its results, as new arrays of their own dtypes."""
 
 MAX_STEPS = 100_000
-_FEW_NODES, _FEW_STEPS = 1000, 30_000
+_FEW_NODES, _FEW_STEPS = 400, 30_000
 
 
 def compiled(graph: Graph, device: Device) -> Runner:
@@ -42,7 +42,8 @@ def runnable(graph: Graph, device: Device) -> Runner:
     """For a graph of any size: compiled if that takes a moment, and otherwise node by node."""
     if len(graph.nodes) <= _FEW_NODES and _length(graph) <= _FEW_STEPS:
         return compiled(graph, device)
-    return _stepwise(Trace(math.inf).run(folded, graph), [y.dtype for y in graph.results], device)
+    simple = Trace(math.inf).run(lambda: folded(distributed(graph)))
+    return _stepwise(simple, [y.dtype for y in graph.results], device)
 
 
 def _stepwise(final: Graph, dtypes: Sequence[DType], device: Device) -> Runner:

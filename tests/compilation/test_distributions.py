@@ -233,3 +233,20 @@ def test_gradients_of_large_data_go_by_blocks():
     _, (expected, by_x) = po.value_and_grad(lambda d, x: d.log_likelihood(x), (0, 1))(dist, x)
     for key, gradient in {**expected, "x": by_x}.items():
         assert_close(found[key], gradient, 1e-9, 1e-14)
+
+
+@pytest.mark.cpu_only
+def test_a_list_of_components_may_be_too_long_to_compile():
+    loc, logits = np.linspace(-2, 2, 60), np.zeros(60)
+    listed = po.Mixture([po.Normal(own, 1) for own in loc], logits=logits).value_and_grad([1, 2])
+    stacked = po.Mixture(po.Normal(loc, 1), logits=logits).value_and_grad([1, 2])
+    assert_close(listed[1]["components.7.loc"], stacked[1]["components.loc"][7])
+
+
+def test_a_category_of_no_mass_has_no_slope(uncompiled):
+    def information(logits):
+        own = po.Categorical(logits=logits)
+        return own.entropy() + 2 * po.kl_divergence(own, po.Categorical([0.2, 0.3, 0.5]))
+
+    slope = np.log(2.5) / 2
+    assert_close(po.value_and_grad(information)(put([0, -INF, 0]))[1], [slope, 0, -slope])

@@ -17,13 +17,19 @@ TINY = {
     "InverseGamma, tiny": lambda v: po.InverseGamma(v(0.02, 0.04), 2),
     "StudentT, tiny": lambda v: po.StudentT(v(0.05, 0.1)),
 }
+MANY = {
+    "Mixture, of many": lambda v: po.Mixture(
+        po.Independent(po.Bernoulli(v(0.1, 0.9, 20, 3)), 1), v.simplex(20)
+    )
+}
 CONTINUOUS = {name: own for name, own in SCALARS.items() if not own(Values())._is_discrete()} | TINY
 COMPILED = {"Gamma", "Beta", "Mixture", "Dirichlet", "Categorical", "Mixture, listed"}
 
 
-@few_on_the_stand_in("name", ALL, keep=["Categorical", "Dirichlet"])
+@few_on_the_stand_in("name", ALL | MANY, keep=["Categorical", "Dirichlet"])
 def test_draws_are_those_of_the_plain_call(name):
-    dist, ours, theirs = ALL[name](Values((2,))), np.random.default_rng(1), np.random.default_rng(1)
+    dist = (ALL | MANY)[name](Values((2,)))
+    ours, theirs = np.random.default_rng(1), np.random.default_rng(1)
     with po.config(jit=name in COMPILED):
         found = po.jit(lambda d, rng: [d.sample(5, 7), dist.sample(5, rng)])(dist, ours)
     with po.config(jit=False):

@@ -11,7 +11,7 @@ import numpy as np
 from probops.arrays.devices import Array, move
 from probops.distributions.composite.mixture.quantile import drift
 from probops.distributions.keys import branch_key
-from probops.distributions.staging import is_staged, moving_as, stated
+from probops.distributions.staging import in_python, is_staged, moving_as, stated
 from probops.kernels import Kernel
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import look_up
@@ -19,22 +19,36 @@ from probops.kernels.rows import look_up
 if TYPE_CHECKING:
     from probops.distributions.composite.mixture.flat import FlatMixture
 
+# `_in_turn` makes every draw once for each component, and adds nodes for each.
+_FEW = 16
+
 
 def draw(flat: FlatMixture, shape: Sizes, key: Sequence[Array]) -> Array:
     xp, owner = flat.xp, flat.owner
     event, dtype = tuple(owner.event_shape), owner._draw_dtype()
+    is_moving = owner._is_traced and not owner._is_discrete()
     if 0 in shape:
         return xp.empty(shape + event, dtype)
     index = flat.weights.draw(shape, branch_key(key, 0))
     chosen = xp.asarray(xp.maximum(index, 0))
     if flat.is_stacked and (dist := flat.parts[0])._is_formula:
         draws = _by_parameters(dist, chosen, branch_key(key, 1), dtype)
+    elif not is_staged(owner, *key):
+        draws = _by_component(flat, chosen, key)
+    elif flat.prior.size <= _FEW or (event and is_moving):
+        draws = _in_turn(flat, chosen, key)
     else:
-        draws = (_in_turn if is_staged(owner, *key) else _by_component)(flat, chosen, key)
+        draws = in_python(
+            lambda own, c, *k: _by_component(own._flat, c, k),
+            owner,
+            [chosen, *key],
+            shape + event,
+            dtype,
+        )
     if not owner._validate or owner._is_traced:
         is_invalid = (index < 0).reshape(shape + (1,) * len(event))
         draws = xp.where(xp.asarray(is_invalid), -1 if dtype.kind == "i" else math.nan, draws)
-    if not owner._is_traced or owner._is_discrete():
+    if not is_moving:
         return draws
     if event:
         return stated(draws, [draws, flat.weights.log], _by_components_alone)
