@@ -241,7 +241,7 @@ def _tilted_idle(idle: Expr, log_factor: Expr, *sums: Expr) -> tuple[Expr]:
 
 
 def _information(p: Expr, log_p: Expr) -> tuple[Expr]:
-    return (where(p == 0, 0, p * log_p),)
+    return (where(log_p == -math.inf, 0, p * log_p),)
 
 
 def _uniform(first_key: Expr, second_key: Expr) -> tuple[Expr]:
