@@ -6,10 +6,15 @@ import probops as po
 from tests.support import assert_close, get, put
 
 
+def beside(array, values):
+    """Constants for arithmetic with an array. The GPU's stand-in refuses a traced operand."""
+    return put(values) if hasattr(array, "get") else np.asarray(values)
+
+
 def mixed(*arrays):
     """One number in which every entry counts differently."""
     return sum(
-        (y.reshape(-1) * put(np.cos(np.arange(y.size) + i))).sum() for i, y in enumerate(arrays)
+        (y.reshape(-1) * beside(y, np.cos(np.arange(y.size) + i))).sum() for i, y in enumerate(arrays)
     )
 
 

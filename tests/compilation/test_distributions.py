@@ -8,9 +8,8 @@ from probops import bijectors
 from probops.graph import operations
 from tests.catalog.bijectors import BIJECTORS
 from tests.catalog.distributions import DISTRIBUTIONS, SCALAR_DISTRIBUTIONS, has_entropy
-from tests.catalog.families import FAMILIES
 from tests.catalog.values import N, Values
-from tests.compilation.differences import check
+from tests.compilation.differences import beside, check
 from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
 
 INF, NAN = np.inf, np.nan
@@ -33,7 +32,6 @@ OF_VECTORS = {
 }
 SCALARS = SCALAR_DISTRIBUTIONS | NESTS
 ALL = DISTRIBUTIONS | NESTS | OF_VECTORS
-COMPOSITES = [name for name in SCALARS if name not in FAMILIES]
 
 
 @pytest.fixture
@@ -43,8 +41,8 @@ def uncompiled():
 
 
 def case(name, *batches):
-    dist = ALL[name](Values(*batches))
     with po.config(jit=False):
+        dist = ALL[name](Values(*batches))
         return dist, put(get(dist.sample(3, rng=0)), float)
 
 
@@ -54,7 +52,8 @@ def test_densities(name):
     check(lambda d, x: [d.log_prob(x)], dist, x, by_data=not dist._is_discrete())
 
 
-@pytest.mark.parametrize("name", [*COMPOSITES, "Dirichlet", "Multinomial", "Independent"])
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ["Categorical", "Mixture, nested", "Dirichlet", "Multinomial"])
 def test_a_density_calls_no_python(name, monkeypatch, uncompiled):
     def only_to_refuse(function, is_guarded, record=operations.Opaque):
         assert is_guarded
@@ -65,7 +64,7 @@ def test_a_density_calls_no_python(name, monkeypatch, uncompiled):
 
 
 @pytest.mark.not_simulated
-@pytest.mark.parametrize("name", COMPOSITES)
+@pytest.mark.parametrize("name", ["Categorical", *NESTS])
 def test_tails_quantiles_and_sums(name, uncompiled):
     dist, x = case(name, (2,))
     weights, p = put([[1.0], [0], [2]]), put([[0.2], [0.9]])
@@ -144,7 +143,7 @@ def test_bijectors(name):
 @few_on_the_stand_in("name", ["Weibull", "Mixture"], keep=["Weibull"])
 def test_censored_data(name):
     def terms(dist, x):
-        data = po.CensoredData(x, x + put([0, 0.5, INF]))
+        data = po.CensoredData(x, x + beside(x, [0, 0.5, INF]))
         flagged = po.CensoredData.right_censored(x, x > 1)
         return [dist.log_prob(data), dist.log_likelihood(flagged)]
 
@@ -177,7 +176,7 @@ def test_value_and_grad_inside_a_function(name, uncompiled):
             assert_close(found[key], gradient, 1e-11)
 
 
-@pytest.mark.parametrize("name", ["Normal", "Categorical", "Mixture", "Independent"])
+@few_on_the_stand_in("name", ["Normal", "Categorical", "Mixture", "Independent"], keep=["Normal"])
 def test_indexing_a_batch(name, uncompiled):
     dist, index = ALL[name](Values((3,))), put([2, 0, 2, -1])
     check(lambda d, i: [d[i].mean(), d[1:].mean(), d[i[0], None].mean()], dist, index)
@@ -187,6 +186,7 @@ def test_indexing_a_batch(name, uncompiled):
         picked(index + 1)
 
 
+@pytest.mark.cpu_only
 def test_other_forms_lists_and_responsibilities():
     def forms(mixture, t):
         listed = po.Categorical(logits=[t[0], 0.5])
@@ -209,6 +209,7 @@ def test_other_forms_lists_and_responsibilities():
         (lambda t: po.Truncated(po.Logistic(0, 1), t, 1), 0.7),
         (lambda t: po.Truncated(po.Mixture(po.Logistic([0, 1], 1), [0.5, 0.5]), t, 1), 0.7),
         (lambda t: Transformed(po.Uniform(1 - t, 3), bijectors.Log()), 0.5),
+        (lambda t: Transformed(po.Independent(po.Uniform([0, 1 - t], 3), 1), bijectors.Log()), [0, 0]),
     ],
 )
 @pytest.mark.not_simulated

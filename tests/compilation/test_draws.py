@@ -44,7 +44,7 @@ def test_a_draw_moves_as_the_quantile_that_it_is(name):
     dist = CONTINUOUS[name](Values())
     with po.config(jit=False):
         x = dist.sample(6, rng=0)
-        p, sizes = dist.cdf(x), 1 / abs(x)
+        p, sizes = dist.cdf(x), 1 / abs(get(x))
     with po.config(jit=name in COMPILED):
         _, gradients = po.value_and_grad(lambda d: mixed(d.sample(6, rng=0) * sizes))(dist)
     for key, start in dist.parameters.items():
@@ -52,7 +52,7 @@ def test_a_draw_moves_as_the_quantile_that_it_is(name):
         with po.config(jit=False):
             ends = [dist.replace({key: put(get(start) + h)}).quantile(p) for h in (step, -step)]
         slope = (get(gradients[key]) * step).sum()
-        assert_close(slope, mixed((ends[0] - ends[1]) / 2 * sizes), 1e-5, 1e-13)
+        assert_close(slope, mixed((ends[0] - ends[1]) / 2 * put(sizes)), 1e-5, 1e-13)
 
 
 @pytest.mark.not_simulated

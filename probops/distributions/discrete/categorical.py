@@ -236,6 +236,5 @@ def between_weights(p: Weights, q: Weights) -> Array:
 def _weight_terms(p: Expr, q: Expr, log_p: Expr, log_q: Expr) -> tuple[Expr]:
     # Near 1 the logarithms have the digits, and elsewhere the probabilities.
     change = where(p > 0.5, log_q - log_p, log_change((q - p) / p, log_q - log_p))
-    return (
-        where(isnan(p + q), math.nan, where(log_p > -math.inf, mass_divergence(p, q, change), q)),
-    )
+    value = where(log_p > -math.inf, mass_divergence(p, q, change), q)
+    return (where(isnan(p + q), math.nan, value),)

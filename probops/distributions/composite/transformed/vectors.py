@@ -69,6 +69,8 @@ class TransformedVectors:
         is_outside = xp.isnan(value)  # Opposite infinities met, unless something is invalid.
         if not self.bijector._is_affine():
             is_outside = is_outside | ~xp.isfinite(x).all(axis=axes)
+            if self.owner._is_traced and self.owner._validate:  # The constructor could not check.
+                is_outside = is_outside | xp.isnan(self.invalid())
         if not may_hold(is_outside):
             return value
         is_unknown = xp.isnan(y).any(axis=axes)
