@@ -14,7 +14,8 @@ def beside(array, values):
 def mixed(*arrays):
     """One number in which every entry counts differently."""
     return sum(
-        (y.reshape(-1) * beside(y, np.cos(np.arange(y.size) + i))).sum() for i, y in enumerate(arrays)
+        (y.reshape(-1) * beside(y, np.cos(np.arange(y.size) + i))).sum()
+        for i, y in enumerate(arrays)
     )
 
 

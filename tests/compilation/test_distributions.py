@@ -209,7 +209,10 @@ def test_other_forms_lists_and_responsibilities():
         (lambda t: po.Truncated(po.Logistic(0, 1), t, 1), 0.7),
         (lambda t: po.Truncated(po.Mixture(po.Logistic([0, 1], 1), [0.5, 0.5]), t, 1), 0.7),
         (lambda t: Transformed(po.Uniform(1 - t, 3), bijectors.Log()), 0.5),
-        (lambda t: Transformed(po.Independent(po.Uniform([0, 1 - t], 3), 1), bijectors.Log()), [0, 0]),
+        (
+            lambda t: Transformed(po.Independent(po.Uniform([0, 1 - t], 3), 1), bijectors.Log()),
+            [0, 0],
+        ),
     ],
 )
 @pytest.mark.not_simulated
@@ -222,7 +225,7 @@ def test_a_parameter_outside_its_domain_gives_nan(make, x, uncompiled):
     compiled = po.jit(methods)
     assert all(np.isfinite(get(y)).all() for y in compiled(put(0.5)))
     assert all(np.isnan(get(y)).all() for y in compiled(put(2.0)))
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match=r"must|outside the domain"):
         po.jit(lambda t: make(2.0).log_prob(x) + t)(0.0)
 
 
@@ -251,3 +254,17 @@ def test_a_category_of_no_mass_has_no_slope(uncompiled):
 
     slope = np.log(2.5) / 2
     assert_close(po.value_and_grad(information)(put([0, -INF, 0]))[1], [slope, 0, -slope])
+
+
+@pytest.mark.cpu_only
+def test_a_kept_gradient_follows_what_a_users_formula_reads(uncompiled):
+    class Tilted(po.Continuous):
+        domains, support = {"slope": po.formula.real}, po.formula.unit_interval
+
+        @staticmethod
+        def _log_prob(x, slope):
+            return factor * slope * x
+
+    for factor in 1, 2:
+        _, gradients = po.Independent(Tilted(slope=[1.0]), 1).value_and_grad([0.5])
+        assert_close(gradients["distribution.slope"], [factor / 2])

@@ -69,12 +69,13 @@ def _by_components_alone(inputs: Any, outputs: Any, cotangents: Any, wanted: Any
 def _in_turn(flat: FlatMixture, chosen: Array, key: Sequence[Array]) -> Array:
     """The draws of `_by_component`, from arrays whose sizes do not depend on the choices."""
     event, batch = tuple(flat.owner.event_shape), tuple(flat.owner.batch_shape)
-    choices, draws = chosen.reshape((-1, *batch, *[1] * len(event))), None
+    choices = chosen.reshape((-1, *batch, *[1] * len(event)))
+    draws: Array = 0
     for component in range(flat.prior.size):
         is_chosen = choices == component
         stock = flat.member(component)._draw((len(choices), *batch), branch_key(key, component + 1))
         own = look_up(np.moveaxis(stock, 0, -1), np.maximum(np.cumsum(is_chosen, axis=0) - 1, 0))
-        draws = own if draws is None else np.where(is_chosen, own, draws)
+        draws = np.where(is_chosen, own, draws)
     return np.reshape(draws, chosen.shape + event).astype(flat.owner._draw_dtype())
 
 
