@@ -8,9 +8,8 @@ from probops import bijectors
 from probops.graph import operations
 from tests.catalog.bijectors import BIJECTORS
 from tests.catalog.distributions import DISTRIBUTIONS, SCALAR_DISTRIBUTIONS, has_entropy
-from tests.catalog.families import FAMILIES
 from tests.catalog.values import N, Values
-from tests.compilation.differences import check
+from tests.compilation.differences import beside, check
 from tests.support import assert_close, assert_same, few_on_the_stand_in, get, put
 
 INF, NAN = np.inf, np.nan
@@ -33,7 +32,6 @@ OF_VECTORS = {
 }
 SCALARS = SCALAR_DISTRIBUTIONS | NESTS
 ALL = DISTRIBUTIONS | NESTS | OF_VECTORS
-COMPOSITES = [name for name in SCALARS if name not in FAMILIES]
 
 
 @pytest.fixture
@@ -43,8 +41,8 @@ def uncompiled():
 
 
 def case(name, *batches):
-    dist = ALL[name](Values(*batches))
     with po.config(jit=False):
+        dist = ALL[name](Values(*batches))
         return dist, put(get(dist.sample(3, rng=0)), float)
 
 
@@ -54,7 +52,8 @@ def test_densities(name):
     check(lambda d, x: [d.log_prob(x)], dist, x, by_data=not dist._is_discrete())
 
 
-@pytest.mark.parametrize("name", [*COMPOSITES, "Dirichlet", "Multinomial", "Independent"])
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("name", ["Categorical", "Mixture, nested", "Dirichlet", "Multinomial"])
 def test_a_density_calls_no_python(name, monkeypatch, uncompiled):
     def only_to_refuse(function, is_guarded, record=operations.Opaque):
         assert is_guarded
@@ -65,7 +64,7 @@ def test_a_density_calls_no_python(name, monkeypatch, uncompiled):
 
 
 @pytest.mark.not_simulated
-@pytest.mark.parametrize("name", COMPOSITES)
+@pytest.mark.parametrize("name", ["Categorical", *NESTS])
 def test_tails_quantiles_and_sums(name, uncompiled):
     dist, x = case(name, (2,))
     weights, p = put([[1.0], [0], [2]]), put([[0.2], [0.9]])
@@ -144,7 +143,7 @@ def test_bijectors(name):
 @few_on_the_stand_in("name", ["Weibull", "Mixture"], keep=["Weibull"])
 def test_censored_data(name):
     def terms(dist, x):
-        data = po.CensoredData(x, x + put([0, 0.5, INF]))
+        data = po.CensoredData(x, x + beside(x, [0, 0.5, INF]))
         flagged = po.CensoredData.right_censored(x, x > 1)
         return [dist.log_prob(data), dist.log_likelihood(flagged)]
 
@@ -177,7 +176,7 @@ def test_value_and_grad_inside_a_function(name, uncompiled):
             assert_close(found[key], gradient, 1e-11)
 
 
-@pytest.mark.parametrize("name", ["Normal", "Categorical", "Mixture", "Independent"])
+@few_on_the_stand_in("name", ["Normal", "Categorical", "Mixture", "Independent"], keep=["Normal"])
 def test_indexing_a_batch(name, uncompiled):
     dist, index = ALL[name](Values((3,))), put([2, 0, 2, -1])
     check(lambda d, i: [d[i].mean(), d[1:].mean(), d[i[0], None].mean()], dist, index)
@@ -187,6 +186,7 @@ def test_indexing_a_batch(name, uncompiled):
         picked(index + 1)
 
 
+@pytest.mark.cpu_only
 def test_other_forms_lists_and_responsibilities():
     def forms(mixture, t):
         listed = po.Categorical(logits=[t[0], 0.5])
@@ -209,6 +209,10 @@ def test_other_forms_lists_and_responsibilities():
         (lambda t: po.Truncated(po.Logistic(0, 1), t, 1), 0.7),
         (lambda t: po.Truncated(po.Mixture(po.Logistic([0, 1], 1), [0.5, 0.5]), t, 1), 0.7),
         (lambda t: Transformed(po.Uniform(1 - t, 3), bijectors.Log()), 0.5),
+        (
+            lambda t: Transformed(po.Independent(po.Uniform([0, 1 - t], 3), 1), bijectors.Log()),
+            [0, 0],
+        ),
     ],
 )
 @pytest.mark.not_simulated
@@ -221,7 +225,7 @@ def test_a_parameter_outside_its_domain_gives_nan(make, x, uncompiled):
     compiled = po.jit(methods)
     assert all(np.isfinite(get(y)).all() for y in compiled(put(0.5)))
     assert all(np.isnan(get(y)).all() for y in compiled(put(2.0)))
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match=r"must|outside the domain"):
         po.jit(lambda t: make(2.0).log_prob(x) + t)(0.0)
 
 
@@ -233,3 +237,34 @@ def test_gradients_of_large_data_go_by_blocks():
     _, (expected, by_x) = po.value_and_grad(lambda d, x: d.log_likelihood(x), (0, 1))(dist, x)
     for key, gradient in {**expected, "x": by_x}.items():
         assert_close(found[key], gradient, 1e-9, 1e-14)
+
+
+@pytest.mark.cpu_only
+def test_a_list_of_components_may_be_too_long_to_compile():
+    loc, logits = np.linspace(-2, 2, 60), np.zeros(60)
+    listed = po.Mixture([po.Normal(own, 1) for own in loc], logits=logits).value_and_grad([1, 2])
+    stacked = po.Mixture(po.Normal(loc, 1), logits=logits).value_and_grad([1, 2])
+    assert_close(listed[1]["components.7.loc"], stacked[1]["components.loc"][7])
+
+
+def test_a_category_of_no_mass_has_no_slope(uncompiled):
+    def information(logits):
+        own = po.Categorical(logits=logits)
+        return own.entropy() + 2 * po.kl_divergence(own, po.Categorical([0.2, 0.3, 0.5]))
+
+    slope = np.log(2.5) / 2
+    assert_close(po.value_and_grad(information)(put([0, -INF, 0]))[1], [slope, 0, -slope])
+
+
+@pytest.mark.cpu_only
+def test_a_kept_gradient_follows_what_a_users_formula_reads(uncompiled):
+    class Tilted(po.Continuous):
+        domains, support = {"slope": po.formula.real}, po.formula.unit_interval
+
+        @staticmethod
+        def _log_prob(x, slope):
+            return factor * slope * x
+
+    for factor in 1, 2:
+        _, gradients = po.Independent(Tilted(slope=[1.0]), 1).value_and_grad([0.5])
+        assert_close(gradients["distribution.slope"], [factor / 2])

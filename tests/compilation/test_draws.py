@@ -17,13 +17,19 @@ TINY = {
     "InverseGamma, tiny": lambda v: po.InverseGamma(v(0.02, 0.04), 2),
     "StudentT, tiny": lambda v: po.StudentT(v(0.05, 0.1)),
 }
+MANY = {
+    "Mixture, of many": lambda v: po.Mixture(
+        po.Independent(po.Bernoulli(v(0.1, 0.9, 20, 3)), 1), v.simplex(20)
+    )
+}
 CONTINUOUS = {name: own for name, own in SCALARS.items() if not own(Values())._is_discrete()} | TINY
 COMPILED = {"Gamma", "Beta", "Mixture", "Dirichlet", "Categorical", "Mixture, listed"}
 
 
-@few_on_the_stand_in("name", ALL, keep=["Categorical", "Dirichlet"])
+@few_on_the_stand_in("name", ALL | MANY, keep=["Categorical", "Dirichlet"])
 def test_draws_are_those_of_the_plain_call(name):
-    dist, ours, theirs = ALL[name](Values((2,))), np.random.default_rng(1), np.random.default_rng(1)
+    dist = (ALL | MANY)[name](Values((2,)))
+    ours, theirs = np.random.default_rng(1), np.random.default_rng(1)
     with po.config(jit=name in COMPILED):
         found = po.jit(lambda d, rng: [d.sample(5, 7), dist.sample(5, rng)])(dist, ours)
     with po.config(jit=False):
@@ -38,7 +44,7 @@ def test_a_draw_moves_as_the_quantile_that_it_is(name):
     dist = CONTINUOUS[name](Values())
     with po.config(jit=False):
         x = dist.sample(6, rng=0)
-        p, sizes = dist.cdf(x), 1 / abs(x)
+        p, sizes = dist.cdf(x), 1 / abs(get(x))
     with po.config(jit=name in COMPILED):
         _, gradients = po.value_and_grad(lambda d: mixed(d.sample(6, rng=0) * sizes))(dist)
     for key, start in dist.parameters.items():
@@ -46,7 +52,7 @@ def test_a_draw_moves_as_the_quantile_that_it_is(name):
         with po.config(jit=False):
             ends = [dist.replace({key: put(get(start) + h)}).quantile(p) for h in (step, -step)]
         slope = (get(gradients[key]) * step).sum()
-        assert_close(slope, mixed((ends[0] - ends[1]) / 2 * sizes), 1e-5, 1e-13)
+        assert_close(slope, mixed((ends[0] - ends[1]) / 2 * put(sizes)), 1e-5, 1e-13)
 
 
 @pytest.mark.not_simulated
