@@ -68,6 +68,24 @@ def test_logistic_regression(key):
     assert f"{key}[Age]" in result.summary()
 
 
+def test_garch_by_a_compiled_scan():
+    returns = put(data("MASS", "SP500").iloc[:, -1])
+
+    @po.value_and_grad
+    def loss(t):
+        mean, (omega, alpha, beta, df) = t[0], np.exp(t[1:])
+
+        def step(square, r):
+            return omega + alpha * (r - mean) ** 2 + beta * square, square
+
+        _, squares = po.scan(step, returns.var(), returns)
+        return -po.StudentT(df, mean, np.sqrt(squares)).log_likelihood(returns)
+
+    start = [0, *np.log([0.05, 0.05, 0.8, 5])]
+    result = minimize(lambda t: tuple(map(get, loss(put(t)))), start, jac=True)
+    assert abs(-result.fun - -3403.632990) < 1e-5
+
+
 def test_heavy_tailed_returns():
     returns = put(data("MASS", "SP500").iloc[:, -1])
     for result in (po.StudentT.fit(returns), po.fit(po.StudentT(30), returns)):
