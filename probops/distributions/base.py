@@ -9,21 +9,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from probops.arrays.arguments import check_room
-from probops.arrays.devices import FLOAT64, Array, DType, Placement, as_result, cast, full, move
+from probops.arrays.devices import Array, DType, Placement, as_result, cast, full, move
 from probops.arrays.inputs import ArrayLike
-from probops.arrays.matrices import sum_to
-from probops.distributions.blockwise import lazy_draws, lazy_sum
+from probops.distributions.blockwise import lazy_draws
 from probops.distributions.keys import Seed, key_from
-from probops.distributions.score import score
-from probops.distributions.staging import is_staged
-from probops.distributions.terms import Terms, read_terms, wanted_keys, weighted_total
+from probops.distributions.sums import call_sum, score
+from probops.distributions.terms import weighted_total
 from probops.formula.domains import Domain
 from probops.interop.labels import Tail, plain
 from probops.kernels.layout import Sizes
 from probops.objects import attachments
 from probops.objects.calls import Call
 from probops.objects.compiled import Compiled
-from probops.objects.trees import parts_of
 from probops.shapes import Shape, ShapeLike, read_shape
 
 if TYPE_CHECKING:
@@ -297,11 +294,6 @@ class Distribution(Compiled):
         """The mean, variance, stddev, mode or entropy, as `_full` returns it."""
         raise self._missing(name)
 
-    def _components(self) -> int:
-        """How many terms one value is made from."""
-        parts = (part for _, part in parts_of(self._given) if isinstance(part, Distribution))
-        return sum(part._components() for part in parts) or 1
-
     def _is_discrete(self) -> bool:
         return False
 
@@ -331,46 +323,7 @@ class Distribution(Compiled):
 
     def _sum_over(self, method: str, x: ArrayLike, weights: Any, options: dict[str, Any]) -> Any:
         """`log_likelihood` or `value_and_grad`."""
-        return self._call_sum(method, x, weights, options, lambda c, t: c.obj._summed(c, t))
-
-    def _call_sum(
-        self,
-        method: str,
-        x: ArrayLike,
-        weights: Any,
-        options: dict[str, Any],
-        summed: Callable[[Call[Any], Terms], Any],
-    ) -> Any:
-        data = {"x": x} if weights is None else {"x": x, "weights": weights}
-        if "wrt" in options:
-            options = {**options, "wrt": wanted_keys(self, options["wrt"], options["of"])}
-        call = Call(self, method, data, options, {"weights": []})
-        terms = read_terms(call, options["axis"])
-
-        def placeholder() -> Any:
-            total = call.placeholder(terms.summed_shape())
-            if "wrt" not in options:
-                return total
-            arrays = {**self._arrays(), "x": call.arrays[0]}
-            return total, {key: call.placeholder(arrays[key].shape) for key in options["wrt"]}
-
-        def compute() -> Any:
-            return call.observations._answer(call) if call.observations else summed(call, terms)
-
-        return call.answer(compute, placeholder, lazy_sum)
-
-    def _summed(self, call: Call[Any], terms: Terms) -> Any:
-        dtype, own = terms.placement.dtype, dict(call.options or {})
-        _, keys, of = (own.pop(name, None) for name in ("axis", "wrt", "of"))
-        if keys is None:
-            total = self._total(terms.data, tuple(terms.shape), terms.axes, terms.placement, **own)
-            return as_result(cast(total, dtype))
-        if self._draws_counts():  # float32 must not round them.
-            terms = terms._replace(placement=Placement("float64", terms.placement.device))
-        value, gradients = self._differentiate(terms, keys, of, **own)
-        return as_result(cast(value, dtype)), {
-            key: as_result(cast(gradients[key], dtype)) for key in keys
-        }
+        return call_sum(self, method, x, weights, options)
 
     def _total(
         self, data: Sequence[Array], shape: Sizes, axes: Sizes, placement: Placement, **options: Any
@@ -378,25 +331,6 @@ class Distribution(Compiled):
         """The sum over `axes` of the log densities of ``data[0]``, weighted by any ``data[1]``."""
         terms = self._at(placement)._values("log_prob", data[0], **options)
         return weighted_total(terms, data[1:], shape, axes, placement)
-
-    def _differentiate(
-        self, terms: Terms, keys: Sequence[str], of: str, **options: Any
-    ) -> tuple[Array, dict[str, Array]]:
-        """The weighted sum of the method `of`, and its gradients as new arrays of their dtype."""
-        (x, *weights), shape, placement = terms.data, tuple(terms.shape), terms.placement
-        xp, rank = placement.xp, x.ndim - len(self.event_shape)
-        own = np.broadcast_shapes(x.shape[:rank], tuple(self.batch_shape))
-        weight = xp.asarray(weights[0], float) if weights else xp.ones(())
-        weight = weight if own == shape else sum_to(xp.broadcast_to(weight, shape), own)
-        # Scalars go to kernels, which see a list or a count unrounded, as they do in `log_prob`.
-        points = cast(x, placement.dtype if self.event_shape else FLOAT64)
-        rule = score if is_staged(self, x, weight) else type(self)._score
-        values, gradients = rule(self._at(placement), points, weight, keys, of, **options)
-        arrays = {**self._arrays(), "x": x}
-        return weighted_total(values, weights, shape, terms.axes, placement), {
-            key: full(sum_to(gradients[key], arrays[key].shape), arrays[key].shape, placement.dtype)
-            for key in keys
-        }
 
     def _summary(self, name: str) -> Array:
         shape = self.batch_shape + (() if name == "entropy" else self.event_shape)

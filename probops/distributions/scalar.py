@@ -13,6 +13,7 @@ import numpy as np
 from probops.arrays.devices import FLOAT64, Array, Placement, as_result
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
+from probops.distributions.sums import call_sum
 from probops.distributions.terms import Terms
 from probops.formula.control import cond
 from probops.formula.derivatives import frozen, frozen_slope, gradient, with_tangent
@@ -102,18 +103,14 @@ class ScalarDistribution(Distribution):
         data, purpose = (x,) if weights is None else (x, weights), _purpose(options)
         if purpose and (result := self._again(purpose, *data)) is not None:
             return result
-        summed = partial(self._summed_by_kernel, purpose, data)
-        return self._call_sum(method, x, weights, options, summed)
+        by_kernel = partial(self._summed_by_kernel, purpose, data)
+        return call_sum(self, method, x, weights, options, by_kernel)
 
     def _summed_by_kernel(self, purpose: Any, data: Any, call: Call[Any], terms: Terms) -> Any:
-        if call.is_traced:
-            return call.obj._summed(call, terms)
         shape, options = tuple(terms.shape), call.options or {}
         kept = tuple(size for axis, size in enumerate(shape) if axis not in terms.axes)
-        keys, summed = options.get("wrt"), summed_shape(shape, terms.axes)
-        run, constants = self._prepare_sums(
-            terms.data, shape, summed, keys, options.get("of", "log_prob"), terms.placement
-        )
+        keys = options.get("wrt")
+        run, constants = self._prepare_sums(terms, keys, options.get("of", "log_prob"))
 
         def results(arrays: Arrays) -> Any:
             value, *gradients = run(arrays)
@@ -135,17 +132,10 @@ class ScalarDistribution(Distribution):
         method = "_traced_log_prob" if data == 1 else "_traced_weighted_log_prob"
         return self._kernel(method, data, placement)
 
-    def _prepare_sums(
-        self,
-        data: Sequence[Array],
-        shape: Sizes,
-        kept: Sizes,
-        keys: Sequence[str] | None,
-        of: str,
-        placement: Placement,
-    ) -> Launch:
-        """In one pass, the sum down to `kept`, then any gradients."""
-        shapes = [kept]
+    def _prepare_sums(self, terms: Terms, keys: Sequence[str] | None, of: str) -> Launch:
+        """In one pass, the sum and then any gradients."""
+        data, shape, placement = terms.data, tuple(terms.shape), terms.placement
+        shapes = [summed_shape(shape, terms.axes)]
         if keys is None:
             kernel = self._likelihood(len(data), placement)
             return kernel.prepare_totals(data, shape, shapes, placement.dtype)

@@ -191,9 +191,6 @@ class Mixture(Weighted, VectorDistribution):
     def _values(self, method: str, x: Array) -> Array:
         return self._flat.values(method, x)
 
-    def _components(self) -> int:
-        return super()._components() * (self._weights.size if self._is_stacked else 1)
-
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return self._flat.draw(shape, key)
 

@@ -33,18 +33,10 @@ def draw(flat: FlatMixture, shape: Sizes, key: Sequence[Array]) -> Array:
     chosen = xp.asarray(xp.maximum(index, 0))
     if flat.is_stacked and (dist := flat.parts[0])._is_formula:
         draws = _by_parameters(dist, chosen, branch_key(key, 1), dtype)
-    elif not is_staged(owner, *key):
-        draws = _by_component(flat, chosen, key)
-    elif flat.prior.size <= _FEW or (event and is_moving):
+    elif is_staged(owner, *key) and (flat.prior.size <= _FEW or (event and is_moving)):
         draws = _in_turn(flat, chosen, key)
     else:
-        draws = in_python(
-            lambda own, c, *k: _by_component(own._flat, c, k),
-            owner,
-            [chosen, *key],
-            shape + event,
-            dtype,
-        )
+        draws = in_python(_by_component, owner, [chosen, *key], shape + event, dtype)
     if not owner._validate or owner._is_traced:
         is_invalid = (index < 0).reshape(shape + (1,) * len(event))
         draws = xp.where(xp.asarray(is_invalid), -1 if dtype.kind == "i" else math.nan, draws)
@@ -89,9 +81,9 @@ def _by_parameters(dist: Any, chosen: Array, key: Sequence[Array], dtype: Any) -
     return Kernel(formula, own, device).map(key, chosen.shape, dtype)[0]
 
 
-def _by_component(flat: FlatMixture, chosen: Array, key: Sequence[Array]) -> Array:
+def _by_component(owner: Any, chosen: Array, *key: Array) -> Array:
     """Each component draws for the whole batch, as often as any one member has chosen it."""
-    xp, owner, shape = flat.xp, flat.owner, chosen.shape
+    xp, flat, shape = owner._placement.xp, owner._flat, chosen.shape
     event, batch = tuple(owner.event_shape), tuple(owner.batch_shape)
     size, members = chosen.size, math.prod(batch)
     # Sorted by component, then member, then position; no two keys are equal, on any device.

@@ -78,8 +78,8 @@ class FlatMixture:
 
     def responsibilities(self, x: Array) -> Array:
         def compute(block: Array) -> Array:
-            terms = self.terms("log_prob", block)
-            return mapped(_share, terms, *self._factors, *self._log_sum(terms))[0]
+            terms, weights = self.terms("log_prob", block), self.weights
+            return mapped(_share, terms, weights.log, weights.idle, *self._log_sum(terms))[0]
 
         return self.in_blocks(compute, x)
 
@@ -100,14 +100,11 @@ class FlatMixture:
         rank = len(self.owner.event_shape)
         return x[(..., None, *[slice(None)] * rank)] if self.is_stacked else x
 
-    @property
-    def _factors(self) -> tuple[Array, Array]:
-        return self.weights.log, self.weights.idle
-
     def _log_sum(self, terms: Array) -> list[Array]:
         """The log of the weighted sum of exponentials: its largest term, and what to add to it."""
-        peak = highest(mapped(_weighted_term, terms, self.weights.log)[0])
-        return [peak, self.xp.log(summed(_share, terms, *self._factors, peak, 0.0)[0])]
+        log, idle = self.weights.log, self.weights.idle
+        peak = highest(mapped(_weighted_term, terms, log)[0])
+        return [peak, self.xp.log(summed(_share, terms, log, idle, peak, 0.0)[0])]
 
     def _combined(self, method: str, x: Array) -> Array:
         terms, weights = self.terms(method, x), self.weights

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast
-from probops.distributions.staging import in_python, is_staged, moving_as
+from probops.distributions.staging import in_python, moving_as
 from probops.formula import Expr, exp, expm1, floor, isnan, log, log1p, minimum, where
 from probops.formula.derivatives import frozen_slope
 from probops.formula.operations import next_below, scaled
@@ -37,8 +37,6 @@ def of(flat: FlatMixture, method: str, p: Array) -> Array:
         ends = xp.where(p == is_upper, low, high)
         return xp.where((p > 0) & (p < 1), drift(flat, x, p, is_upper), ends)
 
-    if not is_staged(flat.owner, p):
-        return flat.in_blocks(partial(_solve, flat, method), p)
     shape = np.broadcast_shapes(p.shape, tuple(flat.owner.batch_shape))
     x = in_python(search, flat.owner, [p], shape)
     return x if flat.owner._is_discrete() else moving_as(x, like)

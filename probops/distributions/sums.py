@@ -1,25 +1,92 @@
-"""The gradients of a distribution's methods, by reverse mode over its own array code."""
+"""`log_likelihood` and `value_and_grad`, which is reverse mode over a distribution's own code."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from probops.arrays.blocks import cut, slices_of
-from probops.arrays.devices import Array
+from probops.arrays.devices import FLOAT64, Array, Placement, as_result, cast, full
+from probops.arrays.matrices import sum_to
 from probops.compilation.arguments import Leaves, refilled
+from probops.distributions.blockwise import lazy_sum
 from probops.distributions.staging import is_staged, stated
-from probops.distributions.terms import gradient_weights
+from probops.distributions.terms import (
+    Terms,
+    gradient_weights,
+    read_terms,
+    wanted_keys,
+    weighted_total,
+)
 from probops.graph import operations as op
 from probops.graph.compiler import Runner, runnable
 from probops.graph.nodes import Graph, Trace, parameter
 from probops.graph.reverse import gradients
+from probops.objects.calls import Call
 from probops.objects.trees import parts_of
 from probops.runtime.settings import settings
+
+
+def call_sum(
+    dist: Any,
+    method: str,
+    x: Any,
+    weights: Any,
+    options: dict[str, Any],
+    by_kernel: Callable[[Call[Any], Terms], Any] | None = None,
+) -> Any:
+    data = {"x": x} if weights is None else {"x": x, "weights": weights}
+    if "wrt" in options:
+        options = {**options, "wrt": wanted_keys(dist, options["wrt"], options["of"])}
+    call = Call(dist, method, data, options, {"weights": []})
+    terms = read_terms(call, options["axis"])
+
+    def placeholder() -> Any:
+        total = call.placeholder(terms.summed_shape())
+        if "wrt" not in options:
+            return total
+        arrays = {**dist._arrays(), "x": call.arrays[0]}
+        return total, {key: call.placeholder(arrays[key].shape) for key in options["wrt"]}
+
+    def compute() -> Any:
+        if call.observations:
+            return call.observations._answer(call)
+        if by_kernel and not call.is_traced:
+            return by_kernel(call, terms)
+        own = {name: value for name, value in options.items() if name != "axis"}
+        if "wrt" in own:
+            return _differentiate(call.obj, terms, **own)
+        total = call.obj._total(terms.data, tuple(terms.shape), terms.axes, terms.placement, **own)
+        return as_result(cast(total, terms.placement.dtype))
+
+    return call.answer(compute, placeholder, lazy_sum)
+
+
+def _differentiate(dist: Any, terms: Terms, wrt: Sequence[str], of: str, **options: Any) -> Any:
+    (x, *weights), shape, placement = terms.data, tuple(terms.shape), terms.placement
+    xp, dtype, arrays = placement.xp, placement.dtype, {**dist._arrays(), "x": x}
+    if dist._draws_counts():  # float32 must not round them.
+        placement = Placement("float64", placement.device)
+    weight = xp.asarray(weights[0], float) if weights else xp.ones(())
+    if (own := _shape(dist, x)) != shape:
+        weight = sum_to(xp.broadcast_to(weight, shape), own)
+    # Scalars go to kernels, which see a list or a count unrounded, as they do in `log_prob`.
+    points = cast(x, placement.dtype if dist.event_shape else FLOAT64)
+    rule = score if is_staged(dist, x, weight) else type(dist)._score
+    values, found = rule(dist._at(placement), points, weight, wrt, of, **options)
+    total = weighted_total(values, weights, shape, terms.axes, placement)
+    return as_result(cast(total, dtype)), {
+        key: as_result(full(sum_to(found[key], arrays[key].shape), arrays[key].shape, dtype))
+        for key in wrt
+    }
+
+
+def _shape(dist: Any, x: Array) -> tuple[int, ...]:
+    return np.broadcast_shapes(x.shape[: x.ndim - len(dist.event_shape)], tuple(dist.batch_shape))
 
 
 def score(
@@ -41,8 +108,9 @@ def score(
         return values, dict(zip(keys, found, strict=True))
 
     xp, batch, rank = dist._placement.xp, tuple(dist.batch_shape), len(dist.event_shape)
-    shape = np.broadcast_shapes(x.shape[: x.ndim - rank], batch)
-    cost = math.prod(dist.event_shape) * dist._components()
+    # A mixture has a term for each of its components.
+    counts = {id(own): getattr(own, "_count", 0) for own, _ in dist._holders().values()}
+    shape, cost = _shape(dist, x), math.prod(dist.event_shape) * max(sum(counts.values()), 1)
     if len(blocks := list(slices_of(x, shape, batch, cost))) == 1:
         return run(x, weights)
     values, arrays = xp.empty(shape), {**dist._arrays(), "x": x}
@@ -82,8 +150,7 @@ def _recorded(
         found = op.sum_to(op.lift(dist.replace(own)._values(of, points, **dict(options))), shape)
         return stated(found, [found, weights], _weighed)
 
-    arrays = {**dist._arrays(), "x": x}
-    shape = np.broadcast_shapes(x.shape[: x.ndim - len(dist.event_shape)], tuple(dist.batch_shape))
+    arrays, shape = {**dist._arrays(), "x": x}, _shape(dist, x)
     value, found = gradients(values, [op.lift(arrays[key]) for key in keys], [True] * len(keys))
     return value, dict(zip(keys, found, strict=True))
 
