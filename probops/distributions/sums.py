@@ -97,11 +97,13 @@ def score(
     if is_staged(dist, x, weights):
         return function(dist, x, weights)
 
-    def run(x: Array, weights: Array) -> tuple[Array, dict[str, Array]]:
+    def run(x: Array, weights: Array, is_common: bool) -> tuple[Array, dict[str, Array]]:
         leaves = Leaves(call := (dist, x, weights), "value_and_grad")
-        kept = _kept(leaves.key, function.args, dist._validate, _editions(dist), settings.jit)
+        form = function.args, dist._validate, _editions(dist), settings.jit, is_common
+        kept = _kept(leaves.key, form)
         if not kept:
-            kept.append(runnable(Trace(math.inf).run(_graph, function, call, leaves), dist.device))
+            graph = Trace(math.inf).run(_graph, function, call, leaves)
+            kept.append(runnable(graph, dist.device, is_common))
         values, *found = kept[0](leaves.arrays)
         if rank and xp.isnan(values).any():  # A matrix that is checked when first used may raise.
             dist._values(of, x)
@@ -112,11 +114,12 @@ def score(
     counts = {id(own): getattr(own, "_count", 0) for own, _ in dist._holders().values()}
     shape, cost = _shape(dist, x), math.prod(dist.event_shape) * max(sum(counts.values()), 1)
     if len(blocks := list(slices_of(x, shape, batch, cost))) == 1:
-        return run(x, weights)
+        return run(x, weights, False)
     values, arrays = xp.empty(shape), {**dist._arrays(), "x": x}
     totals = {key: xp.zeros(arrays[key].shape) for key in keys}
     for block in blocks:
-        values[block], found = run(cut(x, block, rank), cut(weights, block))
+        is_whole = values[block].shape == values[blocks[0]].shape
+        values[block], found = run(cut(x, block, rank), cut(weights, block), is_whole)
         for key, total in totals.items():
             total = cut(total, block, rank) if key == "x" else total
             total += found[key]

@@ -38,16 +38,19 @@ def compiled(graph: Graph, device: Device) -> Runner:
     return Program(final, dtypes).run if is_native else _stepwise(final, dtypes, device)
 
 
-def runnable(graph: Graph, device: Device) -> Runner:
-    """For a graph of any size: compiled if that takes a moment, and otherwise node by node."""
-    if len(graph.nodes) <= _FEW_NODES and _length(graph) <= _FEW_STEPS:
+def runnable(graph: Graph, device: Device, is_common: bool) -> Runner:
+    """For a graph of any size. It is compiled whole only if it is small and its shapes are common.
+
+    Otherwise it runs node by node, in kernels that serve every shape.
+    """
+    if is_common and len(graph.nodes) <= _FEW_NODES and _length(graph) <= _FEW_STEPS:
         return compiled(graph, device)
-    simple = Trace(math.inf).run(lambda: folded(distributed(graph)))
+    simple = Trace(math.inf).run(lambda: fused(folded(distributed(graph))))
     return _stepwise(simple, [y.dtype for y in graph.results], device)
 
 
 def _stepwise(final: Graph, dtypes: Sequence[DType], device: Device) -> Runner:
-    driver = Plain(device)
+    driver = Plain(device, least_compiled=0)
 
     def run(arrays: Sequence[Array]) -> list[Array]:
         inputs = [cast(driver.xp.asarray(move(array, device)), FLOAT64) for array in arrays]

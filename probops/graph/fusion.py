@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from probops.formula.graph import Expr
-from probops.formula.rewrite import compile_ready, inlined, length_of
+from probops.formula.rewrite import compile_ready, inlined, interned, length_of
 from probops.graph import operations as op
 from probops.graph.folding import reads_position
 from probops.graph.nodes import Graph, Key, Node, Traced, again, parameter, record
@@ -112,4 +112,5 @@ def _one_map(
         len(group[0].types),
     )
     formula = group[0].data.formula if is_same else compile_ready(run, len(reads))
+    formula = interned(formula)
     return op.map_node(formula, [values[key] for key in reads], shape, [y.type for y in outputs])

@@ -23,7 +23,8 @@ _WORTH_COMPILING = 2**17
 class Plain:
     """Runs graphs on float64 arrays of one device. Each kind of node is a method."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, least_compiled: int = _WORTH_COMPILING) -> None:
+        self.least_compiled = least_compiled
         self.device, self.xp = device, Placement(None, device).xp
         self.constants: dict[tuple[Node, Any], Array] = {}
 
@@ -45,7 +46,7 @@ class Plain:
 
     def map(self, node: Node, *operands: Array) -> list[Array]:
         (formula, shape), shapes = node.data, [own.shape for own in node.types]
-        if self.device == "gpu" or not 0 < math.prod(shape) < _WORTH_COMPILING:
+        if self.device == "gpu" or not 0 < math.prod(shape) < self.least_compiled:
             return Kernel(formula, operands, self.device).totals((), shape, shapes)
         sums = tuple(Sum(_padded(own, len(shape)), FLOAT64) for own in shapes)
         outputs = numpy_target.prepare_total(formula, shape, (), sums)(operands)
