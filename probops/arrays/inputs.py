@@ -88,9 +88,9 @@ def as_operand(value: ArrayLike, name: str) -> Operand:
     if isinstance(value, Operand):
         return value
     if isinstance(value, Spec):
-        is_weak = is_traced(value) and value.is_weak  # type: ignore[attr-defined]
-        precision = None if is_weak else precision_of(value.dtype)
-        return Operand(native(value, name), Placement(precision, None))
+        own: Any = value
+        is_weak, own = (own.is_weak, own.copy()) if is_traced(own) else (False, own)
+        return Operand(native(own, name), Placement(None if is_weak else precision_of(own.dtype)))
     if on_gpu(value):
         check_gpu(name, value.device.id)
         return Operand(native(value, name), Placement(precision_of(value.dtype), "gpu"))

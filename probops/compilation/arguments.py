@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -26,6 +27,12 @@ class Leaf(NamedTuple):
 
     type: Type
     device: Device | None
+
+
+@dataclass(frozen=True)
+class _ByIdentity:
+    address: int
+    held: Any = field(compare=False)
 
 
 class Leaves:
@@ -55,7 +62,7 @@ class Leaves:
             return type(value), *(self._read(own, depth + 1) for own in value)
         if isinstance(value, Parametrized):
             own = ((k, self._argument(value, k, depth + 1)) for k in value._given)
-            return type(value), value.batch_shape, value._pinned, *own
+            return type(value), value.batch_shape, value._trace_key(), *own
         if isinstance(value, np.random.Generator):
             self.generators += [] if value in self.generators else [value]
             return np.random.Generator, self.generators.index(value)
@@ -63,7 +70,7 @@ class Leaves:
             raise TypeError(
                 f"{self.name} must be made of arrays, numbers, probops objects, and tuples, lists "
                 f"and dicts of them, not of a {type(value).__name__}. Close over anything else, "
-                "or bind it with functools.partial."
+                "or bind it with functools.partial; compile a method as po.jit(obj.method)."
             )
         array, (_, device) = as_operand(value, self.name)
         is_number = type(value) in (bool, int, float)
@@ -71,9 +78,11 @@ class Leaves:
         return type(value) is list, self._add(as_written(value, array), is_weak, device)
 
     def _argument(self, obj: Parametrized, name: str, depth: int) -> Hashable:
-        """Whoever keeps the key keeps the setting too, so its `id` is never used again."""
         if not _has_leaves(value := obj._given[name]):
-            return value if isinstance(value, Hashable) else id(value)
+            try:
+                return hash(value), value
+            except TypeError:
+                return _ByIdentity(id(value), value)
         key = self._read(value, depth)
         if isinstance(value, Operand):
             self.are_counts[-1] = obj._params[name].is_count

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from probops.arrays.devices import FLOAT64
 from probops.compilation.arguments import Leaves, refilled
 from probops.compilation.tracing import lifted
+from probops.formula import Expr, isnan, where
 from probops.graph import operations as op
 from probops.graph.nodes import Traced
 from probops.graph.reverse import gradients
@@ -35,6 +37,7 @@ def differentiated(
             return as_scalar(value, "value_and_grad")
 
         value, found = gradients(scalar, arrays, [not own for own in leaves.are_counts])
+        found = [op.each(_unless_nan, value, g, dtype=g.dtype) for g in found]
         own = refilled(chosen, iter(found).__next__, as_gradient=True)
         if isinstance(argnums, int):
             return value, own[argnums % len(args)]
@@ -43,9 +46,14 @@ def differentiated(
     return value_and_gradient
 
 
+def _unless_nan(value: Expr, slope: Expr) -> Expr:
+    """An optimiser would take a finite gradient at its word."""
+    return where(isnan(value), math.nan, slope)
+
+
 def as_scalar(value: Any, owner: str) -> Traced:
     is_array = value is not None and not isinstance(value, tuple | list | dict)
     if not is_array or (value := op.lift(value, "the function's result")).shape:
-        found = f"an array of shape {value.shape}" if is_array else type(value).__name__
-        raise TypeError(f"{owner}: the result must be a scalar, not {found}; sum it")
+        found = f"an array of shape {value.shape}; sum it" if is_array else type(value).__name__
+        raise TypeError(f"{owner}: the result must be a scalar, not {found}")
     return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import pickle
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -19,6 +20,8 @@ from probops.graph.control import key_words
 from probops.graph.nodes import Graph, Trace, Traced, parameter
 
 Generator = np.random.Generator
+
+_drawing_calls = itertools.count()
 
 
 class Executable:
@@ -54,12 +57,14 @@ class Executable:
             self.words[i] = key_words(self.sources[i], self.shapes[i])
 
     def __call__(self, leaves: Leaves) -> Any:
+        next(_drawing_calls)
         keys = [
             key_words(leaves.generators[source] if type(source) is int else source, shape)
             if words is None
             else words
             for source, shape, words in zip(self.sources, self.shapes, self.words, strict=True)
         ]
+        next(_drawing_calls)
         return self.packed(self.run([*leaves.arrays, *keys]), leaves.generators)
 
     def packed(self, arrays: Sequence[Array], generators: Sequence[Generator] = ()) -> Any:
@@ -77,11 +82,12 @@ class _Recording:
     def __init__(self, function: Callable[..., Any], call: Any, leaves: Leaves) -> None:
         self.stand_ins = [np.random.default_rng(0) for _ in leaves.generators]
         watched = [*self.stand_ins, *_generators_read_by(function)]
-        states = [own.bit_generator.state for own in watched]
+        states, calls = [own.bit_generator.state for own in watched], next(_drawing_calls)
         self.trace = Trace()
         self.trace.run(self._record, function, call, leaves)
+        is_alone = next(_drawing_calls) == calls + 1  # Or another thread may have drawn.
         for own, state in zip(watched, states, strict=True):
-            if _state(own) != pickle.dumps(state):
+            if _state(own) != pickle.dumps(state) and (is_alone or own in self.stand_ins):
                 own.bit_generator.state = state
                 raise TypeError(
                     "a Generator's own methods run only while tracing, so every call would get the "

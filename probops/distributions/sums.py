@@ -99,7 +99,7 @@ def score(
 
     def run(x: Array, weights: Array, is_common: bool) -> tuple[Array, dict[str, Array]]:
         leaves = Leaves(call := (dist, x, weights), "value_and_grad")
-        form = function.args, dist._validate, _editions(dist), settings.jit, is_common
+        form = function.args, _editions(dist), settings.jit, is_common
         kept = _kept(leaves.key, form)
         if not kept:
             graph = Trace(math.inf).run(_graph, function, call, leaves)

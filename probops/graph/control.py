@@ -10,7 +10,7 @@ import numpy as np
 from probops.graph import operations as op
 from probops.graph.nodes import Graph, Sizes, Traced, Type, active_trace, current, parameter, record
 
-Step: TypeAlias = Callable[[list[Traced], list[Traced]], tuple[list[Traced], list[Traced]]]
+Turn: TypeAlias = Callable[[list[Traced], list[Traced]], tuple[list[Traced], list[Traced]]]
 """From the carry and one slice of each input: the next carry, and one slice of each output."""
 
 
@@ -27,7 +27,7 @@ class Scan(NamedTuple):
 
 
 def repeat(
-    step: Step,
+    step: Turn,
     start: Sequence[Traced],
     xs: Sequence[Traced],
     length: int,
@@ -49,7 +49,7 @@ def repeat(
             "known; draw before the loop, or use po.scan"
         )
     xs, slices = [*xs, *_keys(draws, length)], [*slices, *(key for _, key in draws)]
-    body, captured = Graph.closed([*carry, *slices], [*last, *ys])
+    body, captured = Graph.closed([*carry, *slices], [*last, *ys], is_while or not length)
     types = [value.type for value in start] + [Type((length, *y.shape), y.dtype) for y in ys]
     data = Scan(body, len(carry), len(xs), length, is_reversed, is_while)
     outputs = record("scan", [*start, *xs, *captured], data, *types)

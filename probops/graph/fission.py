@@ -7,7 +7,7 @@ log density or a running total, runs after it. So does most of a scan's derivati
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -77,8 +77,11 @@ class _Fission:
         given = [(param.key, value) for param, value in zip(body.params, inputs, strict=True)]
         self.stacks = dict(given[carries : carries + slices])
         self.fixed = dict(given[carries + slices :])
-        self.readers = Counter(v.key for node in body.nodes for v in node.inputs)
-        self.readers.update(value.key for value in body.results)
+        self.readers: dict[Key, list[Node | None]] = defaultdict(list)
+        """With ``None`` for each use as a result."""
+        for node in (*body.nodes, None):
+            for value in node.inputs if node else body.results:
+                self.readers[value.key].append(node)
 
     def outputs(self) -> dict[int, Traced]:
         state, totals = [], dict[int, Any]()
@@ -87,7 +90,7 @@ class _Fission:
                 state.append(i)
             elif self.results[i].key == self.params[i].key:
                 self.fixed[self.params[i].key], totals[i] = self.inputs[i], []
-            elif self._fits(self.params[i].size) and (terms := self._terms(self.results[i], i)):
+            elif self._fits(self.params[i].size) and (terms := self._terms(i)):
                 totals[i] = terms
             else:
                 state.append(i)
@@ -98,7 +101,7 @@ class _Fission:
         nodes = [node for node in nodes if not self._move_out(node)]
         stay = [y for node in nodes if not self._can_stack(node) for y in node.outputs()]
         core = set(Graph(self.params, [*stay, *(self.results[i] for i in state)]).nodes)
-        late = [node for node in nodes if node not in core]
+        late = dict.fromkeys(node for node in nodes if node not in core)
         reads = [*later, *(value for node in late for value in node.inputs)]
         found = self._loop(state, [v for v in reads if v.node not in late and not self._has(v)])
         for node in late:
@@ -114,23 +117,23 @@ class _Fission:
         found |= {i: self._stack(value) for i, value in ys.items()}
         return {i: op.sum_to(y, y.shape, self.types[i].dtype) for i, y in found.items()}
 
-    def _terms(self, value: Traced, position: int) -> list[tuple[int, Traced]] | None:
-        """If `value` is that carry plus terms, and nothing else reads it: their signs and them."""
-        if self.readers[value.key] > 1 or value.shape != self.params[position].shape:
-            return None
-        if value.key == self.params[position].key:
-            return []
-        formula, inputs = value.node.kind == "map" and value.node.data.formula, value.node.inputs
-        if not formula or len(formula.steps) != 1 or value.node.data.shape != value.shape:
-            return None
-        (step,), operands = formula.steps, dict(zip(formula.params, inputs, strict=True))
-        if step.op not in ("add", "sub") or formula.results[value.key[1]] is not step:
-            return None
-        a, b = (operands[x] if x in operands else op.lift(float(x.data)) for x in step.args)
-        for own, sign, term in [(a, -1, b)] if step.op == "sub" else [(a, 1, b), (b, 1, a)]:
-            if (terms := self._terms(own, position)) is not None:
-                return [*terms, (sign, term)]
-        return None
+    def _terms(self, position: int) -> list[tuple[int, Traced]]:
+        """The signed terms that a turn adds to that carry, if nothing else reads it."""
+        value, terms = self.params[position], []
+        while len(self.readers[value.key]) == 1 and (node := self.readers[value.key][0]):
+            if node.kind != "map" or len(node.data.formula.steps) != 1 or len(node.types) != 1:
+                break
+            (formula, shape), (total,) = node.data, node.outputs()
+            (step,), operands = formula.steps, dict(zip(formula.params, node.inputs, strict=True))
+            if step.op not in ("add", "sub") or not shape == total.shape == value.shape:
+                break
+            a, b = (operands[x] if x in operands else op.lift(float(x.data)) for x in step.args)
+            if a.key == b.key or value.key not in (a.key, b.key if step.op == "add" else None):
+                break
+            terms.append((1 if step.op == "add" else -1, b if a.key == value.key else a))
+            value = total
+        is_total = value.key == self.results[position].key and len(self.readers[value.key]) == 1
+        return terms if is_total else []
 
     def _has(self, value: Traced) -> bool:
         return value.key in self.stacks or value.key in self.fixed or value.node.kind == "constant"
@@ -222,7 +225,7 @@ class _Fission:
 _STACKABLE: dict[str, Any] = {
     "map": None,
     "take": None,
-    "reduce": lambda how, turns: how,
+    "max": lambda _, turns: None,
     "reshape": lambda _, turns: None,
     "slice": lambda ranges, turns: (turns, *ranges),
     "transpose": lambda axes, turns: (0, *(axis + 1 for axis in axes)),

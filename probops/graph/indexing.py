@@ -107,6 +107,10 @@ def _read(entry: Any) -> list[Any]:
         return [entry]
     if isinstance(entry, int | np.integer) and not isinstance(entry, bool):
         return [operator.index(entry)]
+    if isinstance(entry, str):
+        raise refusal(
+            "be indexed by a label", "Close over the table, or pass a dict of its columns."
+        )
     index = op.lift(entry, "an index")
     if index.dtype == bool and index.node.kind == "constant" and index.ndim:
         mask = move(index.node.data, "cpu")

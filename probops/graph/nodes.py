@@ -7,8 +7,8 @@ it. A node's ``kind`` is one of these, and `probops.graph.operations` builds eac
     An input of a graph; an array that was read while tracing.
 ``map``
     A formula over broadcast operands. Each result is summed down to its own shape.
-``reduce``, ``cumsum``
-    The maximum or product, down to the output's shape; running sums along the first axis.
+``max``, ``cumsum``
+    The maximum, down to the output's shape; running sums along the first axis.
 ``slice``, ``transpose``, ``reshape``, ``assemble``
     Views; and zeros with arrays added at slices, which undoes slicing and concatenates.
 ``take``, ``scatter_add``
@@ -77,21 +77,40 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments, **options: function(*arguments, **options)
 
 
+def _in_place(name: str) -> Callable[[Traced, Any], Any]:
+    """``a += b`` is ``a = a + b``. Other names would have seen the change, so they are refused."""
+
+    def method(self: Traced, other: Any) -> Any:
+        result = getattr(self, f"__{name}__")(other)
+        self.storage.is_overwritten = self.ndim > 0 and result is not NotImplemented
+        return result
+
+    return method
+
+
+class Storage:
+    """What an array would share with its views."""
+
+    is_overwritten = False
+
+
 class Traced(Spec):
     """An array inside a compiled function: a `Spec` that remembers where it came from."""
 
-    __slots__ = ("is_weak", "key", "node")
+    __slots__ = ("is_weak", "key", "node", "storage")
     __pandas_priority__ = 5000
     __hash__ = object.__hash__
     shape: Sizes  # type: ignore[assignment]
     node: Node
     key: Key
     is_weak: bool
+    storage: Storage
     _is_traced = True
 
-    def __init__(self, node: Node, index: int) -> None:
-        values = (*node.types[index], node, (node, index))
-        for name, value in zip(("shape", "dtype", "is_weak", "node", "key"), values, strict=True):
+    def __init__(self, node: Node, index: int, storage: Storage | None = None) -> None:
+        values = (*node.types[index], node, (node, index), storage or Storage())
+        names = "shape", "dtype", "is_weak", "node", "key", "storage"
+        for name, value in zip(names, values, strict=True):
             object.__setattr__(self, name, value)
 
     @property
@@ -126,7 +145,7 @@ class Traced(Spec):
         return FUNCTIONS["getitem"](self, index)
 
     def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Traced:
-        return FUNCTIONS["astype"](self, dtype)
+        return FUNCTIONS["astype"](self, dtype).copy()
 
     def reshape(self, *shape: Any, **options: Any) -> Traced:
         return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, **options)
@@ -135,14 +154,25 @@ class Traced(Spec):
         return FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
     def copy(self, order: str = "C") -> Traced:
-        return self
+        if self.storage.is_overwritten:
+            raise TypeError(
+                "this traced array was changed in place through another name or a view, as by "
+                "a += b, which a compiled function cannot follow. Write a = a + b there."
+            )
+        return Traced(*self.key)
+
+    def flatten(self, order: str = "C") -> Traced:
+        return self.ravel(order).copy()
+
+    def __round__(self, ndigits: int | None = None) -> Traced:
+        return self.__float__() if ndigits is None else self.round(ndigits)
 
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     min, max = _method(np.min), _method(np.max)
     any, all = _method(np.any), _method(np.all)
     var, std, cumsum = _method(np.var), _method(np.std), _method(np.cumsum)
     argmin, argmax, dot = _method(np.argmin), _method(np.argmax), _method(np.dot)
-    ravel, flatten, squeeze = _method(np.ravel), _method(np.ravel), _method(np.squeeze)
+    ravel, squeeze = _method(np.ravel), _method(np.squeeze)
     swapaxes, repeat, take = _method(np.swapaxes), _method(np.repeat), _method(np.take)
     cumprod, round, argsort = _method(np.cumprod), _method(np.round), _method(np.argsort)
     real = property(copy)
@@ -162,12 +192,9 @@ class Traced(Spec):
             NotImplemented if other is None or isinstance(other, str) else np.not_equal(self, other)
         )
 
-    # Nothing is ever changed in place: Python falls back on ``a = a + b``.
-    def _rebind(self, other: Any) -> Any:
-        return NotImplemented
-
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = _rebind
-    __ipow__ = __imatmul__ = __iand__ = __ior__ = __ixor__ = _rebind
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "sub", "mul", "truediv"))
+    __ifloordiv__, __imod__, __ipow__ = map(_in_place, ("floordiv", "mod", "pow"))
+    __imatmul__, __iand__, __ior__, __ixor__ = map(_in_place, ("matmul", "and", "or", "xor"))
 
     def __bool__(self) -> NoReturn:
         raise refusal(
@@ -182,7 +209,7 @@ class Traced(Spec):
             "build new arrays with np.stack, np.concatenate or np.where.",
         )
 
-    __int__ = __round__ = item = tolist = __float__
+    __int__ = item = tolist = __float__
 
     def __index__(self) -> NoReturn:
         raise refusal(
@@ -213,13 +240,14 @@ class Traced(Spec):
             raise refusal(f"go to SciPy's {name}", advice_for(name) or BESIDE_SCIPY)
         raise refusal(
             "become a NumPy array",
-            "Write np.stack([a, b]) for np.array([a, b]), x for np.asarray(x), and "
-            "frame.to_numpy() @ x for frame @ x. To index a constant array by it, pass that "
+            "Write np.stack([a, b]) for np.array([a, b]), np.hstack for np.r_, np.broadcast_to for "
+            "np.full, x for np.asarray(x), a @ x for a.dot(x), frame.to_numpy() @ x for frame @ x, "
+            "and linalg.Sparse(a) * x for a sparse a. To index a constant array by it, pass that "
             "array as an argument.",
         )
 
     def __deepcopy__(self, memo: Any = None) -> Traced:
-        return self
+        return self.copy()
 
     __copy__ = __deepcopy__
 
@@ -282,7 +310,8 @@ def _leak() -> TypeError:
 
 def record(kind: str, inputs: Iterable[Traced], data: Any, *types: Type) -> list[Traced]:
     """Add a node, or find the equal one that is there already."""
-    trace, inputs = current(), tuple(inputs)
+    trace, given = current(), list(inputs)
+    inputs = tuple(value.copy() for value in given)
     trace.count += kind != "constant"
     if trace.count > trace.most:
         raise too_large(f"tracing it takes more than {MAX_NODES:,} operations on arrays")
@@ -291,6 +320,8 @@ def record(kind: str, inputs: Iterable[Traced], data: Any, *types: Type) -> list
     key = kind, data, types, *(value.key for value in inputs)
     if key not in trace.known:
         trace.known[key] = Node(kind, inputs, data, types)
+    if kind in ("slice", "transpose", "reshape") and types[0].shape and given[0].shape:
+        return [Traced(trace.known[key], 0, given[0].storage)]
     return trace.known[key].outputs()
 
 
@@ -313,24 +344,27 @@ class Graph:
     """The nodes that lead from some parameters to some results, in an order to run them in."""
 
     def __init__(self, params: Sequence[Traced], results: Sequence[Traced]) -> None:
-        self.params, self.results = list(params), list(results)
+        self.params, self.results = list(params), [value.copy() for value in results]
         self.nodes = _ancestors(results, {value.key for value in params})
         if any(node.kind == "parameter" for node in self.nodes):
             raise _leak()
 
     @classmethod
     def closed(
-        cls, params: Sequence[Traced], results: Sequence[Traced]
+        cls, params: Sequence[Traced], results: Sequence[Traced], may_not_run: bool = False
     ) -> tuple[Graph, list[Traced]]:
         """An inner graph, and the outer values that it reads, which become its last parameters.
 
         Whatever does not depend on `params` stays outside, and so runs once ahead of a loop.
+        If the graph `may_not_run`, its calls of Python stay inside, since they may raise.
         """
         inside = {value.node for value in params}
         first = min((node.number for node in inside), default=math.inf)
         reads = list(results)
         for node in _ancestors(results, {value.key for value in params}, first):
-            if any(value.node in inside for value in node.inputs):
+            if (may_not_run and node.kind == "opaque") or any(
+                v.node in inside for v in node.inputs
+            ):
                 inside.add(node)
                 reads += node.inputs
         outer = {v.key: v for v in reads if v.node not in inside and v.node.kind != "constant"}

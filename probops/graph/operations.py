@@ -9,10 +9,11 @@ import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, DType, move
 from probops.arrays.inputs import as_operand, as_written
+from probops.arrays.sparse import is_sparse
 from probops.formula import derivatives
 from probops.formula.graph import Block, Expr
 from probops.formula.operations import where
-from probops.graph.nodes import Sizes, Traced, Type, constant_of, current, record
+from probops.graph.nodes import Sizes, Traced, Type, constant_of, current, record, refusal
 from probops.kernels import formula_of
 from probops.shapes import Spec, broadcast_named
 
@@ -53,8 +54,10 @@ def lift(value: Any, name: str = "an operand") -> Traced:
     if isinstance(value, Traced):
         return value
     is_number = type(value) in (bool, int, float)
-    if is_number and abs(value) <= LARGEST_WHOLE:
+    if is_number and abs(value) < LARGEST_WHOLE:
         return constant(np.array(value), is_weak=True)
+    if is_sparse(value):
+        raise refusal("meet a sparse matrix but by @", "Write x * (a @ v) or x * linalg.Sparse(a).")
     array, (_, device) = as_operand(value, name)
     if isinstance(array, Traced):
         return array
@@ -84,17 +87,20 @@ def weakened(x: Traced, is_weak: bool) -> Traced:
 
 
 def check_whole(array: Array, name: str) -> None:
-    if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and array.size:
-        largest = max(int(array.max()), -int(array.min()))
-        if largest > LARGEST_WHOLE:
-            raise ValueError(f"{name} holds {largest}, but compiled integers end at 2**53")
+    is_wide = array.dtype.kind in "iu" and array.dtype.itemsize == 8 and array.size
+    if is_wide and max(int(array.max()), -int(array.min())) >= LARGEST_WHOLE:
+        raise _inexact(name)
+
+
+def _inexact(name: str) -> ValueError:
+    return ValueError(f"{name} holds an integer of 2**53 or more, where compiled integers end")
 
 
 def exactness(x: Traced) -> Traced:
     """A step that raises, when it runs, if float64 may have rounded these integers."""
 
     def refuse(values: Array) -> list[Array]:
-        raise ValueError("an argument holds an integer of 2**53 or more, where compiled ones end")
+        raise _inexact("an argument")
 
     return opaque(refuse, [x], [Type(())], when=each(_is_inexact, x, to=()))[0]
 
@@ -153,9 +159,9 @@ def frozen(x: Traced) -> Traced:
     return each(derivatives.frozen, x, dtype=x.dtype)
 
 
-def reduce_to(x: Traced, shape: Sizes, how: str) -> Traced:
-    """The ``"max"`` or the ``"prod"`` along the axes on which `shape` has size 1."""
-    return x if x.shape == shape else record("reduce", [x], how, Type(shape, x.dtype))[0]
+def largest(x: Traced, shape: Sizes) -> Traced:
+    """Along the axes on which `shape` has size 1."""
+    return x if x.shape == shape else record("max", [x], None, Type(shape, x.dtype))[0]
 
 
 def cumsum(x: Traced) -> Traced:

@@ -52,9 +52,9 @@ class Plain:
         outputs = numpy_target.prepare_total(formula, shape, (), sums)(operands)
         return [output.reshape(own) for output, own in zip(outputs, shapes, strict=True)]
 
-    def reduce(self, node: Node, x: Array) -> Array:
+    def max(self, node: Node, x: Array) -> Array:
         axes = tuple(axis for axis, size in enumerate(node.types[0].shape) if size == 1)
-        return getattr(x, node.data)(axis=axes, keepdims=True)
+        return x.max(axis=axes, keepdims=True)
 
     def cumsum(self, node: Node, x: Array) -> Array:
         return self.xp.cumsum(x, axis=0)

@@ -81,46 +81,30 @@ def _root(x: Expr) -> Expr:
 
 @implements(np.prod, (np.multiply, "reduce"))
 def _prod(a: Traced, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
-    """Zeros are set aside, so that the derivative can divide by each factor."""
-    a = a if dtype is None else a.astype(dtype)
-    own = result_type(np.prod, a) if dtype is None else a.dtype
+    """By pairs, so that the chain rule divides by nothing."""
+    x = a.astype(result_type(np.prod, a) if dtype is None else dtype)
 
     def product(shape: Sizes) -> Traced:
-        rest = op.reduce_to(op.each(_one_for_zero, a), shape, "prod")
-        zeros, nothing = op.each(_is_zero, a, to=shape), op.each(_if_zero, a, to=shape)
-        squares = op.each(_square_if_zero, a, to=shape)
-        return op.each(_with_zeros, rest, zeros, nothing, squares, dtype=own)
+        if not x.size:
+            return op.filled(shape, 1, x.dtype)
+        rest = x
+        for axis, size in enumerate(shape):
+            while (n := rest.shape[axis]) > size:
+                even, odd, last = (
+                    op.sliced(rest, op.along(rest.shape, axis, own))
+                    for own in (range(0, n - 1, 2), range(1, n, 2), range(n - n % 2, n))
+                )
+                rest = concatenate([even * odd, last], axis) if n % 2 else even * odd
+        return rest
 
-    return _reduced(a, axis, keepdims, product)
-
-
-def _one_for_zero(x: Expr) -> Expr:
-    return where(x == 0, 1, x)
-
-
-def _is_zero(x: Expr) -> Expr:
-    return where(x == 0, 1, 0)
-
-
-def _if_zero(x: Expr) -> Expr:
-    return where(x == 0, x, 0)
-
-
-def _square_if_zero(x: Expr) -> Expr:
-    return where(x == 0, x * x, 0)
-
-
-def _with_zeros(rest: Expr, zeros: Expr, nothing: Expr, squares: Expr) -> Expr:
-    """The product of the zeros, from their sums. That of two has a second derivative."""
-    pair = where(zeros == 2, 0.5 * (nothing * nothing - squares), 0)
-    return rest * where(zeros == 0, 1, where(zeros == 1, nothing, pair))
+    return _reduced(x, axis, keepdims, product)
 
 
 @implements(np.max, np.amax, (np.maximum, "reduce"))
 def _max(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
     if not size_of(a, axis):
         raise ValueError("there is no maximum or minimum along an axis of size 0")
-    return _reduced(a, axis, keepdims, lambda shape: op.reduce_to(a, shape, "max"))
+    return _reduced(a, axis, keepdims, lambda shape: op.largest(a, shape))
 
 
 @implements(np.min, np.amin, (np.minimum, "reduce"))
@@ -159,7 +143,7 @@ def log_sum_exp(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Trace
     def combined(shape: Sizes) -> Traced:
         if not a.size:
             return op.filled(shape, -math.inf, result_type(np.exp, a))
-        peak = op.frozen(op.reduce_to(a, shape, "max"))
+        peak = op.frozen(op.largest(a, shape))
         total = op.each(_share, a, peak, to=shape)
         return op.each(_log_total, total, peak, dtype=result_type(np.exp, a))
 

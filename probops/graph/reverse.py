@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from operator import add
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -47,12 +47,13 @@ def pullback(
     graph: Graph, arguments: Sequence[Traced], wanted: Sequence[bool]
 ) -> tuple[list[Traced], Callable[[Sequence[Traced | None]], list[list[Any]]]]:
     """The results, and a function from their cotangents to the terms of each argument's."""
-    active, tape = _active(graph, wanted), []
+    active, steep, tape = _active(graph, wanted), _before_roots(graph), []
 
     def forward(node: Node, inputs: list[Traced]) -> Sequence[Traced]:
         if not any((node, index) in active for index in range(len(node.types))):
             return again(node, inputs)
-        outputs, backward = _RULES[node.kind](node, inputs, [v.key in active for v in node.inputs])
+        rule = partial(_map, is_steep=True) if node in steep else _RULES[node.kind]
+        outputs, backward = rule(node, inputs, [v.key in active for v in node.inputs])
         tape.append((node, backward))
         return outputs
 
@@ -96,6 +97,16 @@ def _active(graph: Graph, wanted: Sequence[bool]) -> set[Key]:
     return active
 
 
+def _before_roots(graph: Graph) -> set[Node]:
+    """The maps that lead to a root or a power, whose slope can be infinite at a finite value."""
+    found: set[Node] = set()
+    for node in reversed(graph.nodes):
+        steps = node.data.formula.steps if node.kind == "map" else ()
+        if node in found or any(step.op in ("sqrt", "pow") for step in steps):
+            found |= {value.node for value in node.inputs}
+    return {node for node in found if node.kind == "map"}
+
+
 def _plain(backward: Callable[..., Sequence[Cotangent]]) -> Rule:
     """For a node of one output. `backward` takes its data, the cotangent, the output and inputs."""
 
@@ -106,7 +117,7 @@ def _plain(backward: Callable[..., Sequence[Cotangent]]) -> Rule:
     return rule
 
 
-def _map(node: Node, inputs: list[Traced], wanted: list[bool]) -> Any:
+def _map(node: Node, inputs: list[Traced], wanted: list[bool], is_steep: bool = False) -> Any:
     """The partials come from the same pass as the values."""
     formula, shape = node.data
     positions = tuple(np.flatnonzero(wanted).tolist())
@@ -128,7 +139,9 @@ def _map(node: Node, inputs: list[Traced], wanted: list[bool]) -> Any:
                 found[position] = pairs[0][0]
             elif pairs:
                 factors = [v for g, (how, p) in pairs for v in (g, p if how == "is" else known[p])]
-                (found[position],) = op.map_node(_chain(len(pairs)), factors, shape, [Type(own)])
+                (found[position],) = op.map_node(
+                    _chain(len(pairs), is_steep), factors, shape, [Type(own)]
+                )
         return found
 
     return outputs[: len(node.types)], backward
@@ -148,32 +161,29 @@ def _with_partials(formula: Block, positions: tuple[int, ...]) -> tuple[Block, l
     joint = compile_ready(lambda *operands: gradient(formula, operands, positions), arity)
     found, stored = {param: place for place, param in enumerate(joint.params)}, list[int]()
     places: list[Any] = []
-    for slot, partial in enumerate(joint.results[count:], count):
-        if partial.op != "const" and partial not in found:
-            found[partial] = arity + len(stored)
+    for slot, slope in enumerate(joint.results[count:], count):
+        if slope.op != "const" and slope not in found:
+            found[slope] = arity + len(stored)
             stored.append(slot)
-        places.append(
-            ("is", float(partial.data)) if partial.op == "const" else ("at", found[partial])
-        )
+        places.append(("is", float(slope.data)) if slope.op == "const" else ("at", found[slope]))
     width = len(positions)
     rows = [places[start : start + width] for start in range(0, len(places), width)]
     return with_results(joint, (*range(count), *stored)), rows
 
 
 @lru_cache(maxsize=16)
-def _chain(terms: int) -> Block:
-    return compile_ready(lambda *f: [reduce(add, map(scaled, f[::2], f[1::2]))], 2 * terms)
+def _chain(terms: int, is_steep: bool) -> Block:
+    """If the cotangents may be infinite, a partial of 0 cancels that, as in forward mode."""
+
+    def product(g: Expr, slope: Expr) -> Expr:
+        return scaled(where((slope == 0) & (abs(g) == math.inf), 0, g) if is_steep else g, slope)
+
+    return compile_ready(lambda *f: [reduce(add, map(product, f[::2], f[1::2]))], 2 * terms)
 
 
-def _reduce(how: str, g: Traced, y: Traced, x: Traced) -> list[Cotangent]:
-    if how == "prod":  # Its caller has set the zeros aside.
-        return [op.each(_share_of_product, g, y, x)]
+def _max(_: None, g: Traced, y: Traced, x: Traced) -> list[Cotangent]:
     ties = op.each(_is_tied, x, y, to=y.shape)
     return [op.each(_share_of_maximum, g, x, y, ties)]
-
-
-def _share_of_product(g: Expr, product: Expr, x: Expr) -> Expr:
-    return scaled(g, product / x)
 
 
 def _is_tied(x: Expr, top: Expr) -> Expr:
@@ -349,7 +359,7 @@ def _carried(body: Graph, carries: int, wanted: list[bool]) -> list[bool]:
 
 _RULES: dict[str, Rule] = {
     "map": _map,
-    "reduce": _plain(_reduce),
+    "max": _plain(_max),
     "cumsum": _plain(_cumsum),
     "slice": _plain(lambda ranges, g, y, x: [Sliced(ranges, g)]),
     "transpose": _plain(lambda axes, g, y, x: [op.transposed(g, np.argsort(axes).tolist())]),

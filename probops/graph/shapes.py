@@ -182,7 +182,7 @@ FUNCTIONS.update(
         np.array_split: _pieces(np.array_split),
         np.shape: lambda a: a.shape,
         np.ndim: lambda a: a.ndim,
-        np.copy: lambda a, order="K": a,
+        np.copy: lambda a, order="K": a.copy(),
         np.real: lambda val: val,
         np.ravel: lambda a, order="C": _reshape(a, a.size, order),
         np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),

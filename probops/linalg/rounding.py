@@ -27,6 +27,9 @@ class Rounded(Parametrized):
     def _matrix_arguments(self) -> Iterable[object]:
         return self._given.values()
 
+    def _trace_key(self) -> tuple[object, ...]:
+        return *super()._trace_key(), self._eps
+
     def _moved(self, target: Placement, validate: bool) -> Self:
         moved = super()._moved(target, validate)
         if not validate:  # A conversion that the caller asks for is checked as a new object.

@@ -380,6 +380,10 @@ class Parametrized(Tree):
             selected._set(_batch_shape=selection.take_shape(self.batch_shape))
         return selected
 
+    def _trace_key(self) -> tuple[Any, ...]:
+        """What a trace of its methods depends on, besides its arguments."""
+        return self._pinned, self._validate
+
     def _is_bare(self) -> bool:
         """Whether no argument carries the batch, so that only indexing can have made one."""
         return not self._batches()

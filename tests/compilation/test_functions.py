@@ -13,7 +13,7 @@ import scipy.sparse
 
 import probops as po
 from probops.kernels.llvm import machine
-from tests.support import assert_close, assert_same, get, put
+from tests.support import assert_close, assert_same, get, put, put_sparse
 
 X = np.array([0.5, -1.25, 2.0])
 
@@ -349,3 +349,54 @@ def test_scipy_minimises_it():
     loss = po.value_and_grad(lambda t, y: -po.Normal(t[0], np.exp(t[1])).log_prob(y).sum())
     found = scipy.optimize.minimize(loss, [0, 0], args=(X,), jac=True)
     assert_close(found.x, [X.mean(), np.log(X.std())], 1e-5)
+
+
+def test_sparse_patterns_do_not_share_a_trace():
+    product = po.jit(lambda op, v: op.matvec(v))
+    for matrix in np.eye(2), np.eye(2)[::-1]:
+        op = po.linalg.Sparse(put_sparse(matrix))
+        assert_close(product(op, put([1.0, 2.0])), matrix @ [1, 2])
+
+
+@pytest.mark.parametrize("alias", [lambda y: y, lambda y: y[:1], lambda y: y.reshape(2, 1).T])
+def test_a_change_in_place_through_another_name_is_refused(alias):
+    def f(x):
+        other = alias(y := 2 * x)
+        other += 1
+        return y
+
+    with pytest.raises(TypeError, match=r"Write a = a \+ b"):
+        po.jit(f)(put([1.0, 2.0]))
+
+
+def test_a_change_in_place_of_an_array_with_one_name():
+    def f(x):
+        y, first = x.copy(), x[0]
+        normal = po.Normal(y, 1)
+        y += x
+        y *= y
+        first += 1
+        return normal.log_prob(y) + x + first
+
+    assert_close(po.jit(f)(put([1.0, 2.0])), f(np.array([1.0, 2.0])))
+
+
+def test_a_value_of_nan_has_a_gradient_of_nan():
+    value, gradient = po.value_and_grad(lambda t: po.Normal(*t).log_prob(1))(put([0.0, -1.0]))
+    assert np.isnan(get(value))
+    assert np.isnan(get(gradient)).all()
+
+
+def test_a_root_of_a_distance_that_is_always_zero_has_no_slope():
+    points = np.array([0.0, 1.0, 3.0])
+    gaps = abs(points[:, None] - points)
+
+    def total(t):
+        scaled = points / t
+        return np.sqrt((scaled[:, None] - scaled) ** 2).sum() + ((gaps / t) ** 0.8).sum()
+
+    assert_close(po.value_and_grad(total)(put(1.0))[1], -gaps.sum() - 0.8 * (gaps**0.8).sum())
+
+
+def test_the_gradient_of_a_product_that_underflows():
+    assert_close(po.value_and_grad(np.prod)(put([1e-200, 1e-200, 1e200]))[1], [1, 1, 0])

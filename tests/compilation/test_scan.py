@@ -253,3 +253,20 @@ def test_a_while_loop_cannot_draw_from_a_generator(target):
 def test_bad_while_loops(cond, body, options, error, message):
     with pytest.raises(error, match=message):
         po.jit(lambda x: po.while_loop(cond, body, [x], **{"maximum_iterations": 3} | options))(XS)
+
+
+def test_a_loop_that_never_runs_checks_no_index(run):
+    def f(x, i):
+        return po.while_loop(
+            lambda s: (i < 3) & (s < 5), lambda s: s + x[i], (0.0,), maximum_iterations=9
+        )
+
+    assert run(f, XS, np.array(7))[0] == 0
+
+
+def test_a_long_chain_of_sums_in_a_step():
+    def step(total, x):
+        return sum([x] * 1100, total), None
+
+    with po.config(jit=False):
+        assert_close(po.jit(lambda xs: po.scan(step, 0.0, xs)[0])(XS), 1100 * XS.sum())

@@ -16,6 +16,7 @@ from probops.formula.rewrite import compile_ready, cost
 from probops.graph.folding import reads_position
 from probops.graph.native import lapack
 from probops.graph.native.steps import (
+    IDENTITY,
     SLAB,
     Buffer,
     Fill,
@@ -36,11 +37,12 @@ Value: TypeAlias = Any
 """A `Buffer`; an `Indexed` one, which nothing has gathered yet; or a constant's NumPy array."""
 
 COPY = compile_ready(lambda x: [x], 1)
-_IDENTITY = {"sum": 0.0, "prod": 1.0, "max": -math.inf}
 # Each array starts on a cache line. Scalars need not, and a scan has many.
 _LINE = 8
 # The most elements that a loop takes in one turn.
 _TURN = 16
+# Each sum into one entry waits for the last, so this many runs of equal indices take turns.
+_RUNS = 8
 # Work is counted in additions, with this many for the memory of each element.
 _MEMORY_COST = 4
 # Waking a thread takes as long as a slab's work. Python looks for interrupts after a period's.
@@ -152,7 +154,7 @@ class Lowering:
             return Indexed(cut(value.base), tuple((cut(i), stride) for i, stride in value.indices))
 
         copies = {i: self.new((slabs, *own)) for i, own in zip(summed, kept, strict=True)}
-        self.steps += [Fill(own, _IDENTITY[loop.combine]) for own in copies.values()]
+        self.steps += [Fill(own, IDENTITY[loop.combine]) for own in copies.values()]
         outputs = [
             (Indexed(copies[i].at(SLAB).spread(loop.shape)), True)
             if i in copies
@@ -174,7 +176,7 @@ class Lowering:
             last = -1 if axis is None or len(shape) - axis > len(own.shape) else axis - len(shape)
             target = self.new(own.shape, last)
             if is_summed := target.size != math.prod(shape):
-                self.steps.append(Fill(target, _IDENTITY[combine]))
+                self.steps.append(Fill(target, IDENTITY[combine]))
             outputs.append((Indexed(target), is_summed))
         self.loop(formula, shape, inputs, outputs, combine)
         return [target.base for target, _ in outputs]
@@ -193,7 +195,7 @@ class Lowering:
         yield counter
         self.depth -= 1
         turns = _PERIOD_WORK // (work_of(self.steps) + 1)
-        period = 1 << turns.bit_length() >> 1 or 1 if turns < length else 0
+        period = 2 ** int(math.log2(turns or 1)) if turns < length else 0
         outer.append(Repeat(counter, length, self.steps, is_reversed, flag, period, held))
         self.steps = outer
 
@@ -205,8 +207,8 @@ class Lowering:
     def _map(self, node: Node, *inputs: Value) -> list[Buffer]:
         return self._results(node.data.formula, node.data.shape, inputs, node, "sum")
 
-    def _reduce(self, node: Node, x: Value) -> list[Buffer]:
-        return self._results(COPY, node.inputs[0].shape, [x], node, node.data)
+    def _max(self, node: Node, x: Value) -> list[Buffer]:
+        return self._results(COPY, node.inputs[0].shape, [x], node, "max")
 
     def _slice(self, node: Node, x: Value) -> Buffer:
         return self.buffer(x).sliced(node.data)
@@ -271,12 +273,11 @@ class Lowering:
         if not is_sorted:
             self.loop(COPY, shape, [values], [(self._indexed(target, indices, shape), True)])
             return target
-        # Each sum into one entry waits for the last, so several runs of equal indices take turns.
-        terms, length = self.buffer(values), len(places) // _LINE
-        (step,), end = terms.strides, length * _LINE
-        runs = terms._replace(shape=(length, _LINE), strides=(step, step * length))
+        terms, length = self.buffer(values), len(places) // _RUNS
+        (step,), end = terms.strides, length * _RUNS
+        runs = terms._replace(shape=(length, _RUNS), strides=(step, step * length))
         rest = terms.sliced([range(end, len(places))])
-        for own, index in (runs, places[:end].reshape(_LINE, length).T), (rest, places[end:]):
+        for own, index in (runs, places[:end].reshape(_RUNS, length).T), (rest, places[end:]):
             self.loop(COPY, own.shape, [own], [(self._indexed(target, [index], own.shape), True)])
         return target
 

@@ -10,6 +10,7 @@ from probops.formula.graph import POSITION
 from probops.formula.primitives import BITS, BOOL, REAL
 from probops.graph.folding import reads_position
 from probops.graph.native.steps import (
+    IDENTITY,
     Buffer,
     Indexed,
     Loop,
@@ -18,8 +19,6 @@ from probops.graph.native.steps import (
 from probops.graph.native.writer import Writer
 from probops.kernels.llvm.codegen import ALL_LANES, EACH
 from probops.kernels.llvm.snippets import double
-
-_IDENTITY = {"sum": -0.0, "prod": 1.0, "max": -math.inf}
 
 
 def write_nest(out: Writer, loop: Loop, shared: Shared | None = None) -> None:
@@ -70,7 +69,7 @@ class _Row:
     def write(self, length: int | str, position: str, step: int) -> None:
         out, loop = self.out, self.loop
         gathered = [i for i, (y, adds) in enumerate(loop.outputs) if adds and self.is_still(y)]
-        sums = [f"splat ({double(_IDENTITY[loop.combine])})"] * len(gathered)
+        sums = [f"splat ({double(IDENTITY[loop.combine])})"] * len(gathered)
         span = self.width * out.module.registers
         with out.counting(length, span, sums) as start:
             fresh = self.start_turn(start, length, span)
@@ -133,8 +132,8 @@ class _Row:
 
     def combined(self, a: str, b: str, kind: str) -> str:
         out = self.out
-        if self.loop.combine != "max":
-            return out.once(f"{'fadd' if self.loop.combine == 'sum' else 'fmul'} {kind} {a}, {b}")
+        if self.loop.combine == "sum":
+            return out.once(f"fadd {kind} {a}, {b}")
         test = kind.replace("double", "i1")
         is_more, is_nan = (
             out.once(f"fcmp ogt {kind} {b}, {a}"),

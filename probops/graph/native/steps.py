@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 from probops.formula.graph import Block
 from probops.graph.nodes import Sizes
 
+IDENTITY = {"sum": 0.0, "max": -math.inf}
+"""For each way in which a loop combines its terms."""
 # From this length on, the last axis fills the vectors well enough to spare a transposed layout.
 _FULL_ROW = 24
 

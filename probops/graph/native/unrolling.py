@@ -79,7 +79,7 @@ def _length(node: Node) -> float:
     return 0 if node.kind in _KINDS else math.inf
 
 
-_KINDS = "constant", "reduce", "slice", "transpose", "reshape", "assemble"
+_KINDS = "constant", "max", "slice", "transpose", "reshape", "assemble"
 
 
 def _array(entries: Sequence[Any], shape: Sizes) -> Any:
@@ -99,8 +99,8 @@ def _step(node: Node, inputs: list[Any]) -> list[Any]:
             return [
                 _combined(x, own.shape, _sum) for x, own in zip(columns, node.types, strict=True)
             ]
-        case "reduce":
-            return [_combined(inputs[0], shape, _COMBINE[node.data])]
+        case "max":
+            return [_combined(inputs[0], shape, _largest)]
         case "slice":
             return [inputs[0][as_slices(node.data)]]
         case "transpose":
@@ -128,7 +128,7 @@ def _largest(terms: Sequence[Expr]) -> Expr:
     )
 
 
-_COMBINE: dict[str, Callable[..., Any]] = {"sum": _sum, "prod": math.prod, "max": _largest}
+_COMBINE: dict[str, Callable[..., Any]] = {"sum": _sum, "max": _largest}
 
 
 def _combined(terms: Any, shape: Sizes, combine: Callable[..., Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -69,6 +70,14 @@ class Sparse(LinearOperator):
     def _select(self, selection: Selection) -> Any:
         shape = tuple(selection.take_shape(Shape(())))
         return self * Operand(self._xp.ones(shape, self.dtype), self._placement) if shape else self
+
+    def _trace_key(self) -> tuple[Any, ...]:
+        return *super()._trace_key(), self._rows, self._columns, self._digest
+
+    @cached
+    def _digest(self) -> bytes:
+        indices = np.concatenate([move(own, "cpu") for own in self._pattern[:2]], dtype=np.int64)
+        return hashlib.sha256(indices.tobytes()).digest()
 
     def _placed(self) -> tuple[Any, ...]:
         return *super()._placed(), *self._pattern
