@@ -5,19 +5,24 @@ Its value and gradient are computed together on the CPU, and the framework scale
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache, partial, reduce, wraps
 from importlib import import_module
+from types import MethodType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from probops.arrays.devices import FLOAT32, Array, move
-from probops.compilation.functions import MAX_TRACES, jit, value_and_grad
+from probops.compilation.arguments import holds_numbers
+from probops.compilation.functions import MAX_TRACES, CompiledFunction, jit, value_and_grad
 from probops.compilation.gradients import as_scalar
 from probops.graph.nodes import Trace, Type, parameter
 
 Positions = tuple[int, ...]
+Layout = Callable[[Iterator[Any]], Any]
+"""Puts leaves back into a call's ``(args, options)``. Calls that nest alike have equal layouts."""
 
 
 def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,7 +31,8 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     Parameters
     ----------
     f
-        A function in NumPy and probops, as for `jit`, of one or more arrays. It runs on the CPU.
+        A function in NumPy and probops, as for `jit`, or the `value_and_grad` of one. Tensors may
+        be passed by position or keyword, and inside tuples, lists and dicts. It runs on the CPU.
         Its result gets the device and the widest floating dtype of the tensors. Asking for a
         second derivative raises `NotImplementedError`.
 
@@ -38,15 +44,41 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> torch.autograd.grad(loss(mu), mu)  # doctest: +SKIP
     (tensor(-4.),)
     """
-    torch, model = import_module("torch"), _Model(f, "to_torch")
+    torch, model_for = import_module("torch"), _models(f, "to_torch")
 
     @wraps(f, updated=())
-    def of_tensors(*args: Any) -> Any:
-        is_on = torch.is_grad_enabled()
-        wanted = tuple(i for i, x in enumerate(args) if is_on and getattr(x, "requires_grad", 0))
-        return _torch_step().apply(model, wanted, *args)[0]
+    def of_tensors(*args: Any, **options: Any) -> Any:
+        leaves: list[Any] = []
+        model, is_on = model_for(_flatten((args, options), leaves)), torch.is_grad_enabled()
+        wanted = tuple(i for i, x in enumerate(leaves) if is_on and getattr(x, "requires_grad", 0))
+        return _torch_step().apply(model, wanted, *leaves)[0]
 
     return of_tensors
+
+
+def _flatten(tree: Any, leaves: list[Any]) -> Layout:
+    """Autograd sees only a step's own arguments, and PyTorch's tree functions are private."""
+    if isinstance(tree, dict):
+        return _Container(dict, tuple(tree), tuple(_flatten(x, leaves) for x in tree.values()))
+    if isinstance(tree, tuple) or (isinstance(tree, list) and not holds_numbers(tree)):
+        return _Container(type(tree), (), tuple(_flatten(x, leaves) for x in tree))
+    leaves.append(tree)
+    return next
+
+
+@dataclass(frozen=True)
+class _Container:
+    kind: type
+    keys: tuple[Any, ...]
+    members: tuple[Layout, ...]
+
+    def __call__(self, leaves: Iterator[Any]) -> Any:
+        members = [member(leaves) for member in self.members]
+        if self.kind is dict:
+            return dict(zip(self.keys, members, strict=True))
+        return (
+            members if issubclass(self.kind, list) else getattr(self.kind, "_make", tuple)(members)
+        )
 
 
 @cache
@@ -93,9 +125,11 @@ def to_jax(f: Callable[..., Any]) -> Callable[..., Any]:
     Parameters
     ----------
     f
-        A function in NumPy and probops, as for `jit`, of one or more arrays. It runs on the CPU,
-        and under `jax.vmap` once for each member. Its result gets the widest floating dtype of the
-        arrays. Asking for a second derivative raises `NotImplementedError`.
+        A function in NumPy and probops, as for `jit`, or the `value_and_grad` of one. It takes
+        pytrees of arrays and strings, by position or keyword. A dict arrives with its keys sorted,
+        as everywhere in JAX, and a list of scalars as one array. It runs on the CPU, and under
+        `jax.vmap` once for each member. Its result gets the widest floating dtype of the arrays.
+        Asking for a second derivative raises `NotImplementedError`.
 
     Examples
     --------
@@ -104,34 +138,58 @@ def to_jax(f: Callable[..., Any]) -> Callable[..., Any]:
     >>> jax.jit(jax.grad(density))(0.0)  # doctest: +SKIP
     Array(4., dtype=float32)
     """
-    jax, model = import_module("jax"), _Model(f, "to_jax")
+    jax, model_for = import_module("jax"), _models(f, "to_jax")
 
-    @partial(jax.custom_jvp, nondiff_argnums=(0,))
-    def with_slopes(wanted: Positions, *arrays: Any) -> Any:
+    @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+    def with_slopes(model: _Model, wanted: Positions, *arrays: Any) -> Any:
         return _call_back(jax, model, wanted, arrays)
 
     with_slopes.defjvp(lambda *_: _refuse_second("to_jax"))
 
-    def along(arrays: Sequence[Any], tangents: Sequence[Any]) -> Any:
+    def along(model: _Model, arrays: Sequence[Any], tangents: Sequence[Any]) -> Any:
         moves = (not isinstance(t, jax.custom_derivatives.SymbolicZero) for t in tangents)
         wanted = tuple(i for i, own in enumerate(moves) if own and arrays[i].dtype.kind == "f")
-        value, *slopes = with_slopes(wanted, *arrays)
+        value, *slopes = with_slopes(model, wanted, *arrays)
         terms = ((slope * tangents[i]).sum() for i, slope in zip(wanted, slopes, strict=True))
         return value, sum(terms, jax.numpy.zeros_like(value))
 
-    step = jax.custom_jvp(lambda *arrays: _call_back(jax, model, (), arrays)[0])
+    @partial(jax.custom_jvp, nondiff_argnums=(0,))
+    def step(model: _Model, *arrays: Any) -> Any:
+        return _call_back(jax, model, (), arrays)[0]
+
     step.defjvp(along, symbolic_zeros=True)
 
     def is_real(x: Any) -> bool:
         return jax.numpy.issubdtype(x.dtype, np.floating)
 
+    def as_number(x: Any) -> Any:
+        return 0 if getattr(x, "shape", None) == () else x
+
+    def is_written_out(x: Any) -> bool:
+        """A list of numbers is an array, also once JAX has made a tracer of each."""
+        return isinstance(x, list) and holds_numbers(jax.tree.map(as_number, x))
+
     @wraps(f, updated=())
-    def of_arrays(*args: Any) -> Any:
-        arrays = list(map(jax.numpy.asarray, args))
+    def of_arrays(*args: Any, **options: Any) -> Any:
+        leaves, structure = jax.tree.flatten((args, options), is_written_out)
+        strings = tuple(x if isinstance(x, str) else None for x in leaves)
+        model = model_for(_Pytree(structure, strings))
+        arrays = [jax.numpy.asarray(x) for x in leaves if not isinstance(x, str)]
         widened = (x.astype(FLOAT32) if is_real(x) and x.itemsize < 4 else x for x in arrays)
-        return step(*widened).astype(jax.numpy.result_type(float, *filter(is_real, arrays)))
+        return step(model, *widened).astype(jax.numpy.result_type(float, *filter(is_real, arrays)))
 
     return of_arrays
+
+
+@dataclass(frozen=True)
+class _Pytree:
+    """Strings cannot pass through JAX, so they stay here, with `None` in each array's place."""
+
+    structure: Any
+    strings: tuple[str | None, ...]
+
+    def __call__(self, arrays: Iterator[Any]) -> Any:
+        return self.structure.unflatten([next(arrays) if x is None else x for x in self.strings])
 
 
 def _call_back(jax: Any, model: _Model, wanted: Positions, arrays: Sequence[Any]) -> list[Any]:
@@ -165,16 +223,31 @@ def _call_back(jax: Any, model: _Model, wanted: Positions, arrays: Sequence[Any]
     return [y.view(own.dtype).reshape(own.shape) for y, own in zip(outputs, types, strict=True)]
 
 
+def _models(f: Callable[..., Any], owner: str) -> Callable[[Layout], _Model]:
+    if not callable(f):
+        raise TypeError(f"{owner}: only a function can be compiled, not a {type(f).__name__}")
+    return lru_cache(MAX_TRACES)(partial(_Model, _uncompiled(f), owner))
+
+
+def _uncompiled(f: Callable[..., Any]) -> Callable[..., Any]:
+    """The function under a `value_and_grad`: it is the framework that chooses the gradients."""
+    if isinstance(f, CompiledFunction):
+        return _uncompiled(f._function)
+    if isinstance(f, MethodType):
+        return MethodType(_uncompiled(f.__func__), f.__self__)
+    if type(f) is partial:
+        return partial(_uncompiled(f.func), *f.args, **f.keywords)
+    return f
+
+
 class _Model:
-    """A function, compiled with the gradient by whichever arguments a framework asks for."""
+    """A function of a call's leaves, compiled with the gradient by those a framework asks for."""
 
-    def __init__(self, f: Callable[..., Any], owner: str) -> None:
-        if not callable(f):
-            raise TypeError(f"{owner}: only a function can be compiled, not a {type(f).__name__}")
-
+    def __init__(self, f: Callable[..., Any], owner: str, layout: Layout) -> None:
         @wraps(f, updated=())
-        def scalar(*args: Any) -> Any:
-            return as_scalar(f(*args), owner)
+        def scalar(*leaves: Any) -> Any:
+            args, options = layout(iter(leaves))
+            return as_scalar(f(*args, **options), owner)
 
         @lru_cache(MAX_TRACES)
         def compiled(wanted: Positions) -> Callable[..., Any]:

@@ -25,6 +25,35 @@ def transformations(dtype):
         assert_all([through(batch)[0]], by_hand()[1:2], dtype)
 
 
+def trees_and_keywords():
+    @po.to_jax
+    def own(p, *, groups, sign):
+        return {"+": 1, "-": -1}[sign] * density(p["means"][0], p["rest"][0], groups)
+
+    p = {"rest": (1.7, None), "means": [MEANS, np.ones(3)]}
+    for transform in (lambda f, **_: f), jax.jit:
+        both = transform(jax.value_and_grad(own), static_argnames="sign")
+        value, slopes = both(p, groups=GROUPS, sign="+")
+        assert_all([value, slopes["means"][0], slopes["rest"][0]], by_hand(), "float32")
+        assert not slopes["means"][1].any()
+        assert both(p, groups=GROUPS, sign="-")[0] == -value
+    batch = jax.tree.map(lambda x: np.stack([x, 2 * x]), p)
+    slopes = jax.vmap(jax.grad(lambda p: own(p=p, groups=GROUPS, sign="+")))(batch)
+    assert_all([slopes["means"][0][1]], by_hand(2 * MEANS, 3.4)[1:2], "float32")
+
+
+def a_list_of_numbers_is_an_array():
+    f = po.to_jax(lambda x: (x * x).sum())
+    assert f([1.0, 2.0]) == jax.jit(f)([[1.0], [2.0]]) == 5
+    assert jax.grad(f)([1.0, 2.0]) == [2, 4]
+
+
+def takes_a_value_and_grad():
+    both = jax.value_and_grad(po.to_jax(po.value_and_grad(density)), (0, 1))
+    value, slopes = jax.jit(both)(MEANS, 1.7, GROUPS)
+    assert_all([value, *slopes], by_hand(), "float32")
+
+
 def dtypes():
     f = po.to_jax(lambda x, mask, empty: np.where(mask, x * x, 0).sum() + empty.sum())
     rest = np.array([True, False]), np.ones((0, 2))
@@ -50,10 +79,11 @@ def raises_while_it_traces():
 def numpyro_samples_through_it():
     import numpyro
 
-    likelihood = po.to_jax(lambda mean: po.Normal(mean, 1).log_prob(Y).sum())
+    likelihood = po.to_jax(lambda p: po.Normal(p["mean"], 1).log_prob(Y).sum())
 
     def model():
-        numpyro.factor("y", likelihood(numpyro.sample("mean", numpyro.distributions.Normal())))
+        mean = numpyro.sample("mean", numpyro.distributions.Normal())
+        numpyro.factor("y", likelihood({"mean": mean}))
 
     sampler = numpyro.infer.MCMC(
         numpyro.infer.NUTS(model), num_warmup=100, num_samples=600, progress_bar=False
@@ -66,6 +96,9 @@ def numpyro_samples_through_it():
 def check_all():
     transformations("float32")
     transformations("float64")
+    trees_and_keywords()
+    a_list_of_numbers_is_an_array()
+    takes_a_value_and_grad()
     dtypes()
     refuses_a_second_derivative()
     raises_while_it_traces()

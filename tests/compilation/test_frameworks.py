@@ -1,5 +1,7 @@
 """`to_torch` and `to_jax`, against gradients by hand. Each needs its framework installed."""
 
+from collections import namedtuple
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -37,6 +39,41 @@ def test_torch_differentiates_only_what_it_must(torch):
     assert not f(means.detach(), 1.7, GROUPS).requires_grad
     assert torch.autograd.gradcheck(lambda x: f(x.flip(0), 1.7, GROUPS), means)
     assert_close(torch.func.grad(f)(means.detach(), 1.7, GROUPS), by_hand()[1])
+
+
+def test_torch_takes_trees_and_keywords(torch):
+    Prior = namedtuple("Prior", "scale unused")
+
+    @po.to_torch
+    def f(p, *, prior, sign):
+        return {"+": 1, "-": -1}[sign] * density(p["means"][0], prior.scale, p["groups"])
+
+    means, scale = (torch.tensor(np.array(x), requires_grad=True) for x in (MEANS, 1.7))
+    for sign, factor in ("+", 1), ("-", -1):
+        p = {"means": [means, 0.5], "groups": GROUPS.tolist()}
+        value = factor * f(p, prior=Prior(scale, None), sign=sign)
+        slopes = torch.autograd.grad(value, (means, scale))
+        assert_all([value.detach(), *slopes], by_hand(), "float64")
+
+
+def test_torch_tells_layouts_apart(torch):
+    f, x = po.to_torch(lambda p: p["a"] ** 2 + 3 * p["b"]), torch.tensor(1.0)
+    for keys in "ab", "ba":
+        assert torch.func.grad(f)(dict.fromkeys(keys, x)) == {"a": 2, "b": 3}
+    x.requires_grad_()
+    assert torch.autograd.grad(f({"a": x, "b": x}), x) == (5,)
+
+
+def test_torch_takes_a_value_and_grad(torch):
+    class Owner:
+        method = po.value_and_grad(lambda self, *args: density(*args), 1)
+
+    g = po.value_and_grad(density)
+    for own in g, po.jit(g), partial(g), Owner().method:
+        means, scale = (torch.tensor(np.array(x), requires_grad=True) for x in (MEANS, 1.7))
+        value = po.to_torch(own)(means, scale, GROUPS)
+        value.backward()
+        assert_all([value.detach(), means.grad, scale.grad], by_hand(), "float64")
 
 
 def test_torch_dtypes(torch):
