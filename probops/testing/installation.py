@@ -41,6 +41,7 @@ def report(device: Device) -> bool:
         (examples.DISTRIBUTIONS, _distribution_calls),
         (examples.BIJECTORS, _bijector_calls),
         (examples.OPERATORS, _operator_calls),
+        ({"Compiled functions": examples.DISTRIBUTIONS["StudentT"]}, _model_calls),
     ]
     for factories, calls in groups:
         for name, factory in factories.items():
@@ -147,6 +148,29 @@ def _operator_calls(op: Any) -> dict[str, Probe]:
             put(v)
         )
     return calls
+
+
+def _model_calls(dist: Any) -> dict[str, Probe]:
+    rng = np.random.default_rng(0)
+    x, rows = rng.normal(size=(40, 3)), rng.integers(40, size=301)
+
+    def indexed(own: Any, x: Array) -> Array:
+        return own.log_prob(x[rows] @ x[:3]).sum()
+
+    def recursive(own: Any, x: Array) -> Array:
+        def step(belief: Array, logs: Array) -> tuple[Array, None]:
+            return np.logaddexp.reduce(belief[:, None] + x[:3]) + logs, None
+
+        return po.scan(step, x[0], own.log_prob(x))[0].max()
+
+    def dense(own: Any, x: Array) -> Array:
+        cov = x @ x.T + np.eye(40)
+        return po.MultivariateNormal(0, cov).log_prob(x[:, 0]) + np.linalg.solve(cov, x).sum()
+
+    def probe(model: Callable[..., Array]) -> Probe:
+        return lambda own, put: po.value_and_grad(model, (0, 1))(own, put(x))
+
+    return {model.__name__: probe(model) for model in (indexed, recursive, dense)}
 
 
 def _timings(device: Device) -> Iterator[str]:

@@ -147,7 +147,7 @@ def test_kinds_of_input(value, target):
     doubled, both = po.jit(lambda x: x * 2.0), po.value_and_grad(squares)
     for _ in range(2):
         assert_same(doubled(value), 2 * expected)
-        assert_same(both(value)[1], 2 * expected)
+        assert_same(both(value)[1], 2 * expected + 0 * expected.sum())
 
 
 def test_python_numbers_keep_the_precision_of_arrays(target):
