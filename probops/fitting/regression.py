@@ -46,7 +46,7 @@ class Regression(Coordinates):
             target = np.zeros_like(design[..., 0], dtype=float) + target
         target = np.broadcast_to(target, self.shape).reshape(len(flat), -1)
         target = target[:, pinned:] - target[:, :pinned].sum(axis=-1, keepdims=True)
-        target = target if xp is np else xp.asarray(target)
+        target = target if is_dask(target) else xp.asarray(target)
         self.start = _on_host(self.basis.T @ target).ravel() / len(flat)
 
     def weigh(self, scales: Array, weights: Array | None) -> None:

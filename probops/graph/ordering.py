@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, namespace
+from probops.arrays.devices import Array, namespace, on_gpu
 from probops.formula.graph import Expr
 from probops.formula.operations import isnan, where
 from probops.graph import operations as op
@@ -30,7 +30,7 @@ def _argsort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any 
 
 def _order(x: Array) -> list[Array]:
     xp = namespace(x)
-    return [np.argsort(x, kind="stable") if xp is np else xp.argsort(x, axis=-1)]
+    return [xp.argsort(x, axis=-1) if on_gpu(x) else np.argsort(x, kind="stable")]
 
 
 @implements(np.sort)
