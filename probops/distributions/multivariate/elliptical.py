@@ -331,8 +331,6 @@ class Elliptical(VectorDistribution, Rounded):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str, missing: Missing = "propagate"
     ) -> tuple[Array, dict[str, Array]]:
-        if self._is_traced or is_traced(x) or is_traced(weights):
-            return traced.score(self, x, weights, keys, missing=missing)
         return Score(self, keys, missing).of(x, weights)
 
     @cached

@@ -16,8 +16,6 @@ from probops.arrays.devices import FLOAT64, Array, cast, namespace
 from probops.arrays.matrices import fold, largest, unfold
 from probops.graph import operations as op
 from probops.graph.nodes import Sizes, Traced, Type
-from probops.graph.reverse import gradients
-from probops.kernels.rows import weighted
 from probops.linalg import Dense
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.gradients.pullbacks import Gradients, Keys
@@ -46,22 +44,6 @@ def scored(dist: Distribution, x: Array, when: Traced | None = None, **options: 
     leading = x.shape[: x.ndim - len(dist.event_shape)]
     shape = np.broadcast_shapes(leading, tuple(dist.batch_shape))
     return deferred(hosted(dist), values, pulled, shape, {"x": x}, when)
-
-
-def score(
-    dist: Distribution, x: Array, weights: Array, keys: Keys, **options: Any
-) -> tuple[Array, Gradients]:
-    """The hook `_score`, for a compiled function that calls ``dist.value_and_grad``."""
-    dist = hosted(dist)
-    arrays = {**dist._arrays(), "x": x}
-
-    def total(*wanted: Traced) -> Traced:
-        own = dict(zip(keys, wanted, strict=True))
-        points = own.pop("x", x)
-        return op.lift(weighted(weights, dist.replace(own)._values("log_prob", points, **options)))
-
-    found = gradients(total, [op.lift(arrays[key]) for key in keys], [True] * len(keys))[1]
-    return dist._values("log_prob", x, **options), dict(zip(keys, found, strict=True))
 
 
 def log_density(dist: Elliptical, x: Array, missing: Missing) -> Array:

@@ -26,7 +26,7 @@ from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.divergence import register_kl
 from probops.distributions.keys import branch_key
-from probops.distributions.multivariate.traced import score, scored
+from probops.distributions.multivariate.traced import scored
 from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import is_definite, positive_definite
 from probops.distributions.terms import gradient_weights
@@ -192,8 +192,6 @@ class Wishart(Distribution, Rounded):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
-        if self._is_traced or is_traced(x) or is_traced(weights):
-            return score(self, x, weights, keys)
         xp, stored, size = self._placement.xp, _stored(x), self._size
         values, diagonal = self._density(stored, self._eps_of(x))
         weights, gradients = gradient_weights(weights, values), {}
