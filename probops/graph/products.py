@@ -51,15 +51,19 @@ def _summed_product(a: Traced, b: Traced, axis: int, dtype: Any) -> Traced:
 
 
 def _sparse_product(matrix: Any, x: Traced) -> Traced:
-    """A `take` of the entries' columns, and a sum into their rows."""
     if matrix.ndim != 2 or x.ndim not in (1, 2):
         raise ShapeError(f"matmul: a sparse {matrix.shape} does not multiply a traced {x.shape}")
     same_size("matmul", Axis("a", matrix.shape, -1), Axis("b", x.shape, -x.ndim))
     rows = matrix.tocsr(copy=False)
-    values = lift(rows.data).reshape(-1, *[1] * (x.ndim - 1))
-    columns, starts = (move(a, "cpu") for a in (rows.indices, rows.indptr))
-    places = np.repeat(np.arange(matrix.shape[0]), np.diff(starts))
-    return op.scatter_add(values * x[columns], [lift(places)], (matrix.shape[0], *x.shape[1:]))
+    return compressed_product(rows.data, rows.indices, rows.indptr, x)
+
+
+def compressed_product(values: Any, columns: Any, starts: Any, x: Any) -> Traced:
+    """Along the first axis of `x`: a `take` of the entries' columns, and a sum into their rows."""
+    counts = np.diff(move(starts, "cpu"))
+    places = lift(np.repeat(np.arange(len(counts)), counts))
+    terms = lift(values).reshape(-1, *[1] * (x.ndim - 1)) * x[move(columns, "cpu")]
+    return op.scatter_add(terms, [places], (len(counts), *x.shape[1:]))
 
 
 @implements(np.dot)

@@ -22,6 +22,7 @@ from probops.arrays.matrices import (
 )
 from probops.graph import operations
 from probops.graph.nodes import Sizes, Traced
+from probops.graph.products import compressed_product
 from probops.linalg.factors.base import LogDet
 from probops.linalg.gradients.cotangents import Cotangent, Entries, OnDiagonal, weigh
 from probops.linalg.gradients.pullbacks import Gradients, Keys, form_gradient, logdet_gradient, pull
@@ -61,21 +62,15 @@ def product(op: Any, v: Array) -> Array:
     if kind is Inverse:
         return solve(op.operator, v)
     if kind is Sparse:
-        return _sparse_product(op, v)
+        columns, starts, _ = op._pattern
+        sums: Array = compressed_product(vars(op)["matrix"], columns, starts, np.moveaxis(v, -1, 0))
+        return np.moveaxis(sums, 0, -1)
 
     def pulled(own: Any, keys: Keys, g: Array, x: Array) -> Gradients:
         gradients = form_gradient(own, g, _unless_idle(g, x), _parameters(keys))
         return gradients | ({_VECTORS: own.T._matvec(g)} if _VECTORS in keys else {})
 
     return deferred(op, kind._matvec, pulled, (*_batch(op, v), op._rows), {_VECTORS: v})
-
-
-def _sparse_product(op: Any, v: Array) -> Array:
-    columns, starts, _ = op._pattern
-    rows = operations.lift(np.repeat(np.arange(op._rows), np.diff(starts)))
-    terms = np.moveaxis(vars(op)["matrix"] * v[..., columns], -1, 0)
-    sums: Array = operations.scatter_add(terms, [rows], (op._rows, *terms.shape[1:]))
-    return np.moveaxis(sums, 0, -1)
 
 
 def solve(op: Any, v: Array, quadratic: bool = False, solver: Any = None) -> Array:
