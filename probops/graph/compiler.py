@@ -11,7 +11,7 @@ from probops.formula.rewrite import length_of
 from probops.graph.fission import distributed
 from probops.graph.folding import folded
 from probops.graph.fusion import fused
-from probops.graph.native.lapack import expand
+from probops.graph.native.expansion import expand
 from probops.graph.native.program import Program
 from probops.graph.nodes import Graph, Trace, again, too_large
 from probops.graph.plain import Plain
