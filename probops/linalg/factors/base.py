@@ -10,6 +10,10 @@ from probops.arrays.devices import FLOAT64, Array, cast, namespace
 from probops.arrays.matrices import dot
 
 
+class NotConverged(np.linalg.LinAlgError):
+    """An iterative solver stopped short of its tolerance."""
+
+
 class LogDet(NamedTuple):
     sign: Array
     """0 where the matrix is singular."""

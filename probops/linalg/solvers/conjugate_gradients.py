@@ -13,6 +13,7 @@ from probops.arrays.devices import Array, first_index
 from probops.arrays.matrices import dot, largest
 from probops.formula.loops import while_loop
 from probops.linalg.base import LinearOperator
+from probops.linalg.factors.base import NotConverged
 from probops.linalg.factors.definiteness import member
 from probops.linalg.factors.refinement import Map
 from probops.linalg.solvers.preconditioner import (
@@ -76,7 +77,7 @@ class CG:
             earlier, worst = worst, float(shares.max())
             if used >= budget or worst > earlier / 2:
                 index = first_index(shares == worst) or ()
-                raise np.linalg.LinAlgError(
+                raise NotConverged(
                     f"CG did not converge{member(index)}: after {used} iterations the relative "
                     f"residual is {worst:.3g}, above rtol={self.rtol:g}"
                 )
@@ -84,7 +85,7 @@ class CG:
             x, used = x + step, used + count
             residual = b - op._matvec(x)
         if not xp.isfinite(residual).all() and xp.isfinite(b).all():
-            raise np.linalg.LinAlgError("CG did not converge: the residual is not finite")
+            raise NotConverged("CG did not converge: the residual is not finite")
         return x * size
 
 

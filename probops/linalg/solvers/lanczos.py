@@ -12,6 +12,7 @@ from probops.arrays.arguments import as_size
 from probops.arrays.devices import Array, namespace
 from probops.arrays.matrices import decompose, dot
 from probops.linalg.base import LinearOperator
+from probops.linalg.factors.base import NotConverged
 from probops.linalg.factors.definiteness import EPS
 from probops.linalg.factors.refinement import Map
 from probops.linalg.solvers.preconditioner import (
@@ -127,7 +128,7 @@ class Lanczos:
                     change = float(changes.max())
                 earlier, checkpoint = samples, checkpoint * 3 // 2
             beside.append(norm)
-        raise np.linalg.LinAlgError(
+        raise NotConverged(
             f"Lanczos did not converge: after {self.maximum_iterations} iterations the estimate "
             f"still moved by a residual of {change:.3g}"
         )

@@ -23,7 +23,7 @@ from probops.arrays.matrices import (
 from probops.graph import operations
 from probops.graph.nodes import Sizes, Traced
 from probops.graph.products import compressed_product
-from probops.linalg.factors.base import LogDet
+from probops.linalg.factors.base import LogDet, NotConverged
 from probops.linalg.gradients.cotangents import Cotangent, Entries, OnDiagonal, weigh
 from probops.linalg.gradients.pullbacks import Gradients, Keys, form_gradient, logdet_gradient, pull
 from probops.linalg.operators.block import BlockDiag, BlockRow
@@ -103,7 +103,7 @@ def solve(op: Any, v: Array, quadratic: bool = False, solver: Any = None) -> Arr
 
 def _nan_for(error: np.linalg.LinAlgError) -> float:
     """An invalid matrix gives NaN, but a solver that needs more iterations must say so."""
-    if "converge" in str(error):
+    if isinstance(error, NotConverged):
         raise error
     return math.nan
 
