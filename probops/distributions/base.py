@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -341,11 +341,6 @@ class Distribution(Compiled):
     def _full(self, array: Array, event: Shape | Sizes = ()) -> Array:
         """A new array of this distribution's dtype, over its whole batch."""
         return full(self._placement.xp.asarray(array), (*self.batch_shape, *event), self.dtype)
-
-    @property
-    def _precise(self) -> Self:
-        """The same distribution in float64."""
-        return self._at(Placement("float64", self._placement.device))
 
     def _support_from(self, compute: Callable[[], Domain]) -> Domain:
         """A support whose ends depend on the values of the parameters."""

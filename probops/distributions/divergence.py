@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from probops.arrays.devices import Array, as_result, cast, join, quiet
 from probops.distributions.base import Distribution, require_distribution
-from probops.distributions.staging import refusal
+from probops.distributions.staging import raise_if
 from probops.formula import Expr, cond, maximum
 from probops.interop.labels import Entry, agreed
 from probops.objects.compiled import Compiled
@@ -107,7 +107,7 @@ class FormulaRule:
 def _refuse_change(p: Distribution, q: Distribution, name: str, how: str) -> Array:
     """The only step of a `FormulaRule` that reads values."""
     own, other = getattr(p, name), getattr(q, name)
-    return refusal(
+    return raise_if(
         (own < other) | ((own > other) & (how == "differs")),
         f"the divergence between two {type(p).__name__}s has no closed form where {name} {how} "
         "from p to q",

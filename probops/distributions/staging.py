@@ -55,7 +55,7 @@ def _passed_on(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> list[
     return [op.sum_to(cotangents[0], inputs[0].shape)]
 
 
-def refusal(is_unknown: Array, message: str) -> Array:
+def raise_if(is_unknown: Array, message: str) -> Array:
     """0 to add to a result, or `NotImplementedError` if there is a true entry."""
 
     def refuse() -> list[Array]:

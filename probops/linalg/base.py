@@ -12,7 +12,6 @@ from probops import linalg  # Its classes are built on this one, so only calls m
 from probops.arrays.devices import (
     FLOAT64,
     Array,
-    Placement,
     as_result,
     first_index,
     full,
@@ -397,10 +396,6 @@ class LinearOperator(Rounded):
     def _xp(self) -> Any:
         self._check_gpu()
         return self._placement.xp
-
-    @property
-    def _precise(self) -> Self:
-        return self._at(Placement("float64", self._placement.device))
 
     @property
     def _lacks_values(self) -> bool:

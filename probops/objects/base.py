@@ -364,6 +364,11 @@ class Parametrized(Tree):
         key = placement, current_gpu() if placement.device == "gpu" else None
         return self._remember(key, lambda: self._moved(placement, validate=False))
 
+    @property
+    def _precise(self) -> Self:
+        """The same object in float64."""
+        return self._at(Placement("float64", self._placement.device))
+
     def _check_gpu(self) -> None:
         if self._gpu is not None:
             check_gpu(f"the {type(self).__name__}", self._gpu)

@@ -13,7 +13,7 @@ from probops.distributions.discrete.categorical import between_weights
 from probops.distributions.divergence import register_kl
 from probops.distributions.keys import branch_key
 from probops.distributions.multivariate.proportions import covariance_of
-from probops.distributions.staging import in_python, refusal
+from probops.distributions.staging import in_python, raise_if
 from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import Partitions
 from probops.distributions.vector import VectorDistribution
@@ -235,5 +235,5 @@ def _entropy(n: Expr, total: Expr, leaders: Expr) -> tuple[Expr]:
 def _divergence(p: Multinomial, q: Multinomial) -> Array:
     trials, other = p._trials[..., 0], q._trials[..., 0]
     message = "the divergence between two Multinomials is known only where their total_counts agree"
-    unless = refusal(abs(trials - other) > 0, message)
+    unless = raise_if(abs(trials - other) > 0, message)
     return weighted(trials, between_weights(p._weights, q._weights)) + 0 * other + unless

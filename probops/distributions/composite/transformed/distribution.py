@@ -21,7 +21,7 @@ from probops.distributions.composite.transformed.formulas import TransformedForm
 from probops.distributions.composite.transformed.vectors import TransformedVectors
 from probops.distributions.divergence import check_shapes, register_kl, shape_checks
 from probops.distributions.family import Family
-from probops.distributions.staging import refusal
+from probops.distributions.staging import raise_if
 from probops.distributions.supports import constrained, is_constrained
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
@@ -294,7 +294,7 @@ def _divergence(p: TransformedDistribution, q: TransformedDistribution) -> Array
         "the divergence between two TransformedDistributions is known only under equal "
         f"bijectors, not {p.bijector!r} and {q.bijector!r}"
     )
-    unless = refusal(_differ(p.bijector, q.bijector), message)
+    unless = raise_if(_differ(p.bijector, q.bijector), message)
     bases = (d._vectors.base if d.event_shape else d.distribution for d in (p, q))
     value = between_parts(p, *(b._members if isinstance(b, Independent) else b for b in bases))
     return value + p._invalid() + q._invalid() + unless

@@ -11,7 +11,7 @@ import numpy as np
 
 from probops.arrays.devices import Array
 from probops.distributions.composite.parts import values_of
-from probops.distributions.staging import in_python, moving_as, refusal
+from probops.distributions.staging import in_python, moving_as, raise_if
 from probops.graph.control import repeat
 from probops.graph.operations import filled, frozen
 
@@ -224,5 +224,5 @@ def _mode(dist: Any) -> Array:
     best = values_of(dist, "log_prob", values_of(dist, "quantile", grid)).max(axis=0)
     peak = xp.maximum(at_low, at_high)
     is_lesser = ~is_inside & (best > peak + 1e-9 * (1 + abs(values_of(dist, "log_mass", 0.0))))
-    unless = refusal(is_lesser, "Truncated.mode: the interval holds a lesser peak of the density")
+    unless = raise_if(is_lesser, "Truncated.mode: the interval holds a lesser peak of the density")
     return xp.where(is_inside, own, xp.where(is_flat & xp.isnan(own), math.nan, end)) + unless
