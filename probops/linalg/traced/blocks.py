@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import by_columns, concatenate, dot, transposed
+from probops.arrays.matrices import by_columns, dot, transposed
 from probops.arrays.sparse import compressed_rows
 from probops.graph.operations import lift, solve_triangular
 from probops.linalg.base import LinearOperator
 from probops.linalg.operators.composition import Composition
 from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag
-from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
+from probops.linalg.operators.low_rank import LowRankUpdate
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.views import Inverse
 from probops.linalg.partition import blocks_of
 from probops.linalg.traced import methods
-from probops.linalg.traced.forms import DIAGONALS, UPDATES, is_unstructured, terms_of
+from probops.linalg.traced.forms import DIAGONALS, UPDATES, is_unstructured, low_rank_form
 from probops.linalg.traced.roots import lower_factor
 
 
@@ -43,7 +43,7 @@ def submatrix(op: Any, indices: Array) -> LinearOperator:
         return op._each(lambda term: submatrix(term, indices))
     if not op._is_traced:
         return op._derive(Dense, matrix=op._entries(indices, indices))
-    if type(op) is Inverse and _low_rank_form(op.operator):  # Its Schur complement has that form.
+    if type(op) is Inverse and low_rank_form(op.operator):  # Its Schur complement has that form.
         others = np.delete(np.arange(op._rows), indices)
         return TracedRegression(op.operator, others, indices).remainder()._inverse()
     return op._derive(Dense, matrix=_columns(op, indices)[..., indices, :])
@@ -100,7 +100,7 @@ class TracedRegression:
             return blocks_of(op).split(seen, wanted).remainder()
         if type(op) is Inverse:
             return submatrix(op.operator, wanted)._inverse()
-        if form := _low_rank_form(op):
+        if form := low_rank_form(op):
             return self._of_low_rank(*form)
         rest = submatrix(op, wanted)
         across = lift(transposed(_columns(op, seen)[..., wanted, :]))
@@ -123,25 +123,11 @@ class TracedRegression:
         return op._derive(LowRankUpdate, base=base, u=u, v=right[..., wanted, :])
 
 
-def _low_rank_form(op: Any) -> tuple[Array, Array, Array] | None:
-    """The three arrays of ``diag(d) + left @ right.T``."""
-    terms = terms_of(op)
-    diagonals = [term._diagonal() for term in terms if type(term) in DIAGONALS]
-    updates = [term for term in terms if type(term) is LowRank]
-    if not diagonals or len(diagonals) + len(updates) < len(terms):
-        return None
-    nothing = [np.zeros((op._rows, 0))]
-    right = concatenate([own._right for own in updates] or nothing, 2)
-    if all(own._weighted(own.u) is own._right for own in updates):
-        return sum(diagonals), right, right
-    return sum(diagonals), concatenate([own._weighted(own.u) for own in updates], 2), right
-
-
 def trace_of_quotient(top: Any, bottom: Any) -> Array:
     """``trace(inverse(bottom) @ top)`` for symmetric operators, by whichever has the structure."""
     top, inverse = _simplest(top), _simplest(bottom)._inverse()
     for simple, other in (inverse, top), (top, inverse):
-        if (form := _low_rank_form(simple)) is not None:
+        if (form := low_rank_form(simple)) is not None:
             d, left, right = form
             total = dot(d, methods.diagonal(other))
             return total + (left * _times(other, right)).sum(axis=(-2, -1)) if left.size else total

@@ -46,19 +46,46 @@ def terms_of(op: Any) -> list[Any]:
     return [*terms_of(op._base), op._on(None)] if type(op) is LowRankUpdate else [op]
 
 
-def over_diagonal(op: Any) -> OverDiagonal | None:
+def split(op: Any) -> tuple[list[Any], list[Any]]:
+    """The terms that are not of low rank, and those that are."""
     terms = terms_of(op)
-    diagonals = [term._diagonal() for term in terms if type(term) in DIAGONALS]
-    updates = [t for t in terms if type(t) is LowRank and t.v is None and t.core is None]
-    if not diagonals or len(diagonals) + len(updates) < len(terms):
+    return [t for t in terms if type(t) is not LowRank], [t for t in terms if type(t) is LowRank]
+
+
+def factor_of(update: Any) -> Array:
+    """The root of a `LowRank` that has neither `v` nor `core`."""
+    weights = update.diag_update
+    return update.u if weights is None else update.u * np.sqrt(weights)[..., None, :]
+
+
+def _diagonal_of(terms: list[Any]) -> Array | None:
+    is_diagonal = terms and all(type(term) in DIAGONALS for term in terms)
+    return reduce(add, (term._diagonal() for term in terms)) if is_diagonal else None
+
+
+def _side_by_side(op: Any, factors: list[Array]) -> Array:
+    return concatenate(factors, 2) if factors else np.zeros((op._rows, 0))
+
+
+def over_diagonal(op: Any) -> OverDiagonal | None:
+    rest, updates = split(op)
+    if any(u.v is not None or u.core is not None for u in updates):
         return None
-    factors = [
-        own.u if own.diag_update is None else own.u * np.sqrt(own.diag_update)[..., None, :]
-        for own in updates
-    ]
-    w = concatenate(factors, 2) if factors else np.zeros((op._rows, 0))
+    if (d := _diagonal_of(rest)) is None:
+        return None
     weights = [own.diag_update for own in updates if own.diag_update is not None]
-    return OverDiagonal(reduce(add, diagonals), w, weights)
+    return OverDiagonal(d, _side_by_side(op, list(map(factor_of, updates))), weights)
+
+
+def low_rank_form(op: Any) -> tuple[Array, Array, Array] | None:
+    """The three arrays of ``diag(d) + left @ right.T``."""
+    rest, updates = split(op)
+    if (d := _diagonal_of(rest)) is None:
+        return None
+    right = _side_by_side(op, [own._right for own in updates])
+    if all(own._weighted(own.u) is own._right for own in updates):
+        return d, right, right
+    return d, _side_by_side(op, [own._weighted(own.u) for own in updates]), right
 
 
 def is_plain_kernel(op: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,6 @@ from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag, ScaledIdentity
 from probops.linalg.operators.kernel_matrix import KernelMatrix
 from probops.linalg.operators.kronecker import Kronecker
-from probops.linalg.operators.low_rank import LowRank
 from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
@@ -27,7 +27,7 @@ from probops.linalg.operators.toeplitz import Toeplitz
 from probops.linalg.operators.triangular import Triangular
 from probops.linalg.operators.views import Inverse, Scaled
 from probops.linalg.traced.deferred import deferred
-from probops.linalg.traced.forms import DIAGONALS, over_diagonal, terms_of
+from probops.linalg.traced.forms import DIAGONALS, factor_of, over_diagonal, split
 from probops.linalg.traced.methods import stored
 from probops.linalg.traced.quadratic import checked_cholesky
 
@@ -54,21 +54,16 @@ def cholesky(op: Any, eps: float) -> LinearOperator:
         return op._cholesky(eps)
     if type(op) in (Kronecker, BlockDiag) and op._all_square:
         return op._each(lambda member: cholesky(member, eps))
-    if all(type(term) in (*DIAGONALS, LowRank) for term in terms_of(op)):
-        if (parts := over_diagonal(op)) and not parts.w.shape[-1]:
-            return op._derive(Diag, diag=np.sqrt(parts.d))
-        return op._derive(LowRankCholesky, operator=_as_update(op), lower=True)
-    return op._derive(Triangular, matrix=lower_factor(op, eps))
+    rest, updates = split(op)
+    if any(type(term) not in DIAGONALS for term in rest):
+        return op._derive(Triangular, matrix=lower_factor(op, eps))
+    if (parts := over_diagonal(op)) and not parts.w.shape[-1]:
+        return op._derive(Diag, diag=np.sqrt(parts.d))
+    return op._derive(LowRankCholesky, operator=_nested(_total(op, rest), updates), lower=True)
 
 
-def _as_update(op: Any) -> LinearOperator:
-    """A sum of diagonal and low-rank terms, as nested updates."""
-    terms = terms_of(op)
-    base = _total(op, [term for term in terms if type(term) is not LowRank])
-    for update in (term for term in terms if type(term) is LowRank):
-        base = update._on(base)
-    assert base is not None
-    return base
+def _nested(base: Any, updates: list[Any]) -> LinearOperator:
+    return reduce(lambda inner, update: update._on(inner), updates, base)
 
 
 def _total(op: Any, terms: list[Any]) -> LinearOperator | None:
@@ -79,8 +74,9 @@ def root(op: Any, eps: float) -> LinearOperator:
     kind = type(op)
     if not op._is_traced or kind in DIAGONALS:
         return op._root(eps)
-    if len(terms := terms_of(op)) > 1 or type(terms[0]) is LowRank:
-        return _of_terms(op, terms, eps)
+    rest, updates = split(op)
+    if updates or len(rest) > 1:
+        return _of_terms(op, rest, updates, eps)
     if kind in (Kronecker, BlockDiag) and op._all_square:
         return op._each(lambda member: root(member, eps))
     if kind is Scaled and type(op.operator) is not KernelMatrix:
@@ -105,10 +101,8 @@ def _chain(op: LinearOperator, *members: LinearOperator) -> LinearOperator:
     return op._derive(Composition, operators=members)
 
 
-def _of_terms(op: Any, terms: list[Any], eps: float) -> LinearOperator:
+def _of_terms(op: Any, rest: list[Any], updates: list[Any], eps: float) -> LinearOperator:
     """Side by side: the root of what is not of low rank, and the factors of what is."""
-    updates = [term for term in terms if type(term) is LowRank]
-    rest = [term for term in terms if type(term) is not LowRank]
     kinds = {type(term.operator if type(term) is Scaled else term) for term in rest}
     if KernelMatrix in kinds or (Dense in kinds and not updates):
         return op._derive(Dense, matrix=lower_factor(op, eps))
@@ -137,10 +131,9 @@ def _of_terms(op: Any, terms: list[Any], eps: float) -> LinearOperator:
 
 
 def _factor(update: Any, eps: float) -> Array:
-    if update.core is not None:
-        return update.u @ lower_factor(update._derive(Dense, matrix=update.core), eps)
-    weights = update.diag_update
-    return update.u if weights is None else update.u * np.sqrt(weights)[..., None, :]
+    if update.core is None:
+        return factor_of(update)
+    return update.u @ lower_factor(update._derive(Dense, matrix=update.core), eps)
 
 
 def _circulant_root(op: Any, eps: float) -> Array:
