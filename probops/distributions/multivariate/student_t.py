@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import Self
 
+import numpy as np
+
 from probops.arrays.devices import FLOAT64, Array
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.continuous.student_t import half, over_root
@@ -78,6 +80,12 @@ class MultivariateStudentT(Elliptical):
         zero = self._placement.xp.zeros(())
         factor = self._narrowed(self._conditional(zero, zero)[1])
         return self._matrix._scaled(factor)._spread(self.batch_shape)
+
+    def _statistic(self, name: str) -> Array:
+        value = super()._statistic(name)
+        if name == "mode" and is_traced(self.df):  # No formula of df is there to give the NaN.
+            return np.where(self.df[..., None] > 0, value, math.nan)
+        return value
 
     def _radial(self, distance: Array, size: Array) -> Array:
         return evaluate(_log_density, self.df, size, distance)[0]
