@@ -29,8 +29,7 @@ def _argsort(a: Traced, axis: int | None = -1, kind: Any = None, *, stable: Any 
 
 
 def _order(x: Array) -> list[Array]:
-    xp = namespace(x)
-    return [xp.argsort(x, axis=-1) if on_gpu(x) else np.argsort(x, kind="stable")]
+    return [namespace(x).argsort(x, axis=-1) if on_gpu(x) else np.argsort(x, kind="stable")]
 
 
 @implements(np.sort)

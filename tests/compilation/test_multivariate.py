@@ -296,3 +296,29 @@ def test_the_derivative_of_the_inverse_from_a_factor():
 
     lower = Values().dominant()
     assert_near(po.value_and_grad(total)(lower)[1], po.value_and_grad(plain)(lower)[1])
+
+
+@pytest.mark.parametrize("core", [None, [[2.0, 1], [1, 2]]])
+@pytest.mark.parametrize("zeros", [1, 2])
+def test_conditioning_on_an_entry_with_no_noise(core, zeros):
+    u, x = normal(5, 2), normal(2)
+
+    def methods(d, u):
+        update = linalg.LowRank(u) if core is None else linalg.LowRank(u, core=put(core))
+        rest = Normal(0, linalg.Diag(d) + update).condition([0, 1], x)
+        return rest.covariance().to_dense().sum() + rest.log_prob(u[2:, 0])
+
+    def dense(d, u):
+        cov = np.diag(d) + (u @ u.T if core is None else u @ np.array(core) @ u.T)
+        rest = Normal(0, cov).condition([0, 1], x)
+        return rest.covariance().to_dense().sum() + rest.log_prob(u[2:, 0])
+
+    d = put(np.where(np.arange(5) < zeros, 0.0, 1.5))
+    value, gradients = po.value_and_grad(methods, (0, 1))(d, u)
+    assert_close(value, methods(d, u), 1e-10)
+    assert_near(flat(gradients), flat(po.value_and_grad(dense, (0, 1))(d, u)[1]), 1e-7)
+
+
+def test_the_mode_of_a_t_with_a_bad_df_is_nan():
+    mode = po.jit(lambda df: StudentT(df, 1, put(np.eye(2))).mode())
+    assert_close(mode(put([0.5, 0, -1, np.nan])), [[1, 1]] + [[np.nan] * 2] * 3)

@@ -57,6 +57,16 @@ def test_roots(name):
     check(roots, DEFINITE_OPERATORS[name](Values((2,))), normal(N))
 
 
+@few_on_the_stand_in("name", ["Diag", "Dense", "Toeplitz"], ["Diag"])
+def test_the_root_of_a_downdate(name):
+    def square(op):
+        root = op.root().to_dense()
+        return root @ root.mT
+
+    weights = put([[0.5, -0.01], [0.5, 2], [-0.01, -0.02]])
+    check(square, linalg.LowRankUpdate(OPERATORS[name](Values()), normal(N, 2), weights))
+
+
 class Reversal(linalg.LinearOperator):
     """Its hooks are in what no trace can follow."""
 

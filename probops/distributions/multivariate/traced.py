@@ -129,8 +129,10 @@ def draws(dist: Elliptical, shape: Sizes, key: Sequence[Array]) -> Array:
         return cast(deferred(dist, drawn, str(refusal), whole, keys), dist.dtype)
     value = cast(dist._draw_by(root, shape, key), FLOAT64)
     doubt = None
-    if type(dist._matrix) is Dense or over_diagonal(dist._matrix):
-        doubt = np.isnan(value).sum()
+    if (parts := over_diagonal(dist._matrix)) or type(dist._matrix) is Dense:
+        # Uncompiled, a downdate has another root.
+        downdates = [(own < 0).sum() for own in parts.weights] if parts else []
+        doubt = sum(downdates, np.isnan(value).sum())
     exact: Array = deferred(dist, drawn, None, whole, keys, doubt)
     exact = exact if doubt is None else np.where(doubt == 0, value, exact)
     flag = op.lift(1) if doubt is None else doubt

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import by_columns, dot, transposed
+from probops.arrays.matrices import dot, transposed
 from probops.arrays.sparse import compressed_rows
-from probops.graph.operations import lift, solve_triangular
+from probops.graph.operations import frozen, lift, solve_triangular
 from probops.linalg.base import LinearOperator
+from probops.linalg.factors.definiteness import EPS
 from probops.linalg.operators.composition import Composition
 from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag
@@ -54,11 +55,7 @@ def _columns(op: Any, indices: Array) -> Array:
         return methods.dense(op)[..., indices]
     op._require_room(op.batch_shape.size * op._rows * len(indices), "a block")
     units = (np.arange(op._rows)[:, None] == indices).astype(float)
-    return _times(op, units)
-
-
-def _times(op: Any, matrix: Array) -> Array:
-    return by_columns(lambda v: methods.product(op, v), tuple(op.batch_shape), matrix)
+    return methods.times(op, units)
 
 
 def _observed(op: Any, indices: Array) -> LinearOperator:
@@ -113,14 +110,24 @@ class TracedRegression:
         base = op._derive(Diag, diag=d[..., wanted])
         if not rank:
             return base
-        inner = transposed(right[..., seen, :]) @ (left[..., seen, :] / d[..., seen, None])
-        core = np.linalg.inv(lift(inner + np.eye(rank)))
-        if left is right:
-            return op._derive(
-                LowRankUpdate, base=base, u=left[..., wanted, :] @ np.linalg.cholesky(core)
-            )
-        u = left[..., wanted, :] @ core
-        return op._derive(LowRankUpdate, base=base, u=u, v=right[..., wanted, :])
+        below, above, noise = left[..., seen, :], right[..., seen, :], d[..., seen, None]
+        zeros, units = (noise == 0).sum(), np.eye(rank)
+        inner = transposed(above) @ (below / np.where(noise == 0, 1.0, noise))
+        core = np.linalg.inv(lift(inner + units))
+        # An entry with no noise has no such core, but Woodbury's identity gives its limit.
+        gain = methods.solve_if(zeros, self.observed, below)
+        limit = units - transposed(above) @ gain
+        if left is not right:
+            # As many such entries as columns leave only rounding, which would not be symmetric.
+            is_zero = (noise == 0).sum(axis=-2, keepdims=True) == rank
+            limit = limit - np.where(is_zero, frozen(lift(limit)), 0.0)
+            u = left[..., wanted, :] @ np.where(zeros == 0, core, limit)
+            return op._derive(LowRankUpdate, base=base, u=u, v=right[..., wanted, :])
+        # That is singular. Joseph's form and a few roundings more give it a Cholesky factor.
+        limit = limit @ limit.mT + transposed(gain) @ (noise * gain)
+        limit = limit * (1 + 8 * rank * EPS * units) + EPS**2 * units
+        half = np.linalg.cholesky(np.where(zeros == 0, core, limit))
+        return op._derive(LowRankUpdate, base=base, u=left[..., wanted, :] @ half)
 
 
 def trace_of_quotient(top: Any, bottom: Any) -> Array:
@@ -130,7 +137,11 @@ def trace_of_quotient(top: Any, bottom: Any) -> Array:
         if (form := low_rank_form(simple)) is not None:
             d, left, right = form
             total = dot(d, methods.diagonal(other))
-            return total + (left * _times(other, right)).sum(axis=(-2, -1)) if left.size else total
+            return (
+                total + (left * methods.times(other, right)).sum(axis=(-2, -1))
+                if left.size
+                else total
+            )
     if is_unstructured(top):
-        return np.trace(_times(inverse, methods.dense(top)), axis1=-2, axis2=-1)
+        return np.trace(methods.times(inverse, methods.dense(top)), axis1=-2, axis2=-1)
     return methods.diagonal(top._derive(Composition, operators=(inverse, top))).sum(axis=-1)

@@ -7,19 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from operator import add, methodcaller
 from typing import Any
 
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import (
-    by_rows,
-    concatenate,
-    dot,
-    transposed,
-)
+from probops.arrays.matrices import by_columns, by_rows, concatenate, dot, transposed
 from probops.graph import operations
 from probops.graph.nodes import Sizes, Traced
 from probops.graph.products import compressed_product
@@ -73,7 +68,9 @@ def product(op: Any, v: Array) -> Array:
     return deferred(op, kind._matvec, pulled, (*_batch(op, v), op._rows), {_VECTORS: v})
 
 
-def solve(op: Any, v: Array, quadratic: bool = False, solver: Any = None) -> Array:
+def solve(
+    op: Any, v: Array, quadratic: bool = False, solver: Any = None, when: Traced | None = None
+) -> Array:
     """`solvevec` or `inv_quad`. A traced member that is singular gives NaN."""
     if solver is None and not op._is_traced and op._validate:
         op._require_regular(f"{type(op).__name__}.solve")
@@ -98,7 +95,17 @@ def solve(op: Any, v: Array, quadratic: bool = False, solver: Any = None) -> Arr
         return gradients | {_VECTORS: by_x + g * solution if quadratic else by_x}
 
     shape = _batch(op, v) + (() if quadratic else (op._rows,))
-    return deferred(op, lambda own, x: solved(own, x, quadratic), pulled, shape, {_VECTORS: v})
+    return deferred(op, partial(solved, quadratic=quadratic), pulled, shape, {_VECTORS: v}, when)
+
+
+def solve_if(when: Array, op: Any, matrix: Array) -> Array:
+    """The solution for each column, or 0 at no cost where the scalar `when` is 0."""
+    solved = partial(solve, op, when=operations.lift(when))
+    return np.where(when == 0, 0.0, by_columns(solved, tuple(op.batch_shape), matrix))
+
+
+def times(op: Any, matrix: Array) -> Array:
+    return by_columns(partial(product, op), tuple(op.batch_shape), matrix)
 
 
 def _nan_for(error: np.linalg.LinAlgError) -> float:

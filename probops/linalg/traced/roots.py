@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import concatenate
+from probops.arrays.matrices import concatenate, transposed
 from probops.graph.operations import lift
 from probops.linalg.base import LinearOperator
 from probops.linalg.gradients.pullbacks import Gradients, Keys
@@ -20,6 +20,7 @@ from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag, ScaledIdentity
 from probops.linalg.operators.kernel_matrix import KernelMatrix
 from probops.linalg.operators.kronecker import Kronecker
+from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
 from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
@@ -28,8 +29,9 @@ from probops.linalg.operators.triangular import Triangular
 from probops.linalg.operators.views import Inverse, Scaled
 from probops.linalg.traced.deferred import deferred
 from probops.linalg.traced.forms import DIAGONALS, factor_of, over_diagonal, split
-from probops.linalg.traced.methods import stored
+from probops.linalg.traced.methods import solve_if, stored, times
 from probops.linalg.traced.quadratic import checked_cholesky
+from probops.shapes.spec import is_traced
 
 
 class NoRoot(TypeError):
@@ -108,10 +110,10 @@ def _of_terms(op: Any, rest: list[Any], updates: list[Any], eps: float) -> Linea
         return op._derive(Dense, matrix=lower_factor(op, eps))
     if any(update.v is not None for update in updates):
         raise NoRoot(op)
+    if updates and (base := _total(op, rest)) is not None:
+        return _of_updates(base, updates, eps)
     if updates:
-        factor = op._derive(Dense, matrix=concatenate([_factor(u, eps) for u in updates], 2))
-        base = _total(op, rest)
-        return factor if base is None else op._derive(BlockRow, operators=(root(base, eps), factor))
+        return op._derive(Dense, matrix=concatenate([_factor(u, eps) for u in updates], 2))
     if parts := over_diagonal(op):
         return op._derive(Diag, diag=np.sqrt(parts.d))
     if kinds in ({Toeplitz, ScaledIdentity}, {Circulant, ScaledIdentity}) and len(rest) == 2:
@@ -128,6 +130,39 @@ def _of_terms(op: Any, rest: list[Any], updates: list[Any], eps: float) -> Linea
     if Sparse in kinds or kinds == {Kronecker, ScaledIdentity}:
         raise NoRoot(op)
     return op._derive(BlockRow, operators=tuple(root(term, eps) for term in rest))
+
+
+def _of_updates(base: Any, updates: list[Any], eps: float) -> LinearOperator:
+    """A root ``R`` of the terms that add, corrected for the columns ``N`` that subtract.
+
+    With ``S = inverse(R @ R.T) @ N``, that is ``R - N @ inverse(I + L) @ S.T @ R``, where ``L`` is
+    the Cholesky factor of ``I - N.T @ S``. It is ``R`` itself while no weight is negative.
+    """
+    half = root(base, eps)
+    signed = [own for own in updates if _may_subtract(own.diag_update)]
+    added = [_part(own, 1) if _may_subtract(own.diag_update) else own for own in updates]
+    factor = concatenate([_factor(own, eps) for own in added], 2)
+    if signed:
+        taken = concatenate([factor_of(_part(own, -1)) for own in signed], 2)
+        negatives = sum((own.diag_update < 0).sum() for own in signed)
+        solved, units = solve_if(negatives, _nested(base, added), taken), np.eye(taken.shape[-1])
+        inner = lift(units - transposed(taken) @ solved)
+        left = -taken @ np.linalg.inv(units + np.linalg.cholesky(inner))
+        half = base._derive(LowRankUpdate, base=half, u=left, v=times(half.T, solved))
+        factor = factor + left @ (transposed(solved) @ factor)
+    return base._derive(BlockRow, operators=(half, base._derive(Dense, matrix=factor)))
+
+
+def _may_subtract(weights: Array | None) -> bool:
+    return weights is not None and (is_traced(weights) or bool((weights < 0).any()))
+
+
+def _part(update: Any, sign: int) -> LinearOperator:
+    """The columns whose weights have that sign, and zeros for the others."""
+    weights = update.diag_update
+    is_other = weights < 0 if sign > 0 else weights >= 0
+    u = np.where(is_other[..., None, :], 0.0, update.u)
+    return update._derive(LowRank, u=u, diag_update=np.where(is_other, 1.0, sign * weights))
 
 
 def _factor(update: Any, eps: float) -> Array:
