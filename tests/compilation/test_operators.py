@@ -61,7 +61,7 @@ def test_roots(name):
 def test_the_root_of_a_downdate(name):
     def square(op):
         root = op.root().to_dense()
-        return root @ root.mT
+        return root @ root.swapaxes(-1, -2)
 
     weights = put([[0.5, -0.01], [0.5, 2], [-0.01, -0.02]])
     check(square, linalg.LowRankUpdate(OPERATORS[name](Values()), normal(N, 2), weights))
