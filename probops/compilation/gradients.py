@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 from probops.arrays.devices import FLOAT64
 from probops.compilation.arguments import Leaves, refilled
 from probops.compilation.tracing import lifted
-from probops.formula import Expr, isnan, where
 from probops.graph import operations as op
 from probops.graph.nodes import Traced
 from probops.graph.reverse import gradients
@@ -37,18 +35,12 @@ def differentiated(
             return as_scalar(value, "value_and_grad")
 
         value, found = gradients(scalar, arrays, [not own for own in leaves.are_counts])
-        found = [op.each(_unless_nan, value, g, dtype=g.dtype) for g in found]
         own = refilled(chosen, iter(found).__next__, as_gradient=True)
         if isinstance(argnums, int):
             return value, own[argnums % len(args)]
         return value, tuple(own[i % len(args)] for i in argnums)
 
     return value_and_gradient
-
-
-def _unless_nan(value: Expr, slope: Expr) -> Expr:
-    """An optimiser would take a finite gradient at its word."""
-    return where(isnan(value), math.nan, slope)
 
 
 def as_scalar(value: Any, owner: str) -> Traced:

@@ -117,3 +117,6 @@ OPERATORS: dict[str, Factory] = {
     "Toeplitz": lambda v: linalg.Toeplitz(_column(v)),
     "Triangular": lambda v: linalg.Triangular(v.definite(N)),
 }
+
+MODELS: dict[str, Factory] = {"Compiled functions": DISTRIBUTIONS["StudentT"]}
+"""The distribution that the check's compiled models take."""

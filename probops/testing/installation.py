@@ -41,7 +41,7 @@ def report(device: Device) -> bool:
         (examples.DISTRIBUTIONS, _distribution_calls),
         (examples.BIJECTORS, _bijector_calls),
         (examples.OPERATORS, _operator_calls),
-        ({"Compiled functions": examples.DISTRIBUTIONS["StudentT"]}, _model_calls),
+        (examples.MODELS, _model_calls),
     ]
     for factories, calls in groups:
         for name, factory in factories.items():

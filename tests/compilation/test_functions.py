@@ -147,7 +147,7 @@ def test_kinds_of_input(value, target):
     doubled, both = po.jit(lambda x: x * 2.0), po.value_and_grad(squares)
     for _ in range(2):
         assert_same(doubled(value), 2 * expected)
-        assert_same(both(value)[1], 2 * expected + 0 * expected.sum())
+        assert_same(both(value)[1], 2 * expected)
 
 
 def test_python_numbers_keep_the_precision_of_arrays(target):
@@ -379,12 +379,6 @@ def test_a_change_in_place_of_an_array_with_one_name():
         return normal.log_prob(y) + x + first
 
     assert_close(po.jit(f)(put([1.0, 2.0])), f(np.array([1.0, 2.0])))
-
-
-def test_a_value_of_nan_has_a_gradient_of_nan():
-    value, gradient = po.value_and_grad(lambda t: po.Normal(*t).log_prob(1))(put([0.0, -1.0]))
-    assert np.isnan(get(value))
-    assert np.isnan(get(gradient)).all()
 
 
 def test_a_root_of_a_distance_that_is_always_zero_has_no_slope():

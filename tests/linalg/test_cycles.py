@@ -38,7 +38,7 @@ def use(name, dtype):
 @contextlib.contextmanager
 def garbage():
     found = []
-    gc.collect()
+    gc.freeze()  # What earlier tests left in the caches would take seconds to scan.
     gc.disable()
     try:
         yield found
@@ -48,6 +48,7 @@ def garbage():
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+        gc.unfreeze()
         gc.enable()
 
 

@@ -20,7 +20,7 @@ GROUPS = {
 
 
 def only(monkeypatch, *names):
-    for group in GROUPS:
+    for group in (*GROUPS, "MODELS"):
         kept = {k: v for k, v in getattr(examples, group).items() if k in names}
         monkeypatch.setattr(examples, group, kept)
 
