@@ -224,6 +224,8 @@ def workload(bench, model):
         {"numpyro": lambda: theirs(placed)[1].block_until_ready()},
         x,
         compared=lambda result: result[1] if isinstance(result, tuple) else result,
+        # Beside mpmath, NumPyro's slope by a negative binomial's concentration has six digits.
+        tolerance=1e-6 if model is crossed_counts else 1e-8,
     )
 
 

@@ -34,6 +34,8 @@ class Workload:
     is_random: bool = False
     compared: Callable = lambda result: result
     """The array to compare, from anyone's result."""
+    tolerance: float = 1e-8
+    """Of that comparison in float64."""
 
 
 @dataclass
@@ -93,7 +95,7 @@ def check_agreement(bench, workload, reference):
         ours, theirs = (np.quantile(draws, [0.25, 0.5, 0.75]) for draws in (ours, theirs))
         tolerance = 50 / np.sqrt(bench.size)
     else:
-        tolerance = 1e-8 if bench.dtype == "float64" else 1e-2
+        tolerance = workload.tolerance if bench.dtype == "float64" else 1e-2
     is_close = np.isclose(ours, theirs, rtol=tolerance, atol=tolerance)
     # A peer's own rounding moves a few discrete quantiles by a step.
     if is_close.mean() < 0.999:

@@ -1,6 +1,6 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
-from probops import bijectors, fitting, formula, linalg, plotting
+from probops import bijectors, fitting, formula, linalg
 from probops.compilation import jit, scan, to_jax, to_torch, value_and_grad
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
@@ -43,6 +43,7 @@ from probops.distributions.multivariate.wishart import Wishart
 from probops.fitting import ConvergenceWarning, Fit, fit
 from probops.formula.loops import while_loop
 from probops.objects import attachments
+from probops.runtime.optional import on_first_call
 from probops.runtime.publishing import publish
 from probops.runtime.settings import config
 from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
@@ -51,11 +52,11 @@ __version__ = "0.1.0"
 
 # `.fit`, `.plot` and the HTML views belong to classes in layers below the code that does the work.
 attachments.fit_class = fitting.fit_class
-attachments.plot_distribution = plotting.plot_distribution
-attachments.plot_operator = plotting.plot_operator
-attachments.plot_fit = plotting.plot_fit
-attachments.object_html = plotting.object_html
-attachments.fit_html = plotting.fit_html
+attachments.plot_distribution = on_first_call("probops.plotting:plot_distribution")
+attachments.plot_operator = on_first_call("probops.plotting:plot_operator")
+attachments.plot_fit = on_first_call("probops.plotting:plot_fit")
+attachments.object_html = on_first_call("probops.plotting:object_html")
+attachments.fit_html = on_first_call("probops.plotting:fit_html")
 
 __all__ = [
     "Bernoulli",

@@ -11,8 +11,6 @@ from probops.formula.rewrite import length_of
 from probops.graph.fission import distributed
 from probops.graph.folding import folded
 from probops.graph.fusion import fused
-from probops.graph.native.expansion import expand
-from probops.graph.native.program import Program
 from probops.graph.nodes import Graph, Trace, again, too_large
 from probops.graph.plain import Plain
 from probops.kernels.llvm.machine import is_enabled
@@ -25,6 +23,9 @@ _FEW_NODES, _FEW_STEPS = 400, 30_000
 
 
 def compiled(graph: Graph, device: Device) -> Runner:
+    from probops.graph.native.expansion import expand  # Here, to keep `import probops` quick.
+    from probops.graph.native.program import Program
+
     is_native = device == "cpu" and is_enabled()
     dtypes = [y.dtype for y in graph.results]
 

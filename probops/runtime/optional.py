@@ -1,7 +1,9 @@
 """Packages that only some features need."""
 
 import sys
+from collections.abc import Callable
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 
@@ -19,3 +21,8 @@ def require(module: str, extra: str, purpose: str) -> Any:
         raise ImportError(
             f"{purpose} needs {package}: install the extra probops[{extra}]", name=package
         ) from error
+
+
+def on_first_call(path: str) -> Callable[..., Any]:
+    """The function ``"module:name"``, whose module is not imported until then."""
+    return lambda *arguments, **options: resolve_name(path)(*arguments, **options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -75,9 +74,9 @@ class Sparse(LinearOperator):
         return *super()._trace_key(), self._rows, self._columns, self._digest
 
     @cached
-    def _digest(self) -> bytes:
+    def _digest(self) -> int:
         indices = np.concatenate([move(own, "cpu") for own in self._pattern[:2]], dtype=np.int64)
-        return hashlib.sha256(indices.tobytes()).digest()
+        return hash(indices.tobytes())
 
     def _placed(self) -> tuple[Any, ...]:
         return *super()._placed(), *self._pattern
