@@ -55,6 +55,7 @@ from probops.shapes.sizes import may_equal, smaller_size
 if TYPE_CHECKING:
     from probops.linalg import CG, Lanczos
     from probops.linalg.factors.update import Update
+    from probops.linalg.partition import Blocks
 
 Result = TypeVar("Result")
 
@@ -373,6 +374,10 @@ class LinearOperator(Rounded):
 
     def _over_diagonal(self, eps: float = EPS) -> tuple[Array, Update] | None:
         """The diagonal and the update, if this is a low-rank update of a diagonal or of nothing."""
+        return None
+
+    def _own_blocks(self) -> Blocks | None:
+        """Of a symmetric operator whose marginals and conditionals keep its structure."""
         return None
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:

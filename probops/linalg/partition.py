@@ -61,7 +61,7 @@ class Blocks(Protocol):
 
 def blocks_of(op: LinearOperator) -> Blocks:
     """Of a symmetric float64 operator."""
-    return _in_units(op) or _low_rank_form(op) or _DenseBlocks(op)
+    return _in_units(op) or _low_rank_form(op) or op._simplest()._own_blocks() or _DenseBlocks(op)
 
 
 def trace_of_quotient(top: LinearOperator, bottom: LinearOperator) -> Array:
