@@ -51,6 +51,7 @@ from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
 __version__ = "0.1.0"
 
 # `.fit`, `.plot` and the HTML views belong to classes in layers below the code that does the work.
+attachments.normal = MultivariateNormal
 attachments.fit_class = fitting.fit_class
 attachments.plot_distribution = on_first_call("probops.plotting:plot_distribution")
 attachments.plot_operator = on_first_call("probops.plotting:plot_operator")

@@ -80,3 +80,8 @@ def check_entries(name: str, values: Array, pattern: Pattern) -> None:
         row = int(np.searchsorted(pattern.starts, index[0], "right")) - 1
         entry = f"matrix[{row}, {pattern.columns[index]}] is {values[index]}"
         raise ValueError(f"{name} must be finite, but {entry}")
+
+
+def rows_of(starts: Array) -> Array:
+    """The row of each stored entry."""
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))

@@ -295,6 +295,16 @@ _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 active_trace = _current.get
 
 
+def untraced(function: Callable[..., T], *arguments: Any) -> T:
+    """As if no trace were being made: for work on constants that needs its result at once."""
+
+    def enter() -> T:
+        _current.set(None)
+        return function(*arguments)
+
+    return function(*arguments) if _current.get() is None else copy_context().run(enter)
+
+
 def current() -> Trace:
     if (trace := _current.get()) is None:
         raise _leak()

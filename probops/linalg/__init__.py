@@ -3,7 +3,11 @@
 from probops.linalg import collapse as collapse  # `base` looks these two up here.
 from probops.linalg.algebra import add
 from probops.linalg.base import LinearOperator
+from probops.linalg.operators import conditional as conditional
+from probops.linalg.operators import effects as effects
+from probops.linalg.operators import root as root
 from probops.linalg.operators import views as views
+from probops.linalg.operators.banded import Banded
 from probops.linalg.operators.block import BlockDiag, BlockRow
 from probops.linalg.operators.circulant import Circulant
 from probops.linalg.operators.composition import Composition
@@ -12,6 +16,7 @@ from probops.linalg.operators.diagonal import Diag, Identity, ScaledIdentity
 from probops.linalg.operators.kernel_matrix import KernelMatrix
 from probops.linalg.operators.kronecker import Kronecker
 from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
+from probops.linalg.operators.series import ARMA, Matern, Oscillator, StateSpace
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.toeplitz import Toeplitz
@@ -23,7 +28,9 @@ from probops.linalg.traced import roots as _roots  # noqa: F401 (`base` looks th
 from probops.runtime.publishing import publish
 
 __all__ = [
+    "ARMA",
     "CG",
+    "Banded",
     "BlockDiag",
     "BlockRow",
     "Circulant",
@@ -37,8 +44,11 @@ __all__ = [
     "LinearOperator",
     "LowRank",
     "LowRankUpdate",
+    "Matern",
+    "Oscillator",
     "ScaledIdentity",
     "Sparse",
+    "StateSpace",
     "Sum",
     "Toeplitz",
     "Triangular",

@@ -26,7 +26,7 @@ from probops.linalg.operators.composition import Composition
 from probops.linalg.operators.compound import Memberwise
 from probops.linalg.operators.dense import Dense, to_operator
 from probops.linalg.operators.diagonal import Diag, Diagonal, Identity, ScaledIdentity
-from probops.linalg.operators.low_rank import Updated
+from probops.linalg.operators.low_rank import Factors, Updated
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.toeplitz import Toeplitz
@@ -169,6 +169,9 @@ def _sum(a: LinearOperator, b: LinearOperator) -> LinearOperator:
         return _gather_updates(a, b)
     if isinstance(b, Updated):
         return _gather_updates(b, a)
+    for first, second in (a, b), (b, a):
+        if isinstance(first, Factors):
+            return first._on(second if first._base is None else _sum(first._base, second))
     terms: list[LinearOperator] = []
     partners: list[int] = []  # The positions of the few terms that a rule may apply to.
     for term in (*_members(a, Sum), *_members(b, Sum)):

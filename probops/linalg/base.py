@@ -54,8 +54,9 @@ from probops.shapes.sizes import may_equal, smaller_size
 
 if TYPE_CHECKING:
     from probops.linalg import CG, Lanczos
+    from probops.linalg.conditioning.blocks import Blocks
     from probops.linalg.factors.update import Update
-    from probops.linalg.partition import Blocks
+    from probops.linalg.structure import Structure
 
 Result = TypeVar("Result")
 
@@ -320,7 +321,7 @@ class LinearOperator(Rounded):
         return None
 
     def _factorise(self) -> Factor:
-        return self._stored.factor
+        return self._structure._factor if self._structure else self._stored.factor
 
     def _inverse(self) -> LinearOperator:
         return self._derive(linalg.operators.views.Inverse, operator=self)
@@ -329,17 +330,29 @@ class LinearOperator(Rounded):
         """The inverse in a form whose entries need no solves."""
         return None
 
+    def _inverse_diagonal(self) -> Array | None:
+        """That of the inverse, if it takes no solve for each entry."""
+        if explicit := self._explicit_inverse():
+            return explicit._diagonal()
+        return self._structure and self._structure._inverse_diagonal()
+
     def _symmetry(self, eps: float) -> bool | None:
         """Of a square operator whose entries were rounded to `eps`."""
         return None
 
+    def _is_semidefinite(self) -> bool:
+        """Whether its parts show that every member is at least that, with nothing factorised."""
+        return bool(self._structure and self._structure._is_semidefinite())
+
     def _known_definiteness(self, eps: float) -> Array | None:
         """Each member's definiteness, if that can be had without forming the matrix."""
-        return None
+        return self._structure and self._structure._known_definiteness(eps)
 
     @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
         """NaN in a member that has none."""
+        if self._structure and self._structure._has_root(eps):
+            return self._derive(linalg.operators.root.Root, operator=self, is_transposed=False)
         root, signs = self._stored.signed_root(eps)
         is_asymmetric = ~self._stored.is_symmetric(eps)[..., None, None]
         root = self._xp.where(is_asymmetric | (signs[..., None, :] < 0), np.nan, root)
@@ -353,6 +366,8 @@ class LinearOperator(Rounded):
     def _cholesky(self, eps: float) -> LinearOperator:
         if (simplest := self._simplest()) is not self:
             return simplest._cholesky(eps)
+        if self._structure and self._structure._is_root_triangular:
+            return self._root(eps)
         is_symmetric = self._stored.is_symmetric(eps)[..., None, None]
         lower = self._xp.where(is_symmetric, self._stored.lower, np.nan)
         return self._derive(linalg.Triangular, matrix=lower)
@@ -366,6 +381,11 @@ class LinearOperator(Rounded):
 
     def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
         """``inv_quad(x - centre)`` and `logdet` at once, if that shows every member definite."""
+        return self._structure and self._structure._quick_score(x, centre)
+
+    @property
+    def _structure(self) -> Structure | None:
+        """The same matrix as a series or a sparse matrix, to which the default hooks then turn."""
         return None
 
     def _simplest(self) -> LinearOperator:
@@ -378,6 +398,10 @@ class LinearOperator(Rounded):
 
     def _own_blocks(self) -> Blocks | None:
         """Of a symmetric operator whose marginals and conditionals keep its structure."""
+        return self._structure and self._structure._blocks(self)
+
+    def _restricted(self, indices: Array) -> LinearOperator | None:
+        """The square block at these indices, if that is an operator of the same kind."""
         return None
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
@@ -389,7 +413,7 @@ class LinearOperator(Rounded):
 
     def _inverted(self) -> Cotangent:
         """The derivative of the log determinant by the entries."""
-        return Inverted(self)
+        return self._structure._inverted() if self._structure else Inverted(self)
 
     def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
         """For weights of the batch's shape."""
@@ -519,6 +543,8 @@ class LinearOperator(Rounded):
         self._remember("regular", check)
 
     def _require_definiteness(self, least: int, subject: str) -> None:
+        if least == SEMIDEFINITE and self._precise._is_semidefinite():
+            return
         levels = self._xp.asarray(self._precise._definiteness(self._eps))
         require_definiteness(self._xp.broadcast_to(levels, tuple(self.batch_shape)), least, subject)
 

@@ -10,3 +10,5 @@ plot_operator: Callable[..., Any]
 plot_fit: Callable[..., Any]
 object_html: Callable[[Any], str]
 fit_html: Callable[[Any], str]
+normal: Callable[..., Any]
+"""`MultivariateNormal`, whose methods make the blocks of a covariance again from a pickle."""

@@ -100,6 +100,8 @@ BIJECTORS: dict[str, Factory] = {
 }
 
 OPERATORS: dict[str, Factory] = {
+    "ARMA": lambda v: linalg.ARMA(N, v(-0.4, 0.4, 2), v(-0.5, 0.5, 1), v(1, 2)),
+    "Banded": lambda v: linalg.Banded(v(-0.5, 0.5, 2, N)) + 3 * _diag(v),
     "BlockDiag": lambda v: linalg.BlockDiag([_low_rank(v), v.definite(2)]),
     "BlockRow": lambda v: linalg.BlockRow([_diag(v), v(-1, 1, N, 2)]),
     "Circulant": lambda v: linalg.Circulant(_column(v)),
@@ -111,6 +113,11 @@ OPERATORS: dict[str, Factory] = {
     "Kronecker": lambda v: linalg.Kronecker([v.definite(2), _diag(v, 3)]),
     "LowRank": lambda v: linalg.LowRank(v(-1, 1, N, 12)),
     "LowRankUpdate": _low_rank,
+    "Matern": lambda v: linalg.Matern(v(0, 9, N), 1.5, v(0.5, 1), v(1, 2)) + _diag(v),
+    "Oscillator": lambda v: linalg.Oscillator(v(0, 9, N), v(1, 2), v(0.3, 2)) + _diag(v),
+    "StateSpace": lambda v: linalg.StateSpace(
+        N, v(-0.5, 0.5, 2, 2), v.definite(2), v(1, 2, 2), v.definite(2)
+    ),
     "ScaledIdentity": lambda v: linalg.ScaledIdentity(N, v(1, 2)),
     "Sparse": _sparse,
     "Sum": lambda v: linalg.Sum([linalg.Toeplitz(_column(v)), _diag(v)]),

@@ -36,6 +36,32 @@ def symmetric_circulant(v):
     return linalg.Circulant(put(get(v.peaked())[..., [0, 1, 2, 1]]))
 
 
+def times(v):
+    """Unsorted, and in the same order in every member."""
+    return put(v.host(0, 0.4, N) + np.array([2, 0, 3, 1]), v.dtype)
+
+
+def matern(v, order=1.5):
+    return linalg.Matern(times(v), order, v(0.5, 1), v(1, 2))
+
+
+def arma(v, n=N):
+    return linalg.ARMA(n, v(-0.4, 0.4, 2), v(-0.5, 0.5, 1), v(1, 2))
+
+
+def bands(v, width=2):
+    return put(v.host(-0.5, 0.5, width, N) + 3 * np.eye(width, 1), v.dtype)
+
+
+def ring(v):
+    """Too far from a band for LAPACK."""
+    return linalg.Sparse(put_sparse(3 * np.eye(N) - np.eye(N, k=3) - np.eye(N, k=-3), v.dtype))
+
+
+def crossed(v):
+    return put_sparse(np.hstack([np.eye(2)[[0, 0, 1, 1]], np.eye(2)[[0, 1, 1, 0]]]), v.dtype)
+
+
 DEFINITE_OPERATORS = {
     "Identity": lambda v: linalg.Identity(N, v(0, 1).shape).to(dtype=v.dtype),
     "ScaledIdentity": lambda v: linalg.ScaledIdentity(N, v(1, 2)),
@@ -68,6 +94,31 @@ DEFINITE_OPERATORS = {
     "Circulant": symmetric_circulant,
     "Sparse": band,
     "KernelMatrix": kernel,
+    "Matern, 1/2": lambda v: matern(v, 0.5),
+    "Matern, 5/2": lambda v: matern(v, 2.5),
+    "Oscillator": lambda v: linalg.Oscillator(times(v), v(1, 2), v(0.3, 2), v(1, 2)),
+    "ARMA": arma,
+    "StateSpace": lambda v: linalg.StateSpace(
+        N, v(-0.5, 0.5, 2, 2), v.definite(2), v(1, 2, 2), v.definite(2)
+    ),
+    "Sum, series and noise": lambda v: matern(v) + diag(v) + matern(v, 0.5),
+    "LowRankUpdate of a series": lambda v: linalg.LowRankUpdate(arma(v) + diag(v), v(-1, 1, N, 2)),
+    "Banded": lambda v: linalg.Banded(bands(v, 3)),
+    "Sum, sparse": lambda v: linalg.Sum([ring(v) * v(1, 2), diag(v)]),
+    "Composition, multiple of sparse": lambda v: linalg.Composition(
+        [linalg.ScaledIdentity(N, v(1, 2)), ring(v)]
+    ),
+    "inverse of sparse": lambda v: (ring(v) + diag(v)).inverse(),
+    "LowRankUpdate, sparse": lambda v: linalg.LowRankUpdate(diag(v), crossed(v), v(1, 2, N)),
+    "LowRankUpdate, sparse with blocks": lambda v: linalg.LowRankUpdate(
+        low_rank(v), crossed(v), core=linalg.Kronecker([linalg.Identity(2), v.definite(2)])
+    ),
+    "LowRankUpdate, sparse with a precision": lambda v: linalg.LowRankUpdate(
+        diag(v), crossed(v), core=(ring(v) * v(1, 2)).inverse()
+    ),
+    "LowRankUpdate, operator as core": lambda v: linalg.LowRankUpdate(
+        diag(v), v(-1, 1, N, 3), core=arma(v, 3)
+    ),
     "inverse": lambda v: low_rank(v).inverse(),
     "multiple": lambda v: band(v) * v(1, 2),
 }
@@ -94,6 +145,10 @@ REGULAR_OPERATORS = {
         [v.dominant(2), linalg.Diag(v(-2, -1, 1)), v.dominant(3)]
     ),
     "Toeplitz, general": lambda v: linalg.Toeplitz(v.peaked(), v(-0.5, 0.5, N)),
+    "Banded, general": lambda v: linalg.Banded(bands(v), v(-0.5, 0.5, 3, N)),
+    "LowRankUpdate, two sparse factors": lambda v: linalg.LowRankUpdate(
+        diag(v), crossed(v), v(-0.05, 0.05, N), band(v)
+    ),
     "Circulant, general": lambda v: linalg.Circulant(v.peaked(5)),
     "Sparse, general": lambda v: linalg.Sparse(
         put_sparse(np.eye(N)[[1, 0, 2, 3]] + np.eye(N, k=3), v.dtype)
@@ -102,6 +157,7 @@ REGULAR_OPERATORS = {
 OTHER_OPERATORS = {
     "Dense, wide": lambda v: linalg.Dense(v(-1, 1, 2, N)),
     "LowRank": lambda v: linalg.LowRank(v(-1, 1, N, 2), v(-1, 1, 2), v(-1, 1, 3, 2)),
+    "LowRank, sparse": lambda v: linalg.LowRank(crossed(v), v(1, 2, N)),
     "BlockRow": lambda v: linalg.BlockRow([diag(v), v(-1, 1, N, 2)]),
     "BlockRow, transposed": lambda v: linalg.BlockRow([diag(v), v(-1, 1, N, 2)]).T,
     "BlockDiag, rectangular": lambda v: linalg.BlockDiag([v(-1, 1, 1, 2), v(-1, 1, 3, 1)]),

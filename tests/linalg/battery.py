@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from probops import linalg
+from tests.linalg.precise import rounded_matrix
 from tests.support import assert_close, assert_near, get, put
 
 
@@ -59,6 +60,8 @@ def dense(op):
             a, b = dense(op.points), dense(op.points if op.other is None else op.other)
             squares = ((a[..., None, :] - b[..., None, :, :]) ** 2).sum(-1)
             matrix = np.exp(-squares / dense(op.length)[..., None, None] ** 2)
+        case "Matern" | "Oscillator" | "ARMA" | "StateSpace" | "Banded":
+            matrix = rounded_matrix(op)
         case "Transpose":
             matrix = dense(op.operator).mT
         case "LowRankCholesky":

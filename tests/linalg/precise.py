@@ -1,6 +1,6 @@
 """Operators as dense matrices of mpmath numbers, and derivatives by differences of those."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import mpmath
 import numpy as np
@@ -60,6 +60,47 @@ def _block_diagonal(*blocks):
     return np.block(rows)
 
 
+@partial(np.frompyfunc, nin=2, nout=1)
+def _matern(gap, order):
+    x = mpmath.sqrt(2 * order) * gap
+    return (1 + x * (order > 1) + x**2 / 3 * (order > 2)) * mpmath.exp(-x)
+
+
+@partial(np.frompyfunc, nin=2, nout=1)
+def _oscillator(t, quality):
+    phase = mpmath.sqrt(1 - 1 / (4 * quality**2)) * t
+    decay = t / (2 * quality)
+    return mpmath.re(mpmath.exp(-decay) * (mpmath.cos(phase) + decay * mpmath.sinc(phase)))
+
+
+def _arma(n, ar, ma):
+    """From the response to a shock, by Brockwell and Davis's equations for the autocovariances."""
+    ar, ma, size = ar[:, 0], [mpmath.mpf(1), *ma[:, 0]], max(n, len(ar) + 1)
+    response = []
+    for weight in ma:
+        response.append(weight + sum(a * r for a, r in zip(ar, response[::-1], strict=False)))
+    equations = precise(np.eye(size))
+    for k, lag in np.ndindex(size, len(ar)):
+        equations[k, abs(k - lag - 1)] -= ar[lag]
+    right = [[sum(w * r for w, r in zip(ma[k:], response, strict=False))] for k in range(size)]
+    moments = eliminate(equations, np.array(right, object))[0][:, 0]
+    return moments[abs(np.arange(n)[:, None] - np.arange(n))]
+
+
+def _state_space(n, transition, noise, initial, observation):
+    """Each value is a linear function of the first state and the shocks."""
+    seen = [observation @ np.linalg.matrix_power(transition, k) for k in range(n)]
+    loadings = np.block([[seen[i - j] * (i >= j) for j in range(n)] for i in range(n)])
+    shocks = _block_diagonal(initial, *[noise] * (n - 1))
+    return loadings @ ((shocks + shocks.T) / 2) @ loadings.T
+
+
+def rounded_matrix(op):
+    with mpmath.workdps(40):
+        values = {key: precise(array) for key, array in op.parameters.items()}
+        return matrix_of(op, values).astype(float) if op.shape.size else np.zeros(tuple(op.shape))
+
+
 def part(op, values, path):
     """The matrix of an argument, which may have been passed as an array."""
     if path in values:
@@ -86,8 +127,9 @@ def matrix_of(op, values):
         case "Triangular":
             matrix = values["matrix"] * (lags >= 0 if op.lower else lags <= 0)
         case "LowRank" | "LowRankUpdate":
-            u, v = values["u"], values.get("v", values["u"])
-            u = u @ values["core"] if "core" in values else u
+            u = part(op.u, values, "u")
+            v = u if op.v is None else part(op.v, values, "v")
+            u = u if op.core is None else u @ part(op.core, values, "core")
             u = u * values["diag_update"][..., None, :] if "diag_update" in values else u
             matrix = u @ v.mT + (part(op.base, values, "base") if hasattr(op, "base") else 0)
         case "Sum":
@@ -112,6 +154,29 @@ def matrix_of(op, values):
             a, b = values["points"], values.get("other", values["points"])
             squares = ((a[..., None, :] - b[..., None, :, :]) ** 2).sum(-1)
             matrix = exp(-squares / values["length"][..., None, None] ** 2)
+        case "Banded":
+            lower, upper = values["lower"], values.get("upper", values["lower"])
+            sides = [(lower, lags, lags >= 0), (upper, -lags, lags < 0)]
+            start = np.minimum(np.arange(m)[:, None], np.arange(n))
+            matrix = sum(
+                bands[..., k.clip(0, bands.shape[-2] - 1), start] * (is_own & (k < bands.shape[-2]))
+                for bands, k, is_own in sides
+            )
+        case "Matern" | "Oscillator":
+            gaps = abs(values["times"][..., None] - values["times"][..., None, :])
+            own = {key: value[..., None, None] for key, value in values.items()}
+            if "length" in own:
+                matrix = own["variance"] * _matern(gaps / own["length"], op.order)
+            else:
+                matrix = own["variance"] * _oscillator(gaps * own["frequency"], own["quality"])
+        case "ARMA":
+            unit = memberwise(partial(_arma, n), values["ar"][..., None], values["ma"][..., None])
+            matrix = values["variance"][..., None, None] * unit
+        case "StateSpace":
+            names = "transition", "noise", "initial"
+            matrices = (part(getattr(op, name), values, name) for name in names)
+            h = values["observation"][..., None, :]
+            matrix = memberwise(partial(_state_space, n), *matrices, h)
         case "Transpose":
             matrix = inner.mT
         case "LowRankCholesky":

@@ -22,9 +22,11 @@ from probops.interop.labels import EVENT, Tail
 from probops.kernels.layout import Sizes
 from probops.linalg import Composition, LinearOperator
 from probops.linalg.base import TooLarge
+from probops.linalg.conditioning.blocks import Blocks, Regression
+from probops.linalg.conditioning.choice import blocks_of
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
-from probops.linalg.partition import Blocks, Regression, blocks_of
+from probops.linalg.operators.views import Inverse
 from probops.linalg.rounding import Rounded
 from probops.linalg.traced import methods
 from probops.linalg.traced.blocks import TracedRegression, submatrix
@@ -278,7 +280,16 @@ class Elliptical(VectorDistribution, Rounded):
     @cached
     def _density_blocks(self) -> Blocks:
         """Those that a density with gaps works from: a precision's own, or the covariance's."""
-        return blocks_of(self._operator._precise) if self._form == "precision" else self._blocks
+        return self._blocks if self._precision is None else blocks_of(self._precision)
+
+    @cached
+    def _precision(self) -> LinearOperator | None:
+        """In float64, if it was passed, or if `cov` is the inverse of a structure."""
+        op = self._operator._precise
+        if self._form == "precision":
+            return op
+        is_inverse = self._form == "cov" and isinstance(op, Inverse) and op._own_blocks()
+        return vars(op)["operator"] if is_inverse else None
 
     def _require(self, least: int) -> None:
         """Raise unless the matrix is definite, or semidefinite. That is checked only once."""

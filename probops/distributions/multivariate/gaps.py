@@ -13,8 +13,8 @@ import numpy as np
 
 from probops.arrays.blocks import by_blocks
 from probops.arrays.devices import FLOAT64, Array, cast
+from probops.linalg.conditioning.precision import Completion
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
-from probops.linalg.partition import Completion
 
 if TYPE_CHECKING:
     from probops.distributions.multivariate.elliptical import Elliptical
@@ -36,8 +36,8 @@ def _log_density(dist: Elliptical, x: Array) -> Array:
     xp, whole = dist._placement.xp, dist._matrix._precise
     deviations, is_observed = _observed(dist, x)
     size = xp.asarray(is_observed.sum(axis=-1))
-    if dist._form == "precision":
-        gaps = Completion(dist._operator._precise, dist._density_blocks, is_observed)
+    if dist._precision:
+        gaps = Completion(dist._precision, dist._density_blocks, is_observed)
         logdet = gaps.logdet
 
         def distance(v: Array) -> Array:

@@ -18,8 +18,8 @@ from probops.formula.gamma_function import LOG_2PI
 from probops.graph.nodes import current
 from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
+from probops.linalg.conditioning.choice import trace_of_quotient
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
-from probops.linalg.partition import trace_of_quotient
 from probops.objects.parameters import Param
 
 

@@ -17,13 +17,14 @@ from probops.arrays.blocks import block_size, cut, slices_of
 from probops.arrays.devices import FLOAT64, Array, cast, move
 from probops.arrays.matrices import dot, fold, largest, sum_to, unfold
 from probops.linalg import LinearOperator
+from probops.linalg.conditioning.masks import Masked
+from probops.linalg.conditioning.precision import Completion
 from probops.linalg.factors.definiteness import DEFINITE
 from probops.linalg.factors.woodbury import MOST_CANCELLATION
 from probops.linalg.gradients.cotangents import Cotangent, Total, weigh
 from probops.linalg.gradients.outer_sums import Solved, outer_of_solutions, outer_sum
 from probops.linalg.gradients.pullbacks import Gradients, added, pull_part
 from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
-from probops.linalg.partition import Completion, Masked
 from probops.runtime.caching import cached
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class Score:
             # Its parameters are those of the covariance that it factors.
             self.op, self.form, self.path = self.op.operator, "cov", "scale.operator"
             self.matrix = self.op
+        elif self.form == "cov" and dist._precision:
+            self.op, self.form, self.path = dist._precision, "precision", "cov.operator"
         self.is_wanted = any(key.startswith(self.path) for key in keys)
         """Whether any gradient is by a parameter of the matrix."""
         self.gradients: Gradients = {}
@@ -54,6 +57,8 @@ class Score:
 
     def of(self, x: Array, weights: Array) -> tuple[Array, Gradients]:
         dist, xp = self.dist, self.xp
+        if found := self._in_one_pass(x, weights):
+            return found
         invalid = dist._invalid(DEFINITE)
         weights = xp.where(weights == 0, 0.0, weights + invalid)
         shape = np.broadcast_shapes(x.shape[:-1], tuple(dist.batch_shape))
@@ -62,13 +67,37 @@ class Score:
         values = xp.empty(shape)
         for part in slices_of(x, shape, self.batch, dist._size):
             self._block(part, arrays, weights, cut(values, part), totals)
-        if self.is_wanted:
+        if self.is_wanted and (self.whole.any() or not self.gradients):
             self._add(self._of_determinant())
         if not xp.isfinite(values).all():
             values = xp.asarray(dist._values("log_prob", x, self.missing))
         if "loc" in totals:
             totals["loc"] = sum_to(totals["loc"], dist.loc.shape)
         return values + invalid, {**totals, **self.gradients}
+
+    def _in_one_pass(self, x: Array, weights: Array) -> tuple[Array, Gradients] | None:
+        """If the covariance's structure has a likelihood, which needs no grouping by gaps."""
+        dist, xp = self.dist, self.xp
+        if self.path != "cov" or self.op._structure is None or not x.size:
+            return None
+        deviations, seen, size = cast(x, FLOAT64) - dist._centre, xp.ones(1), xp.asarray(dist._size)
+        if self.missing == "marginalize" and (is_gap := xp.isnan(x)).any():
+            deviations, seen = xp.where(is_gap, 0, deviations), 1.0 - is_gap
+            size = seen.sum(axis=-1)
+        shape = np.broadcast_shapes(x.shape[:-1], tuple(dist.batch_shape))
+        deviations = xp.broadcast_to(deviations, (*shape, dist._size))
+        if not deviations.size or (own := self.op._structure._likelihood(deviations, seen)) is None:
+            return None
+        shapes = (vars(dist)[key] for key in dist._shape_keys)
+        radial, slope, *by_shapes = dist._radial_slopes(own.distance, xp.ones(()), size, *shapes)
+        weights = xp.broadcast_to(weights, shape)
+        by_x, g = own.pulled(weights * slope, -weights / 2)
+        self._add(g)
+        terms = {"x": by_x, "loc": -by_x}
+        terms |= {key: weights * own for key, own in zip(dist._shape_keys, by_shapes, strict=True)}
+        arrays = vars(dist) | {"x": x}
+        totals = {key: sum_to(terms[key], arrays[key].shape) for key in self.keys if key in terms}
+        return radial - own.logdet / 2, totals | self.gradients
 
     def _block(
         self,

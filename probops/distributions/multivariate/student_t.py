@@ -22,7 +22,7 @@ from probops.formula.graph import as_expr
 from probops.kernels import Kernel, evaluate, formula_of
 from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
-from probops.linalg.partition import Regression
+from probops.linalg.conditioning.blocks import Regression
 from probops.objects.parameters import Param
 from probops.shapes.spec import is_traced
 from probops.special.deviance import exp_remainder

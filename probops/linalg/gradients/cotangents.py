@@ -10,17 +10,27 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, namespace
-from probops.arrays.matrices import by_columns, concatenate, diagonal_of, dot, fold, transposed
+from probops import linalg
+from probops.arrays.devices import Array, move, namespace
+from probops.arrays.matrices import (
+    by_columns,
+    concatenate,
+    diagonal_of,
+    dot,
+    fold,
+    sum_to,
+    transposed,
+)
 from probops.linalg.factors.fourier import convolved
 from probops.runtime.caching import cached
 
 if TYPE_CHECKING:
-    from probops.linalg import Kronecker, LinearOperator
+    from probops.linalg import LinearOperator
+    from probops.linalg.gradients.pullbacks import Gradients
 
 # The most entries that are gathered at once.
 _GATHERED = 2**19
@@ -67,9 +77,13 @@ class Cotangent:
     def block(self, rows: slice, columns: slice) -> Cotangent:
         return Entries(self.dense()[..., rows, columns], self.is_symmetric and rows == columns)
 
-    def factor(self, product: Kronecker, position: int) -> Cotangent:
-        """That of one factor of a Kronecker product."""
+    def factor(self, product: Any, position: int) -> Cotangent:
+        """That of one factor of a Kronecker product, or of a low-rank term of operators."""
         return product._contracted(self.as_outer(), position)
+
+    def of_process(self, process: Any, weights: Array) -> Gradients:
+        """The gradients by the parameters of a series, with each member weighted."""
+        return process._structure._of_products(self.as_outer(), weights)
 
     def as_outer(self) -> Outer:
         entries = self.dense()
@@ -130,6 +144,9 @@ class OnDiagonal(Cotangent):
     def block(self, rows: slice, columns: slice) -> Cotangent:
         down, across = self.xp.arange(self.op._rows), self.xp.arange(self.op._columns)
         return Entries(self.at(down[rows, None], across[columns]))
+
+    def of_process(self, process: Any, weights: Array) -> Gradients:
+        return process._structure._of_variances(self.values, weights)
 
 
 class Outer(Cotangent):
@@ -217,8 +234,11 @@ class Weighted(Cotangent):
     def block(self, rows: slice, columns: slice) -> Cotangent:
         return self.inner.block(rows, columns).scaled(self.weights)
 
-    def factor(self, product: Kronecker, position: int) -> Cotangent:
+    def factor(self, product: Any, position: int) -> Cotangent:
         return self.inner.factor(product, position).scaled(self.weights)
+
+    def of_process(self, process: Any, weights: Array) -> Gradients:
+        return self.inner.of_process(process, weigh(weights, self.weights, 0))
 
     @property
     def T(self) -> Cotangent:
@@ -250,10 +270,22 @@ class Total(Cotangent):
     def form(self, left: Array, right: Array) -> Array:
         return reduce(add, (term.form(left, right) for term in self.terms))
 
+    def at(self, rows: Array, columns: Array) -> Array:
+        return reduce(add, (term.at(rows, columns) for term in self.terms))
+
+    def of_process(self, process: Any, weights: Array) -> Gradients:
+        each = [term.of_process(process, weights) for term in self.terms]
+        shapes = {key: array.shape for key, array in process._arrays().items()}
+        return {
+            key: sum(sum_to(own[key], shapes[key]) for own in each)
+            for key in each[0]
+            if key in shapes
+        }
+
     def block(self, rows: slice, columns: slice) -> Cotangent:
         return self._each(lambda term: term.block(rows, columns))
 
-    def factor(self, product: Kronecker, position: int) -> Cotangent:
+    def factor(self, product: Any, position: int) -> Cotangent:
         return self._each(lambda term: term.factor(product, position))
 
     @property
@@ -283,6 +315,9 @@ class _Transposed(Cotangent):
     def times(self, matrix: Array) -> Array:
         return self.inner.transposed_times(matrix)
 
+    def at(self, rows: Array, columns: Array) -> Array:
+        return self.inner.at(columns, rows)
+
     def bands(self) -> Array:
         return self.inner.bands()[..., ::-1]
 
@@ -304,7 +339,22 @@ class Product(Cotangent):
     def dense(self) -> Array:
         return self._entries
 
+    def at(self, rows: Array, columns: Array) -> Array:
+        xp, sparse = self.op._xp, linalg.sparse.matrices
+        if isinstance(self.op, linalg.operators.diagonal.Diagonal):
+            return self.inner.at(rows, columns) * self.op._diagonal()[..., columns]
+        if not sparse.is_sparse_kind(self.op):
+            return super().at(rows, columns)
+
+        def inner(i: Array, j: Array) -> Array:
+            return self.inner.at(xp.asarray(i), xp.asarray(j))
+
+        product = sparse.times(inner, sparse.matrices_of(self.op))
+        return xp.asarray(product(move(rows, "cpu"), move(columns, "cpu")))
+
     def diagonal(self) -> Array:
+        if linalg.sparse.matrices.is_sparse_kind(self.op):
+            return self.at(*[self.op._xp.arange(self.op._columns)] * 2)
         parts = self.op._simplest()._over_diagonal()
         if parts is None:
             return dot(transposed(self.op._fallback("a gradient")), self.inner.dense())

@@ -98,8 +98,12 @@ class Inverted(Cotangent):
         return self._entries
 
     def diagonal(self) -> Array:
-        inverse = self.op._explicit_inverse()
-        return super().diagonal() if inverse is None else inverse._diagonal()
+        diagonal = self.op._inverse_diagonal()
+        return super().diagonal() if diagonal is None else diagonal
+
+    def at(self, rows: Array, columns: Array) -> Array:
+        structure = self.op._structure
+        return (structure._inverted() if structure else super()).at(rows, columns)
 
     def times(self, matrix: Array) -> Array:
         return _solved(self.op if self.is_symmetric else self.op.T, matrix)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 from functools import reduce
+from operator import mul
 from typing import Any
 
 from probops.arrays.devices import Array
@@ -16,7 +17,11 @@ from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Inverted, Keys
 from probops.linalg.operators.compound import Compound
-from probops.linalg.operators.diagonal import Diagonal
+from probops.linalg.operators.diagonal import Diagonal, Identity, ScaledIdentity
+from probops.linalg.operators.views import Scaled
+from probops.linalg.sparse.matrices import is_sparse_kind
+from probops.linalg.sparse.structure import sparse_of
+from probops.linalg.structure import Structure
 from probops.runtime.caching import cached
 from probops.shapes import Size, same_size
 
@@ -109,7 +114,8 @@ class Composition(Compound):
         if len(self.operators) == 1:
             return self.operators[0]._symmetry(eps)
         if not self._mirror:
-            return None
+            plain = self._multiple or self._structure
+            return plain and plain._symmetry(eps)
         middle = self._mirror[1]
         return True if middle is None or middle._symmetry(eps) else None
 
@@ -117,7 +123,8 @@ class Composition(Compound):
         if len(self.operators) == 1:
             return self.operators[0]._known_definiteness(eps)
         if not self._mirror:
-            return None
+            simplest = self._simplest()
+            return (super() if simplest is self else simplest)._known_definiteness(eps)
         outer, middle = self._mirror
         levels = DEFINITE if middle is None else middle._known_definiteness(eps)
         is_tall = outer._rows > outer._columns
@@ -125,7 +132,7 @@ class Composition(Compound):
             return self._xp.asarray(SEMIDEFINITE)
         if levels is None or outer._rows != outer._columns:
             simplest = self._simplest()
-            return None if simplest is self else simplest._known_definiteness(eps)
+            return (super() if simplest is self else simplest)._known_definiteness(eps)
         # A regular congruence keeps the definiteness; a singular one keeps only semidefiniteness.
         is_singular = outer._is_singular
         if (is_singular & (levels < SEMIDEFINITE)).any():
@@ -152,12 +159,43 @@ class Composition(Compound):
                 return outer
             if (middle._definiteness(eps) >= SEMIDEFINITE).all():
                 return self._product((outer, middle._root(eps)))
-        return super()._root(eps)
+        return (self._multiple or super())._root(eps)
 
     def _simplest(self) -> LinearOperator:
         if len(self.operators) == 1:
             return self.operators[0]._simplest()
-        return (self._half and self._remember("gram", self._half._gram)) or self
+        return (self._half and self._remember("gram", self._half._gram)) or self._multiple or self
+
+    @cached
+    def _multiple(self) -> LinearOperator | None:
+        """Of a sparse matrix, if the other members are multiples of the identity."""
+        others = [op for op in self.operators if not isinstance(op, Identity | ScaledIdentity)]
+        if len(others) != 1 or not is_sparse_kind(self):
+            return None
+        levels = (
+            op._values[..., 0]
+            for op in self.operators
+            if isinstance(op, Diagonal) and op is not others[0]
+        )
+        return self._derive(
+            Scaled, operator=others[0], multiplier=self._xp.asarray(reduce(mul, levels))
+        )
+
+    @cached
+    def _structure(self) -> Structure | None:
+        return sparse_of(self)
+
+    def _quick_score(self, x: Array, centre: Array) -> None:
+        """Its members' own factors serve it."""
+
+    def _is_semidefinite(self) -> bool:
+        return False
+
+    def _inverse_diagonal(self) -> Array | None:
+        return (self._multiple or super())._inverse_diagonal()
+
+    def _restricted(self, indices: Array) -> LinearOperator | None:
+        return self._multiple and self._multiple._restricted(indices)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         def cotangent(i: int) -> Cotangent:
@@ -174,14 +212,16 @@ class Composition(Compound):
         return self._pull_each(keys, cotangent)
 
     def _inverted(self) -> Cotangent:
-        if self._all_square or self._simplest() is self:
+        if self._all_square:
+            return Inverted(self)
+        if self._simplest() is self:
             return super()._inverted()
         return self._simplest()._inverted()
 
     def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
         if not self._all_square:
             return super()._logdet_gradient(weights, keys)
-        return self._pull_each(keys, lambda i: Inverted(self.operators[i]).scaled(weights))
+        return self._pull_each(keys, lambda i: self.operators[i]._inverted().scaled(weights))
 
 
 class _Gram(Factor):

@@ -47,6 +47,9 @@ class Diagonal(LinearOperator):
     def _diagonal(self) -> Array:
         return self._xp.broadcast_to(self._values, (*self._values.shape[:-1], self._rows))
 
+    def _restricted(self, indices: Array) -> LinearOperator:
+        return self._derive(Diag, diag=self._diagonal()[..., indices])
+
     def _entries(self, rows: Array, columns: Array) -> Array:
         return self._xp.where(rows[:, None] == columns, self._diagonal()[..., rows, None], 0)
 
@@ -91,7 +94,7 @@ class Diagonal(LinearOperator):
         return self._diagonal(), Update(self._xp.zeros((self._rows, 0)), None, None)
 
 
-def _read_size(n: Size, name: str) -> Size:
+def read_size(n: Size, name: str) -> Size:
     return n if n is None or (isinstance(n, str) and n.isidentifier()) else as_size(n, name)
 
 
@@ -105,7 +108,7 @@ class Identity(Diagonal):
     """
 
     def __init__(self, n: Size, batch_shape: ShapeLike = ()) -> None:
-        n = _read_size(n, "Identity: n")
+        n = read_size(n, "Identity: n")
         batch = read_shape(batch_shape, "Identity: batch_shape", may_be_partial=True)
         super().__init__(n=n, batch_shape=batch._dims)
         self._set_shape(n, n, {"batch_shape": batch})
@@ -138,7 +141,7 @@ class ScaledIdentity(Diagonal):
     multiplier = Param()
 
     def __init__(self, n: Size, multiplier: ArrayLike, *, validate: bool = True) -> None:
-        n = _read_size(n, "ScaledIdentity: n")
+        n = read_size(n, "ScaledIdentity: n")
         super().__init__(n=n, multiplier=multiplier, validate=validate)
         self._set_shape(n, n)
 

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
+from abc import ABC
 from typing import Any
 
+import numpy as np
+
+from probops import linalg
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import (
@@ -15,6 +20,7 @@ from probops.arrays.matrices import (
     matvec,
     transposed,
 )
+from probops.arrays.sparse import is_sparse
 from probops.interop.labels import factor_axes, plain
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor
@@ -25,7 +31,7 @@ from probops.linalg.factors.scaling import in_range, is_extreme
 from probops.linalg.factors.small_updates import score_each
 from probops.linalg.factors.update import Update
 from probops.linalg.factors.woodbury import Capacitance, Woodbury
-from probops.linalg.gradients.cotangents import Cotangent
+from probops.linalg.gradients.cotangents import Cotangent, Total
 from probops.linalg.gradients.low_rank import inverted_update, update_gradient
 from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.linalg.operators.block import BlockRow
@@ -44,8 +50,8 @@ _LEAST_KEPT_RANK = 8
 _LEFT, _RIGHT = factor_axes("v")
 
 
-class Updated(LinearOperator):
-    """``base + u @ C @ v.T``, where there may be no base."""
+class Factors(LinearOperator):
+    """The arguments of ``base + u @ C @ v.T``, where there may be no base."""
 
     u = Param(rank=2, axes=_LEFT)
     diag_update = Param(rank=1, axes=[("inner",)], optional=True)
@@ -71,6 +77,37 @@ class Updated(LinearOperator):
     def _base(self) -> LinearOperator | None:
         return as_operator(self, vars(self)["base"]) if "base" in self._given else None
 
+    def _like(self, base: LinearOperator | None, **factors: Any) -> LinearOperator:
+        """A `LowRankUpdate`, or with no base a `LowRank`."""
+        raise NotImplementedError
+
+    def _on(self, base: LinearOperator | None) -> LinearOperator:
+        """The same update of another base."""
+        return self._like(base, u=self.u, diag_update=self.diag_update, v=self.v, core=self.core)
+
+
+class Updated(Factors):
+    """With factors and a core that are arrays."""
+
+    def __new__(cls, *arguments: Any, **options: Any) -> Any:
+        """An operator or a sparse matrix calls for the class of this name in `effects`."""
+        if cls is LowRank or cls is LowRankUpdate:
+            names = ("base", "u", "diag_update", "v")[cls is LowRank :]
+            given = dict(zip(names, arguments, strict=False)) | options
+            if any(_is_structured(given.get(name)) for name in ("u", "v", "core")):
+                inspect.signature(cls.__init__).bind(None, *arguments, **options)
+                return getattr(linalg.operators.effects, cls.__name__)(**given)
+        return super().__new__(cls)
+
+    def __init__(self, validate: bool, **arguments: Any) -> None:
+        for name in ("u", "v", "core"):
+            if _is_structured(arguments[name]):
+                raise TypeError(
+                    f"{type(self).__name__}: {name} must be an array here. For an operator or a "
+                    "sparse matrix, call linalg.LowRank or linalg.LowRankUpdate itself."
+                )
+        super().__init__(validate, **arguments)
+
     @property
     def _holds_matrix(self) -> bool:
         return isinstance(self._base, Dense) and self._base.shape == self.shape
@@ -85,15 +122,10 @@ class Updated(LinearOperator):
             return u @ self.core
         return u if self.diag_update is None else u * self.diag_update[..., None, :]
 
-    def _like(self, base: LinearOperator | None, **factors: Array | None) -> LinearOperator:
-        """A `LowRankUpdate`, or with no base a `LowRank`."""
+    def _like(self, base: LinearOperator | None, **factors: Any) -> LinearOperator:
         if base is None:
             return self._derive(LowRank, **factors)
         return self._derive(LowRankUpdate, base=base, **factors)
-
-    def _on(self, base: LinearOperator | None) -> LinearOperator:
-        """The same update of another base."""
-        return self._like(base, u=self.u, diag_update=self.diag_update, v=self.v, core=self.core)
 
     def _from_update(self, base: LinearOperator | None, update: Update) -> LinearOperator:
         return self._like(base, u=update.left, diag_update=update.signs, v=update.right)
@@ -205,6 +237,16 @@ class Updated(LinearOperator):
         if parts is None or not parts[1].is_semidefinite:
             return None
         return score_each(parts[0], parts[1].left, x, centre)
+
+    def _is_semidefinite(self) -> bool:
+        base, update = self._split(self._eps)
+        return base is not None and update.is_semidefinite and base._is_semidefinite()
+
+    def _inverse_diagonal(self) -> Array | None:
+        base = self._split()[0]
+        if base and base._structure and isinstance(inverse := self._inverted(), Total):
+            return inverse.diagonal()
+        return super()._inverse_diagonal()
 
     def _explicit_inverse(self) -> LinearOperator | None:
         if self._over_diagonal() is None:
@@ -337,6 +379,14 @@ class Updated(LinearOperator):
         return self._like(base, u=concatenate([self._base @ right, left], 2), core=core)
 
 
+def _is_structured(value: Any) -> bool:
+    return (
+        value is not None
+        and type(value) is not np.ndarray
+        and (isinstance(value, LinearOperator) or is_sparse(value))
+    )
+
+
 def _orthogonal(solved: Array, base: LinearOperator) -> tuple[Array, Array]:
     """The QR factorisation of solutions, in a diagonal base's units so that no row drowns."""
     units = abs(base._values[..., None]) ** 0.5 if isinstance(base, Diagonal) else 1.0
@@ -361,7 +411,7 @@ def _whitened(base: LinearOperator, update: Update, eps: float) -> LinearOperato
     )
 
 
-class LowRank(Updated):
+class LowRank(Updated, ABC):
     """``u @ C @ v.T``; the arguments are those of `LowRankUpdate`.
 
     Examples
@@ -383,7 +433,7 @@ class LowRank(Updated):
         super().__init__(validate, u=u, diag_update=diag_update, v=v, core=core)
 
 
-class LowRankUpdate(Updated):
+class LowRankUpdate(Updated, ABC):
     """``base + u @ C @ v.T``.
 
     Over a diagonal base, solves, determinants and roots take ``O(n k^2)`` time, and are as accurate
@@ -394,7 +444,8 @@ class LowRankUpdate(Updated):
     base
         An operator or a matrix, of shape ``(..., m, n)``.
     u
-        Of shape ``(..., m, k)``; ``k`` may be 0 or exceed ``m``.
+        Of shape ``(..., m, k)``; ``k`` may be 0 or exceed ``m``. It may be an operator or a sparse
+        matrix, such as the indicators of a mixed model's groups, and so may `v` and `core`.
     diag_update
         The diagonal of ``C``, of shape ``(..., k)`` and of any signs. By default ``C`` is the
         identity.

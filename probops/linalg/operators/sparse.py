@@ -19,15 +19,14 @@ from probops.arrays.sparse import (
     compressed_rows,
     in_pattern,
     read_sparse,
+    rows_of,
     whole_matrix,
 )
 from probops.linalg.base import LinearOperator
-from probops.linalg.factors.base import Factor
-from probops.linalg.factors.definiteness import DEFINITE
 from probops.linalg.factors.scaling import in_range, is_extreme, middle
-from probops.linalg.factors.sparse import StoredSparse
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
+from probops.linalg.sparse.structure import OnHost, sparse_of
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.runtime.publishing import public
@@ -103,11 +102,19 @@ class Sparse(LinearOperator):
         return by_rows(product, (), v)
 
     def _transpose(self) -> LinearOperator:
+        return self._rearranged(lambda matrix: matrix.T)
+
+    def _restricted(self, indices: Array) -> LinearOperator:
+        return self._rearranged(
+            lambda matrix: matrix[move(indices, "cpu")][:, move(indices, "cpu")]
+        )
+
+    def _rearranged(self, change: Callable[[Any], Any]) -> LinearOperator:
         if not self._is_traced:
-            return self._like(self._on_host.T)
+            return self._like(change(self._on_host))
         values = vars(self)["matrix"]
         order, pattern = read_sparse(
-            compressed_rows(np.arange(1.0, len(values) + 1), *self._pattern).T
+            change(compressed_rows(np.arange(1.0, len(values) + 1), *self._pattern))
         )
         moved = Operand(values[order.array.astype(np.intp) - 1], self._placement)
         return self._derive(Sparse, matrix=Compressed(moved, pattern))
@@ -128,12 +135,17 @@ class Sparse(LinearOperator):
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         columns, starts, _ = self._pattern
-        rows = np.repeat(np.arange(self._rows), np.diff(starts))
-        return {"matrix": g.at(self._xp.asarray(rows), self._xp.asarray(columns))}
+        return {"matrix": g.at(self._xp.asarray(rows_of(starts)), self._xp.asarray(columns))}
+
+    @property
+    def _matrices(self) -> Array:
+        members = np.empty((), object)
+        members[()] = self._on_host
+        return members
 
     @cached
-    def _superlu(self) -> StoredSparse:
-        return StoredSparse(self._on_host)
+    def _structure(self) -> OnHost | None:
+        return sparse_of(self)
 
     def _magnitude(self) -> Array | None:
         sizes = abs(vars(self)["matrix"])
@@ -141,22 +153,18 @@ class Sparse(LinearOperator):
             return None
         return self._xp.asarray(middle(np.ravel(abs(self._on_host).max(axis=1).toarray())))
 
-    def _factorise(self) -> Factor:
-        return self._superlu.factor(self._xp) if self._rows else super()._factorise()
-
     def _symmetry(self, eps: float) -> bool:
-        return self._superlu.is_symmetric(eps)
+        return self._structure is None or self._structure._symmetry(eps)
 
     @in_range(0)
     def _known_definiteness(self, eps: float) -> Array | None:
-        level = self._superlu.definiteness(eps)
-        return None if level is None else self._xp.asarray(level)
+        return super()._known_definiteness(eps)
 
     @in_range(1 / 2)
     def _root(self, eps: float) -> LinearOperator:
-        if self._superlu.definiteness(eps) != DEFINITE:
+        if not (self._structure and self._structure._has_root(eps)):
             return super()._root(eps)
-        return self._like(self._superlu.root())
+        return self._like(self._structure.members.array[()].root)
 
     def _root_columns(self) -> Size:
         return self._rows

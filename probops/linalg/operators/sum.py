@@ -22,6 +22,10 @@ from probops.linalg.operators.block import BlockRow
 from probops.linalg.operators.compound import Compound
 from probops.linalg.operators.diagonal import Diagonal
 from probops.linalg.operators.kronecker import Kronecker
+from probops.linalg.series.structure import series_of
+from probops.linalg.sparse.matrices import is_sparse_kind
+from probops.linalg.sparse.structure import sparse_of
+from probops.linalg.structure import Structure
 from probops.runtime.caching import cached
 from probops.shapes import Size
 
@@ -65,6 +69,8 @@ class Sum(Compound):
     @cached
     def _merged(self) -> LinearOperator | None:
         """What ``+`` makes of the terms, if that is fewer of them."""
+        if is_sparse_kind(self):  # Merging would drop the entries that cancel from the pattern.
+            return None
         merged = linalg.algebra.total([op._simplest() for op in self.operators])
         is_same = isinstance(merged, Sum) and len(merged.operators) == len(self.operators)
         return None if is_same else merged
@@ -90,6 +96,20 @@ class Sum(Compound):
         ):
             return None
         return spectrum
+
+    @cached
+    def _structure(self) -> Structure | None:
+        return self._merged._structure if self._merged else series_of(self) or sparse_of(self)
+
+    def _restricted(self, indices: Array) -> LinearOperator | None:
+        terms = tuple(op._restricted(indices) for op in self.operators)
+        return self._derive(Sum, operators=terms) if all(terms) else None
+
+    def _inverse_diagonal(self) -> Array | None:
+        return self._merged._inverse_diagonal() if self._merged else super()._inverse_diagonal()
+
+    def _is_semidefinite(self) -> bool:
+        return self._merged._is_semidefinite() if self._merged else super()._is_semidefinite()
 
     def _magnitude(self) -> Array | None:
         """The largest of the terms', since their sum may overflow where none of them does."""
@@ -118,7 +138,9 @@ class Sum(Compound):
         return self._merged and self._merged._gram()
 
     def _symmetry(self, eps: float) -> bool | None:
-        return self._merged._symmetry(eps) if self._merged else self._all_symmetric(eps)
+        if self._merged:
+            return self._merged._symmetry(eps)
+        return self._all_symmetric(eps) or (self._structure and self._structure._symmetry(eps))
 
     @in_range(0)
     def _known_definiteness(self, eps: float) -> Array | None:
@@ -126,6 +148,8 @@ class Sum(Compound):
             return self._merged._known_definiteness(eps)
         if self._spectrum:
             return self._spectrum.eigenvalues.definiteness(eps)
+        if (known := super()._known_definiteness(eps)) is not None:
+            return known
         if not (levels := self._semidefinite_members(eps)):
             return None
         highest = reduce(self._xp.maximum, levels)
@@ -137,7 +161,8 @@ class Sum(Compound):
             return self._merged._root(eps)
         if self._spectrum:
             return self._spectrum.root(eps)
-        if not self._semidefinite_members(eps):
+        has_root = self._structure and self._structure._has_root(eps)
+        if has_root or not self._semidefinite_members(eps):
             return super()._root(eps)
         return self._derive(BlockRow, operators=tuple(op._root(eps) for op in self.operators))
 

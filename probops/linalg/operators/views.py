@@ -10,16 +10,28 @@ from functools import partial
 from operator import attrgetter, methodcaller, mul
 from typing import Any
 
+from probops import linalg
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import transposed
 from probops.interop.labels import Tail, plain
 from probops.linalg.base import DENSE_LIMIT, LinearOperator
+from probops.linalg.conditioning.blocks import Blocks
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients.cotangents import Cotangent, weigh
-from probops.linalg.gradients.pullbacks import Gradients, Keys, logdet_gradient, of_part, pull_part
+from probops.linalg.gradients.pullbacks import (
+    Gradients,
+    Inverted,
+    Keys,
+    logdet_gradient,
+    of_part,
+    pull_part,
+)
+from probops.linalg.sparse.structure import sparse_of
+from probops.linalg.structure import Structure
 from probops.objects import pickling
 from probops.objects.parameters import Param
+from probops.runtime.caching import cached
 
 
 class View(LinearOperator):
@@ -83,11 +95,11 @@ class Inverse(View):
 
     def _diagonal(self) -> Array:
         precise = self.operator._precise
-        explicit = precise._explicit_inverse()
+        diagonal = precise._inverse_diagonal()
         # The simplest form of a product is worse conditioned than its factors, so it comes last.
-        if explicit is None and self._rows**2 > DENSE_LIMIT:
-            explicit = precise._simplest()._explicit_inverse()
-        return super()._diagonal() if explicit is None else cast(explicit._diagonal(), self.dtype)
+        if diagonal is None and self._rows**2 > DENSE_LIMIT:
+            diagonal = precise._simplest()._inverse_diagonal()
+        return super()._diagonal() if diagonal is None else cast(diagonal, self.dtype)
 
     def _factorise(self) -> Factor:
         def logdet() -> LogDet:
@@ -104,10 +116,18 @@ class Inverse(View):
     def _root(self, eps: float) -> LinearOperator:
         # If A is R R', its inverse is (A^-1 R) (A^-1 R)', and R^-T will do where R is square.
         root = self.operator._root(eps)
-        return root.T._inverse() if root._rows == root._columns else self @ root
+        if root._rows != root._columns:
+            return self @ root
+        if self.operator._structure:  # Its factor is at hand, and the root's is not.
+            return self._derive(linalg.Composition, operators=(self, root))
+        return root.T._inverse()
 
     def _simplest(self) -> LinearOperator:
         return self.operator._simplest()._explicit_inverse() or self
+
+    def _own_blocks(self) -> Blocks | None:
+        inner = self.operator._own_blocks()
+        return inner and linalg.conditioning.precision.PrecisionBlocks(self, inner)
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         inner = g.between(self.T, self.T).scaled(-self._xp.ones(()))
@@ -166,6 +186,27 @@ class Scaled(View):
 
     def _scaled(self, multiplier: Array) -> LinearOperator:
         return self.operator._scaled(self._xp.asarray(multiplier * self.multiplier))
+
+    @cached
+    def _structure(self) -> Structure | None:
+        return sparse_of(self)
+
+    def _quick_score(self, x: Array, centre: Array) -> None:
+        """The operator's own factor serves every multiple of it."""
+
+    def _is_semidefinite(self) -> bool:
+        return bool((self.multiplier >= 0).all()) and self.operator._is_semidefinite()
+
+    def _inverted(self) -> Cotangent:
+        return Inverted(self)
+
+    def _inverse_diagonal(self) -> Array | None:
+        inner = self.operator._inverse_diagonal()
+        return None if inner is None else inner / self.multiplier[..., None]
+
+    def _restricted(self, indices: Array) -> LinearOperator | None:
+        inner = self.operator._restricted(indices)
+        return inner and inner._scaled(self.multiplier)
 
     def _simplest(self) -> LinearOperator:
         inner = self.operator._simplest()

@@ -8,20 +8,25 @@ import numpy as np
 
 from probops.arrays.devices import Array
 from probops.arrays.matrices import dot, transposed
-from probops.arrays.sparse import compressed_rows
 from probops.graph.operations import frozen, lift, solve_triangular
 from probops.linalg.base import LinearOperator
+from probops.linalg.conditioning.choice import blocks_of
 from probops.linalg.factors.definiteness import EPS
 from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.conditional import conditional, selection
 from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag
 from probops.linalg.operators.low_rank import LowRankUpdate
-from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.views import Inverse
-from probops.linalg.partition import blocks_of
 from probops.linalg.traced import methods
-from probops.linalg.traced.forms import DIAGONALS, UPDATES, is_unstructured, low_rank_form
+from probops.linalg.traced.forms import (
+    DIAGONALS,
+    UPDATES,
+    has_own_blocks,
+    is_unstructured,
+    low_rank_form,
+)
 from probops.linalg.traced.roots import lower_factor
 
 
@@ -34,12 +39,14 @@ def _simplest(op: Any) -> Any:
 
 
 def submatrix(op: Any, indices: Array) -> LinearOperator:
-    if type(op := _simplest(op)) in DIAGONALS:
-        return op._derive(Diag, diag=op._diagonal()[..., indices])
+    if own := (op := _simplest(op))._restricted(indices):
+        return own
     if type(op) in UPDATES:
         u, v = (None if side is None else side[..., indices, :] for side in (op.u, op.v))
         base = op._base and submatrix(op._base, indices)
         return op._like(base, u=u, diag_update=op.diag_update, v=v, core=op.core)
+    if has_own_blocks(op):
+        return conditional(op, indices, indices[:0])
     if type(op) is Sum:
         return op._each(lambda term: submatrix(term, indices))
     if not op._is_traced:
@@ -62,14 +69,14 @@ def _observed(op: Any, indices: Array) -> LinearOperator:
     """That of a precision's inverse is left unformed: a normal's regression does not read it."""
     if type(op) is not Inverse:
         return submatrix(op, indices)
-    count = len(indices)
-    rows = compressed_rows(np.ones(count), indices, np.arange(count + 1), (count, op._rows))
-    choice = Sparse(rows)
+    if has_own_blocks(op):
+        return conditional(op, indices, indices[:0])
+    choice = selection(op, indices)
     return op._derive(Composition, operators=(choice, op, choice.T))
 
 
 class TracedRegression:
-    """`partition.Regression`, where the matrix or the deviations are traced."""
+    """`conditioning.blocks.Regression`, where the matrix or the deviations are traced."""
 
     def __init__(self, op: Any, observed: Array, wanted: Array) -> None:
         self.op, self.seen, self.wanted = _simplest(op), observed, wanted
@@ -97,6 +104,8 @@ class TracedRegression:
             return blocks_of(op).split(seen, wanted).remainder()
         if type(op) is Inverse:
             return submatrix(op.operator, wanted)._inverse()
+        if has_own_blocks(op):
+            return conditional(op, wanted, seen)
         if form := low_rank_form(op):
             return self._of_low_rank(*form)
         rest = submatrix(op, wanted)

@@ -13,13 +13,17 @@ import numpy as np
 
 from probops.arrays.devices import Array
 from probops.arrays.matrices import concatenate
+from probops.linalg.operators.conditional import Conditional
 from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag, Identity, ScaledIdentity
+from probops.linalg.operators.effects import Effects
 from probops.linalg.operators.kernel_matrix import KernelMatrix
 from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
+from probops.linalg.operators.series import Markov
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.triangular import Triangular
-from probops.linalg.operators.views import Scaled
+from probops.linalg.operators.views import Inverse, Scaled
+from probops.linalg.sparse.matrices import is_sparse_kind
 from probops.shapes.spec import is_traced
 
 DIAGONALS = Diag, Identity, ScaledIdentity
@@ -107,3 +111,18 @@ def is_unstructured(op: Any) -> bool:
     return any(map(is_full, terms)) and all(
         is_full(term) or type(term) in (*DIAGONALS, LowRank) for term in terms
     )
+
+
+def is_structure(op: Any) -> bool:
+    """Whether it is a series, or a sparse matrix, once it has values."""
+    if is_sparse_kind(op):
+        return True
+    rest, updates = split(op)
+    rest = [term for term in rest if type(term) not in DIAGONALS]
+    return bool(rest) and not updates and all(isinstance(term, Markov) for term in rest)
+
+
+def has_own_blocks(op: Any) -> bool:
+    if type(op) in (Inverse, Conditional):
+        return has_own_blocks(op.operator)
+    return isinstance(op, Effects) or any(map(is_structure, split(op)[0]))

@@ -16,19 +16,22 @@ from probops.linalg.gradients.pullbacks import Gradients, Keys
 from probops.linalg.operators.block import BlockDiag, BlockRow
 from probops.linalg.operators.circulant import Circulant
 from probops.linalg.operators.composition import Composition
+from probops.linalg.operators.conditional import Conditional
 from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag, ScaledIdentity
+from probops.linalg.operators.effects import Effects
 from probops.linalg.operators.kernel_matrix import KernelMatrix
 from probops.linalg.operators.kronecker import Kronecker
 from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
 from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
+from probops.linalg.operators.root import Root
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.toeplitz import Toeplitz
 from probops.linalg.operators.triangular import Triangular
 from probops.linalg.operators.views import Inverse, Scaled
 from probops.linalg.traced.deferred import deferred
-from probops.linalg.traced.forms import DIAGONALS, factor_of, over_diagonal, split
+from probops.linalg.traced.forms import DIAGONALS, factor_of, is_structure, over_diagonal, split
 from probops.linalg.traced.methods import solve_if, stored, times
 from probops.linalg.traced.quadratic import checked_cholesky
 from probops.shapes.spec import is_traced
@@ -77,6 +80,13 @@ def root(op: Any, eps: float) -> LinearOperator:
     if not op._is_traced or kind in DIAGONALS:
         return op._root(eps)
     rest, updates = split(op)
+    if kind is Conditional:
+        return _chain(op, op._residual, root(op.operator, eps))
+    if isinstance(op, Effects):
+        return op._root_from(lambda part: root(part, eps))
+    has_own_root = kind in (Kronecker, BlockDiag, Scaled) or (kind is Composition and op._mirror)
+    if is_structure(op) and not has_own_root:
+        return op._derive(Root, operator=op, is_transposed=False)
     if updates or len(rest) > 1:
         return _of_terms(op, rest, updates, eps)
     if kind in (Kronecker, BlockDiag) and op._all_square:
@@ -85,7 +95,8 @@ def root(op: Any, eps: float) -> LinearOperator:
         return root(op.operator, eps)._scaled(np.sqrt(op.multiplier))
     if kind is Inverse:
         half = root(op.operator, eps)
-        return half.T._inverse() if half._rows == half._columns else _chain(op, op, half)
+        is_inverted = half._rows == half._columns and not is_structure(op.operator)
+        return half.T._inverse() if is_inverted else _chain(op, op, half)
     if kind is Composition and op._mirror:
         outer, middle = op._mirror
         return outer if middle is None else _chain(op, outer, root(middle, eps))
@@ -94,8 +105,6 @@ def root(op: Any, eps: float) -> LinearOperator:
     if kind is Toeplitz and op.row is None:
         column = _circulant_root(op._circulant, eps)
         return op._derive(Toeplitz, column=column[..., : op._rows], row=column)
-    if kind is Sparse:
-        raise NoRoot(op)
     return op._derive(Dense, matrix=lower_factor(op, eps))
 
 

@@ -1,0 +1,1 @@
+"""Covariances of series with a Markov state, on which everything takes linear time."""
