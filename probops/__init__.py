@@ -1,6 +1,6 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
-from probops import bijectors, fitting, formula, linalg
+from probops import bijectors, covariances, fitting, formula, linalg
 from probops.compilation import jit, scan, to_jax, to_torch, value_and_grad
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
@@ -106,6 +106,7 @@ __all__ = [
     "bijectors",
     "broadcast_static_shape",
     "config",
+    "covariances",
     "fit",
     "formula",
     "jit",

@@ -1,6 +1,8 @@
 """Structured linear operators: batches of matrices, exact at the cost of their structure."""
 
 from probops.linalg import collapse as collapse  # `base` looks these two up here.
+from probops.linalg import conditioning as conditioning
+from probops.linalg import sparse as sparse
 from probops.linalg.algebra import add
 from probops.linalg.base import LinearOperator
 from probops.linalg.operators import conditional as conditional

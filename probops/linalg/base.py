@@ -62,10 +62,17 @@ Result = TypeVar("Result")
 
 DENSE_LIMIT = 2**26
 """The most entries, over the whole batch, of a matrix that is formed for want of a better rule."""
+# 4 GB, which a factorisation needs a few times over.
+_STORABLE = 2**29
 
 
 class TooLarge(ValueError):
     """The dense fallback was refused."""
+
+    def with_solver(self, method: str, solver: str) -> TooLarge:
+        return TooLarge(
+            f"{self} If it is positive definite, {method} can take solver=linalg.{solver}()."
+        )
 
 
 class LinearOperator(Rounded):
@@ -175,7 +182,10 @@ class LinearOperator(Rounded):
             return solver.estimate(self).value
 
         def compute() -> Array:
-            sign, size = self._signed_logdet()
+            try:
+                sign, size = self._signed_logdet()
+            except TooLarge as refusal:
+                raise refusal.with_solver("logdet", "Lanczos") from None
             return self._xp.where(sign < 0, np.nan, 1.0) * size
 
         return Call(self, "logdet").result(self.batch_shape, compute)
@@ -381,7 +391,7 @@ class LinearOperator(Rounded):
 
     def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
         """``inv_quad(x - centre)`` and `logdet` at once, if that shows every member definite."""
-        return self._structure and self._structure._quick_score(x, centre)
+        return self._structure._quick_score(x, centre) if self._structure else None
 
     @property
     def _structure(self) -> Structure | None:
@@ -398,7 +408,7 @@ class LinearOperator(Rounded):
 
     def _own_blocks(self) -> Blocks | None:
         """Of a symmetric operator whose marginals and conditionals keep its structure."""
-        return self._structure and self._structure._blocks(self)
+        return self._structure._blocks(self) if self._structure else None
 
     def _restricted(self, indices: Array) -> LinearOperator | None:
         """The square block at these indices, if that is an operator of the same kind."""
@@ -513,11 +523,12 @@ class LinearOperator(Rounded):
     def _require_room(self, entries: int, purpose: str) -> None:
         if entries <= DENSE_LIMIT or self._holds_matrix:
             return
+        remedy = " To store it anyway, use linalg.Dense(op.to_dense())."
         raise TooLarge(
             f"an operator of shape {self.shape} has no structured rule for {purpose}, and is past "
-            f"the dense fallback's {DENSE_LIMIT:,} entries. To store it anyway, use "
-            "linalg.Dense(op.to_dense()). Without that, solves can take solver=linalg.CG() and "
-            "logdet solver=linalg.Lanczos()."
+            f"the dense fallback's {DENSE_LIMIT:,} entries."
+            + remedy
+            * (self.shape.size <= _STORABLE)
         )
 
     def _full(self, array: Array, *event: int, lead: tuple[int, ...] = ()) -> Array:
@@ -542,11 +553,15 @@ class LinearOperator(Rounded):
 
         self._remember("regular", check)
 
-    def _require_definiteness(self, least: int, subject: str) -> None:
+    def _require_definiteness(
+        self, least: int, subject: str, advice: Mapping[int, str] = {}
+    ) -> None:
         if least == SEMIDEFINITE and self._precise._is_semidefinite():
             return
         levels = self._xp.asarray(self._precise._definiteness(self._eps))
-        require_definiteness(self._xp.broadcast_to(levels, tuple(self.batch_shape)), least, subject)
+        require_definiteness(
+            self._xp.broadcast_to(levels, tuple(self.batch_shape)), least, subject, advice
+        )
 
     @quiet
     def _checked_root(

@@ -60,7 +60,10 @@ def apply(
         elif is_product:
             result = placed._matvec(x)
         elif solver is None:
-            result = placed._solved(call.owner, x, op._validate, method == "inv_quad")
+            try:
+                result = placed._solved(call.owner, x, op._validate, method == "inv_quad")
+            except linalg.base.TooLarge as refusal:
+                raise refusal.with_solver(method, "CG") from None
         else:
             result = solver._solve(placed, x)
             result = dot(x, result) if method == "inv_quad" else result

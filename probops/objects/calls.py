@@ -122,6 +122,21 @@ class Call(Generic[P]):
             self.is_traced |= array._is_traced
             self.lacks_values |= not array._is_traced
 
+    def includes(self, parts: Mapping[str, Parametrized]) -> None:
+        """Take in arguments that are objects, which `place` then brings to the result."""
+        for part in parts.values():
+            self.is_traced |= part._is_traced
+            self.lacks_values |= part._is_abstract and not part._is_traced
+        self._place()
+        asked = {
+            name: (hosted(own) if self.is_traced else own)._placement for name, own in parts.items()
+        }
+        self.placement = join(self.owner, {"the other arguments": self.placement, **asked})
+        self.arrays = [move(array, self.placement.device) for array in self.arrays]
+
+    def place(self, part: Any) -> Any:
+        return (hosted(part) if self.is_traced else part)._at(self.placement)
+
     def draws_with(self, rng: Any) -> None:
         """Inside a compiled function, a key that differs from call to call is traced."""
         if is_drawn_later(rng):

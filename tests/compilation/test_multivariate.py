@@ -39,9 +39,6 @@ MODELS = {
 FEW = "Dense", "LowRankUpdate", "Kronecker"
 # Their roots depend on their values.
 ROOTLESS = [
-    "Sparse",
-    "precision Sparse",
-    "multiple",
     "Sum, Kronecker and noise",
     "LowRankUpdate, downdate",
     "LowRankUpdate of Toeplitz",
@@ -76,7 +73,7 @@ def test_draws(name):
     check(draws, MODELS[name](Values()))
 
 
-@few_on_the_stand_in("name", ROOTLESS, ["Sparse"])
+@few_on_the_stand_in("name", ROOTLESS, ["LowRankUpdate, downdate"])
 def test_draws_whose_root_depends_on_values_have_no_gradient(name):
     dist = MODELS[name](Values())
     assert_close(po.jit(lambda own: own.sample(3, rng=0))(dist), dist.sample(3, rng=0), 1e-10)

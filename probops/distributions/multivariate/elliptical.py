@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -14,7 +17,7 @@ from probops.arrays.devices import FLOAT64, Array, cast, move
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import largest
 from probops.distributions.continuous.normal import Normal
-from probops.distributions.multivariate import gaps, traced
+from probops.distributions.multivariate import boxes, gaps, traced
 from probops.distributions.multivariate.score import Score
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import real
@@ -24,8 +27,10 @@ from probops.linalg import Composition, LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.conditioning.blocks import Blocks, Regression
 from probops.linalg.conditioning.choice import blocks_of
+from probops.linalg.conditioning.precision import PrecisionBlocks
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
+from probops.linalg.operators.singular import OnRange, on_range
 from probops.linalg.operators.views import Inverse
 from probops.linalg.rounding import Rounded
 from probops.linalg.traced import methods
@@ -33,7 +38,7 @@ from probops.linalg.traced.blocks import TracedRegression, submatrix
 from probops.linalg.traced.deferred import deferred
 from probops.objects.calls import Call
 from probops.runtime.caching import cached
-from probops.shapes import Axis, Shape, Size, same_size
+from probops.shapes import Axis, Shape, Size, broadcast_named, same_size, split_event
 from probops.shapes.sizes import size_less
 from probops.shapes.spec import is_traced
 
@@ -52,6 +57,9 @@ class Elliptical(VectorDistribution, Rounded):
     support = real
     _shape_keys: ClassVar[tuple[str, ...]] = ()
     """The parameters of `_radial`."""
+    _is_singular = False
+    _advice: ClassVar[Mapping[int, str]] = {}
+    """What to add to the error for each level of definiteness."""
     loc: Array
     _form: str
     """The name under which the matrix was passed."""
@@ -81,7 +89,7 @@ class Elliptical(VectorDistribution, Rounded):
         With ``missing="marginalize"``, each vector's NaN entries are integrated out; otherwise
         they make its result NaN. A singular matrix has no density, and raises.
         """
-        return self._map_arrays("log_prob", "x", x, out, missing=_checked(missing))
+        return self._map_arrays("log_prob", "x", x, out, missing=_read_missing(missing))
 
     def log_likelihood(
         self,
@@ -92,7 +100,7 @@ class Elliptical(VectorDistribution, Rounded):
         missing: Missing = "propagate",
     ) -> Array:
         """The weighted sum of `log_prob`; see `Distribution.log_likelihood`."""
-        options = {"axis": axis, "missing": _checked(missing)}
+        options = {"axis": axis, "missing": _read_missing(missing)}
         return self._sum_over("log_likelihood", x, weights, options)
 
     def value_and_grad(
@@ -115,8 +123,56 @@ class Elliptical(VectorDistribution, Rounded):
         >>> model.value_and_grad([[2, np.nan], [0, 2]], missing="marginalize")[1]["cov.diag"]
         array([1., 0.])
         """
-        options = {"axis": axis, "wrt": wrt, "of": of, "missing": _checked(missing)}
+        options = {"axis": axis, "wrt": wrt, "of": of, "missing": _read_missing(missing)}
         return self._sum_over("value_and_grad", x, weights, options)
+
+    def cdf(  # type: ignore[override]
+        self, x: ArrayLike, *, low: ArrayLike | None = None, atol: float = 1e-5, rng: Any = 0
+    ) -> Array:
+        """The probability that every entry is above `low` and at most `x`.
+
+        Parameters
+        ----------
+        x, low
+            Vectors along the last axis, whose entries may be infinite. A scalar `low` serves all.
+        atol
+            The absolute error allowed, as four standard errors of a quasi-Monte Carlo estimate.
+            One dimension, and two of a normal, are computed to double precision instead.
+        rng
+            What seeds that estimate. By default the result is the same each time.
+
+        Examples
+        --------
+        >>> po.MultivariateNormal(0, [[1, 0.5], [0.5, 1]]).cdf([0, 0]).round(12)
+        np.float64(0.333333333333)
+        """
+        call = Call(self, "cdf", {"x": x, "low": -math.inf if low is None else low})
+        batch, event = call.line_up(self.event_shape)
+        if call.arrays[1].ndim:
+            leading = split_event(call.owner, "low", call.arrays[1].shape, event)[0]
+            batch = broadcast_named(
+                call.owner, {"x": batch, "low": leading}, {"x": event, "low": event}
+            )
+        if not (isinstance(atol, Real) and atol > 0):
+            raise ValueError(f"{call.owner}: atol must be a positive number, not {atol!r}")
+        self._require_proper(call.owner)
+        if isinstance(self._size, int) and self._size > boxes.MOST_DIMENSIONS:
+            raise TooLarge(
+                f"{call.owner} takes up to {boxes.MOST_DIMENSIONS:,} dimensions, not "
+                f"{self._size:,}; take the marginal of the entries that have limits"
+            )
+
+        def compute() -> Array:
+            seed = int(np.random.default_rng(rng).integers(2**63))
+            probability = partial(boxes.probability, atol=atol, seed=seed)
+            if not call.is_traced:
+                return probability(call.placed, *call.arrays)
+            operands = dict(zip(("x", "low"), call.arrays, strict=True))
+            return deferred(
+                call.placed, probability, f"{call.owner} has no gradient", tuple(batch), operands
+            )
+
+        return call.result(batch, compute)
 
     def marginal(self, indices: ArrayLike) -> Self:
         """The distribution of the entries at these indices, in their order, or under this mask.
@@ -128,11 +184,14 @@ class Elliptical(VectorDistribution, Rounded):
         """
         call = Call(self, "marginal")
         call.depends_on(chosen := self._indices(call, indices))
+        self._require_proper(call.owner)
 
         def compute() -> Elliptical:
             own = move(chosen, self.device)
             if self._matrix._is_traced:
-                return self._like(self._centre[..., own], submatrix(self._matrix._precise, own))
+                return self._like(
+                    self._centre[..., own], submatrix(self._given_matrix._precise, own)
+                )
             return self._like(self._centre[..., own], self._blocks.submatrix(own))
 
         return call.answer(compute, lambda: self._of_size(call, self.batch_shape, chosen.shape[0]))
@@ -168,7 +227,7 @@ class Elliptical(VectorDistribution, Rounded):
         observed, wanted = move(observed, own.device), move(wanted, own.device)
         regression: Regression
         if call.is_traced:
-            regression = TracedRegression(own._matrix._precise, observed, wanted)
+            regression = TracedRegression(own._given_matrix._precise, observed, wanted)
         else:
             regression = own._blocks.split(observed, wanted)
         if self._validate:
@@ -207,7 +266,8 @@ class Elliptical(VectorDistribution, Rounded):
     # The hooks.
 
     def _covariance(self) -> LinearOperator:
-        return self._matrix._spread(self.batch_shape)
+        matrix = self._matrix if self._form == "precision" else self._given_matrix
+        return matrix._spread(self.batch_shape)
 
     def _radial(self, distance: Array, size: Array) -> Array:
         """The log density but for the determinant, from the squared distance of so many entries."""
@@ -266,7 +326,7 @@ class Elliptical(VectorDistribution, Rounded):
         return as_operator(self, vars(self)[self._form])
 
     @cached
-    def _matrix(self) -> LinearOperator:
+    def _given_matrix(self) -> LinearOperator:
         """The normal's covariance, whichever form it was given in."""
         op = self._operator
         if self._form == "scale":
@@ -274,31 +334,71 @@ class Elliptical(VectorDistribution, Rounded):
         return op._inverse() if self._form == "precision" else op
 
     @cached
+    def _defining(self) -> LinearOperator:
+        """The precision or else the covariance; with `singular`, on its range."""
+        op = self._operator if self._form == "precision" else self._given_matrix
+        return on_range(op, self._form == "precision") if self._is_singular else op
+
+    @property
+    def _range(self) -> OnRange | None:
+        """In float64, where the matrix may have a null space."""
+        is_wrapped = self._is_singular and isinstance(self._defining, OnRange)
+        return typing.cast(OnRange, self._defining._precise) if is_wrapped else None
+
+    @cached
+    def _matrix(self) -> LinearOperator:
+        """The covariance that densities and draws work with."""
+        if not self._range:
+            return self._given_matrix
+        return self._defining._inverse() if self._form == "precision" else self._defining
+
+    @property
+    def _rank(self) -> Array:
+        return self._placement.xp.asarray(self._size - (self._range._nullity if self._range else 0))
+
+    @cached
     def _blocks(self) -> Blocks:
-        return blocks_of(self._matrix._precise)
+        if self._range and self._form == "precision":
+            inverse = self._range._derive(Inverse, operator=self._operator._precise)
+            return PrecisionBlocks(inverse, self._density_blocks)
+        return blocks_of(self._given_matrix._precise)
 
     @cached
     def _density_blocks(self) -> Blocks:
         """Those that a density with gaps works from: a precision's own, or the covariance's."""
+        if self._form == "precision":
+            return blocks_of(self._operator._precise)
         return self._blocks if self._precision is None else blocks_of(self._precision)
 
     @cached
     def _precision(self) -> LinearOperator | None:
-        """In float64, if it was passed, or if `cov` is the inverse of a structure."""
-        op = self._operator._precise
+        """In float64, if it was passed, or if the covariance is the inverse of a structure."""
+        op = self._defining._precise
         if self._form == "precision":
             return op
-        is_inverse = self._form == "cov" and isinstance(op, Inverse) and op._own_blocks()
-        return vars(op)["operator"] if is_inverse else None
+        return op.operator if isinstance(op, Inverse) and op._own_blocks() else None
 
     def _require(self, least: int) -> None:
         """Raise unless the matrix is definite, or semidefinite. That is checked only once."""
         if self._validate and not self._operator._is_traced:
-            checked = self._operator if self._form == "precision" else self._matrix
-            subject = "scale @ scale.T" if self._form == "scale" else self._form
+            name = "scale @ scale.T" if self._form == "scale" else self._form
+            subject, advice = (
+                f"{type(self).__name__}: {name}",
+                {} if self._is_singular else self._advice,
+            )
             self._remember(
-                least,
-                lambda: checked._require_definiteness(least, f"{type(self).__name__}: {subject}"),
+                least, lambda: self._defining._require_definiteness(least, subject, advice)
+            )
+
+    def _require_proper(self, owner: str) -> None:
+        if (
+            self._form == "precision"
+            and self._range
+            and (self._is_abstract or self._range._nullity.any())
+        ):
+            raise ValueError(
+                f"{owner}: a singular precision is flat along its null space, so it has no "
+                "probabilities or marginals; condition it or observe values first"
             )
 
     def _invalid(self, least: int) -> Array | float:
@@ -316,16 +416,16 @@ class Elliptical(VectorDistribution, Rounded):
             return traced.log_density(self, x, missing)
         xp, matrix = self._placement.xp, self._matrix._precise
         if quick := matrix._quick_score(x, self._centre):
-            return self._radial(quick[0], xp.asarray(self._size)) - quick[1] / 2
+            return self._radial(quick[0], self._rank) - quick[1] / 2
         if missing == "marginalize" and xp.isnan(x).any():
             return gaps.log_density(self, x)
         invalid = self._invalid(DEFINITE)
         logdet = matrix._logdet.logabsdet
         distance = xp.asarray(matrix._factor.distance(x, self._centre))
-        value = self._radial(distance, xp.asarray(self._size))
+        value = self._radial(distance, self._rank)
         if not xp.isfinite(value).all():
             halves = cast(x, FLOAT64) / 2 - self._centre / 2
-            far = self._far_radial(matrix._factor.inv_quad, halves, xp.asarray(self._size))
+            far = self._far_radial(matrix._factor.inv_quad, halves, self._rank)
             value = xp.where(xp.isfinite(value), value, far)
         return value + (invalid - logdet / 2)
 
@@ -393,7 +493,7 @@ class Elliptical(VectorDistribution, Rounded):
         return cast(self._placement.xp.asarray(array), self.dtype)
 
 
-def _checked(missing: Missing) -> Missing:
+def _read_missing(missing: Missing) -> Missing:
     if missing not in ("propagate", "marginalize"):
         raise ValueError(f"missing must be 'propagate' or 'marginalize', not {missing!r}")
     return missing

@@ -38,13 +38,18 @@ def _log_density(dist: Elliptical, x: Array) -> Array:
     size = xp.asarray(is_observed.sum(axis=-1))
     if dist._precision:
         gaps = Completion(dist._precision, dist._density_blocks, is_observed)
-        logdet = gaps.logdet
+        logdet, size = gaps.logdet, size - (dist._size - dist._rank)
 
         def distance(v: Array) -> Array:
             return whole._factor.inv_quad(gaps.completed(v))
     else:
         block = dist._blocks.masked(is_observed).observed
         logdet, is_whole = block._logdet.logabsdet, xp.asarray(size == dist._size)
+        if dist._range:
+            logdet, size = (
+                xp.where(is_whole, -math.inf, logdet),
+                xp.where(is_whole, dist._rank, size),
+            )
         # A scale can be regular when, to rounding, the blocks of its square are not.
         if is_lost := bool((logdet == -math.inf).any()):
             logdet = xp.where(is_whole, whole._logdet.logabsdet, logdet)

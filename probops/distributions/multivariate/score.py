@@ -47,8 +47,8 @@ class Score:
             # Its parameters are those of the covariance that it factors.
             self.op, self.form, self.path = self.op.operator, "cov", "scale.operator"
             self.matrix = self.op
-        elif self.form == "cov" and dist._precision:
-            self.op, self.form, self.path = dist._precision, "precision", "cov.operator"
+        elif self.form != "precision" and dist._precision:
+            self.op, self.form, self.path = dist._precision, "precision", f"{self.path}.operator"
         self.is_wanted = any(key.startswith(self.path) for key in keys)
         """Whether any gradient is by a parameter of the matrix."""
         self.gradients: Gradients = {}
@@ -78,7 +78,7 @@ class Score:
     def _in_one_pass(self, x: Array, weights: Array) -> tuple[Array, Gradients] | None:
         """If the covariance's structure has a likelihood, which needs no grouping by gaps."""
         dist, xp = self.dist, self.xp
-        if self.path != "cov" or self.op._structure is None or not x.size:
+        if self.matrix is not self.op or self.op._structure is None or not x.size:
             return None
         deviations, seen, size = cast(x, FLOAT64) - dist._centre, xp.ones(1), xp.asarray(dist._size)
         if self.missing == "marginalize" and (is_gap := xp.isnan(x)).any():
@@ -153,13 +153,16 @@ class Score:
     ) -> list[Array]:
         """Each row's value, and its weighted partials by `x` and the shape parameters."""
         xp, matrix, gaps = self.xp, self.matrix, None
-        size = xp.asarray(self.dist._size)
+        size = self.dist._rank
         if is_observed is not None:
             deviations, size = xp.where(is_observed, deviations, 0), is_observed.sum(axis=-1)
             blocks = self.dist._density_blocks
-            if self.form == "precision":
-                gaps = Completion(self.op, blocks, is_observed)
-                deviations = gaps.completed(deviations)
+            if precision := self.dist._precision:
+                gaps = Completion(precision, blocks, is_observed)
+                deviations, size = (
+                    gaps.completed(deviations),
+                    size - (self.dist._size - self.dist._rank),
+                )
             else:
                 matrix = blocks.masked(is_observed).observed
 
@@ -194,11 +197,12 @@ class Score:
 
     @property
     def _is_square(self) -> bool:
-        return self.op._rows == self.op._columns
+        is_lost = self.form == "scale" and self.dist._range
+        return self.op._rows == self.op._columns and not is_lost
 
     @cached
     def _inverse(self) -> Cotangent:
-        return (self.op if self._is_square else self.matrix)._inverted()
+        return (self.dist._range or (self.op if self._is_square else self.matrix))._inverted()
 
     def _given(self, g: Cotangent) -> Cotangent:
         """From the covariance's cotangent to that of the operator that was passed."""

@@ -23,6 +23,7 @@ from probops.kernels import Kernel, evaluate, formula_of
 from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
 from probops.linalg.conditioning.blocks import Regression
+from probops.linalg.traced import methods
 from probops.objects.parameters import Param
 from probops.shapes.spec import is_traced
 from probops.special.deviance import exp_remainder
@@ -115,7 +116,7 @@ class MultivariateStudentT(Elliptical):
 
     def _conditioned(self, centre: Array, regression: Regression, deviations: Array) -> Self:
         xp, df = self._placement.xp, self.df + regression.observed.shape[-1]
-        distance = xp.asarray(regression.observed.inv_quad(deviations))
+        distance = xp.asarray(methods.solve(regression.observed, deviations, quadratic=True))
         factor = xp.where(df == math.inf, 1, (self.df + distance) / df)
         return self._like(centre, regression.remainder()._scaled(factor), df)
 

@@ -60,6 +60,8 @@ def log_density(dist: Elliptical, x: Array, missing: Missing) -> Array:
 def normal_total(dist: Elliptical, x: Array) -> Array | None:
     """The log-likelihood of many constant rows, from their mean and a triangle of their spread."""
     size, count = dist._size, math.prod(x.shape[:-1])
+    if dist._is_singular:
+        return None
     if is_traced(x) or dist.batch_shape or count <= 2 * size or not np.isfinite(x).all():
         return None
     dist, rows = _checked(dist, DEFINITE), cast(x, FLOAT64).reshape(count, size)
@@ -85,6 +87,8 @@ def _checked(dist: Elliptical, least: int) -> Elliptical:
 
 
 def _distances(dist: Elliptical, deviations: Array) -> Quadratic | None:
+    if dist._is_singular:
+        return None
     matrix, deviations = dist._operator._precise, op.lift(deviations)
     batch = tuple(matrix.batch_shape)
     shape = np.broadcast_shapes(deviations.shape[:-1], batch)
@@ -110,7 +114,7 @@ def divergence(p: Elliptical, q: Elliptical) -> Array:
     p, q = hosted(p), hosted(q)
     top, bottom = p._matrix._precise, q._matrix._precise
     deviations = cast(p._centre, FLOAT64) - q._centre
-    distance = bottom.inv_quad(deviations)
+    distance = methods.solve(bottom, deviations, quadratic=True)
     spread = trace_of_quotient(top, bottom) - p._size
     return (spread + logdet(q, DEFINITE) - logdet(p, SEMIDEFINITE) + distance) / 2
 

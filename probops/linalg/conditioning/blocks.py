@@ -10,7 +10,7 @@ from probops.linalg.base import LinearOperator, TooLarge
 from probops.linalg.factors.definiteness import SEMIDEFINITE
 
 
-class Regression(Protocol):
+class Regression:
     """Of the wanted entries of a Gaussian vector on the observed ones."""
 
     observed: LinearOperator
@@ -18,13 +18,14 @@ class Regression(Protocol):
 
     def shift(self, deviations: Array) -> Array:
         """The change of the wanted entries' mean, from the observed ones' deviations."""
+        raise NotImplementedError
 
     def stddevs(self) -> Array:
         """The roots of the diagonal of `remainder`, whose squares may be out of range."""
         return roots(self.remainder()._diagonal())
 
     def remainder(self) -> LinearOperator:
-        """The covariance that the wanted entries keep."""
+        """The covariance that the wanted entries keep. One by masks need not have it."""
         raise NotImplementedError
 
 

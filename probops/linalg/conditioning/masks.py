@@ -10,7 +10,7 @@ from probops.arrays.devices import Array
 from probops.arrays.matrices import transposed
 from probops.linalg.base import LinearOperator
 from probops.linalg.conditioning.blocks import Regression
-from probops.linalg.gradients.cotangents import Cotangent
+from probops.linalg.gradients.cotangents import Cotangent, Entries
 from probops.linalg.gradients.pullbacks import Gradients
 from probops.linalg.gradients.selected import Selected
 from probops.runtime.caching import cached
@@ -79,13 +79,13 @@ class Masked(Cotangent):
         return (self.inner.at(rows, columns) * both).sum(axis=0)
 
     def of_process(self, process: Any, weights: Array) -> Gradients:
-        """The inner one has nothing but the identity in the gaps, which no process adds to."""
-        return self.inner.of_process(process, weights)
+        return (self.inner if self.inner.skips_gaps else Entries(self.dense())).of_process(
+            process, weights
+        )
 
     def factor(self, product: Any, position: int) -> Cotangent:
-        if not hasattr(product, "_effect"):
+        if not (self.inner.skips_gaps and isinstance(product, linalg.operators.effects.Effects)):
             return super().factor(product, position)
-        # The rows of the design that fall in gaps are 0 in the inner one.
         inner = self.inner.factor(product, position)
         part = product._effect[position]
         shape = part._rows, part._columns

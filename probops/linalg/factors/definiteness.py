@@ -1,5 +1,6 @@
 """How definite each member of a batch of matrices is. A higher level implies the smaller ones."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +65,15 @@ class Eigenvalues(NamedTuple):
         return xp.sqrt(xp.where(is_zero, 0, values))
 
 
-def require_definiteness(levels: Array, least: int, subject: str) -> None:
+def require_definiteness(
+    levels: Array, least: int, subject: str, advice: Mapping[int, str] = {}
+) -> None:
     index = first_index(levels < least)
     if index is not None:
-        raise np.linalg.LinAlgError(f"{subject}{member(index)} {_FAULTS[int(levels[index])]}")
+        level = int(levels[index])
+        raise np.linalg.LinAlgError(
+            f"{subject}{member(index)} {_FAULTS[level]}{advice.get(level, '')}"
+        )
 
 
 def member(index: tuple[int, ...]) -> str:

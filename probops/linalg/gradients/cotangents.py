@@ -43,6 +43,9 @@ class Cotangent:
     is_stiff = False
     """Whether it is a symmetric inverse whose `times` is accurate where a plain solve is not."""
 
+    skips_gaps = False
+    """Whether, as that of a masked matrix, it leaves the gaps out of `factor` and `of_process`."""
+
     def dense(self) -> Array:
         raise NotImplementedError
 
@@ -152,6 +155,8 @@ class OnDiagonal(Cotangent):
 class Outer(Cotangent):
     """``left @ right.T``: that of the sum of ``left[:, j] @ A @ right[:, j]``."""
 
+    skips_gaps = True  # Its columns are solutions, which are 0 there.
+
     def __init__(self, left: Array, right: Array, is_symmetric: bool = False) -> None:
         self.left, self.right, self.is_symmetric = left, right, is_symmetric
 
@@ -212,6 +217,7 @@ class Weighted(Cotangent):
 
     def __init__(self, inner: Cotangent, weights: Array) -> None:
         self.inner, self.weights, self.is_symmetric = inner, weights, inner.is_symmetric
+        self.skips_gaps = inner.skips_gaps
 
     def dense(self) -> Array:
         return weigh(self.weights, self.inner.dense(), 2)
@@ -254,6 +260,7 @@ class Total(Cotangent):
     def __init__(self, terms: Sequence[Cotangent]) -> None:
         self.terms = terms
         self.is_symmetric = all(term.is_symmetric for term in terms)
+        self.skips_gaps = all(term.skips_gaps for term in terms)
 
     def _each(self, change: Callable[[Cotangent], Cotangent]) -> Cotangent:
         return Total([change(term) for term in self.terms])

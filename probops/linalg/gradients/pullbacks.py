@@ -103,7 +103,7 @@ class Inverted(Cotangent):
 
     def at(self, rows: Array, columns: Array) -> Array:
         structure = self.op._structure
-        return (structure._inverted() if structure else super()).at(rows, columns)
+        return structure._inverted().at(rows, columns) if structure else super().at(rows, columns)
 
     def times(self, matrix: Array) -> Array:
         return _solved(self.op if self.is_symmetric else self.op.T, matrix)

@@ -162,5 +162,6 @@ class Banded(LinearOperator):
             lags, starts, rows, columns = map(self._xp.asarray, indices)
             entries = g.at(rows, columns)
             shape = *entries.shape[:-1], *vars(self)[name].shape[-2:]
-            gradients.setdefault(name, self._xp.zeros(shape))[..., lags, starts] += entries
+            gradients[name] = gradients.get(name, 0) + self._xp.zeros(shape)
+            gradients[name][..., lags, starts] += entries
         return gradients

@@ -115,7 +115,7 @@ class Composition(Compound):
             return self.operators[0]._symmetry(eps)
         if not self._mirror:
             plain = self._multiple or self._structure
-            return plain and plain._symmetry(eps)
+            return plain._symmetry(eps) if plain else None
         middle = self._mirror[1]
         return True if middle is None or middle._symmetry(eps) else None
 
@@ -123,21 +123,24 @@ class Composition(Compound):
         if len(self.operators) == 1:
             return self.operators[0]._known_definiteness(eps)
         if not self._mirror:
-            simplest = self._simplest()
-            return (super() if simplest is self else simplest)._known_definiteness(eps)
+            return self._definiteness_of_whole(eps)
         outer, middle = self._mirror
         levels = DEFINITE if middle is None else middle._known_definiteness(eps)
         is_tall = outer._rows > outer._columns
         if is_tall and levels is not None and self._xp.asarray(levels >= SEMIDEFINITE).all():
             return self._xp.asarray(SEMIDEFINITE)
         if levels is None or outer._rows != outer._columns:
-            simplest = self._simplest()
-            return (super() if simplest is self else simplest)._known_definiteness(eps)
+            return self._definiteness_of_whole(eps)
         # A regular congruence keeps the definiteness; a singular one keeps only semidefiniteness.
         is_singular = outer._is_singular
         if (is_singular & (levels < SEMIDEFINITE)).any():
             return None
         return self._xp.where(is_singular, SEMIDEFINITE, levels)
+
+    def _definiteness_of_whole(self, eps: float) -> Array | None:
+        if (simplest := self._simplest()) is not self:
+            return simplest._known_definiteness(eps)
+        return super()._known_definiteness(eps)
 
     def _definiteness(self, eps: float) -> Array:
         """The rounding of the products must not count against a semidefinite congruence."""
@@ -159,7 +162,7 @@ class Composition(Compound):
                 return outer
             if (middle._definiteness(eps) >= SEMIDEFINITE).all():
                 return self._product((outer, middle._root(eps)))
-        return (self._multiple or super())._root(eps)
+        return self._multiple._root(eps) if self._multiple else super()._root(eps)
 
     def _simplest(self) -> LinearOperator:
         if len(self.operators) == 1:
@@ -192,7 +195,7 @@ class Composition(Compound):
         return False
 
     def _inverse_diagonal(self) -> Array | None:
-        return (self._multiple or super())._inverse_diagonal()
+        return self._multiple._inverse_diagonal() if self._multiple else super()._inverse_diagonal()
 
     def _restricted(self, indices: Array) -> LinearOperator | None:
         return self._multiple and self._multiple._restricted(indices)

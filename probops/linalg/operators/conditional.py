@@ -52,7 +52,8 @@ def conditional(op: LinearOperator, wanted: Array, given: Array) -> LinearOperat
     """Of a symmetric operator."""
     if isinstance(op, Conditional):
         wanted, given = (op.wanted.array[move(own, "cpu")] for own in (wanted, given))
-        op, given = op.operator, np.concatenate([op.given.array, given])
+        given = np.concatenate([op.given.array, given])
+        op = op.operator
     return op._derive(Conditional, operator=op, wanted=Indices.of(wanted), given=Indices.of(given))
 
 

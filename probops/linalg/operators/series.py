@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from probops.arrays.devices import FLOAT64, Array, cast, first_index, move
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import concatenate, sum_to, transposed
-from probops.formula.domains import nonnegative, positive
+from probops.formula.domains import Domain, nonnegative, positive
 from probops.interop.labels import COLUMNS, ROWS
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.definiteness import DEFINITE, EPS, SEMIDEFINITE, member
@@ -36,6 +36,7 @@ class Markov(LinearOperator):
 
     _dynamics: Callable[..., dynamics.Motion]
     _states: int
+    domains: ClassVar[Mapping[str, Domain]]
     _amplitudes: ClassVar[tuple[str, ...]] = ("variance",)
     """The parameters that the matrix is proportional to."""
 
@@ -113,7 +114,7 @@ class Markov(LinearOperator):
         return g.of_process(self, self._xp.ones(()))
 
 
-class _Stationary(Markov):
+class Stationary(Markov):
     """In continuous time. Its dynamics read the gaps between times, then `_rates` and variance."""
 
     times = Param(rank=1, axes=[(ROWS, COLUMNS)])
@@ -165,7 +166,7 @@ class _Stationary(Markov):
         )
 
 
-class Matern(_Stationary):
+class Matern(Stationary):
     """The Matérn covariance of a process at these times, in ``O(n)`` time and memory.
 
     It is scikit-learn's ``variance * Matern(length_scale=length, nu=order)``.
@@ -209,7 +210,7 @@ class Matern(_Stationary):
         self._set(_dynamics=self._orders[self.order], _states=round(self.order + 0.5))
 
 
-class Oscillator(_Stationary):
+class Oscillator(Stationary):
     """The covariance of a damped harmonic oscillator that noise drives, in ``O(n)``.
 
     It is celerite2's ``SHOTerm(w0=frequency, Q=quality, sigma=sqrt(variance))``.

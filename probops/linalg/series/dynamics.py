@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -20,7 +21,8 @@ from probops.formula.graph import Expr
 from probops.formula.operations import minimum, polynomial
 from probops.formula.trigonometric import cos, sin
 from probops.graph.nodes import Type
-from probops.graph.operations import formula_of, joint_shape, lift, map_node
+from probops.graph.operations import joint_shape, lift, map_node
+from probops.kernels import formula_of
 
 # Past this exponent the state is forgotten, and its powers must not overflow.
 _FORGOTTEN = 800.0
@@ -67,7 +69,8 @@ def _matern(size: int, gap: Array, length: Array, variance: Array) -> Motion:
     return Motion(_matrices(transition), noise, stationary)
 
 
-class _MaternStep(NamedTuple):
+@dataclass(frozen=True)
+class _MaternStep:
     size: int
 
     def __call__(self, x: Expr) -> list[Expr]:

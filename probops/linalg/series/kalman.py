@@ -7,7 +7,7 @@ step takes the model at its time, the carry and its own inputs. `seen` is 0 at a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from itertools import accumulate, islice
 from operator import add
@@ -57,7 +57,7 @@ class Model:
     def shocks(self, is_first: Array) -> Array:
         """The covariance of what is new in the state."""
         size = self.spans[-1].stop
-        rows = (
+        rows: Iterable[list[Array]] = (
             [
                 np.zeros((len(own.noise), span.start)),
                 np.where(is_first, own.initial, own.noise),

@@ -7,7 +7,7 @@ compilation serves every length and batch, and what a step needs only for itself
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -34,7 +34,7 @@ class Lane(NamedTuple):
         return self.array.shape[: -self.rank - 1]
 
 
-class Program(Protocol):
+class Program(Hashable, Protocol):
     """A recursion over one chunk. Equal programs share their compiled code."""
 
     @property

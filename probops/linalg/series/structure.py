@@ -187,7 +187,7 @@ class Series(Structure):
         if not deviations.size or not self._xp.isfinite(deviations).all():
             return None
         likelihood = self._likelihood(deviations, self.seen)
-        return likelihood and (likelihood.distance, likelihood.logdet)
+        return (likelihood.distance, likelihood.logdet) if likelihood else None
 
     def _likelihood(self, deviations: Array, seen: Array) -> Likelihood | None:
         likelihood = _OnePass(self, deviations, seen)
@@ -273,7 +273,8 @@ def _taken(v: Array, order: Array | None) -> Array:
         return v
     if order.ndim == 1:
         return v[..., order]
-    return np.take_along_axis(*np.broadcast_arrays(v, order), axis=-1)
+    v, order = np.broadcast_arrays(v, order)
+    return np.take_along_axis(v, order, axis=-1)
 
 
 def _where_seen(seen: Array, values: Array, others: Any) -> Array:
@@ -354,6 +355,7 @@ class Pulled(OnDiagonal):
 
 class _InvertedSeries(Inverted):
     op: Series
+    skips_gaps = True
     latest: tuple[Array, Cotangent] | None = None
 
     def of_process(self, process: Markov, weights: Array) -> Gradients:

@@ -190,7 +190,7 @@ class _Bands(Cholesky):
         self.solve = lambda rows: cho_solve_banded((root, True), rows.T, check_finite=False).T
 
     @cached
-    def lower(self) -> Any:  # type: ignore[override]
+    def lower(self) -> Any:
         width, n = self.bands.shape
         rows = np.arange(n)[:, None] + np.arange(1, width)
         starts = np.concatenate([[0], np.cumsum((rows < n).sum(axis=1))])

@@ -62,7 +62,8 @@ def mixed_of(op: Any) -> OnHost | None:
         if not rest._is_mirrored or not rest._base or not op.shape.size:
             return None
         terms.append(_terms_of(rest))
-        rest = rest._base._simplest()
+        is_nested = isinstance(rest._base, linalg.operators.effects.Effects)
+        rest = rest._base if is_nested else rest._base._simplest()
     parts = rest._over_diagonal()
     if parts is None or not parts[1].is_semidefinite or not (parts[0] > 0).all():
         return None
@@ -113,7 +114,8 @@ def _by_eigenvalues(owner: Effects | None, design: Any, core: Any) -> Term | Non
             return None
         variances[blocks] = np.maximum(values, 0)
         entries.append((vectors.ravel(), rows, columns))
-    basis = from_entries(*map(np.concatenate, zip(*entries, strict=True)), core.shape)  # type: ignore[call-arg]
+    vectors, rows, columns = map(np.concatenate, zip(*entries, strict=True))
+    basis = from_entries(vectors, rows, columns, core.shape)
     return Term(owner, design, basis, np.sqrt(variances), None)
 
 
@@ -195,9 +197,18 @@ class Mixed:
     def variances_at(self, masked: Mixed, gaps: Array) -> Array:
         return self.noise[gaps] + congruent(masked._posterior, self.rotated)(gaps, gaps)
 
-    def by_part(self, op: Effects, position: int) -> At:
+    def term_of(self, op: Any) -> int | None:
+        """Its position, if that operator's update is one of the terms."""
+        parts = getattr(op, "_effect", ())
+        for index, term in enumerate(self.terms if parts else ()):
+            if term.owner and all(
+                a._equals(b) for a, b in zip(parts, term.owner._effect, strict=True)
+            ):
+                return index
+        return None
+
+    def by_part(self, index: int, position: int) -> At:
         """The derivative of the log determinant by a term's left factor, core or right factor."""
-        index = next(i for i, own in enumerate(self.terms) if own.owner and own.owner._equals(op))
         term, start = self.terms[index], sum(len(own.scales) for own in self.terms[:index])
         if position != 1:  # The inverse times the design and the core, which is the effects' gain.
             gain = mirrored(times(lambda i, j: self._posterior(i + start, j), self.divided.T))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from probops import linalg
 from probops.arrays.devices import Array
 from probops.arrays.matrices import by_rows
 from probops.linalg.base import LinearOperator
@@ -88,7 +89,7 @@ class OnHost(Structure):
 
         return by_rows(apply, tuple(self.batch_shape), v)
 
-    def _selected(
+    def _cotangent(
         self, entries: Callable[..., At], shape: tuple[int, int], *others: Array
     ) -> Selected:
         """From each member's own entries."""
@@ -140,7 +141,7 @@ class OnHost(Structure):
 
     def _through_root(self, g: Outer) -> Cotangent:
         sides = members_of(g.left, 2), members_of(g.right, 2)
-        return self._selected(StoredSparse.through_root, (self._rows, self._rows), *sides)
+        return self._cotangent(StoredSparse.through_root, (self._rows, self._rows), *sides)
 
 
 class _EachFactor(Factor):
@@ -161,19 +162,21 @@ class _EachFactor(Factor):
 
 class _InvertedMembers(Selected, Inverted):
     op: OnHost
+    skips_gaps = True
 
     def __init__(self, op: OnHost) -> None:
         Inverted.__init__(self, op)
         self.shape = op._rows, op._rows
-        self.entries = op._selected(lambda own: own.inverse_at, self.shape).entries
+        self.entries = op._cotangent(lambda own: own.inverse_at, self.shape).entries
 
     dense, times, transposed_times = Inverted.dense, Inverted.times, Inverted.transposed_times
 
     def factor(self, product: Any, position: int) -> Cotangent:
-        if not hasattr(product, "_effect"):
+        first = self.op.members.array.flat[0]
+        if not isinstance(first, linalg.sparse.mixed.Mixed) or first.term_of(product) is None:
             return super().factor(product, position)
         shape = tuple(product._effect[position].shape[-2:])
-        return self.op._selected(lambda own: own.by_part(product, position), shape)
+        return self.op._cotangent(lambda own: own.by_part(first.term_of(product), position), shape)
 
 
 class _EachRegression(Regression):

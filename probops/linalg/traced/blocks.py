@@ -10,6 +10,7 @@ from probops.arrays.devices import Array
 from probops.arrays.matrices import dot, transposed
 from probops.graph.operations import frozen, lift, solve_triangular
 from probops.linalg.base import LinearOperator
+from probops.linalg.conditioning.blocks import Regression
 from probops.linalg.conditioning.choice import blocks_of
 from probops.linalg.factors.definiteness import EPS
 from probops.linalg.operators.composition import Composition
@@ -75,8 +76,8 @@ def _observed(op: Any, indices: Array) -> LinearOperator:
     return op._derive(Composition, operators=(choice, op, choice.T))
 
 
-class TracedRegression:
-    """`conditioning.blocks.Regression`, where the matrix or the deviations are traced."""
+class TracedRegression(Regression):
+    """Where the matrix or the deviations are traced."""
 
     def __init__(self, op: Any, observed: Array, wanted: Array) -> None:
         self.op, self.seen, self.wanted = _simplest(op), observed, wanted

@@ -25,6 +25,7 @@ from probops.linalg.operators.kronecker import Kronecker
 from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
 from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
 from probops.linalg.operators.root import Root
+from probops.linalg.operators.singular import OnRange
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.toeplitz import Toeplitz
@@ -80,6 +81,8 @@ def root(op: Any, eps: float) -> LinearOperator:
     if not op._is_traced or kind in DIAGONALS:
         return op._root(eps)
     rest, updates = split(op)
+    if kind is OnRange:
+        raise NoRoot(op.operator)
     if kind is Conditional:
         return _chain(op, op._residual, root(op.operator, eps))
     if isinstance(op, Effects):
