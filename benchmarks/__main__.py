@@ -17,6 +17,7 @@ from benchmarks import (
     models,
     scaling,
     startup,
+    structure,
 )
 from benchmarks.timing import Bench, measure
 from probops.kernels.llvm import machine
@@ -29,10 +30,12 @@ GROUPS = {
     "gradient": gradient.workloads,
     "families": families.workloads,
     "lowrank": low_rank.workloads,
+    "structure": structure.workloads,
     "call": elementwise.call,
 }
 REPORTS = {
     "models": models.report,
+    "methods": structure.report,
     "fits": fits.report,
     "scaling": scaling.report,
     "startup": startup.report,

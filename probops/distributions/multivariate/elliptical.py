@@ -233,9 +233,7 @@ class Elliptical(VectorDistribution, Rounded):
         if self._validate:
             real._check(owner, "values", {"values": given})
         if self._validate and not own._matrix._is_traced:
-            regression.observed._require_definiteness(
-                DEFINITE, f"{owner}: the observed block of {self._form}"
-            )
+            regression.require_definite(owner, self._form)
         deviations = cast(given, FLOAT64) - own._centre[..., observed]
         centre = own._centre[..., wanted] + regression.shift(deviations)
         return own._conditioned(centre, regression, deviations)

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from probops.arrays.devices import Array, namespace
 from probops.linalg.base import LinearOperator, TooLarge
-from probops.linalg.factors.definiteness import SEMIDEFINITE
+from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
 
 
 class Regression:
@@ -15,6 +15,10 @@ class Regression:
 
     observed: LinearOperator
     """The covariance of the observed entries."""
+
+    def require_definite(self, owner: str, name: str) -> None:
+        """Of the block that `shift` solves with."""
+        self.observed._require_definiteness(DEFINITE, f"{owner}: the observed block of {name}")
 
     def shift(self, deviations: Array) -> Array:
         """The change of the wanted entries' mean, from the observed ones' deviations."""

@@ -79,12 +79,11 @@ class Masked(Cotangent):
         return (self.inner.at(rows, columns) * both).sum(axis=0)
 
     def of_process(self, process: Any, weights: Array) -> Gradients:
-        return (self.inner if self.inner.skips_gaps else Entries(self.dense())).of_process(
-            process, weights
-        )
+        own = self.inner if self.inner.skips_gaps(process) else Entries(self.dense())
+        return own.of_process(process, weights)
 
     def factor(self, product: Any, position: int) -> Cotangent:
-        if not (self.inner.skips_gaps and isinstance(product, linalg.operators.effects.Effects)):
+        if not (isinstance(product, linalg.operators.effects.Effects) and self.inner.skips_gaps(product)):
             return super().factor(product, position)
         inner = self.inner.factor(product, position)
         part = product._effect[position]

@@ -8,6 +8,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.conditioning.blocks import Blocks, Regression, roots
 from probops.linalg.conditioning.masks import Masked, MaskedBlocks, scattered
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
+from probops.linalg.factors.definiteness import DEFINITE
 from probops.linalg.gradients.cotangents import Total
 from probops.linalg.gradients.pullbacks import Gradients, Keys, pull_part
 from probops.linalg.operators.views import Inverse
@@ -67,6 +68,9 @@ class _Rest(Regression):
     def __init__(self, op: Inverse, block: LinearOperator, given: Array, wanted: Array) -> None:
         self.op, self.block, self.given, self.wanted = op, block, given, wanted
         self.observed = linalg.operators.conditional.conditional(op, given, given[:0])
+
+    def require_definite(self, owner: str, name: str) -> None:
+        self.block._require_definiteness(DEFINITE, f"{owner}: the other entries' precision")
 
     def shift(self, deviations: Array) -> Array:
         pull = self.op.operator._matvec(scattered(deviations, self.given, self.op))

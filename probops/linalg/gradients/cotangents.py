@@ -43,9 +43,6 @@ class Cotangent:
     is_stiff = False
     """Whether it is a symmetric inverse whose `times` is accurate where a plain solve is not."""
 
-    skips_gaps = False
-    """Whether, as that of a masked matrix, it leaves the gaps out of `factor` and `of_process`."""
-
     def dense(self) -> Array:
         raise NotImplementedError
 
@@ -87,6 +84,10 @@ class Cotangent:
     def of_process(self, process: Any, weights: Array) -> Gradients:
         """The gradients by the parameters of a series, with each member weighted."""
         return process._structure._of_products(self.as_outer(), weights)
+
+    def skips_gaps(self, part: LinearOperator) -> bool:
+        """Whether, as that of a masked matrix, it leaves the gaps out of what that part gets."""
+        return False
 
     def as_outer(self) -> Outer:
         entries = self.dense()
@@ -155,8 +156,6 @@ class OnDiagonal(Cotangent):
 class Outer(Cotangent):
     """``left @ right.T``: that of the sum of ``left[:, j] @ A @ right[:, j]``."""
 
-    skips_gaps = True  # Its columns are solutions, which are 0 there.
-
     def __init__(self, left: Array, right: Array, is_symmetric: bool = False) -> None:
         self.left, self.right, self.is_symmetric = left, right, is_symmetric
 
@@ -185,6 +184,9 @@ class Outer(Cotangent):
     def block(self, rows: slice, columns: slice) -> Cotangent:
         is_symmetric = self.is_symmetric and rows == columns
         return Outer(self.left[..., rows, :], self.right[..., columns, :], is_symmetric)
+
+    def skips_gaps(self, part: LinearOperator) -> bool:
+        return True  # Its columns are solutions, which are 0 there.
 
     def as_outer(self) -> Outer:
         return self
@@ -217,7 +219,9 @@ class Weighted(Cotangent):
 
     def __init__(self, inner: Cotangent, weights: Array) -> None:
         self.inner, self.weights, self.is_symmetric = inner, weights, inner.is_symmetric
-        self.skips_gaps = inner.skips_gaps
+
+    def skips_gaps(self, part: LinearOperator) -> bool:
+        return self.inner.skips_gaps(part)
 
     def dense(self) -> Array:
         return weigh(self.weights, self.inner.dense(), 2)
@@ -260,7 +264,9 @@ class Total(Cotangent):
     def __init__(self, terms: Sequence[Cotangent]) -> None:
         self.terms = terms
         self.is_symmetric = all(term.is_symmetric for term in terms)
-        self.skips_gaps = all(term.skips_gaps for term in terms)
+
+    def skips_gaps(self, part: LinearOperator) -> bool:
+        return all(term.skips_gaps(part) for term in self.terms)
 
     def _each(self, change: Callable[[Cotangent], Cotangent]) -> Cotangent:
         return Total([change(term) for term in self.terms])

@@ -17,7 +17,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.conditioning.blocks import Blocks
 from probops.linalg.factors.base import Factor
 from probops.linalg.factors.definiteness import SEMIDEFINITE
-from probops.linalg.gradients.cotangents import Cotangent
+from probops.linalg.gradients.cotangents import Cotangent, Entries, OnDiagonal, Outer
 from probops.linalg.gradients.pullbacks import Gradients, Keys, added, of_part, pull, pull_part
 from probops.linalg.operators import low_rank
 from probops.linalg.operators.block import BlockRow
@@ -165,11 +165,11 @@ class Effects(low_rank.Factors):
         for path, part, position in ("u", u, 0), ("u" if self.v is None else "v", v, 2):
             terms.append(of_part(path, keys, partial(self._pull, part, g, position)))
         if "diag_update" in keys:
-            terms.append({"diag_update": g.factor(self, 1).diagonal()})
+            terms.append({"diag_update": self._cotangent(g, 1).diagonal()})
         return added([*terms, of_part("core", keys, partial(self._pull, core, g, 1))])
 
     def _pull(self, part: LinearOperator, g: Cotangent, position: int, keys: Keys) -> Gradients:
-        own = g.factor(self, position)
+        own = self._cotangent(g, position)
         if position == 1 and self._has_sparse_precision:
             return pull_part("operator", vars(part)["operator"], own, keys)
         return pull(part, own, keys)
@@ -180,19 +180,29 @@ class Effects(low_rank.Factors):
         core = self._effect[1]
         return isinstance(core, Inverse) and is_sparse_kind(core.operator)
 
+    def _cotangent(self, g: Cotangent, position: int) -> Cotangent:
+        """That of one of the three parts."""
+        if isinstance(g, Outer | OnDiagonal):
+            return self._contracted(g, position)
+        if self._structure:
+            return g.factor(self, position)
+        u, v = (own._fallback("a gradient") for own in self._effect[::2])
+        if position == 1:
+            return self._finished(Entries(g.form(u, v), g.is_symmetric and self.v is None), 1)
+        return self._finished(Entries(g.T.times(u) if position else g.times(v)), position)
+
     def _contracted(self, g: Cotangent, position: int) -> Cotangent:
-        """The cotangent of one of the three parts."""
-        u, core, v = self._effect
-        if position == 0:
-            return g.after(v).after(core.T)
-        if position == 2:
-            return g.T.after(u).after(core)
-        inner = g.between(u.T, v)
-        return (
-            inner.between(core.T, core.T).scaled(-self._xp.ones(()))
-            if self._has_sparse_precision
-            else inner
-        )
+        u, _, v = self._effect
+        if position == 1:
+            return self._finished(g.between(u.T, v), 1)
+        return self._finished(g.T.after(u) if position else g.after(v), position)
+
+    def _finished(self, g: Cotangent, position: int) -> Cotangent:
+        """From the product of a cotangent with the other factors."""
+        core = self._effect[1]
+        if position != 1:
+            return g.after(core if position else core.T)
+        return g.between(core.T, core.T).scaled(-self._xp.ones(())) if self._has_sparse_precision else g
 
 
 def _entries_at(core: LinearOperator, rows: Array, columns: Array) -> Array:

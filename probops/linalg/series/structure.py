@@ -355,12 +355,14 @@ class Pulled(OnDiagonal):
 
 class _InvertedSeries(Inverted):
     op: Series
-    skips_gaps = True
     latest: tuple[Array, Cotangent] | None = None
+
+    def skips_gaps(self, part: LinearOperator) -> bool:
+        return any(map(part._equals, self.op.terms))
 
     def of_process(self, process: Markov, weights: Array) -> Gradients:
         series = self.op
-        if not any(map(process._equals, series.terms)):
+        if not self.skips_gaps(process):
             return super().of_process(process, weights)
         if self.latest is None or not np.array_equal(self.latest[0], move(weights, "cpu")):
             own = series._each_noise, series._seen, np.zeros(1)

@@ -162,7 +162,6 @@ class _EachFactor(Factor):
 
 class _InvertedMembers(Selected, Inverted):
     op: OnHost
-    skips_gaps = True
 
     def __init__(self, op: OnHost) -> None:
         Inverted.__init__(self, op)
@@ -171,12 +170,18 @@ class _InvertedMembers(Selected, Inverted):
 
     dense, times, transposed_times = Inverted.dense, Inverted.times, Inverted.transposed_times
 
-    def factor(self, product: Any, position: int) -> Cotangent:
+    def _term(self, part: LinearOperator) -> int | None:
         first = self.op.members.array.flat[0]
-        if not isinstance(first, linalg.sparse.mixed.Mixed) or first.term_of(product) is None:
+        return first.term_of(part) if isinstance(first, linalg.sparse.mixed.Mixed) else None
+
+    def skips_gaps(self, part: LinearOperator) -> bool:
+        return self._term(part) is not None
+
+    def factor(self, product: Any, position: int) -> Cotangent:
+        if (term := self._term(product)) is None:
             return super().factor(product, position)
         shape = tuple(product._effect[position].shape[-2:])
-        return self.op._cotangent(lambda own: own.by_part(first.term_of(product), position), shape)
+        return self.op._cotangent(lambda own: own.by_part(term, position), shape)
 
 
 class _EachRegression(Regression):

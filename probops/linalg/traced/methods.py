@@ -72,6 +72,8 @@ def solve(
     op: Any, v: Array, quadratic: bool = False, solver: Any = None, when: Traced | None = None
 ) -> Array:
     """`solvevec` or `inv_quad`. A traced member that is singular gives NaN."""
+    if solver is None and when is None and not (op._is_traced or is_traced(v)):
+        return op._solved(f"{type(op).__name__}.solve", v, op._validate, quadratic)
     if solver is None and not op._is_traced and op._validate:
         op._require_regular(f"{type(op).__name__}.solve")
     if solver is None and type(op) in (*DIAGONALS, Triangular):
