@@ -71,7 +71,9 @@ def workloads(bench):
             process.compute(times, diag=np.full(n, NOISE), check_sorted=False)
             return process.log_likelihood(x)
 
-        yield Workload(f"{name}, 100,000", lambda m=model, x=x: m().log_prob(x), {"celerite2": celerite}, x)
+        yield Workload(
+            f"{name}, 100,000", lambda m=model, x=x: m().log_prob(x), {"celerite2": celerite}, x
+        )
 
     series = arma(20_000)
     y = with_gaps(series().sample(rng=0))
@@ -91,7 +93,9 @@ def workloads(bench):
         pivots = splu(precision, **options, options={"SymmetricMode": True}).U.diagonal()
         return (np.log(pivots / (2 * np.pi)).sum() - z @ (precision @ z)) / 2
 
-    yield Workload("sparse precision, 200 by 200", lambda: lattice().log_prob(z), {"splu": superlu}, z)
+    yield Workload(
+        "sparse precision, 200 by 200", lambda: lattice().log_prob(z), {"splu": superlu}, z
+    )
 
 
 def report(bench):
@@ -103,7 +107,12 @@ def report(bench):
 
     print(f"{'':12}{'n':>12}{'log_prob, ms':>14}{'gradient':>10}{'variances':>11}{'peak, MB':>10}")
     sizes = 10**5, 10**6, 10**7
-    for make, lengths in (matern, sizes), (oscillator, sizes[:1]), (arma, [20_000]), (field, [40_000]):
+    for make, lengths in (
+        (matern, sizes),
+        (oscillator, sizes[:1]),
+        (arma, [20_000]),
+        (field, [40_000]),
+    ):
         for n in lengths:
             model = make(n)
             x = model().sample(rng=0)
@@ -121,4 +130,7 @@ def report(bench):
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             ratios = f"{others[0] / density:10.1f}{others[1] / density:11.1f}"
-            print(f"{make.__name__:12}{n:12,}{1e3 * density:14.4g}{ratios}{peak / 1e6:10.0f}", flush=True)
+            print(
+                f"{make.__name__:12}{n:12,}{1e3 * density:14.4g}{ratios}{peak / 1e6:10.0f}",
+                flush=True,
+            )

@@ -18,6 +18,7 @@ from probops.graph.nodes import Graph, Key, Node, Traced, Type, again, record
 
 # A turn of more elements than this fills vectors by itself. Nothing larger than that is stored.
 _LARGEST_TURN, _LARGEST_STACK = 64, 2**24
+_DEAR = "exp", "expm1", "log", "log1p", "pow", "call", "cond", "loop"
 
 
 def distributed(graph: Graph) -> Graph:
@@ -65,6 +66,16 @@ def _needs(scan: Node, live: set[Key]) -> tuple[list[int], list[int]]:
         wanted |= state
 
 
+def _is_better_whole(body: Graph, carries: int) -> bool:
+    """Plain arithmetic on small matrices hides behind their recurrence, and is slower to store."""
+    formulas = (node.data.formula for node in body.nodes if node.kind == "map")
+    return (
+        any(param.ndim > 1 for param in body.params[:carries])
+        and all(y.size <= _LARGEST_TURN for node in body.nodes for y in node.outputs())
+        and not any(step.op in _DEAR for formula in formulas for step in formula.steps)
+    )
+
+
 class _Fission:
     """Values of the body are found by key: in `fixed` if no turn changes them, else in `stacks`."""
 
@@ -73,6 +84,7 @@ class _Fission:
         body = distributed(Graph(old.params, [old.results[i] for i in wanted]))
         self.nodes, self.params, self.inputs = body.nodes, body.params, inputs
         self.results = dict(zip(wanted, body.results, strict=True))
+        self.largest = 0 if _is_better_whole(body, carries) else _LARGEST_TURN
         self.carries, self.types = carries, scan.types
         given = [(param.key, value) for param, value in zip(body.params, inputs, strict=True)]
         self.stacks = dict(given[carries : carries + slices])
@@ -144,7 +156,7 @@ class _Fission:
         return op.sum_to(self.fixed.get(value.key, value), (self.length, *value.shape))
 
     def _fits(self, size: int) -> bool:
-        return size <= _LARGEST_TURN and 0 < size * self.length <= _LARGEST_STACK
+        return size <= self.largest and 0 < size * self.length <= _LARGEST_STACK
 
     def _can_stack(self, node: Node) -> bool:
         if self.is_while or node.kind not in _STACKABLE:

@@ -391,7 +391,7 @@ class LinearOperator(Rounded):
 
     def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
         """``inv_quad(x - centre)`` and `logdet` at once, if that shows every member definite."""
-        return self._structure._quick_score(x, centre) if self._structure else None
+        return None
 
     @property
     def _structure(self) -> Structure | None:

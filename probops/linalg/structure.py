@@ -2,22 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Protocol
-
 from probops.arrays.devices import Array
 from probops.linalg.base import LinearOperator
 from probops.linalg.conditioning.blocks import Blocks
 from probops.linalg.gradients.cotangents import Cotangent, Outer
-
-
-class Likelihood(Protocol):
-    """What a density needs of a matrix, found in a way that makes its gradient cheap."""
-
-    distance: Array
-    logdet: Array
-
-    def pulled(self, by_distance: Array, by_logdet: Array) -> tuple[Array, Cotangent]:
-        """From the derivatives by the two to those by the deviations and by the matrix."""
 
 
 class Structure(LinearOperator):
@@ -33,10 +21,6 @@ class Structure(LinearOperator):
     def _blocks(self, owner: LinearOperator) -> Blocks:
         """Those of the operator that it stands for."""
         raise NotImplementedError
-
-    def _likelihood(self, deviations: Array, seen: Array) -> Likelihood | None:
-        """If it has one, and every member is definite on the entries that are seen."""
-        return None
 
     def _has_root(self, eps: float) -> bool:
         raise NotImplementedError

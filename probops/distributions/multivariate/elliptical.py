@@ -405,7 +405,7 @@ class Elliptical(VectorDistribution, Rounded):
             self._require(least)
             return 0.0
         xp, matrix = self._placement.xp, self._matrix._precise
-        if matrix._factor.is_definite:
+        if (least == SEMIDEFINITE and matrix._is_semidefinite()) or matrix._factor.is_definite:
             return 0.0
         return xp.where(xp.asarray(matrix._definiteness(self._matrix._eps) >= least), 0.0, math.nan)
 
@@ -415,6 +415,8 @@ class Elliptical(VectorDistribution, Rounded):
         xp, matrix = self._placement.xp, self._matrix._precise
         if quick := matrix._quick_score(x, self._centre):
             return self._radial(quick[0], self._rank) - quick[1] / 2
+        if found := gaps.in_one_pass(self, x, missing):
+            return self._radial(found[0].distance, found[1]) - found[0].logdet / 2
         if missing == "marginalize" and xp.isnan(x).any():
             return gaps.log_density(self, x)
         invalid = self._invalid(DEFINITE)

@@ -15,15 +15,33 @@ from probops.arrays.blocks import by_blocks
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.linalg.conditioning.precision import Completion
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
+from probops.linalg.series.structure import Likelihood, Series
 
 if TYPE_CHECKING:
-    from probops.distributions.multivariate.elliptical import Elliptical
+    from probops.distributions.multivariate.elliptical import Elliptical, Missing
 
 
 def log_density(dist: Elliptical, x: Array) -> Array:
     """Of the entries that each vector has."""
     invalid, cost = dist._invalid(DEFINITE), dist._density_blocks.entries_per_mask
     return by_blocks(partial(_log_density, dist), x, dist.batch_shape, cost) + invalid
+
+
+def in_one_pass(dist: Elliptical, x: Array, missing: Missing) -> tuple[Likelihood, Array] | None:
+    """The likelihood of a series, which takes gaps as they come, and each vector's size."""
+    op = dist._matrix._precise
+    if dist._form in ("scale", "precision") or not isinstance(series := op._structure, Series):
+        return None
+    shape = np.broadcast_shapes(x.shape, (*dist.batch_shape, dist._size))
+    if not math.prod(shape):
+        return None
+    xp, size = dist._placement.xp, dist._rank
+    deviations, seen = cast(x, FLOAT64) - dist._centre, xp.ones(1)
+    if missing == "marginalize" and (is_gap := xp.isnan(x)).any():
+        deviations, seen = xp.where(is_gap, 0, deviations), 1.0 - is_gap
+        size = seen.sum(axis=-1)
+    own = Likelihood(series, xp.broadcast_to(deviations, shape), seen)
+    return (own, size) if xp.isfinite(own.distance + own.logdet).all() else None
 
 
 def imputed(dist: Elliptical, x: Array) -> Array:
@@ -69,7 +87,9 @@ def _log_density(dist: Elliptical, x: Array) -> Array:
 def _imputed(dist: Elliptical, x: Array) -> Array:
     xp, (deviations, is_observed) = dist._placement.xp, _observed(dist, x)
     regression = dist._blocks.masked(is_observed)
-    distance = xp.asarray(regression.observed._factor.inv_quad(deviations))
+    distance = xp.asarray(
+        regression.observed._factor.inv_quad(deviations) if dist._shape_keys else 0.0
+    )
     factors = dist._conditional(distance, xp.asarray(is_observed.sum(axis=-1)))
     invalid = _unless_singular(dist, "impute", regression.observed._logdet.sign == 0)
     invalid = invalid + dist._invalid(SEMIDEFINITE)

@@ -16,6 +16,7 @@ import numpy as np
 from probops.arrays.blocks import block_size, cut, slices_of
 from probops.arrays.devices import FLOAT64, Array, cast, move
 from probops.arrays.matrices import dot, fold, largest, sum_to, unfold
+from probops.distributions.multivariate.gaps import in_one_pass
 from probops.linalg import LinearOperator
 from probops.linalg.conditioning.masks import Masked
 from probops.linalg.conditioning.precision import Completion
@@ -76,21 +77,12 @@ class Score:
         return values + invalid, {**totals, **self.gradients}
 
     def _in_one_pass(self, x: Array, weights: Array) -> tuple[Array, Gradients] | None:
-        """If the covariance's structure has a likelihood, which needs no grouping by gaps."""
-        dist, xp = self.dist, self.xp
-        if self.matrix is not self.op or self.op._structure is None or not x.size:
+        if (found := in_one_pass(self.dist, x, self.missing)) is None:
             return None
-        deviations, seen, size = cast(x, FLOAT64) - dist._centre, xp.ones(1), xp.asarray(dist._size)
-        if self.missing == "marginalize" and (is_gap := xp.isnan(x)).any():
-            deviations, seen = xp.where(is_gap, 0, deviations), 1.0 - is_gap
-            size = seen.sum(axis=-1)
-        shape = np.broadcast_shapes(x.shape[:-1], tuple(dist.batch_shape))
-        deviations = xp.broadcast_to(deviations, (*shape, dist._size))
-        if not deviations.size or (own := self.op._structure._likelihood(deviations, seen)) is None:
-            return None
+        dist, xp, (own, size) = self.dist, self.xp, found
         shapes = (vars(dist)[key] for key in dist._shape_keys)
         radial, slope, *by_shapes = dist._radial_slopes(own.distance, xp.ones(()), size, *shapes)
-        weights = xp.broadcast_to(weights, shape)
+        weights = xp.broadcast_to(weights, own.distance.shape)
         by_x, g = own.pulled(weights * slope, -weights / 2)
         self._add(g)
         terms = {"x": by_x, "loc": -by_x}

@@ -83,7 +83,9 @@ class Masked(Cotangent):
         return own.of_process(process, weights)
 
     def factor(self, product: Any, position: int) -> Cotangent:
-        if not (isinstance(product, linalg.operators.effects.Effects) and self.inner.skips_gaps(product)):
+        if not (
+            isinstance(product, linalg.operators.effects.Effects) and self.inner.skips_gaps(product)
+        ):
             return super().factor(product, position)
         inner = self.inner.factor(product, position)
         part = product._effect[position]

@@ -188,9 +188,6 @@ class Composition(Compound):
     def _structure(self) -> Structure | None:
         return sparse_of(self)
 
-    def _quick_score(self, x: Array, centre: Array) -> None:
-        """Its members' own factors serve it."""
-
     def _is_semidefinite(self) -> bool:
         return False
 

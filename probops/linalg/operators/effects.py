@@ -202,7 +202,11 @@ class Effects(low_rank.Factors):
         core = self._effect[1]
         if position != 1:
             return g.after(core if position else core.T)
-        return g.between(core.T, core.T).scaled(-self._xp.ones(())) if self._has_sparse_precision else g
+        return (
+            g.between(core.T, core.T).scaled(-self._xp.ones(()))
+            if self._has_sparse_precision
+            else g
+        )
 
 
 def _entries_at(core: LinearOperator, rows: Array, columns: Array) -> Array:

@@ -191,9 +191,6 @@ class Scaled(View):
     def _structure(self) -> Structure | None:
         return sparse_of(self)
 
-    def _quick_score(self, x: Array, centre: Array) -> None:
-        """The operator's own factor serves every multiple of it."""
-
     def _is_semidefinite(self) -> bool:
         return bool((self.multiplier >= 0).all()) and self.operator._is_semidefinite()
 

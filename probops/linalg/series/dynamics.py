@@ -19,7 +19,7 @@ from probops.arrays.devices import Array
 from probops.formula import cond, exp, expm1, sqrt
 from probops.formula.graph import Expr
 from probops.formula.operations import minimum, polynomial
-from probops.formula.trigonometric import cos, sin
+from probops.formula.trigonometric import sin_cos_pi
 from probops.graph.nodes import Type
 from probops.graph.operations import joint_shape, lift, map_node
 from probops.kernels import formula_of
@@ -82,13 +82,19 @@ class _MaternStep:
         shares = [
             cond(
                 x < 0.75,
-                lambda: terms[top] * polynomial(2 * x, series),
+                lambda: terms[top] * _interleaved(2 * x, series),
                 lambda: 1 - sum(terms[:top]),
             )
         ]
         for term in terms[top - 1 : 0 : -1]:
             shares.insert(0, shares[0] + term)
         return powers + shares
+
+
+def _interleaved(x: Expr, coefficients: Sequence[float]) -> Expr:
+    """A polynomial as four in the fourth power, whose steps do not wait for each other."""
+    square = x * x
+    return polynomial(x, [polynomial(square * square, coefficients[i::4]) for i in range(4)])
 
 
 def _poisson_terms(first: Expr, x: Expr, count: int) -> list[Expr]:
@@ -118,13 +124,14 @@ def _oscillator_step(t: Expr, damping: Expr) -> list[Expr]:
     def oscillating() -> tuple[Expr, ...]:
         def far() -> tuple[Expr, Expr]:
             root = sqrt(rate)
-            return cos(root * t), sin(root * t) / root
+            sine, cosine = sin_cos_pi(root * t * (1 / math.pi))
+            return cosine, sine / root
 
         def near() -> tuple[Expr, Expr]:
             even, odd = ([1 / math.factorial(2 * k + j) for k in range(10)] for j in (0, 1))
             return polynomial(-phase, even), t * polynomial(-phase, odd)
 
-        decay, (cosine, sine) = exp(-damping * t), cond(phase < 1, near, far)
+        decay, (cosine, sine) = exp(-damping * t), cond((phase < 1) & (rate < 0.25), near, far)
         swing = decay * sine
         kept, slowed = decay * cosine + damping * swing, decay * cosine - damping * swing
         first = cond(

@@ -81,11 +81,13 @@ class Step(NamedTuple):
     function: Callable[..., Any]
     ranks: tuple[int, ...]
     """Of the arrays that it carries."""
-    is_reversed: bool
+    is_reversed: bool = False
+    finish: Callable[..., Sequence[Array]] | None = None
+    """What is done to the outputs of all steps at once."""
 
 
-def _step(*ranks: int, is_reversed: bool = False) -> Callable[[Callable[..., Any]], Step]:
-    return lambda function: Step(function, ranks, is_reversed)
+def _step(*ranks: int, **options: Any) -> Callable[[Callable[..., Any]], Step]:
+    return lambda function: Step(function, ranks, **options)
 
 
 class Process(NamedTuple):
@@ -122,7 +124,8 @@ class Sweep(NamedTuple):
             model = Model([Motion(*islice(now, 4)) for _ in motions], is_start)
             return self.step.function(model, *carry, *now)
 
-        return scan(turn, tuple(carry), varying)
+        last, outputs = scan(turn, tuple(carry), varying)
+        return last, self.step.finish(*outputs) if self.step.finish else outputs
 
 
 def _innovation(model: Model, prior: Array, reach: Array, noise: Array) -> tuple[Array, ...]:
@@ -137,10 +140,14 @@ def _innovation(model: Model, prior: Array, reach: Array, noise: Array) -> tuple
     return cross, variance, variance <= rounding, reach
 
 
-def _updated(model: Model, prior: Array, gain: Array, noise: Array) -> Array:
+def _updated(model: Model, prior: Array, gain: Array, noise: Array, seen: Array) -> Array:
     """In Joseph's form, which keeps a noise that is small beside the prior."""
     half = prior - gain[:, None] * model.observe(prior)
-    return half - (model.observe(half.T) - noise * gain)[:, None] * gain
+    if len(model.motions) > 1 or model.motions[0].observation is not None:
+        return half - (model.observe(half.T) - noise * gain)[:, None] * gain
+    # Where one entry is seen, that form only puts its row and column right.
+    edge = noise * gain + (1 - seen) * prior[0]
+    return np.concatenate([edge[None], np.concatenate([edge[1:, None], half[1:, 1:]], axis=1)])
 
 
 @_step(2, 0)
@@ -149,23 +156,23 @@ def gains(model: Model, covariance: Array, reach: Array, noise: Array, seen: Arr
     prior = model.predicted(covariance)
     cross, variance, is_null, reach = _innovation(model, prior, reach, noise)
     gain = cross / np.where(is_null, math.inf, variance)
-    return (_updated(model, prior, seen * gain, noise), reach), (
+    return (_updated(model, prior, seen * gain, noise, seen), reach), (
         np.where(is_null, 0.0, variance),
         gain,
     )
 
 
-@_step(2, 1, 0)
+@_step(2, 1, 0, finish=lambda surprise, pivot: (surprise * (surprise / pivot), np.log(pivot)))
 def score(
     model: Model, covariance: Array, mean: Array, reach: Array, noise: Array, seen: Array, y: Array
 ) -> Any:
-    """The terms of the squared distance, and the pivots: NaN if one is no more than rounding."""
+    """The terms of the squared distance and log determinant: NaN if a pivot is only rounding."""
     prior, mean = model.predicted(covariance), model.forward(model.carried(mean))
     cross, variance, is_null, reach = _innovation(model, prior, reach, seen * noise + (1 - seen))
     gain, surprise = seen * cross / variance, seen * (y - model.observe(mean))
     pivot = np.where(seen == 0, 1.0, np.where(is_null, math.nan, variance))
-    carry = _updated(model, prior, gain, noise), mean + gain * surprise, reach
-    return carry, (surprise * (surprise / variance), np.log(pivot))
+    carry = _updated(model, prior, gain, noise, seen), mean + gain * surprise, reach
+    return carry, (surprise, pivot)
 
 
 @_step(2, 1, 0)

@@ -1,7 +1,7 @@
 """Compiled recursions along a batch of series, and their gradients.
 
-The series go through in chunks of a fixed length, with short ones laid end to end. So one
-compilation serves every length and batch, and what a step needs only for itself stays in the cache.
+The series go through in chunks of a fixed length, with short ones laid end to end. So a few
+compilations serve every length and batch, and what a step needs only for itself stays in the cache.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from probops.compilation.functions import jit, value_and_grad
 from probops.graph.nodes import untraced
 from probops.kernels.llvm.machine import is_enabled
 
-_SHORT_CHUNK, _LONG_CHUNK = 256, 4096
+_SHORTEST, _LONGEST = 256, 8192
 # A chunk holds no more entries than this of each matrix that changes from step to step.
 _MOST_ENTRIES = 2**20
 
@@ -56,9 +56,9 @@ class Recursion:
         self.batch = np.broadcast_shapes(*(lane.batch for lane in lanes), *batches)
         self.count = math.prod(self.batch)
         longest = max(1, _MOST_ENTRIES // max(map(math.prod, program.carry), default=1))
-        is_short = self.count * n <= 8 * _SHORT_CHUNK
-        self.length = min(_SHORT_CHUNK if is_short else _LONG_CHUNK, longest)
-        self.is_long = self.length > _SHORT_CHUNK and 2 * n > self.length
+        whole = 1 << (self.count * n - 1).bit_length()
+        self.length = min(max(_SHORTEST, whole), _LONGEST, longest)
+        self.is_long = self.length > _SHORTEST and 2 * n > self.length
         self.lanes = lanes
         self.sources = [self._source(lane) for lane in lanes]
         self.checkpoints: dict[tuple[int, int], Any] = {}

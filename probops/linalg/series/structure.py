@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probops import linalg
-from probops.arrays.devices import FLOAT64, Array, cast, move
+from probops.arrays.devices import Array, move
 from probops.arrays.matrices import dot
 from probops.linalg.base import LinearOperator
 from probops.linalg.conditioning.blocks import Blocks, Regression
@@ -24,7 +24,7 @@ from probops.linalg.gradients.pullbacks import Gradients, Inverted
 from probops.linalg.operators.diagonal import Diagonal
 from probops.linalg.series import kalman
 from probops.linalg.series.recursion import Lane, Recursion
-from probops.linalg.structure import Likelihood, Structure
+from probops.linalg.structure import Structure
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 
@@ -182,19 +182,6 @@ class Series(Structure):
     def _inverse_diagonal(self) -> Array:
         return self._unsorted(1 / self._pivots + self._seen * self._later_information())
 
-    def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
-        deviations = cast(x, FLOAT64) - centre
-        if not deviations.size or not self._xp.isfinite(deviations).all():
-            return None
-        likelihood = self._likelihood(deviations, self.seen)
-        return (likelihood.distance, likelihood.logdet) if likelihood else None
-
-    def _likelihood(self, deviations: Array, seen: Array) -> Likelihood | None:
-        likelihood = _OnePass(self, deviations, seen)
-        return (
-            likelihood if self._xp.isfinite(likelihood.distance + likelihood.logdet).all() else None
-        )
-
     def _blocks(self, owner: LinearOperator) -> Blocks:
         def masked(is_observed: Array) -> Regression:
             seen = self.seen * is_observed
@@ -285,8 +272,10 @@ class _Innovations(Factor):
     logdet = LogDet(math.nan, math.nan)
 
     def __init__(self, series: Series) -> None:
-        self.series = series
-        self.logdet = LogDet(*map(series._xp.asarray, LogDet.of_pivots(series._pivots)))
+        self.series, pivots = series, series._pivots
+        self.logdet = LogDet(
+            *map(series._xp.asarray, (np.sign(pivots.min(axis=-1)), np.log(pivots).sum(axis=-1)))
+        )
 
     def solve(self, vectors: Array) -> Array:
         series = self.series
@@ -320,7 +309,7 @@ class _Smoother(Regression):
         return series._unsorted(np.sqrt(variances * shares) * (1 - series._seen))
 
 
-class _OnePass(Likelihood):
+class Likelihood:
     """The squared distances and log determinants of vectors, from one pass along each."""
 
     def __init__(self, series: Series, deviations: Array, seen: Array) -> None:
@@ -329,6 +318,7 @@ class _OnePass(Likelihood):
         self.distance, self.logdet = map(series._xp.asarray, self.recursion.outputs(summed=True))
 
     def pulled(self, by_distance: Array, by_logdet: Array) -> tuple[Array, Cotangent]:
+        """From the derivatives by the two to those by the deviations and by the matrix."""
         series, (seen, y) = self.series, self.own
         seeds = [move(own, "cpu") for own in (by_distance, by_logdet)]
         y = np.broadcast_to(y, (*self.recursion.batch, series._rows))
