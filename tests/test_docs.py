@@ -27,6 +27,7 @@ def examples():
                 for each in (obj, *filter(inspect.isfunction, members)):
                     if ">>>" in (each.__doc__ or ""):
                         yield each.__qualname__, each.__doc__
+    yield "covariances", po.covariances.__doc__
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
         if ">>>" in (text := page.read_text(encoding="utf-8")):
             yield page.name, text.replace("```", "\n")
