@@ -19,6 +19,10 @@ def transposed(matrices: Array) -> Array:
     return matrices.swapaxes(-1, -2)
 
 
+def symmetric_part(matrices: Array) -> Array:
+    return matrices / 2 + transposed(matrices) / 2
+
+
 def diagonal_of(matrices: Array) -> Array:
     return matrices.diagonal(0, -2, -1)
 

@@ -91,6 +91,7 @@ def fit_model(
     model = model.replace(fixed) if isinstance(fixed, Mapping) else model
     data = ModelData(model, x, weights, missing, covariates)
     counts = {key for key, (holder, name) in holders.items() if holder._params[name].is_count}
+    counts |= {key for key, (holder, name) in holders.items() if holder._params[name].is_design}
     free = [key for key in holders if key not in fixed and key not in counts]
     if not free:
         raise ValueError("fit: every parameter is fixed or a count, so there is nothing to fit")

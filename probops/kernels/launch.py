@@ -210,6 +210,8 @@ formula_of = lru_cache(maxsize=256)(compile_ready)
 
 
 def _bound(function: Callable[..., Any], arrays: tuple[Array, ...]) -> tuple[Kernel, Sizes]:
+    # A NumPy scalar has no memory at which a kernel could read it.
+    arrays = tuple(np.asarray(a) if isinstance(a, np.generic) else a for a in arrays)
     shape = broadcast_named(function.__name__, {str(i): a.shape for i, a in enumerate(arrays)})
     device: Device = "gpu" if on_gpu(arrays[0]) else "cpu"
     return Kernel(formula_of(function, len(arrays)), arrays, device), tuple(shape)

@@ -523,12 +523,11 @@ class LinearOperator(Rounded):
     def _require_room(self, entries: int, purpose: str) -> None:
         if entries <= DENSE_LIMIT or self._holds_matrix:
             return
-        remedy = " To store it anyway, use linalg.Dense(op.to_dense())."
+        can_store = self.shape.size <= _STORABLE
+        remedy = " To store it anyway, use linalg.Dense(op.to_dense())." if can_store else ""
         raise TooLarge(
             f"an operator of shape {self.shape} has no structured rule for {purpose}, and is past "
-            f"the dense fallback's {DENSE_LIMIT:,} entries."
-            + remedy
-            * (self.shape.size <= _STORABLE)
+            f"the dense fallback's {DENSE_LIMIT:,} entries.{remedy}"
         )
 
     def _full(self, array: Array, *event: int, lead: tuple[int, ...] = ()) -> Array:

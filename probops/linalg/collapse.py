@@ -9,7 +9,7 @@ from typing import Any
 from probops import linalg
 from probops.arrays.devices import cast, quiet
 from probops.arrays.inputs import Operand
-from probops.arrays.matrices import transposed
+from probops.arrays.matrices import symmetric_part
 from probops.linalg.base import DENSE_LIMIT, LinearOperator, TooLarge
 from probops.linalg.factors.definiteness import strict
 from probops.linalg.factors.dense import Stored
@@ -84,7 +84,7 @@ def _stored(op: LinearOperator) -> LinearOperator:
     precise = op._precise
     matrix = precise._dense()
     if op._rows == op._columns and _is_symmetric(precise, strict(op._eps)):
-        matrix = matrix / 2 + transposed(matrix) / 2
+        matrix = symmetric_part(matrix)
     return op._derive(Dense, matrix=op._full(cast(matrix, op.dtype), op._rows, op._columns))
 
 

@@ -22,6 +22,9 @@ class Structure(LinearOperator):
         """Those of the operator that it stands for."""
         raise NotImplementedError
 
+    def _own_blocks(self) -> Blocks:
+        return self._blocks(self)
+
     def _has_root(self, eps: float) -> bool:
         raise NotImplementedError
 

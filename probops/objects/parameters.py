@@ -32,6 +32,8 @@ class Param:
         from the constructor's arguments. By default the object's class decides.
     is_count
         Whether float32 must not round it. It then has no gradient. A domain of integers implies it.
+    is_design
+        Whether it says where the data was taken, so that a fit leaves it as it is.
     geometry
         For fits: the likelihood has a ``"kink"`` in it at each observation, it lies on the
         ``"simplex"``, or it holds ``"logits"``, which a common shift does not change.
@@ -45,6 +47,7 @@ class Param:
     may_be_scalar: bool = False
     axes: Tail | Callable[[Mapping[str, Any]], Tail] | None = None
     is_count: bool = False
+    is_design: bool = False
     geometry: Literal["kink", "simplex", "logits"] | None = None
     name: str = field(default="", repr=False)
 

@@ -120,6 +120,10 @@ def _one_box(
         return float(_interval(low, high, StudentT(df, 0, 1)).prod())
     if len(kept) == 2 and df == math.inf:
         return float(_bivariate(low[None], high[None], correlation[0, 1:])[0])
+    # Mirrored, an upper tail is a lower one, whose probabilities keep their digits.
+    signs = np.where(low > -high, -1, 1)
+    low, high = np.minimum(signs * low, signs * high), np.maximum(signs * low, signs * high)
+    correlation = correlation * signs * signs[:, None]
     low, high, lower = _ordered(low, high, correlation)
     size = len(kept)
     shifts = np.random.default_rng(seed).integers(2**_BITS, size=(size, _REPLICATES, 1))

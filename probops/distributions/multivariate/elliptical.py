@@ -57,7 +57,8 @@ class Elliptical(VectorDistribution, Rounded):
     support = real
     _shape_keys: ClassVar[tuple[str, ...]] = ()
     """The parameters of `_radial`."""
-    _is_singular = False
+    singular = False
+    """Whether the matrix may be semidefinite. Only a normal's can."""
     _advice: ClassVar[Mapping[int, str]] = {}
     """What to add to the error for each level of definiteness."""
     loc: Array
@@ -335,12 +336,12 @@ class Elliptical(VectorDistribution, Rounded):
     def _defining(self) -> LinearOperator:
         """The precision or else the covariance; with `singular`, on its range."""
         op = self._operator if self._form == "precision" else self._given_matrix
-        return on_range(op, self._form == "precision") if self._is_singular else op
+        return on_range(op, self._form == "precision") if self.singular else op
 
     @property
     def _range(self) -> OnRange | None:
         """In float64, where the matrix may have a null space."""
-        is_wrapped = self._is_singular and isinstance(self._defining, OnRange)
+        is_wrapped = self.singular and isinstance(self._defining, OnRange)
         return typing.cast(OnRange, self._defining._precise) if is_wrapped else None
 
     @cached
@@ -351,8 +352,12 @@ class Elliptical(VectorDistribution, Rounded):
         return self._defining._inverse() if self._form == "precision" else self._defining
 
     @property
+    def _nullity(self) -> Array:
+        return self._range._nullity if self._range else self._placement.xp.asarray(0)
+
+    @property
     def _rank(self) -> Array:
-        return self._placement.xp.asarray(self._size - (self._range._nullity if self._range else 0))
+        return self._placement.xp.asarray(self._size - self._nullity)
 
     @cached
     def _blocks(self) -> Blocks:
@@ -380,10 +385,8 @@ class Elliptical(VectorDistribution, Rounded):
         """Raise unless the matrix is definite, or semidefinite. That is checked only once."""
         if self._validate and not self._operator._is_traced:
             name = "scale @ scale.T" if self._form == "scale" else self._form
-            subject, advice = (
-                f"{type(self).__name__}: {name}",
-                {} if self._is_singular else self._advice,
-            )
+            subject = f"{type(self).__name__}: {name}"
+            advice = {} if self.singular else self._advice
             self._remember(
                 least, lambda: self._defining._require_definiteness(least, subject, advice)
             )
@@ -395,8 +398,8 @@ class Elliptical(VectorDistribution, Rounded):
             and (self._is_abstract or self._range._nullity.any())
         ):
             raise ValueError(
-                f"{owner}: a singular precision is flat along its null space, so it has no "
-                "probabilities or marginals; condition it or observe values first"
+                f"{owner}: a precision with singular=True counts as flat along its null space, "
+                "so it has no probabilities or marginals; condition it or observe values first"
             )
 
     def _invalid(self, least: int) -> Array | float:

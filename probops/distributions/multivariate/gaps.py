@@ -15,7 +15,8 @@ from probops.arrays.blocks import by_blocks
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.linalg.conditioning.precision import Completion
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
-from probops.linalg.series.structure import Likelihood, Series
+from probops.linalg.series.gradients import Likelihood
+from probops.linalg.series.structure import Series
 
 if TYPE_CHECKING:
     from probops.distributions.multivariate.elliptical import Elliptical, Missing
@@ -56,7 +57,8 @@ def _log_density(dist: Elliptical, x: Array) -> Array:
     size = xp.asarray(is_observed.sum(axis=-1))
     if dist._precision:
         gaps = Completion(dist._precision, dist._density_blocks, is_observed)
-        logdet, size = gaps.logdet, size - (dist._size - dist._rank)
+        logdet, size = gaps.logdet, size - dist._nullity
+        logdet = logdet + _unless_singular(dist, "log_prob", gaps.gaps._is_singular)
 
         def distance(v: Array) -> Array:
             return whole._factor.inv_quad(gaps.completed(v))
@@ -113,6 +115,6 @@ def _unless_singular(dist: Elliptical, method: str, is_singular: Array) -> Array
     if dist._validate and is_singular.any():
         raise np.linalg.LinAlgError(
             f"{type(dist).__name__}.{method}: {dist._form} is singular on the entries that a "
-            "vector of x has"
+            f"vector of x {'lacks' if dist._form == 'precision' else 'has'}"
         )
     return xp.where(is_singular, math.nan, 0.0)

@@ -16,18 +16,23 @@ from probops.distributions.continuous.normal import Normal
 from probops.distributions.divergence import register_kl
 from probops.distributions.multivariate import traced
 from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical, Missing
-from probops.distributions.multivariate.posterior import Observation, is_definite, read_noise
+from probops.distributions.multivariate.posterior import (
+    Observation,
+    posterior,
+    read_noise,
+    without_rounding,
+)
 from probops.distributions.starts import Estimate, Rows
 from probops.formula import real
 from probops.formula.gamma_function import LOG_2PI
 from probops.graph.nodes import current
 from probops.kernels.layout import Sizes
 from probops.linalg import LinearOperator
+from probops.linalg.conditioning.blocks import Regression
 from probops.linalg.conditioning.choice import trace_of_quotient
 from probops.linalg.factors.definiteness import DEFINITE, INDEFINITE, SEMIDEFINITE
 from probops.linalg.operators.dense import to_operator
-from probops.linalg.operators.diagonal import Diag, Diagonal
-from probops.linalg.operators.singular import on_range
+from probops.linalg.operators.diagonal import Diag
 from probops.linalg.traced import methods
 from probops.linalg.traced.deferred import deferred
 from probops.objects.calls import Call
@@ -88,13 +93,13 @@ class MultivariateNormal(Elliptical):
             raise TypeError(
                 f"{type(self).__name__}: singular must be True or False, not {singular!r}"
             )
-        self._set(_is_singular=bool(singular))
+        self._set(singular=bool(singular))
         matrices = {"cov": cov, "scale": scale, "precision": precision}
         super().__init__(loc=loc, **matrices, **self._flag, validate=validate)
 
     @property
     def _flag(self) -> dict[str, Any]:
-        return {"singular": True} if self._is_singular else {}
+        return {"singular": True} if self.singular else {}
 
     def observe(
         self,
@@ -142,26 +147,12 @@ class MultivariateNormal(Elliptical):
                 n._require_definiteness(SEMIDEFINITE, f"{owner}: noise")
             centre = cast(own._centre, FLOAT64)
             residuals = cast(call.arrays[0], FLOAT64) - methods.product(a, centre)
-            return own._posterior(owner, Observation(a, n, residuals))
+            return posterior(own, Observation(a, n, residuals), owner)
 
         return call.answer(compute, lambda: self._of_size(call, batch, self._size))
 
-    def _posterior(self, owner: str, seen: Observation) -> Self:
-        cov = self._given_matrix._precise
-        precision = self._operator._precise if self._form == "precision" else self._precision
-        is_many = seen.is_sparse or seen.matrix._rows > self._size
-        if isinstance(cov, Diagonal) and is_many and is_definite(cov):
-            precision = cov._inverse()
-        if precision is None or not is_definite(seen.noise):
-            self._require(SEMIDEFINITE)
-            shift, cov = seen.of_covariance(self._matrix._precise if precision else cov, owner)
-            arguments = {"cov": cov._at(self._placement), **self._flag}
-        else:
-            precision = precision + seen.information()
-            is_flat = self._is_singular and not is_definite(precision)
-            shift = methods.solve(on_range(precision, True) if is_flat else precision, seen.score)
-            arguments = {"precision": precision._at(self._placement), "singular": is_flat}
-        return self._derive(type(self), loc=self._narrowed(self._centre + shift), **arguments)
+    def _conditioned(self, centre: Array, regression: Regression, deviations: Array) -> Self:
+        return self._like(centre, without_rounding(self, regression.remainder()))
 
     def _values(self, method: str, x: Array, missing: Missing = "propagate") -> Array:
         values = super()._values(method, x, missing)
@@ -179,7 +170,9 @@ class MultivariateNormal(Elliptical):
         """The log densities, with ``-inf`` off the range of a singular covariance."""
         if not self._range or self._form == "precision":
             return values
-        eps = max(self._defining._eps, float(np.finfo(np.result_type(x.dtype, np.float32)).eps))
+        eps = max(
+            self._defining._eps, float(np.finfo(x.dtype if x.dtype.kind == "f" else float).eps)
+        )
         is_outside = self._range._is_outside(cast(x, FLOAT64), self._centre, eps)
         return self._placement.xp.where(is_outside, -np.inf, values)
 

@@ -153,7 +153,7 @@ class Score:
                 gaps = Completion(precision, blocks, is_observed)
                 deviations, size = (
                     gaps.completed(deviations),
-                    size - (self.dist._size - self.dist._rank),
+                    size - self.dist._nullity,
                 )
             else:
                 matrix = blocks.masked(is_observed).observed

@@ -60,7 +60,7 @@ def log_density(dist: Elliptical, x: Array, missing: Missing) -> Array:
 def normal_total(dist: Elliptical, x: Array) -> Array | None:
     """The log-likelihood of many constant rows, from their mean and a triangle of their spread."""
     size, count = dist._size, math.prod(x.shape[:-1])
-    if dist._is_singular:
+    if dist.singular:
         return None
     if is_traced(x) or dist.batch_shape or count <= 2 * size or not np.isfinite(x).all():
         return None
@@ -87,7 +87,7 @@ def _checked(dist: Elliptical, least: int) -> Elliptical:
 
 
 def _distances(dist: Elliptical, deviations: Array) -> Quadratic | None:
-    if dist._is_singular:
+    if dist.singular:
         return None
     matrix, deviations = dist._operator._precise, op.lift(deviations)
     batch = tuple(matrix.batch_shape)

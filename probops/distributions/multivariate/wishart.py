@@ -19,7 +19,14 @@ import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast, namespace, on_gpu
 from probops.arrays.inputs import ArrayLike
-from probops.arrays.matrices import by_columns, diagonal_of, solve_triangular, sum_to, transposed
+from probops.arrays.matrices import (
+    by_columns,
+    diagonal_of,
+    solve_triangular,
+    sum_to,
+    symmetric_part,
+    transposed,
+)
 from probops.distributions.base import Distribution
 from probops.distributions.composite.parts import values_of
 from probops.distributions.continuous.gamma import Gamma
@@ -225,7 +232,7 @@ class Wishart(Distribution, Rounded):
         factor = self._root @ xp.concatenate(entries, axis=-1).take(xp.asarray(places), axis=-1)
         draws = factor @ transposed(factor)
         if on_gpu(draws) or is_traced(draws):  # NumPy computes one triangle, and mirrors it.
-            draws = draws / 2 + transposed(draws) / 2
+            draws = symmetric_part(draws)
         # A few roundings more on the diagonal keep a nearly singular draw positive definite.
         info = np.finfo(self.dtype)
         margin = 1 + (2 + math.sqrt(size)) * float(info.eps) + size * EPS
@@ -289,7 +296,7 @@ def _inverse(lower: Array) -> Array:
 
 def _gram(half: Array) -> Array:
     product = transposed(half) @ half
-    return product / 2 + transposed(product) / 2
+    return symmetric_part(product)
 
 
 def _square_if(entry: Expr, is_wanted: Expr) -> tuple[Expr]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from probops import linalg
-from probops.arrays.devices import Array, namespace
+from probops.arrays.devices import Array
 from probops.arrays.matrices import dot, largest
 from probops.linalg.base import LinearOperator
-from probops.linalg.conditioning.blocks import Blocks, Regression
+from probops.linalg.conditioning.blocks import Blocks
 from probops.linalg.conditioning.dense import DenseBlocks
 from probops.linalg.conditioning.low_rank import low_rank_blocks, updated_blocks
+from probops.linalg.conditioning.scaled import ScaledBlocks
 from probops.linalg.factors.refinement import probes
 from probops.linalg.factors.scaling import is_extreme, units_of
 from probops.linalg.operators.composition import Composition
@@ -47,46 +46,4 @@ def _in_units(op: LinearOperator) -> Blocks | None:
     units = units_of(sizes)
     half = linalg.algebra.product(op._derive(Diag, diag=1 / units), half)
     inner = op._derive(Composition, operators=(half, half.T))
-    return _ScaledBlocks(low_rank_blocks(inner) or DenseBlocks(inner), units)
-
-
-def _congruence(op: LinearOperator, units: Array) -> LinearOperator:
-    outer = op._derive(Diag, diag=units)
-    return op._derive(Composition, operators=(outer, op, outer))
-
-
-class _ScaledBlocks(NamedTuple):
-    """Of a matrix whose rows and columns are those of another in these units."""
-
-    inner: Blocks
-    units: Array
-
-    @property
-    def entries_per_mask(self) -> int:
-        return self.inner.entries_per_mask
-
-    def submatrix(self, indices: Array) -> LinearOperator:
-        return _congruence(self.inner.submatrix(indices), self.units[..., indices])
-
-    def split(self, observed: Array, wanted: Array) -> Regression:
-        inner = self.inner.split(observed, wanted)
-        return _ScaledRegression(inner, self.units[..., observed], self.units[..., wanted])
-
-    def masked(self, is_observed: Array) -> Regression:
-        given = namespace(self.units).where(is_observed, self.units, 1.0)
-        return _ScaledRegression(self.inner.masked(is_observed), given, self.units)
-
-
-class _ScaledRegression(Regression):
-    def __init__(self, inner: Regression, given: Array, wanted: Array) -> None:
-        self.inner, self.given, self.wanted = inner, given, wanted
-        self.observed = _congruence(inner.observed, given)
-
-    def shift(self, deviations: Array) -> Array:
-        return self.wanted * self.inner.shift(deviations / self.given)
-
-    def stddevs(self) -> Array:
-        return self.wanted * self.inner.stddevs()
-
-    def remainder(self) -> LinearOperator:
-        return _congruence(self.inner.remainder(), self.wanted)
+    return ScaledBlocks(low_rank_blocks(inner) or DenseBlocks(inner), units)

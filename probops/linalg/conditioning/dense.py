@@ -34,6 +34,8 @@ class DenseBlocks(NamedTuple):
         return self.op._derive(Dense, matrix=matrix)
 
     def split(self, observed: Array, wanted: Array) -> Regression:
+        size = max(len(observed), len(wanted))
+        self.op._require_room(self.op.batch_shape.size * size**2, f"a block of {size} by {size}")
         cross, own = self._block(observed, wanted), self._block(wanted, wanted)
         return _DenseRegression(self.op, self.submatrix(observed), cross, own)
 

@@ -10,6 +10,7 @@ from probops.arrays.matrices import (
     by_columns,
     dot,
     matvec,
+    symmetric_part,
     transposed,
 )
 from probops.linalg.base import LinearOperator
@@ -90,7 +91,7 @@ class _LowRankRegression(Regression):
         kept = self.observed._xp.eye(update.rank) - transposed(gain) @ update.left
         core = (kept * update.all_signs()[..., None, :]) @ transposed(kept)
         core = core + transposed(gain * self.given.d[..., None]) @ gain
-        return core / 2 + transposed(core) / 2
+        return symmetric_part(core)
 
     def shift(self, deviations: Array) -> Array:
         return matvec(self.wanted.update.left, matvec(transposed(self.gain), deviations))

@@ -88,11 +88,11 @@ class Masked(Cotangent):
         ):
             return super().factor(product, position)
         inner = self.inner.factor(product, position)
-        part = product._effect[position]
-        shape = part._rows, part._columns
-        return Selected(
-            lambda i, j: inner.at(*map(part._xp.asarray, (i, j))).sum(axis=0), shape, part
-        )
+
+        def entries(rows: Array, columns: Array) -> Array:
+            return inner.at(*map(product._xp.asarray, (rows, columns))).sum(axis=0)
+
+        return Selected(entries, product._part_shape(position), product)
 
     def diagonal(self) -> Array:
         return (self.inner.diagonal() * self.mask[..., 0]).sum(axis=0)

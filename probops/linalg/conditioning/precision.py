@@ -100,7 +100,7 @@ class _Seen(LinearOperator):
     seen = Param(rank=1)
     _completion: Completion
 
-    def __init__(self, operator: Inverse, seen: Array, *, validate: bool) -> None:
+    def __init__(self, operator: Inverse, seen: Array, *, validate: bool = True) -> None:
         super().__init__(operator=operator, seen=seen, validate=validate)
         self._set_shape(operator._rows, operator._rows)
 

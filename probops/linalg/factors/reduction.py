@@ -30,6 +30,7 @@ from probops.arrays.matrices import (
     largest,
     matvec,
     solve_triangular,
+    symmetric_part,
     transposed,
 )
 from probops.linalg.factors.base import Factor, LogDet
@@ -132,7 +133,7 @@ class Reduction(Factor):
         inverse = by_columns(self.small.solve, self.levels.shape[:-1], units)
         core = inverse - diagonal_matrix(self.levels)
         if self.small.is_symmetric:
-            core = core / 2 + transposed(core) / 2
+            core = symmetric_part(core)
         return self.signs / self.scales**2, self.basis / self.scales[..., None], core
 
     def root(self, eps: float) -> tuple[Array, Array, Array, Array]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast, namespace
-from probops.arrays.matrices import concatenate, decompose, dot, largest, transposed
+from probops.arrays.matrices import concatenate, decompose, dot, largest, symmetric_part, transposed
 from probops.linalg.factors.definiteness import EPS
 
 # Up to this rank, an update of however small a matrix costs less than the calls that handle it.
@@ -112,7 +112,7 @@ class Update(NamedTuple):
 
     def symmetrised(self) -> Update:
         q, middle, size = self._compressed()
-        values, vectors = decompose("eigh", middle / 2 + transposed(middle) / 2)
+        values, vectors = decompose("eigh", symmetric_part(middle))
         xp = namespace(q)
         values = xp.where(abs(values) <= 16 * EPS * size[..., None], 0, values)
         root = vectors * xp.sqrt(abs(values))[..., None, :]

@@ -23,6 +23,7 @@ from probops.arrays.matrices import (
     dot,
     fold,
     sum_to,
+    symmetric_part,
     transposed,
 )
 from probops.linalg.factors.fourier import convolved
@@ -113,7 +114,7 @@ class Cotangent:
 
     def evened(self, matrix: Array) -> Array:
         """A matrix that is symmetric if ``G`` is, without the asymmetry of its rounding."""
-        return matrix / 2 + transposed(matrix) / 2 if self.is_symmetric else matrix
+        return symmetric_part(matrix) if self.is_symmetric else matrix
 
 
 class Entries(Cotangent):

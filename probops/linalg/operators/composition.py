@@ -9,7 +9,7 @@ from operator import mul
 from typing import Any
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import dot
+from probops.arrays.matrices import dot, transposed
 from probops.interop.labels import COLUMNS, ROWS, Tail
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
@@ -92,6 +92,13 @@ class Composition(Compound):
             return first._diagonal()[..., :size] * self._product(self.operators[1:])._diagonal()
         if isinstance(last, Diagonal):
             return last._diagonal()[..., :size] * self._product(self.operators[:-1])._diagonal()
+        outer, middle = self._mirror or (first, None)
+        parts = outer._over_diagonal() if middle and self._all_square else None
+        if parts and middle and middle._symmetry(self._eps):  # Between two low-rank updates.
+            d, (left, right) = parts[0], parts[1].sides()
+            product = middle @ right
+            inner = 2 * d[..., None] * product + left @ (transposed(right) @ product)
+            return d**2 * middle._diagonal() + dot(left, inner)
         return super()._diagonal()
 
     def _factorise(self) -> Factor:

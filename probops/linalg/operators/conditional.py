@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast, move
+from probops.arrays.matrices import symmetric_part
 from probops.arrays.sparse import compressed_rows
 from probops.linalg.base import LinearOperator
 from probops.linalg.conditioning.blocks import Blocks, Regression
@@ -27,7 +28,7 @@ from probops.linalg.operators.sum import Sum
 from probops.objects import attachments
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
-from probops.runtime.publishing import PickledCall
+from probops.runtime.publishing import PickledCall, public
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,7 +82,7 @@ class Conditional(LinearOperator):
         given: Indices,
         seen: Array | None = None,
         *,
-        validate: bool,
+        validate: bool = True,
     ) -> None:
         super().__init__(
             operator=operator, wanted=wanted, given=given, seen=seen, validate=validate
@@ -96,7 +97,7 @@ class Conditional(LinearOperator):
         if len(given):
             values = [0] * len(given)
             calls.append(methodcaller("condition", np.arange(self._rows, len(kept)), values))
-        build = partial(attachments.normal, validate=self._validate)
+        build = partial(public(attachments.normal), validate=self._validate)
         normal = PickledCall(build, 0, self._given["operator"])
         for call in calls:
             normal = PickledCall(call, normal)
@@ -142,6 +143,9 @@ class Conditional(LinearOperator):
 
     def _transpose(self) -> LinearOperator:
         return self
+
+    def _dense(self) -> Array:
+        return symmetric_part(super()._dense())
 
     def _diagonal(self) -> Array:
         own = self._precise
@@ -200,8 +204,10 @@ class Conditional(LinearOperator):
             return pull(op, Masked(inverse.scaled(weights), mask), keys)
 
         def compute(keys: Keys) -> Gradients:
-            terms = [(self._is_known, weights), (self._is_given, -weights)]
-            return added(of_block(*term, keys) for term in terms[: 1 + bool(self._prior)])
+            joint = of_block(self._is_known, weights, keys)
+            return (
+                added([joint, of_block(self._is_given, -weights, keys)]) if self._prior else joint
+            )
 
         return of_part("operator", keys, compute)
 

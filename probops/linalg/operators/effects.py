@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from probops import linalg
-from probops.arrays.devices import Array
+from probops.arrays.devices import Array, move
+from probops.arrays.matrices import sum_to
 from probops.linalg.base import LinearOperator
-from probops.linalg.conditioning.blocks import Blocks
 from probops.linalg.factors.base import Factor
 from probops.linalg.factors.definiteness import SEMIDEFINITE
 from probops.linalg.gradients.cotangents import Cotangent, Entries, OnDiagonal, Outer
@@ -24,9 +24,16 @@ from probops.linalg.operators.block import BlockRow
 from probops.linalg.operators.composition import Composition
 from probops.linalg.operators.dense import as_operator, read_matrix
 from probops.linalg.operators.diagonal import Diag, Identity
-from probops.linalg.operators.views import Inverse
-from probops.linalg.sparse.matrices import each, is_sparse_kind, matrices_of, mirrored, times
-from probops.linalg.sparse.mixed import mixed_of
+from probops.linalg.operators.views import Inverse, Scaled
+from probops.linalg.sparse.matrices import (
+    each,
+    is_sparse_kind,
+    is_thin,
+    matrices_of,
+    mirrored,
+    times,
+)
+from probops.linalg.sparse.mixed import CORE, LEFT, MULTIPLIER, RIGHT, mixed_of
 from probops.linalg.structure import Structure
 from probops.runtime.caching import cached
 from probops.runtime.publishing import public
@@ -84,7 +91,7 @@ class Effects(low_rank.Factors):
 
     def _diagonal(self) -> Array:
         u, core, _ = self._effect
-        if not (is_sparse_kind(u) and self._is_mirrored and u.shape.size):
+        if not (is_thin(u) and self._is_mirrored and u.shape.size):
             return self._formed._diagonal()
         index, columns = np.arange(self._rows), matrices_of(u.T)
         entries = times(mirrored(times(partial(_entries_at, core._precise), columns)), columns)
@@ -109,7 +116,7 @@ class Effects(low_rank.Factors):
 
     @cached
     def _structure(self) -> Structure | None:
-        return self._apart(mixed_of) if is_sparse_kind(self._effect[0]) else None
+        return self._apart(mixed_of) if is_thin(self._effect[0]) else None
 
     @property
     def _solver(self) -> LinearOperator:
@@ -118,7 +125,7 @@ class Effects(low_rank.Factors):
     def _simplest(self) -> LinearOperator:
         u, core, _ = self._effect
         is_small = max(u.shape.size, core.shape.size) <= linalg.base.DENSE_LIMIT
-        return self._formed if is_small and not is_sparse_kind(u) else self
+        return self._formed if is_small and not is_thin(u) else self
 
     def _factorise(self) -> Factor:
         return self._solver._factor
@@ -146,9 +153,6 @@ class Effects(low_rank.Factors):
     def _is_semidefinite(self) -> bool:
         return self._has_semidefinite_parts(self._eps)
 
-    def _own_blocks(self) -> Blocks | None:
-        return self._structure._blocks(self) if self._structure else None
-
     def _root(self, eps: float) -> LinearOperator:
         if not self._has_semidefinite_parts(eps):
             return self._formed._root(eps)
@@ -162,23 +166,34 @@ class Effects(low_rank.Factors):
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         u, core, v = self._effect
         terms = [pull_part("base", self._base, g, keys)] if self._base else []
-        for path, part, position in ("u", u, 0), ("u" if self.v is None else "v", v, 2):
+        for path, part, position in ("u", u, LEFT), ("u" if self.v is None else "v", v, RIGHT):
             terms.append(of_part(path, keys, partial(self._pull, part, g, position)))
         if "diag_update" in keys:
-            terms.append({"diag_update": self._cotangent(g, 1).diagonal()})
-        return added([*terms, of_part("core", keys, partial(self._pull, core, g, 1))])
+            terms.append({"diag_update": self._cotangent(g, CORE).diagonal()})
+        return added([*terms, of_part("core", keys, partial(self._pull, core, g, CORE))])
 
     def _pull(self, part: LinearOperator, g: Cotangent, position: int, keys: Keys) -> Gradients:
-        own = self._cotangent(g, position)
-        if position == 1 and self._has_sparse_precision:
-            return pull_part("operator", vars(part)["operator"], own, keys)
-        return pull(part, own, keys)
+        if position != CORE or not self._precision:
+            return pull(part, self._cotangent(g, position), keys)
+        if isinstance(part, Inverse):
+            return pull_part("operator", part.operator, self._cotangent(g, CORE), keys)
+        gradients = of_part("operator", keys, partial(self._pull, vars(part)["operator"], g, CORE))
+        if "multiplier" in keys:
+            by_entry = self._cotangent(g, MULTIPLIER).diagonal()
+            gradients["multiplier"] = by_entry.sum(axis=-1)
+        return {key: sum_to(gradients[key], part._arrays()[key].shape) for key in keys}
 
     @property
-    def _has_sparse_precision(self) -> bool:
-        """Then the cotangent that counts as the core's is that of its inverse."""
+    def _precision(self) -> tuple[LinearOperator, Array] | None:
+        """A sparse one and a multiplier, if the core is that multiple of its inverse.
+
+        Then the cotangent that counts as the core's is the precision's.
+        """
         core = self._effect[1]
-        return isinstance(core, Inverse) and is_sparse_kind(core.operator)
+        inverse = core.operator if isinstance(core, Scaled) else core
+        if not (isinstance(inverse, Inverse) and is_sparse_kind(inverse.operator)):
+            return None
+        return inverse.operator, core.multiplier if isinstance(core, Scaled) else self._xp.ones(())
 
     def _cotangent(self, g: Cotangent, position: int) -> Cotangent:
         """That of one of the three parts."""
@@ -187,29 +202,42 @@ class Effects(low_rank.Factors):
         if self._structure:
             return g.factor(self, position)
         u, v = (own._fallback("a gradient") for own in self._effect[::2])
-        if position == 1:
-            return self._finished(Entries(g.form(u, v), g.is_symmetric and self.v is None), 1)
+        if position in (CORE, MULTIPLIER):
+            return self._finished(
+                Entries(g.form(u, v), g.is_symmetric and self.v is None), position
+            )
         return self._finished(Entries(g.T.times(u) if position else g.times(v)), position)
 
     def _contracted(self, g: Cotangent, position: int) -> Cotangent:
         u, _, v = self._effect
-        if position == 1:
-            return self._finished(g.between(u.T, v), 1)
+        if position in (CORE, MULTIPLIER):
+            return self._finished(g.between(u.T, v), position)
         return self._finished(g.T.after(u) if position else g.after(v), position)
 
     def _finished(self, g: Cotangent, position: int) -> Cotangent:
         """From the product of a cotangent with the other factors."""
         core = self._effect[1]
-        if position != 1:
-            return g.after(core if position else core.T)
+        if position in (LEFT, RIGHT):
+            return g.after(core if position == RIGHT else core.T)
+        if not self._precision:
+            return g
+        inverse, multiplier = self._precision[0]._inverse().T, self._precision[1]
         return (
-            g.between(core.T, core.T).scaled(-self._xp.ones(()))
-            if self._has_sparse_precision
-            else g
+            g.after(inverse)
+            if position == MULTIPLIER
+            else g.between(inverse, inverse).scaled(-multiplier)
         )
+
+    def _part_shape(self, position: int) -> tuple[int, int]:
+        part = self._effect[CORE if position == MULTIPLIER else position]
+        return part._rows, part._columns
 
 
 def _entries_at(core: LinearOperator, rows: Array, columns: Array) -> Array:
+    if isinstance(core, Scaled):
+        return move(core.multiplier, "cpu")[..., None] * move(
+            _entries_at(core.operator, rows, columns), "cpu"
+        )
     if isinstance(core, Inverse):
         return core.operator._inverted().at(*map(core._xp.asarray, (columns, rows)))
     members = each(

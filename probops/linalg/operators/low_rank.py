@@ -18,6 +18,7 @@ from probops.arrays.matrices import (
     dot,
     largest,
     matvec,
+    symmetric_part,
     transposed,
 )
 from probops.arrays.sparse import is_sparse
@@ -92,7 +93,9 @@ class Updated(Factors):
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
         """An operator or a sparse matrix calls for the class of this name in `effects`."""
         if cls is LowRank or cls is LowRankUpdate:
-            names = ("base", "u", "diag_update", "v")[cls is LowRank :]
+            names = (
+                ("u", "diag_update", "v") if cls is LowRank else ("base", "u", "diag_update", "v")
+            )
             given = dict(zip(names, arguments, strict=False)) | options
             if any(_is_structured(given.get(name)) for name in ("u", "v", "core")):
                 inspect.signature(cls.__init__).bind(None, *arguments, **options)
@@ -103,8 +106,8 @@ class Updated(Factors):
         for name in ("u", "v", "core"):
             if _is_structured(arguments[name]):
                 raise TypeError(
-                    f"{type(self).__name__}: {name} must be an array here. For an operator or a "
-                    "sparse matrix, call linalg.LowRank or linalg.LowRankUpdate itself."
+                    f"{type(self).__name__}: {name} must be an array in `replace` and in a "
+                    "subclass. For an operator or a sparse matrix, build a new operator."
                 )
         super().__init__(validate, **arguments)
 
@@ -266,7 +269,7 @@ class Updated(Factors):
         core = -left @ capacitance.inverse
         if update.right is None and base._symmetry(strict(self._eps)):
             core = (core * update.all_signs()[..., None, :]) @ transposed(left)
-            values, vectors = decompose("eigh", core / 2 + transposed(core) / 2)
+            values, vectors = decompose("eigh", symmetric_part(core))
             return self._like(base._inverse(), u=u @ vectors, diag_update=values)
         batch = tuple(base.batch_shape)
         v, right = _orthogonal(by_columns(base.T._factor.solve, batch, capacitance.right), base)

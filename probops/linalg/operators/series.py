@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from probops.arrays.devices import FLOAT64, Array, cast, first_index, move
+from probops.arrays.devices import FLOAT64, Array, cast, first_index, move, on_gpu
 from probops.arrays.inputs import ArrayLike
-from probops.arrays.matrices import concatenate, sum_to, transposed
+from probops.arrays.matrices import concatenate, sum_to, symmetric_part, transposed
 from probops.formula.domains import Domain, nonnegative, positive
 from probops.interop.labels import COLUMNS, ROWS
 from probops.linalg.base import LinearOperator
@@ -25,7 +25,7 @@ from probops.linalg.series.structure import Series, series_of
 from probops.objects.parameters import Param
 from probops.objects.pickling import builder_of
 from probops.runtime.caching import cached
-from probops.shapes import Axis, Size, same_size
+from probops.shapes import Axis, Size, Spec, same_size
 from probops.shapes.spec import is_traced
 
 Reorder = Callable[[Array], Array]
@@ -83,7 +83,7 @@ class Markov(LinearOperator):
 
     def _dense(self) -> Array:
         matrix = super()._dense()
-        return matrix / 2 + transposed(matrix) / 2
+        return symmetric_part(matrix)
 
     def _diagonal(self) -> Array:
         series = self._precise._structure
@@ -117,11 +117,16 @@ class Markov(LinearOperator):
 class Stationary(Markov):
     """In continuous time. Its dynamics read the gaps between times, then `_rates` and variance."""
 
-    times = Param(rank=1, axes=[(ROWS, COLUMNS)])
+    times = Param(rank=1, axes=[(ROWS, COLUMNS)], is_design=True)
     variance = Param(nonnegative)
     _rates: ClassVar[tuple[str, ...]]
 
     def __init__(self, validate: bool, **arguments: Any) -> None:
+        if validate and _has_long_integers(arguments["times"]):
+            raise ValueError(
+                f"{type(self).__name__}: times has integers past 2^53, which float64 would round; "
+                "subtract the first time from all"
+            )
         super().__init__(validate=validate, **arguments)
         self._set_shape(self.times.shape[-1], self.times.shape[-1])
         self._check_domains(self.domains)
@@ -164,6 +169,13 @@ class Stationary(Markov):
         return self._derive(
             builder_of(type(self)), **arguments | {"times": self.times[..., indices]}
         )
+
+
+def _has_long_integers(times: Any) -> bool:
+    """As a time stamp in nanoseconds is."""
+    is_on_host = not (on_gpu(times) or isinstance(times, Spec))
+    array = np.asarray(times if is_on_host and hasattr(times, "dtype") else ())
+    return array.dtype.kind in "iu" and abs(array).max(initial=0) > 2**53
 
 
 class Matern(Stationary):
@@ -333,11 +345,8 @@ class ARMA(Markov):
 
     def _from_lanes(self, by_lane: list[Array], in_order: Reorder, back: Reorder) -> Gradients:
         by_transition, by_noise, by_initial = (own[..., 0, :, :] for own in by_lane[:3])
-        (equations, moments), p, rows = (
-            self._yule_walker,
-            self.ar.shape[-1],
-            np.arange(self._states + 1),
-        )
+        equations, moments = self._yule_walker
+        p, rows = self.ar.shape[-1], np.arange(self._states + 1)
         by_moment = np.stack([by_initial[..., self._lags == lag].sum(axis=-1) for lag in rows], -1)
         by_variance = by_noise[..., 0, 0] + sum_to(
             (by_moment * moments).sum(axis=-1), by_noise.shape[:-2]
@@ -423,10 +432,10 @@ class StateSpace(Markov):
             initial=initial,
             validate=validate,
         )
-        axes = [
-            Axis(name, vars(self)[name].shape, axis) for name in self._matrices for axis in (-2, -1)
-        ]
-        states = same_size("StateSpace", *axes, Axis("observation", self.observation.shape, -1))
+        states = self.observation.shape[-1]
+        for name in self._matrices:
+            axes = (Axis(name, vars(self)[name].shape, axis) for axis in (-2, -1))
+            states = same_size("StateSpace", *axes, Axis("observation", self.observation.shape, -1))
         if states == 0:
             raise ValueError("StateSpace: transition is empty, but the state needs an entry")
         self._set(_states=states)
@@ -450,9 +459,7 @@ class StateSpace(Markov):
         transition, *covariances = (
             move(self._part(name).to_dense(), "cpu") for name in self._matrices
         )
-        noise, initial = (
-            self._unless_invalid(own / 2 + transposed(own) / 2, 2) for own in covariances
-        )
+        noise, initial = (self._unless_invalid(symmetric_part(own), 2) for own in covariances)
         return _constant_lanes(transition, noise, initial, self._host("observation"))
 
     def _from_lanes(self, by_lane: list[Array], in_order: Reorder, back: Reorder) -> Gradients:

@@ -9,7 +9,7 @@ from operator import methodcaller
 from typing import Any
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import decompose, dot, largest, matvec, transposed
+from probops.arrays.matrices import decompose, dot, largest, matvec, symmetric_part, transposed
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
 from probops.linalg.factors.definiteness import (
@@ -17,6 +17,7 @@ from probops.linalg.factors.definiteness import (
     DEFINITE,
     EPS,
     INDEFINITE,
+    last_bits,
     spectral_noise,
 )
 from probops.linalg.gradients.cotangents import Cotangent
@@ -26,13 +27,13 @@ from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diagonal
 from probops.linalg.operators.low_rank import LowRank
 from probops.linalg.sparse.matrices import each, is_sparse_kind, matrices_of
-from probops.linalg.sparse.pinned import Pinned
-from probops.linalg.sparse.structure import Members, OnHost
+from probops.linalg.sparse.pinned import Pinned, PinnedBatch
+from probops.linalg.sparse.structure import Members
 from probops.linalg.structure import Structure
 from probops.objects import attachments
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
-from probops.runtime.publishing import PickledCall
+from probops.runtime.publishing import PickledCall, public
 
 
 def on_range(op: LinearOperator, is_precision: bool) -> LinearOperator:
@@ -57,35 +58,32 @@ class OnRange(LinearOperator):
 
     def _recipe(self) -> Callable[[], Any]:
         """Only a precision's is handed out, inside of the covariance that inverts it."""
-        normal = PickledCall(partial(attachments.normal, 0, precision=self.operator, singular=True))
+        normal = PickledCall(
+            partial(public(attachments.normal), 0, precision=self.operator, singular=True)
+        )
         return partial(methodcaller("inverse"), PickledCall(methodcaller("covariance"), normal))
 
     @cached
-    def _structure(self) -> Structure:
+    def _structure(self) -> PinnedBatch | _Spectral:
         op = self.operator
         if op.shape.size and (is_sparse_kind(op) or isinstance(op, Diagonal)):
             members = each(partial(Pinned, eps=op._eps), matrices_of(op))
-            return op._derive(OnHost, members=Members(members))
+            return op._derive(PinnedBatch, members=Members(members))
         return _spectral(op, self.is_precision)
 
     @property
     def _nullity(self) -> Array:
-        own: Any = self._structure
-        return (
-            own._stacked(lambda member: len(member.pins))
-            if isinstance(own, OnHost)
-            else own._nullity
-        )
+        return self._structure._nullity
 
     def _is_outside(self, x: Array, centre: Array, eps: float) -> Array:
-        """Whether a point is further from the range than rounding can explain."""
-        own: Any = self._structure
-        deviations = x - centre
-        if isinstance(own, OnHost):
-            outside, slack = own._mapped(lambda member, rows: member.outside(rows), deviations), 0.0
-        else:
-            outside, slack = deviations - own._scaled_by(own.values > 0, deviations), own.slack
-        return largest(outside) > slack + eps**0.5 * largest(deviations) + 64 * eps * largest(x)
+        """Whether a point is further from the range than rounding can explain.
+
+        That is the matrix's own, the basis's, which may keep half of its digits, and the point's.
+        """
+        outside, slack = self._structure._outside(x - centre)
+        return largest(outside) > slack + eps**0.5 * largest(x - centre) + last_bits(eps) * largest(
+            x
+        )
 
     def _matvec(self, v: Array) -> Array:
         return self.operator._matvec(v)
@@ -121,7 +119,7 @@ def _spectral(op: LinearOperator, is_precision: bool) -> _Spectral:
         is_symmetric = largest(matrix - transposed(matrix), (-2, -1)) <= tolerance * largest(
             matrix, (-2, -1)
         )
-        values, vectors = decompose("eigh", matrix / 2 + transposed(matrix) / 2)
+        values, vectors = decompose("eigh", symmetric_part(matrix))
     top, noise = largest(values)[..., None], largest(xp.minimum(values, 0))[..., None]
     # A covariance has SciPy's cutoff. A precision's least eigenvalues are its most important.
     cutoff = (
@@ -157,9 +155,9 @@ class _Spectral(Structure):
     values = Param(rank=1)
     levels = Param()
     slack = Param()
-    """How far from the range the eigenvalues that were dropped could put a point."""
+    """How far from the range the eigenvalues that were dropped could put a point: 8 deviations."""
 
-    def __init__(self, *, validate: bool, **arguments: Array) -> None:
+    def __init__(self, *, validate: bool = True, **arguments: Array) -> None:
         super().__init__(validate=validate, **arguments)
         self._set_shape(self.vectors.shape[-2], self.vectors.shape[-2])
 
@@ -170,6 +168,9 @@ class _Spectral(Structure):
     @property
     def _reciprocals(self) -> Array:
         return 1 / self._xp.where(self.values == 0, math.inf, self.values)
+
+    def _outside(self, v: Array) -> tuple[Array, Array]:
+        return v - self._scaled_by(self.values > 0, v), self.slack
 
     def _scaled_by(self, weights: Array, v: Array) -> Array:
         return matvec(self.vectors, weights * matvec(transposed(self.vectors), v))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from probops import linalg
 from probops.arrays.devices import Array, move
 from probops.arrays.inputs import Operand
 from probops.arrays.matrices import by_rows
@@ -26,7 +27,7 @@ from probops.linalg.base import LinearOperator
 from probops.linalg.factors.scaling import in_range, is_extreme, middle
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
-from probops.linalg.sparse.structure import OnHost, sparse_of
+from probops.linalg.sparse.structure import SparseBatch, sparse_of
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.runtime.publishing import public
@@ -130,6 +131,12 @@ class Sparse(LinearOperator):
             return super()._scaled(multiplier)
         return self._like(self._on_host * float(multiplier))
 
+    def _simplest(self) -> LinearOperator:
+        columns, starts, _ = self._pattern
+        is_candidate = not self._is_abstract and self._rows == self._columns >= len(columns)
+        is_diagonal = is_candidate and (columns == rows_of(starts)).all()
+        return self._derive(linalg.Diag, diag=self._diagonal()) if is_diagonal else self
+
     def _gram(self) -> LinearOperator:
         return self._like(self._on_host @ self._on_host.T)
 
@@ -144,7 +151,7 @@ class Sparse(LinearOperator):
         return members
 
     @cached
-    def _structure(self) -> OnHost | None:
+    def _structure(self) -> SparseBatch | None:
         return sparse_of(self)
 
     def _magnitude(self) -> Array | None:

@@ -17,7 +17,10 @@ from probops.arrays.matrices import transposed
 from probops.interop.labels import Tail, plain
 from probops.linalg.base import DENSE_LIMIT, LinearOperator
 from probops.linalg.conditioning.blocks import Blocks
+from probops.linalg.conditioning.masks import MaskedBlocks
+from probops.linalg.conditioning.scaled import ScaledBlocks
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
+from probops.linalg.factors.definiteness import SEMIDEFINITE
 from probops.linalg.gradients.cotangents import Cotangent, weigh
 from probops.linalg.gradients.pullbacks import (
     Gradients,
@@ -192,7 +195,14 @@ class Scaled(View):
         return sparse_of(self)
 
     def _is_semidefinite(self) -> bool:
-        return bool((self.multiplier >= 0).all()) and self.operator._is_semidefinite()
+        if not (self.multiplier >= 0).all():
+            return False
+        if (self.multiplier > 0).all() or self.operator._is_semidefinite():
+            return self.operator._is_semidefinite()
+        levels = self.operator._known_definiteness(
+            self._eps
+        )  # A multiple by 0 has none of its own.
+        return levels is not None and bool((levels >= SEMIDEFINITE).all())
 
     def _inverted(self) -> Cotangent:
         return Inverted(self)
@@ -200,6 +210,14 @@ class Scaled(View):
     def _inverse_diagonal(self) -> Array | None:
         inner = self.operator._inverse_diagonal()
         return None if inner is None else inner / self.multiplier[..., None]
+
+    def _own_blocks(self) -> Blocks | None:
+        if self._structure or not (self.multiplier > 0).all():
+            return super()._own_blocks()
+        if (inner := self.operator._own_blocks()) is None:
+            return None
+        scaled = ScaledBlocks(inner, self.multiplier[..., None] ** 0.5 * self._xp.ones(self._rows))
+        return MaskedBlocks(self, scaled.masked, inner.entries_per_mask)
 
     def _restricted(self, indices: Array) -> LinearOperator | None:
         inner = self.operator._restricted(indices)

@@ -136,6 +136,7 @@ def _innovation(model: Model, prior: Array, reach: Array, noise: Array) -> tuple
     cross, size = model.observe(prior.T), model.observe(model.observe(abs(prior), abs), abs)
     variance, reach = model.observe(cross) + noise, np.maximum(model.carried(reach), size)
     is_renewed = model.observe(model.observe(model.shocks(model.begins))) + noise > 0
+    # A few roundings of this step's terms; or of the largest, which an update subtracted.
     rounding = 16 * EPS * size + np.where(is_renewed, _LEAST_SHARE, 64 * EPS) * reach
     return cross, variance, variance <= rounding, reach
 
@@ -211,15 +212,29 @@ def colour_transposed(model: Model, adjoint: Array, gain: Array, seen: Array, v:
     return (model.backward(adjoint + seen * model.h * v),), (v + seen * gain @ adjoint,)
 
 
-@_step(2, is_reversed=True)
+@_step(2, 1, is_reversed=True)
 def later_information(
-    model: Model, information: Array, gain: Array, weight: Array, seen: Array
+    model: Model, rows: Array, weights: Array, gain: Array, weight: Array, seen: Array
 ) -> Any:
-    """What the later values add to the precision of each one, which by itself is its `weight`."""
-    information, used = model.carried(information), seen * gain
-    half = information - (information @ used)[:, None] * model.h
-    whole = half - model.h[:, None] * (used @ half - weight * model.h)
-    return (model.backward(model.backward(whole).T),), (gain @ information @ gain,)
+    """What the later values add to the precision of each one, which by itself is its `weight`.
+
+    Their information on the state is ``rows.T @ diag(weights) @ rows``, by Thornton's weighted
+    Gram-Schmidt. Multiplied out, it would lose twice the digits by which the state is uncertain.
+    """
+    rows, weights = model.carried(rows), model.carried(weights)
+    loads = rows @ gain
+    result = weights @ (loads * loads)
+    rows = model.backward(
+        np.concatenate([rows - (seen * loads)[:, None] * model.h, model.h[None]]).T
+    ).T
+    weights, triangle, pivots = np.concatenate([weights, weight[None]]), [], []
+    for j in range(len(gain)):
+        products = (weights * rows[:, 0]) @ rows
+        shares = products[1:] / np.where(products[0] == 0, 1.0, products[0])
+        triangle.append(np.concatenate([np.eye(j + 1)[j], shares]))
+        pivots.append(products[0])
+        rows = rows[:, 1:] - rows[:, :1] * shares
+    return (np.stack(triangle), np.stack(pivots)), (result,)
 
 
 @_step(2)

@@ -7,6 +7,7 @@ compilations serve every length and batch, and what a step needs only for itself
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
@@ -58,7 +59,7 @@ class Recursion:
         longest = max(1, _MOST_ENTRIES // max(map(math.prod, program.carry), default=1))
         whole = 1 << (self.count * n - 1).bit_length()
         self.length = min(max(_SHORTEST, whole), _LONGEST, longest)
-        self.is_long = self.length > _SHORTEST and 2 * n > self.length
+        self.is_long = 2 * n > self.length and (n > _SHORTEST or longest < _SHORTEST)
         self.lanes = lanes
         self.sources = [self._source(lane) for lane in lanes]
         self.checkpoints: dict[tuple[int, int], Any] = {}
@@ -66,17 +67,12 @@ class Recursion:
     def outputs(self, *, summed: bool = False) -> list[Array]:
         """Each over the batch and the steps, or `summed` along the steps."""
         results: list[Array] = []
-        run = _compiled(self.program)
-        for group in self._groups(np.arange(self.count)):
-            carry = tuple(map(np.zeros, self.program.carry))
-            for span, inputs in self._chunks(group, self.sources):
-                self.checkpoints[group[0], span.start] = carry
-                carry, outputs = untraced(run, *carry, *inputs)
-                results = results or [
-                    np.zeros((self.count, 1 if summed else self.n, *y.shape[1:])) for y in outputs
-                ]
-                for result, y in zip(results, outputs, strict=True):
-                    self._add(result, group, span, y)
+        for group, span, outputs in self._forward(np.arange(self.count)):
+            results = results or [
+                np.zeros((self.count, 1 if summed else self.n, *y.shape[1:])) for y in outputs
+            ]
+            for result, y in zip(results, outputs, strict=True):
+                self._add(result, group, span, y)
         return [y.reshape(self.batch + y.shape[1 + summed :]) for y in results]
 
     def gradients(self, cotangents: Sequence[Lane], weights: Array | float = 1.0) -> list[Array]:
@@ -88,7 +84,7 @@ class Recursion:
         members = np.flatnonzero(weights)
         # The checkpoints are those of whole groups, and a short series needs few of them.
         if not self.checkpoints or len(members) < self.count:
-            self._checkpoint(members)
+            deque(self._forward(members, is_silent=True), maxlen=0)
         size, seeds = len(self.program.carry), [self._source(lane) for lane in cotangents]
         pull = _pullback(self.program, len(self.lanes))
         totals = [np.zeros(array.shape) for array, _ in self.sources]
@@ -105,13 +101,18 @@ class Recursion:
                     self._add(total, rows[group], span, y)
         return [y.reshape(lane.array.shape) for y, lane in zip(totals, self.lanes, strict=True)]
 
-    def _checkpoint(self, members: Array) -> None:
+    def _forward(
+        self, members: Array, is_silent: bool = False
+    ) -> Iterator[tuple[Array, slice, Any]]:
+        """Each chunk's outputs. For the checkpoints alone, a group's last chunk need not run."""
+        run = _compiled(self.program)
         for group in self._groups(members):
             carry = tuple(map(np.zeros, self.program.carry))
             for span, inputs in self._chunks(group, self.sources):
                 self.checkpoints[group[0], span.start] = carry
-                if span.stop < len(group) * self.n:
-                    carry = untraced(_compiled(self.program), *carry, *inputs)[0]
+                if not is_silent or span.stop < len(group) * self.n:
+                    carry, outputs = untraced(run, *carry, *inputs)
+                    yield group, span, outputs
 
     def _source(self, lane: Lane) -> tuple[Array, Array]:
         """Its own members along one axis, and which of them each member of the batch reads."""
@@ -129,13 +130,13 @@ class Recursion:
     def _chunks(
         self, group: Array, sources: Sequence[tuple[Array, Array]], backwards: bool = False
     ) -> Iterator[tuple[slice, list[Array]]]:
-        """The steps of these members, end to end. A long series' constants keep their one row."""
+        """The steps of these members, end to end. What is constant may keep its one row."""
         total = len(group) * self.n
         begins = np.zeros(total, bool)
         begins[:: self.n] = True
         runs = [begins]
         for array, rows in sources:
-            if self.is_long:
+            if self.is_long or (array.ndim > 2 and array.shape[:2] == (1, 1)):
                 runs.append(self._in_order(array[rows[group[0]]], 0))
             else:
                 own = np.repeat(self._in_order(array[rows[group]], 1), self.n // array.shape[1], 1)
@@ -155,7 +156,7 @@ class Recursion:
     def _add(self, total: Array, rows: Array, span: slice, chunk: Array) -> None:
         """To these rows of a total, which may be over all their steps."""
         chunk, total = chunk[: span.stop - span.start], self._in_order(total, 1)
-        if len(rows) > 1:
+        if len(rows) > 1 and total.shape[:2] != (1, 1):
             chunk = chunk.reshape((len(rows), self.n, *chunk.shape[1:]))
             np.add.at(total, rows, chunk if total.shape[1] > 1 else chunk.sum(1, keepdims=True))
         elif total.shape[1] > 1:

@@ -19,10 +19,11 @@ from probops.linalg.conditioning.blocks import Blocks, Regression
 from probops.linalg.conditioning.masks import MaskedBlocks
 from probops.linalg.factors.base import Factor, LogDet
 from probops.linalg.factors.definiteness import DEFINITE, INDEFINITE, SEMIDEFINITE
-from probops.linalg.gradients.cotangents import Cotangent, OnDiagonal, Outer
-from probops.linalg.gradients.pullbacks import Gradients, Inverted
+from probops.linalg.gradients.cotangents import Cotangent, Outer
+from probops.linalg.gradients.pullbacks import Gradients
 from probops.linalg.operators.diagonal import Diagonal
 from probops.linalg.series import kalman
+from probops.linalg.series.gradients import ByTerm, InvertedSeries
 from probops.linalg.series.recursion import Lane, Recursion
 from probops.linalg.structure import Structure
 from probops.objects.parameters import Param
@@ -63,7 +64,7 @@ class Series(Structure):
     terms: tuple[Markov, ...]
 
     def __init__(
-        self, terms: Sequence[Markov], noise: Array, seen: Array, *, validate: bool
+        self, terms: Sequence[Markov], noise: Array, seen: Array, *, validate: bool = True
     ) -> None:
         super().__init__(terms=terms, noise=noise, seen=seen, validate=validate)
         self._set_shape(terms[0]._rows, terms[0]._rows)
@@ -191,11 +192,8 @@ class Series(Structure):
             owner, masked, self._rows * (4 + sum(own._states for own in self.terms))
         )
 
-    def _own_blocks(self) -> Blocks:
-        return self._blocks(self)
-
     def _inverted(self) -> Cotangent:
-        return _InvertedSeries(self)
+        return InvertedSeries(self)
 
     @property
     def _is_root_triangular(self) -> bool:
@@ -227,14 +225,14 @@ class Series(Structure):
     def _each_noise(self) -> Array:
         return np.broadcast_to(self._noise, (*self.batch_shape, self._rows))
 
-    def _pulled(self, gradients: Sequence[Array]) -> Pulled:
+    def _pulled(self, gradients: Sequence[Array]) -> ByTerm:
         """From those by the lanes of a recursion. The first of its own is the noise."""
         rest = iter(gradients)
         by_term = [
             term._from_lanes(list(islice(rest, len(lanes))), self._sorted, self._unsorted)
             for term, lanes in zip(self.terms, self._inputs, strict=True)
         ]
-        return Pulled(self._unsorted(next(rest, np.zeros(self._rows))), self, by_term)
+        return ByTerm(self._unsorted(next(rest, np.zeros(self._rows))), self, by_term)
 
     def _of_products(self, g: Outer, weights: Array) -> Gradients:
         """Those of a series of one term."""
@@ -307,58 +305,3 @@ class _Smoother(Regression):
         variances = series._filter[0]
         shares = np.maximum(1 - variances * series._later_information(), 0)
         return series._unsorted(np.sqrt(variances * shares) * (1 - series._seen))
-
-
-class Likelihood:
-    """The squared distances and log determinants of vectors, from one pass along each."""
-
-    def __init__(self, series: Series, deviations: Array, seen: Array) -> None:
-        self.series, self.own = series, (series._sorted(seen), series._sorted(deviations))
-        self.recursion = series._recursion(kalman.score, series._noise, *self.own)
-        self.distance, self.logdet = map(series._xp.asarray, self.recursion.outputs(summed=True))
-
-    def pulled(self, by_distance: Array, by_logdet: Array) -> tuple[Array, Cotangent]:
-        """From the derivatives by the two to those by the deviations and by the matrix."""
-        series, (seen, y) = self.series, self.own
-        seeds = [move(own, "cpu") for own in (by_distance, by_logdet)]
-        y = np.broadcast_to(y, (*self.recursion.batch, series._rows))
-        recursion = series._recursion(kalman.score, series._each_noise, seen, y)
-        recursion.checkpoints = self.recursion.checkpoints
-        is_used = (seeds[0] != 0) | (seeds[1] != 0)
-        gradients = recursion.gradients([Lane(own[..., None]) for own in seeds], 1.0 * is_used)
-        return series._unsorted(gradients[-1]), series._pulled(gradients)
-
-
-class Pulled(OnDiagonal):
-    """A cotangent of a series, of which only the gradients of its terms are known."""
-
-    op: Series
-
-    def __init__(self, by_noise: Array, series: Series, by_term: list[Gradients]) -> None:
-        super().__init__(by_noise, series)
-        self.by_term = by_term
-
-    def of_process(self, process: Markov, weights: Array) -> Gradients:
-        pairs = zip(self.op.terms, self.by_term, strict=True)
-        return next(gradients for term, gradients in pairs if term._equals(process))
-
-
-class _InvertedSeries(Inverted):
-    op: Series
-    latest: tuple[Array, Cotangent] | None = None
-
-    def skips_gaps(self, part: LinearOperator) -> bool:
-        return any(map(part._equals, self.op.terms))
-
-    def of_process(self, process: Markov, weights: Array) -> Gradients:
-        series = self.op
-        if not self.skips_gaps(process):
-            return super().of_process(process, weights)
-        if self.latest is None or not np.array_equal(self.latest[0], move(weights, "cpu")):
-            own = series._each_noise, series._seen, np.zeros(1)
-            recursion = series._recursion(kalman.score, *own, batch=weights.shape)
-            gradients = recursion.gradients(
-                [Lane(np.zeros(1)), Lane(np.ones(1))], move(weights, "cpu")
-            )
-            self.latest = move(weights, "cpu"), series._pulled(gradients)
-        return self.latest[1].of_process(process, weights)

@@ -20,7 +20,7 @@ At = Callable[[Array, Array], Array]
 
 def is_sparse_kind(op: Any) -> bool:
     """Whether it is made of sparse and diagonal parts, not all diagonal. This reads no values."""
-    return _has_sparse_part(op) and _is_thin(op)
+    return _has_sparse_part(op) and is_thin(op)
 
 
 def _parts(op: Any) -> Sequence[Any]:
@@ -35,12 +35,12 @@ def _has_sparse_part(op: Any) -> bool:
     return isinstance(op, linalg.Sparse | linalg.Banded) or any(map(_has_sparse_part, _parts(op)))
 
 
-def _is_thin(op: Any) -> bool:
+def is_thin(op: Any) -> bool:
     """A stored matrix may be a block or a Kronecker factor, where it fills only its share."""
     if isinstance(op, linalg.Sparse | linalg.Banded | linalg.operators.diagonal.Diagonal):
         return True
     is_share = isinstance(op, linalg.Kronecker | linalg.BlockDiag | linalg.BlockRow)
-    thin = [_is_thin(own) for own in _parts(op) if not (is_share and isinstance(own, linalg.Dense))]
+    thin = [is_thin(own) for own in _parts(op) if not (is_share and isinstance(own, linalg.Dense))]
     return bool(thin) and all(thin)
 
 

@@ -17,14 +17,12 @@ from probops.arrays.matrices import dot
 from probops.linalg.base import DENSE_LIMIT
 from probops.linalg.factors.base import LogDet
 from probops.linalg.factors.definiteness import DEFINITE, EPS, spectral_noise
-from probops.linalg.operators.views import Inverse
 from probops.linalg.sparse.matrices import (
     At,
     congruent,
     diagonal_matrix,
     each,
     from_entries,
-    is_sparse_kind,
     matrices_of,
     members_of,
     mirrored,
@@ -32,7 +30,7 @@ from probops.linalg.sparse.matrices import (
     total,
 )
 from probops.linalg.sparse.stored import StoredSparse
-from probops.linalg.sparse.structure import Members, OnHost
+from probops.linalg.sparse.structure import Members, SparseBatch
 from probops.runtime.caching import cached
 
 if TYPE_CHECKING:
@@ -41,6 +39,8 @@ if TYPE_CHECKING:
 # A standard deviation of 0 stands in as this share of the noise's. That changes no value, and the
 # derivative by its variance is then a quotient of two such small numbers.
 _VANISHING = 1e-30
+# The parts of a term, by which it has cotangents. The last multiplies the inverse of a precision.
+LEFT, CORE, RIGHT, MULTIPLIER = range(4)
 
 
 class Term(NamedTuple):
@@ -55,7 +55,7 @@ class Term(NamedTuple):
     """By default the identity."""
 
 
-def mixed_of(op: Any) -> OnHost | None:
+def mixed_of(op: Any) -> SparseBatch | None:
     """If the noise is positive, and every core semidefinite."""
     terms, rest = [], op
     while isinstance(rest, linalg.operators.effects.Effects):
@@ -75,20 +75,25 @@ def mixed_of(op: Any) -> OnHost | None:
         return None
     members = each(lambda noise, *own: Mixed(noise, own), members_of(parts[0], 1), *terms)
     is_solvable = all(own.system.has_pivots for own in members.flat)
-    return op._derive(OnHost, members=Members(members)) if is_solvable else None
+    return op._derive(SparseBatch, members=Members(members)) if is_solvable else None
 
 
 def _terms_of(op: Effects) -> Array:
     u, core, _ = op._effect
-    if not (isinstance(core, Inverse) and is_sparse_kind(core.operator)):
+    if op._precision is None:
         return each(partial(_by_eigenvalues, op), matrices_of(u), matrices_of(core))
 
-    def by_precision(design: Any, precision: Any) -> Term | None:
+    def by_precision(design: Any, precision: Any, multiplier: float) -> Term | None:
         ones, penalty = np.ones(design.shape[1]), StoredSparse(precision)
-        is_definite = penalty.definiteness(EPS) == DEFINITE
-        return Term(op, design, diagonal_matrix(ones), ones, penalty) if is_definite else None
+        is_valid = multiplier >= 0 and penalty.definiteness(EPS) == DEFINITE
+        return (
+            Term(op, design, diagonal_matrix(ones), ones * multiplier**0.5, penalty)
+            if is_valid
+            else None
+        )
 
-    return each(by_precision, matrices_of(u), matrices_of(core.operator))
+    precision, multiplier = op._precision
+    return each(by_precision, matrices_of(u), matrices_of(precision), members_of(multiplier, 0))
 
 
 def _by_eigenvalues(owner: Effects | None, design: Any, core: Any) -> Term | None:
@@ -132,12 +137,8 @@ class Mixed:
             self.rotated = diagonal_matrix(is_seen) @ self.rotated
         self.divided = diagonal_matrix(1 / self.noise) @ self.rotated
         self.gram = (self.rotated.T @ self.divided).tocsr()
-        sizes = np.sqrt(self.gram.diagonal())
-        scales = np.concatenate([own.scales for own in terms])
-        is_free = np.concatenate([np.full(len(own.scales), own.penalty is None) for own in terms])
-        self.scales = np.maximum(
-            scales, is_free * _VANISHING / np.where(sizes > 0, sizes, self.noise.min() ** -0.5)
-        )
+        least = _VANISHING / np.sqrt(self.gram.diagonal().max(initial=1 / self.noise.min()))
+        self.scales = np.maximum(np.concatenate([term.scales for term in terms]), least)
         penalties = [
             own.penalty.matrix if own.penalty else diagonal_matrix(np.ones(len(own.scales)))
             for own in terms
@@ -210,10 +211,13 @@ class Mixed:
     def by_part(self, index: int, position: int) -> At:
         """The derivative of the log determinant by a term's left factor, core or right factor."""
         term, start = self.terms[index], sum(len(own.scales) for own in self.terms[:index])
-        if position != 1:  # The inverse times the design and the core, which is the effects' gain.
+        if position in (
+            LEFT,
+            RIGHT,
+        ):  # The inverse times the design and the core, which is the effects' gain.
             gain = mirrored(times(lambda i, j: self._posterior(i + start, j), self.divided.T))
             return times(gain, term.basis.T)
-        if penalty := term.penalty:
+        if (penalty := term.penalty) and position == CORE:
             # By the precision, of which the core is the inverse.
             return lambda i, j: (
                 self.system.inverse_at(i + start, j + start) - penalty.inverse_at(i, j)

@@ -12,6 +12,7 @@ from probops.linalg.factors.base import LogDet
 from probops.linalg.factors.definiteness import ASYMMETRIC, DEFINITE, INDEFINITE
 from probops.linalg.sparse.matrices import diagonal_matrix, from_entries, total
 from probops.linalg.sparse.stored import Solve, StoredSparse
+from probops.linalg.sparse.structure import SparseBatch
 from probops.runtime.caching import cached
 
 
@@ -30,18 +31,21 @@ class Pinned(StoredSparse):
             self.springs[pins] = np.where(self.diagonal == 0, 1, self.diagonal)[pins]
         self.pins = np.flatnonzero(self.springs)
         self.firm = StoredSparse(total([matrix, diagonal_matrix(self.springs)]), is_mirrored=True)
-        self.has_pivots = self.is_semidefinite and self.firm.has_pivots
 
     def definiteness(self, eps: float) -> int:
         """On its range."""
         if not self.is_symmetric(eps):
             return ASYMMETRIC
-        if self.is_semidefinite and not self.has_pivots:
+        return DEFINITE if self.is_semidefinite else INDEFINITE
+
+    @cached
+    def has_pivots(self) -> bool:
+        if self.is_semidefinite and not self.firm.has_pivots:
             raise np.linalg.LinAlgError(
                 f"a singular sparse matrix of shape {self.matrix.shape} is too badly conditioned "
-                "on its range for its rank to be told"
+                "on its range for its rank to be told; observe or condition it first"
             )
-        return DEFINITE if self.has_pivots else INDEFINITE
+        return self.is_semidefinite
 
     @cached
     def _labels(self) -> Array:
@@ -67,7 +71,7 @@ class Pinned(StoredSparse):
         basis[places, pins] = self.springs[pins]
         basis, volume = self.firm.solve(basis), 0.0
         for j, row in enumerate(basis):
-            for earlier in [*basis[:j]] * 2:  # The second pass removes what rounding left.
+            for earlier in (*basis[:j], *basis[:j]):  # The second pass removes what rounding left.
                 row -= earlier * np.bincount(labels, earlier * row)[labels]
             lengths = np.sqrt(np.bincount(labels, row * row))
             lengths[lengths == 0] = 1
@@ -118,3 +122,13 @@ class Pinned(StoredSparse):
         return self.firm.inverse_at(rows, columns) - projected * (
             self._labels[rows] == self._labels[columns]
         )
+
+
+class PinnedBatch(SparseBatch):
+    @property
+    def _nullity(self) -> Array:
+        return self._stacked(lambda member: len(member.pins))
+
+    def _outside(self, v: Array) -> tuple[Array, Array | float]:
+        """The parts in the null space, and how large the matrix's rounding lets them be."""
+        return self._mapped(Pinned.outside, v), 0.0

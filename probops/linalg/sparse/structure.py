@@ -41,7 +41,7 @@ class Member(Protocol):
 
     def is_symmetric(self, eps: float) -> bool: ...
 
-    def definiteness(self, eps: float) -> int | None: ...
+    def definiteness(self, eps: float) -> int: ...
 
     def inverse_at(self, rows: Array, columns: Array) -> Array:
         """Entries of the inverse's transpose."""
@@ -62,13 +62,13 @@ class Members(NamedTuple):
     array: Array
 
 
-def sparse_of(op: LinearOperator) -> OnHost | None:
+def sparse_of(op: LinearOperator) -> SparseBatch | None:
     if op._rows != op._columns or not op.shape.size or not is_sparse_kind(op):
         return None
-    return op._derive(OnHost, members=Members(each(StoredSparse, matrices_of(op))))
+    return op._derive(SparseBatch, members=Members(each(StoredSparse, matrices_of(op))))
 
 
-class OnHost(Structure):
+class SparseBatch(Structure):
     members: Members
 
     def __init__(self, members: Members) -> None:
@@ -107,8 +107,7 @@ class OnHost(Structure):
         return all(own.is_symmetric(eps) for own in self.members.array.flat)
 
     def _known_definiteness(self, eps: float) -> Array | None:
-        levels = each(lambda own: own.definiteness(eps), self.members.array)
-        return None if None in levels else self._xp.asarray(levels.astype(int))
+        return self._stacked(lambda member: member.definiteness(eps))
 
     def _factorise(self) -> Factor:
         return _EachFactor(self)
@@ -119,10 +118,8 @@ class OnHost(Structure):
     def _inverted(self) -> Cotangent:
         return _InvertedMembers(self)
 
-    def _own_blocks(self) -> Blocks:
-        return self._blocks(self)
-
     def _blocks(self, owner: LinearOperator) -> Blocks:
+        # A factor's size is not known beforehand; 64 entries a row is a large grid's.
         return MaskedBlocks(owner, lambda is_seen: _EachRegression(self, is_seen), 64 * self._rows)
 
     def _has_root(self, eps: float) -> bool:
@@ -145,7 +142,7 @@ class OnHost(Structure):
 
 
 class _EachFactor(Factor):
-    def __init__(self, op: OnHost) -> None:
+    def __init__(self, op: SparseBatch) -> None:
         self.op = op
 
     @cached
@@ -161,9 +158,9 @@ class _EachFactor(Factor):
 
 
 class _InvertedMembers(Selected, Inverted):
-    op: OnHost
+    op: SparseBatch
 
-    def __init__(self, op: OnHost) -> None:
+    def __init__(self, op: SparseBatch) -> None:
         Inverted.__init__(self, op)
         self.shape = op._rows, op._rows
         self.entries = op._cotangent(lambda own: own.inverse_at, self.shape).entries
@@ -180,15 +177,15 @@ class _InvertedMembers(Selected, Inverted):
     def factor(self, product: Any, position: int) -> Cotangent:
         if (term := self._term(product)) is None:
             return super().factor(product, position)
-        shape = tuple(product._effect[position].shape[-2:])
+        shape = product._part_shape(position)
         return self.op._cotangent(lambda own: own.by_part(term, position), shape)
 
 
 class _EachRegression(Regression):
-    def __init__(self, whole: OnHost, is_seen: Array) -> None:
+    def __init__(self, whole: SparseBatch, is_seen: Array) -> None:
         self.whole, self.masks = whole.members.array, members_of(is_seen, 1)
         members = each(lambda own, mask: own.masked(mask), self.whole, self.masks)
-        self.observed: OnHost = whole._derive(OnHost, members=Members(members))
+        self.observed: SparseBatch = whole._derive(SparseBatch, members=Members(members))
 
     def shift(self, deviations: Array) -> Array:
         return self.observed._mapped(

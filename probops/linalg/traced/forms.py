@@ -123,6 +123,6 @@ def is_structure(op: Any) -> bool:
 
 
 def has_own_blocks(op: Any) -> bool:
-    if type(op) in (Inverse, Conditional):
+    if type(op) in (Inverse, Conditional, Scaled):
         return has_own_blocks(op.operator)
     return isinstance(op, Effects) or any(map(is_structure, split(op)[0]))

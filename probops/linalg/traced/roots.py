@@ -26,6 +26,7 @@ from probops.linalg.operators.low_rank import LowRank, LowRankUpdate
 from probops.linalg.operators.low_rank_cholesky import LowRankCholesky
 from probops.linalg.operators.root import Root
 from probops.linalg.operators.singular import OnRange
+from probops.linalg.operators.smoothed import Smoothed
 from probops.linalg.operators.sparse import Sparse
 from probops.linalg.operators.sum import Sum
 from probops.linalg.operators.toeplitz import Toeplitz
@@ -83,6 +84,8 @@ def root(op: Any, eps: float) -> LinearOperator:
     rest, updates = split(op)
     if kind is OnRange:
         raise NoRoot(op.operator)
+    if kind is Smoothed:
+        return op._root_from(root(op.operator, eps))
     if kind is Conditional:
         return _chain(op, op._residual, root(op.operator, eps))
     if isinstance(op, Effects):

@@ -181,6 +181,34 @@ def test_a_singular_precision_is_flat_along_its_null_space(hold):
         normal.marginal([0, 1])
 
 
+@pytest.mark.parametrize("hold", [put, put_sparse])
+def test_exact_values_decide_the_level_of_a_flat_prior(hold):
+    steps = np.diff(np.eye(5), axis=0)
+    walk = Normal(0, precision=hold(steps.T @ steps), singular=True)
+    pinned = walk.observe(put(np.eye(5)[[0, 4]]), put([3.0, 8.0]), put([0.0, 1.0]))
+    assert_near(pinned.mean(), 3 + np.arange(5))
+    assert_near(pinned.variance(), np.arange(5) * (5 - np.arange(5)) / 5)
+    with pytest.raises(ValueError, match="must leave no direction flat"):
+        walk.observe(put(steps[:1]), put([1.0]), 0)
+    with pytest.raises(np.linalg.LinAlgError, match="x lacks"):
+        walk.log_prob(put([np.nan] * 5), missing="marginalize")
+
+
+def test_what_is_left_of_a_singular_normal_may_be_a_point():
+    known = Normal(0, put(3 * np.eye(2)), singular=True).observe(
+        put([[1, 1], [1, -0.3]]), put([1.0, 0]), 0
+    )
+    assert_close(known.log_prob(known.mean()), 0)
+    for factor in np.random.default_rng(0).normal(size=(8, 3, 2)):
+        x = factor @ [1, 2]
+        rest = Normal(0, put(factor @ factor.T), singular=True).condition([0, 1], put(x[:2]))
+        assert_close(rest.log_prob(rest.mean()), 0)
+    assert (
+        get(Normal(0, put(np.ones((2, 2))), singular=True).log_prob(put(np.int16([10000, 10001]))))
+        == -np.inf
+    )
+
+
 def bivariate(low, high, rho):
     with mpmath.workdps(30):
         width = mpmath.sqrt(1 - mpmath.mpf(rho) ** 2)
@@ -231,6 +259,7 @@ def test_boxes_at_the_edges():
     assert_close(Normal(1, put([[4.0]])).cdf(put([[41.0]]), low=21), [special.ndtr(-10)])
     assert_close(StudentT(3, 0, put([[4.0]])).cdf(put([1.0])), stats.t.cdf(0.5, 3))
     assert_close(Normal(0, put(np.ones((3, 3)))).cdf(put([1, 0.5, 2])), special.ndtr(0.5), 0, 1e-5)
+    assert_close(Normal(0, put(np.eye(3))).cdf(put([np.inf] * 3), low=9), special.ndtr(-9) ** 3)
     assert_close(po.jit(lambda m: Normal(m, put(np.eye(2))).cdf(put([1.0, 1])))(put(0.0)), one**2)
     with pytest.raises(np.linalg.LinAlgError, match="out of reach"):
         Normal(0, put(COV)).cdf(put(np.ones(8)), atol=1e-15)

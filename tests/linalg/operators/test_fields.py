@@ -193,6 +193,15 @@ MIXED = {
         put_sparse(SECOND),
         core=(field(2, 1) + t[2] * field(2)).inverse(),
     ),
+    "multiple of a precision's inverse": lambda t: (
+        linalg.ScaledIdentity(30, t[0])
+        + t[1] * linalg.LowRank(put_sparse(SECOND), core=field(2, 1).inverse())
+        + effects(FIRST, t[2])
+    ),
+    "balanced": lambda t: (
+        linalg.ScaledIdentity(30, t[0])
+        + linalg.LowRank(linalg.Kronecker([linalg.Identity(10), t[1:, None][[0, 1, 1]]]))
+    ),
     "and dense": lambda t: (
         linalg.ScaledIdentity(30, t[0])
         + effects(FIRST, t[1])
@@ -216,7 +225,7 @@ def test_mixed_models(name):
     check_compiled(lambda t: Normal(0, MIXED[name](t)).variance() @ put(Y), theta)
 
 
-@pytest.mark.parametrize("name", ["crossed", "slopes"])
+@pytest.mark.parametrize("name", ["crossed", "slopes", "multiple of a precision's inverse"])
 @pytest.mark.parametrize("theta", [[0.7, 0, 0.4], [0.7, 1.2, 0], [0.7, 0, 0], [0.7, 1e-14, 1e6]])
 def test_a_variance_of_zero_has_its_gradient(name, theta):
     matrix = precise.rounded_matrix(MIXED[name](put(theta)))
@@ -230,6 +239,37 @@ def test_a_variance_of_zero_has_its_gradient(name, theta):
     )
     assert_close(value, stats.multivariate_normal.logpdf(Y, cov=matrix), 1e-8)
     assert_near(gradient, np.array(slopes), 1e-7)
+
+
+def test_effects_with_a_precision_past_the_dense_limit():
+    n, (values, _) = 100**2, spectrum(100)
+
+    def logdet(t):
+        spatial = linalg.LowRank(linalg.Identity(n), core=field(100, 1).inverse())
+        return (linalg.ScaledIdentity(n, t[0]) + t[1] * spatial).logdet()
+
+    value, gradient = po.value_and_grad(logdet)(put([0.5, 2.0]))
+    whole = 0.5 + 2 / (values + 1)
+    assert_close(value, np.log(whole).sum())
+    assert_close(gradient, [(1 / whole).sum(), (1 / whole / (values + 1)).sum()], 1e-10)
+
+
+def test_a_field_under_a_constraint():
+    side, (values, squares) = 100, spectrum(100)
+    prior = Normal(0, precision=field(side, 0.1))
+    centred = prior.observe(put(np.ones((1, side**2))), put([0.0]), 0)
+    assert abs(get(centred.sample(rng=0)).mean()) < 1e-12
+    assert_close(centred.variance()[0], squares[1:] @ (1 / (values[1:] + 0.1)), 1e-10)
+
+
+def test_a_walk_too_smooth_for_its_rank_can_still_be_observed():
+    n = 20_000
+    second = sparse.diags_array([1.0, -2, 1], offsets=[0, 1, 2], shape=(n - 2, n))
+    walk = Normal(0, precision=put_sparse(second.T @ second), singular=True)
+    line = np.arange(n) / n
+    assert_near(walk.observe(linalg.Identity(n), put(line), 1).mean(), line)
+    with pytest.raises(np.linalg.LinAlgError, match="for its rank to be told"):
+        walk.log_prob(put(line))
 
 
 def test_an_update_with_a_sparse_factor_is_of_the_public_class():

@@ -1,15 +1,18 @@
 import math
+import pickle
+import re
+import tracemalloc
 
 import mpmath
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import probops as po
 from probops import linalg
 from tests.linalg import precise
 from tests.linalg.dense_normal import check_compiled, check_normal
-from tests.support import assert_close, assert_near, get, put
+from tests.support import assert_close, assert_near, get, put, put_sparse
 
 pytestmark = pytest.mark.not_simulated
 
@@ -105,6 +108,7 @@ SUMS = {
     "low rank": lambda: linalg.Matern(put(T), 1.5, 2) + linalg.LowRank(put(U)) + noise(24),
     "downdate": lambda: linalg.LowRankUpdate(linalg.ARMA(24, put([0.5])), U, [1, -1e-3]),
     "in no one order": lambda: linalg.Matern(put(TIMES), 0.5, 2) + linalg.ARMA(12, [0.5]),
+    "sparse noise": lambda: linalg.ARMA(12, put([0.5])) + put_sparse(np.eye(12)),
     "less noise": lambda: linalg.ARMA(12, put([0.5])) - noise(12),
     "Kronecker": lambda: linalg.Kronecker([linalg.ARMA(6, put([0.5])), trend(3)]),
     "blocks": lambda: linalg.BlockDiag([linalg.ARMA(6, put([0.5])), trend(5)]),
@@ -149,7 +153,7 @@ def test_compiled_models(use):
                 later = Normal(0, cov).condition(np.arange(12), put(y[:12]))
                 return later.log_prob(put(y[12:])) + later.sample(rng=0).sum()
         latent = Normal(0, process).observe(linalg.Identity(24), put(y), t[2])
-        return latent.mean() @ put(y) + latent.variance().sum()
+        return latent.log_prob(put(y)) + latent.variance().sum() + latent.sample(rng=0).sum()
 
     check_compiled(model, np.array([1.3, 2.0, 0.2]))
 
@@ -192,6 +196,70 @@ def test_nothing_is_formed_at_a_length_past_the_dense_limit():
     assert np.isfinite(
         [get(own).sum() for own in (value, later.sample(rng=0), *gradients.values())]
     ).all()
+
+
+def test_a_t_with_gaps_and_its_conditionals_stay_linear():
+    x = put([1, np.nan, 2])
+    expected = stats.multivariate_t.logpdf([1, 2], shape=np.array([[4, 1], [1, 4]]) / 3, df=4)
+    t = po.MultivariateStudentT(4, 0, linalg.ARMA(3, put([0.5])))
+    assert_close(t.log_prob(x, missing="marginalize"), expected)
+    n = 9000
+    t = po.MultivariateStudentT(4, 0, linalg.ARMA(n, put([0.5])))
+    twice, once = (
+        t.condition([0], put([1.0])).condition([0], put([2.0])),
+        t.condition([0, 1], put([1.0, 2])),
+    )
+    gaps = put(np.where(np.arange(n - 2) % 3, 1, np.nan))
+    assert_close(*(each.log_prob(gaps, missing="marginalize") for each in (twice, once)), 1e-10)
+
+
+@pytest.mark.parametrize(("width", "tolerance"), [(1e6, 1e-7), (1e8, 1e-5)])
+def test_early_gaps_under_a_wide_initial_state(width, tolerance):
+    season = np.array([[1, 0, 0, 0], [0, -1, -1, -1], [0, 1, 0, 0], [0, 0, 1, 0]])
+    shocks = np.diag([0.05, 1e-4, 0, 0])
+    cov = linalg.StateSpace(14, put(season), shocks, [1, 1, 0, 0], width * np.eye(4)) + noise(
+        14, 0.02
+    )
+    with mpmath.workdps(50):
+        values = {key: precise.precise(array) for key, array in cov.parameters.items()}
+        block = precise.inverse(precise.inverse(precise.matrix_of(cov, values))[:3, :3])
+    stddev = Normal(0, cov).impute(put(np.where(np.arange(14) < 3, np.nan, 0)))[1]
+    assert_close(stddev[:3], np.diag(block).astype(float) ** 0.5, tolerance)
+
+
+def test_smoothing_is_linear_and_can_be_done_in_parts():
+    n = 20_000
+    prior = Normal(0, trend(n) + linalg.ARMA(n, put([0.5])) + noise(n))
+    y, rows = np.sin(np.arange(n) / 30), sparse.eye_array(n, format="csr")
+    whole = prior.observe(linalg.Identity(n), put(y), 0.5)
+    first = prior.observe(put_sparse(rows[::2]), put(y[::2]), 0.5)
+    parts = first.observe(put_sparse(rows[1::2]), put(y[1::2]), 0.5)
+    assert_near(parts.mean(), get(whole.mean()), 1e-5)
+    assert_near(parts.variance(), get(whole.variance()), 1e-10)
+    scores = (get(first.sample(rng=0)) - get(first.mean())) / get(first.stddev())
+    assert abs(scores.std() - 1) < 0.05
+
+
+def test_views_can_be_indexed_cast_and_pickled():
+    prior, y = Normal(0, linalg.ARMA(50, put([[0.5], [-0.5]]))), put(np.ones(50))
+    for view in (
+        prior.condition([0], y[:1]),
+        prior.marginal(range(40)),
+        prior.observe(linalg.Identity(50), y, 1),
+    ):
+        assert_close(view[1].to(dtype="float32").variance(), get(view.variance())[1], 1e-5)
+        assert not re.search(rb"probops\.(distributions|linalg\.)", pickle.dumps(view))
+
+
+def test_a_large_state_is_not_repeated_for_each_step():
+    cov = linalg.ARMA(300, put(np.eye(80)[-1] / 2))
+    cov.logdet()
+    tracemalloc.start()
+    value = (2 * cov).logdet()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_close(value, 300 * math.log(2) + 80 * math.log(4 / 3))
+    assert peak < 300 * 80**2 * 8 / 2
 
 
 def test_a_forecast_is_an_imputation_at_added_times():
@@ -245,6 +313,7 @@ def test_invalid_members_give_nan_and_spare_the_others():
         (lambda: linalg.Matern([0, 1], 1.5, 0), "length must be"),
         (lambda: linalg.Oscillator([0, np.inf], 1, 1), "times must be"),
         (lambda: linalg.Oscillator([0, 1], 1, -1), "quality must be"),
+        (lambda: linalg.Matern(2**60 + np.arange(2), 1.5, 1), "times has integers past"),
         (lambda: linalg.ARMA(5, [1]), "ar is not stationary"),
         (lambda: linalg.ARMA(5, [0.7, 0.3]), "ar is not stationary"),
         (lambda: linalg.ARMA(5, [[0.1, 0.1], [0.5, 0.6]]), r"ar at batch index \(1,\) is not"),
