@@ -80,7 +80,7 @@ class Cotangent:
 
     def factor(self, product: Any, position: int) -> Cotangent:
         """That of one factor of a Kronecker product, or of a low-rank term of operators."""
-        return product._contracted(self.as_outer(), position)
+        return product._contracted(self, position)
 
     def of_process(self, process: Any, weights: Array) -> Gradients:
         """The gradients by the parameters of a series, with each member weighted."""

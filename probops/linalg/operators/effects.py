@@ -169,17 +169,17 @@ class Effects(low_rank.Factors):
         for path, part, position in ("u", u, LEFT), ("u" if self.v is None else "v", v, RIGHT):
             terms.append(of_part(path, keys, partial(self._pull, part, g, position)))
         if "diag_update" in keys:
-            terms.append({"diag_update": self._cotangent(g, CORE).diagonal()})
+            terms.append({"diag_update": g.factor(self, CORE).diagonal()})
         return added([*terms, of_part("core", keys, partial(self._pull, core, g, CORE))])
 
     def _pull(self, part: LinearOperator, g: Cotangent, position: int, keys: Keys) -> Gradients:
         if position != CORE or not self._precision:
-            return pull(part, self._cotangent(g, position), keys)
+            return pull(part, g.factor(self, position), keys)
         if isinstance(part, Inverse):
-            return pull_part("operator", part.operator, self._cotangent(g, CORE), keys)
+            return pull_part("operator", part.operator, g.factor(self, CORE), keys)
         gradients = of_part("operator", keys, partial(self._pull, vars(part)["operator"], g, CORE))
         if "multiplier" in keys:
-            by_entry = self._cotangent(g, MULTIPLIER).diagonal()
+            by_entry = g.factor(self, MULTIPLIER).diagonal()
             gradients["multiplier"] = by_entry.sum(axis=-1)
         return {key: sum_to(gradients[key], part._arrays()[key].shape) for key in keys}
 
@@ -195,24 +195,19 @@ class Effects(low_rank.Factors):
             return None
         return inverse.operator, core.multiplier if isinstance(core, Scaled) else self._xp.ones(())
 
-    def _cotangent(self, g: Cotangent, position: int) -> Cotangent:
-        """That of one of the three parts."""
-        if isinstance(g, Outer | OnDiagonal):
-            return self._contracted(g, position)
-        if self._structure:
-            return g.factor(self, position)
-        u, v = (own._fallback("a gradient") for own in self._effect[::2])
-        if position in (CORE, MULTIPLIER):
-            return self._finished(
-                Entries(g.form(u, v), g.is_symmetric and self.v is None), position
-            )
-        return self._finished(Entries(g.T.times(u) if position else g.times(v)), position)
-
     def _contracted(self, g: Cotangent, position: int) -> Cotangent:
+        """The cotangent of one of the three parts."""
         u, _, v = self._effect
-        if position in (CORE, MULTIPLIER):
-            return self._finished(g.between(u.T, v), position)
-        return self._finished(g.T.after(u) if position else g.after(v), position)
+        is_core = position in (CORE, MULTIPLIER)
+        if isinstance(g, Outer | OnDiagonal):
+            found = g.between(u.T, v) if is_core else g.T.after(u) if position else g.after(v)
+            return self._finished(found, position)
+        left, right = (own._fallback("a gradient") for own in (u, v))
+        if is_core:
+            found = Entries(g.form(left, right), g.is_symmetric and self.v is None)
+        else:
+            found = Entries(g.T.times(left) if position else g.times(right))
+        return self._finished(found, position)
 
     def _finished(self, g: Cotangent, position: int) -> Cotangent:
         """From the product of a cotangent with the other factors."""

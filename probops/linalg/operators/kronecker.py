@@ -134,9 +134,9 @@ class Kronecker(Memberwise):
     def _inverted(self) -> Cotangent:
         return _InvertedFactors(self) if self._all_square else super()._inverted()
 
-    def _contracted(self, g: Outer, position: int) -> Cotangent:
+    def _contracted(self, whole: Cotangent, position: int) -> Cotangent:
         """One factor's cotangent: the other factors act, and their axes join the columns."""
-        members, own = list(self.operators), self.operators[position]
+        g, members, own = whole.as_outer(), list(self.operators), self.operators[position]
         members[position] = Identity(own._columns)
         right = image(self._derive(Kronecker, operators=tuple(members)), g.right)
         return Outer(

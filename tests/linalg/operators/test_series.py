@@ -319,7 +319,7 @@ def test_invalid_members_give_nan_and_spare_the_others():
         (lambda: linalg.ARMA(5, [[0.1, 0.1], [0.5, 0.6]]), r"ar at batch index \(1,\) is not"),
         (lambda: linalg.ARMA(5, variance=-1), "variance must be"),
         (lambda: linalg.StateSpace(3, [[1]], [[-1]], [1], [[1]]), "noise is not positive"),
-        (lambda: linalg.StateSpace(3, np.eye(2), [[1]], [1], [[1]]), "noise"),
+        (lambda: linalg.StateSpace(3, np.eye(2), [[1]], [1], [[1]]), "must be of one size"),
     ],
 )
 def test_bad_arguments(build, message):
