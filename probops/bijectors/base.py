@@ -171,8 +171,8 @@ class Bijector(Compiled):
     def _traced_invalid(self) -> Expr:
         return where(self._is_valid(), 0, math.nan)
 
-    def _traced_stretch(self) -> Expr:
-        return abs(self._slope()) + self._traced_invalid()
+    def _traced_slope(self) -> Expr:
+        return self._slope() + self._traced_invalid()
 
     def _traced_forward(self, x: Expr) -> Expr:
         return where(self._is_valid(), self._forward(x), math.nan)

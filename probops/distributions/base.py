@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -11,17 +13,24 @@ import numpy as np
 from probops.arrays.arguments import check_room
 from probops.arrays.devices import Array, DType, Placement, as_result, cast, full, move
 from probops.arrays.inputs import ArrayLike
+from probops.distributions import expectations
+from probops.distributions.bisection import of_logs
 from probops.distributions.blockwise import lazy_draws
+from probops.distributions.composite.parts import values_of
 from probops.distributions.keys import Seed, key_from
 from probops.distributions.sums import call_sum, score
 from probops.distributions.terms import weighted_total
+from probops.formula import unit_interval
 from probops.formula.domains import Domain
+from probops.interop.dask.deferred import as_lazy_operand
 from probops.interop.labels import Tail, plain
 from probops.kernels.layout import Sizes
+from probops.kernels.rows import weighted
 from probops.objects import attachments
 from probops.objects.calls import Call
 from probops.objects.compiled import Compiled
 from probops.shapes import Shape, ShapeLike, read_shape
+from probops.shapes.spec import is_traced
 
 if TYPE_CHECKING:
     from probops.fitting import Fit
@@ -42,6 +51,8 @@ class Distribution(Compiled):
     """The values that a draw can take, or each entry of one if no constraint ties them."""
     _event_shape = Shape(())
     _is_open = True
+    __array_ufunc__ = None
+    __pandas_priority__ = 5000
 
     @property
     def event_shape(self) -> Shape:
@@ -85,8 +96,20 @@ class Distribution(Compiled):
         """``log P(X > x)``, finite long after `sf` has underflowed."""
         return self._map("log_sf", "x", x, out)
 
-    def quantile(self, p: ArrayLike, *, out: Array | None = None) -> Array:
-        """The smallest point of the support with ``cdf >= p``.
+    def log_hazard(self, x: ArrayLike, *, out: Array | None = None) -> Array:
+        """The log of the density over `sf`, or for a count of ``P(X = x) / P(X >= x)``.
+
+        It stays accurate in the upper tail, where ``log_prob(x) - log_sf(x)`` cancels.
+
+        Examples
+        --------
+        >>> np.exp(po.Normal(0, 1).log_hazard(1e9)).round()
+        np.float64(1000000000.0)
+        """
+        return self._map("log_hazard", "x", x, out)
+
+    def quantile(self, p: ArrayLike, *, out: Array | None = None, log: bool = False) -> Array:
+        """The smallest point of the support with ``cdf >= p``; with `log`, ``log_cdf >= p``.
 
         0 and 1 give the ends of the support, and anything outside them NaN.
 
@@ -94,12 +117,35 @@ class Distribution(Compiled):
         --------
         >>> po.Binomial(4, 0.5).quantile([0, 5 / 16, 0.32, 1])
         array([0., 1., 2., 4.])
+        >>> po.Normal(0, 1).quantile(-5000, log=True).round(3)
+        np.float64(-99.945)
         """
-        return self._map("quantile", "p", p, out)
+        return self._of_logs("quantile", p, out) if log else self._map("quantile", "p", p, out)
 
-    def isf(self, p: ArrayLike, *, out: Array | None = None) -> Array:
-        """The smallest point of the support with ``sf <= p``."""
-        return self._map("isf", "p", p, out)
+    def isf(self, p: ArrayLike, *, out: Array | None = None, log: bool = False) -> Array:
+        """The smallest point of the support with ``sf <= p``; with `log`, ``log_sf <= p``."""
+        return self._of_logs("isf", p, out) if log else self._map("isf", "p", p, out)
+
+    def median(self) -> Array:
+        """The quantile at 1/2."""
+        self._require_scalars("median")
+        return self.quantile(0.5)
+
+    def interval(self, level: ArrayLike) -> tuple[Array, Array]:
+        """The ends of the interval that has at least that probability, and equal tails.
+
+        Examples
+        --------
+        >>> np.round(po.Normal(0, 1).interval(0.95), 2)
+        array([-1.96,  1.96])
+        """
+        self._require_scalars("interval")
+        owner = f"{type(self).__name__}.interval"
+        array = as_lazy_operand(level, f"{owner}: level").array
+        unit_interval._check(owner, "level", {"level": array})
+        is_plain = isinstance(level, list | tuple)
+        tail = (1 - level) / 2 if not is_plain else ((1 - array) / 2).tolist()
+        return self.quantile(tail), self.isf(tail)
 
     def log_likelihood(
         self,
@@ -205,6 +251,56 @@ class Distribution(Compiled):
         """The square root of `variance`."""
         return self._summary("stddev")
 
+    def skewness(self) -> Array:
+        """The third central moment over the cube of `stddev`; NaN if that is infinite or 0."""
+        self._require_scalars("skewness")
+        return self._summary("skewness")
+
+    def kurtosis(self) -> Array:
+        """The excess: the fourth central moment over the squared variance, less the normal's 3."""
+        self._require_scalars("kurtosis")
+        return self._summary("kurtosis")
+
+    def moment(self, order: float) -> Array:
+        """The mean of ``X**order``: ``inf`` where it diverges, NaN where it is undefined.
+
+        Examples
+        --------
+        >>> po.Pareto([2, 4], 1).moment(3).round(6)
+        array([inf,  4.])
+        """
+        self._require_scalars("moment")
+        call = Call(self, "moment", {}, {"order": order})
+        if not isinstance(order, Real) or not math.isfinite(order):
+            raise ValueError(f"{call.owner}: order must be one finite number, not {order!r}")
+        return call.result(self.batch_shape, lambda: self._precise._moment_of(float(order)))
+
+    def expect(self, function: Callable[[Array], ArrayLike]) -> Array:
+        """The mean of ``function(X)``, by quadrature or summation.
+
+        The error is below 1e-10 of the mean of its absolute value. It is ``inf`` where it diverges.
+
+        Parameters
+        ----------
+        function
+            Acts on each element of an array, whose last axes are the batch's.
+
+        Raises
+        ------
+        NotImplementedError
+            If the quadrature does not converge.
+
+        Examples
+        --------
+        >>> po.Exponential([1, 2]).expect(lambda loss: np.maximum(loss - 1, 0)).round(6)
+        array([0.367879, 0.067668])
+        """
+        self._require_scalars("expect")
+        call = Call(self, "expect")
+        if not callable(function):
+            raise TypeError(f"{call.owner}: function must be callable, not {function!r}")
+        return call.result(self.batch_shape, lambda: expectations.expect(self._precise, function))
+
     def mode(self) -> Array:
         """Where the density is largest: NaN if it is flat.
 
@@ -264,7 +360,79 @@ class Distribution(Compiled):
         """
         return attachments.plot_distribution(self, kind, ax)
 
+    def to_scipy(self) -> Any:
+        """The frozen distribution of ``scipy.stats`` that this is, with its arrays on the host.
+
+        Raises
+        ------
+        NotImplementedError
+            If SciPy has no such family.
+
+        Examples
+        --------
+        >>> po.Gamma(3, rate=2).to_scipy().mean()
+        np.float64(1.5)
+        """
+        return attachments.to_scipy(self)
+
+    def __add__(self, shift: ArrayLike) -> Distribution:
+        return self._mapped("+", shift)
+
+    def __sub__(self, shift: ArrayLike) -> Distribution:
+        return self._mapped("-", shift)
+
+    def __rsub__(self, shift: ArrayLike) -> Distribution:
+        return (-self)._mapped("+", shift)
+
+    def __mul__(self, factor: ArrayLike) -> Distribution:
+        return self._mapped("*", factor)
+
+    def __truediv__(self, divisor: ArrayLike) -> Distribution:
+        return self._mapped("/", divisor)
+
+    def __neg__(self) -> Distribution:
+        return self._mapped("*", -1.0)
+
+    def __pos__(self) -> Distribution:
+        return self
+
+    __radd__, __rmul__ = __add__, __mul__
+
     # The hooks.
+
+    def _mapped(self, symbol: str, operand: ArrayLike) -> Distribution:
+        """The distribution of ``X + operand``, and likewise for the other symbols."""
+        return attachments.affine_image(self, symbol, operand)
+
+    def _points(self, p: Array, upper: Array) -> Array:
+        """`isf` where `upper` is positive, and elsewhere `quantile`."""
+        ends = (values_of(self, method, p) for method in ("isf", "quantile"))
+        return self._placement.xp.where(upper > 0, *ends)
+
+    def _average(self, term: expectations.Term, rule: expectations.Rule) -> Array:
+        """An expectation. A distribution that is built on others may hand the rule to those."""
+        return rule(self, term)
+
+    def _quantile_noise(self) -> Array:
+        """The relative error of the quantiles, where it is more than their rounding."""
+        return 0.0
+
+    def _moment_of(self, order: float) -> Array:
+        """A raw moment, from the central ones where they are finite."""
+        xp = self._placement.xp
+        if order in (0, 1):
+            return self._statistic("mean") if order else 1 + 0 * values_of(self, "cdf", 0.0)
+        if order not in (2, 3, 4):
+            return expectations.statistic(self, order)
+        mean, spread = self._statistic("mean"), self._statistic("stddev")
+        central = [1, 0, spread * spread]
+        for n, name, shift in [(3, "skewness", 0), (4, "kurtosis", 3)][: int(order) - 2]:
+            central.append(weighted(spread**n, self._statistic(name) + shift))
+        n = int(order)
+        value = sum(math.comb(n, k) * own * mean ** (n - k) for k, own in enumerate(central))
+        if is_traced(value) or xp.isfinite(value).all():
+            return value
+        return xp.where(xp.isfinite(value), value, expectations.statistic(self, order))
 
     def _values(self, method: str, x: Array) -> Array:
         """Any elementwise method but `prob`, best in float64. Counts in `x` are unrounded."""
@@ -291,8 +459,12 @@ class Distribution(Compiled):
         raise self._missing("sample")
 
     def _statistic(self, name: str) -> Array:
-        """The mean, variance, stddev, mode or entropy, as `_full` returns it."""
+        """A named moment, the mode or the entropy, as `_full` returns it."""
         raise self._missing(name)
+
+    def _has_atom(self) -> bool:
+        """Whether one that is not discrete has mass at a single point."""
+        return False
 
     def _is_discrete(self) -> bool:
         return False
@@ -306,10 +478,8 @@ class Distribution(Compiled):
     def _map_arrays(
         self, method: str, name: str, x: ArrayLike, out: Array | None, **options: Any
     ) -> Array:
-        if self.event_shape and method not in ("log_prob", "prob"):
-            raise NotImplementedError(
-                f"{type(self).__name__}.{method} needs scalar events, not {self.event_shape}"
-            )
+        if method not in ("log_prob", "prob"):
+            self._require_scalars(method)
         call = Call(self, method, {name: x}, options)
 
         def compute() -> Array:
@@ -320,6 +490,18 @@ class Distribution(Compiled):
             return call.placement.xp.exp(values) if method == "prob" else values
 
         return call.result(call.line_up(self.event_shape)[0], compute, out)
+
+    def _of_logs(self, method: str, log_p: ArrayLike, out: Array | None) -> Array:
+        self._require_scalars(method)
+        call = Call(self, method, {"p": log_p}, {"log": True})
+        shape = call.line_up(self.event_shape)[0]
+        return call.result(shape, lambda: of_logs(call.placed, method, call.arrays[0]), out)
+
+    def _require_scalars(self, method: str) -> None:
+        if self.event_shape:
+            raise NotImplementedError(
+                f"{type(self).__name__}.{method} needs scalar events, not {self.event_shape}"
+            )
 
     def _sum_over(self, method: str, x: ArrayLike, weights: Any, options: dict[str, Any]) -> Any:
         """`log_likelihood` or `value_and_grad`."""

@@ -10,9 +10,17 @@ from probops.formula.domains import Domain
 from probops.objects.parameters import Param
 
 TAILS = "_cdf", "_sf", "_log_cdf", "_log_sf"
-_OF_ONE_ARGUMENT = "_log_prob", *TAILS, "_tail", "_quantile", "_isf", "_sample"
-MOMENTS = "_mean", "_variance", "_stddev", "_mode", "_entropy"
-FORMULAS = *_OF_ONE_ARGUMENT, *MOMENTS
+_OF_ONE_ARGUMENT = (
+    *("_log_prob", *TAILS, "_tail", "_log_hazard"),
+    *("_quantile", "_isf", "_guess", "_sample", "_raw_moment"),
+)
+OF_PARAMETERS = (
+    *("_mean", "_variance", "_stddev", "_skewness", "_kurtosis", "_mode", "_entropy"),
+    *("_gamma_type", "_support_ends"),
+)
+FORMULAS = *_OF_ONE_ARGUMENT, *OF_PARAMETERS
+# Methods that came after users could name parameters so.
+_MAY_BE_HIDDEN = {"median", "interval", "skewness", "kurtosis", "moment", "expect", "log_hazard"}
 _DEFINITION = {"domains", "support", "_derived", *FORMULAS, "log_prob", "_values", "_radial"}
 
 
@@ -51,7 +59,8 @@ def wanted_terms(family: Any, formula: str, known: Collection[str]) -> list[str]
     parameters = list(inspect.signature(getattr(family, formula)).parameters.values())
     if parameters and parameters[0].name == "self":
         raise TypeError(f"{owner} must be a @staticmethod that takes the parameters by name")
-    leading = (formula in _OF_ONE_ARGUMENT) + (formula == "_quantile" and takes_side(family))
+    has_side = formula == "_guess" or (formula == "_quantile" and takes_side(family))
+    leading = (formula in _OF_ONE_ARGUMENT) + has_side
     if leading and (not parameters or parameters[0].name in known):
         first = "p" if formula in ("_quantile", "_isf") else "x"
         raise TypeError(f"{owner} must take {first} first, and then the parameters that it needs")
@@ -90,7 +99,8 @@ def check_declaration(family: Any, passed: tuple[str, ...], is_discrete: bool) -
             )
         if name == "x":
             raise TypeError(f"{owner}: a parameter cannot be named 'x', the key of the data")
-        if hasattr(family, name) and not isinstance(getattr(family, name), Param):
+        is_taken = hasattr(family, name) and not isinstance(getattr(family, name), Param)
+        if is_taken and name not in _MAY_BE_HIDDEN:
             raise TypeError(f"{owner}: a parameter named {name!r} would hide {owner}.{name}")
     domains = {"the support": support} | {f"the domain of {k}": family.domains[k] for k in passed}
     for label, domain in domains.items():
@@ -100,7 +110,7 @@ def check_declaration(family: Any, passed: tuple[str, ...], is_discrete: bool) -
                     f"{owner}: {label} ends at {end!r}, but the parameters are {sorted(passed)}"
                 )
     # The names of derived terms are known only once a formula is traced.
-    if not hasattr(family, "_derived"):
+    if not family._derivations:
         for formula in FORMULAS:
             if hasattr(family, formula):
                 wanted_terms(family, formula, passed)

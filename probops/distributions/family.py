@@ -8,17 +8,18 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from probops.arrays.devices import FLOAT32, Array, Placement, as_result
+from probops.arrays.devices import FLOAT32, Array, Placement, anywhere, as_result, first_index
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.declaration import (
     FORMULAS,
-    MOMENTS,
+    OF_PARAMETERS,
     TAILS,
     MissingFormula,
     check_declaration,
     takes_side,
     wanted_terms,
 )
+from probops.distributions.density import TOLERANCE, Density
 from probops.distributions.divergence import FormulaRule, register_kl
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond
@@ -42,6 +43,7 @@ _LARGEST_DRAW = 2.0**63 - 1024
 _TAIL_ROUNDING = 4e-15
 # Down to here, 1 - p keeps all but two digits of p.
 _SAFE_COMPLEMENT = 0.01
+_SPREADS = dict.fromkeys(("variance", "stddev"), ("_variance", "_stddev"))
 
 
 class Parameters(SimpleNamespace):
@@ -61,12 +63,23 @@ class Family(ScalarDistribution):
         A `Tail`, in place of the four tails.
     ``_quantile(p, upper)``
         For the lower or the upper tail ``p <= 1/2``.
+    ``_guess(p, upper)``
+        Where the search for that quantile starts, if it has no formula.
     ``_sample(stream)``
         In place of inversion.
+    ``_support_ends()``
+        Where they are not parameters, or a fit should not move them to the data's extremes.
+    ``_gamma_type()``
+        A `GammaType`, which gives whichever moments have no formula of their own.
+    ``_raw_moment(order)``, ``_log_hazard(x)``
+        In place of the general methods.
     ``_kl(p, q)``
         The divergence of two members from their `Parameters`, but for what `_kl_unless` names.
     ``_fit_start(start)``
         Sets the first values of a fit in a `Start`, in place of a search.
+
+    A special case is declared ``like=`` the general family. It then has that family's formulas,
+    and its `_derived` gives them that family's parameters.
     """
 
     domains: ClassVar[Mapping[str, Domain]] = {}
@@ -75,7 +88,17 @@ class Family(ScalarDistribution):
     _hooks = {"domains", "_support", *FORMULAS}
     _kl_unless: ClassVar[tuple[str, str] | None] = None
 
-    def __init_subclass__(cls) -> None:
+    _like: ClassVar[type[Family] | None] = None
+    _derivations: ClassVar[list[type[Family]]] = []
+    """The families whose `_derived` run, in turn."""
+    _is_periodic: ClassVar[bool] = False
+    """Whether the density goes on beyond the ends of the support."""
+
+    def __init_subclass__(cls, like: type[Family] | None = None) -> None:
+        if like:
+            cls._like = like
+            for name in (set(FORMULAS) & vars(like).keys()) - vars(cls).keys():
+                setattr(cls, name, vars(like)[name])
         super().__init_subclass__()
         if "_kl" in vars(cls):
             register_kl(cls, cls)(FormulaRule(vars(cls)["_kl"], cls._kl_unless))
@@ -89,6 +112,18 @@ class Family(ScalarDistribution):
             cls.support = declared = _ALL_COUNTS
         if not isinstance(declared, property | None):
             cls._support = staticmethod(declared)  # type: ignore[assignment]
+            if hasattr(cls, "_support_ends"):
+                cls.support = property(Family._computed_support)  # type: ignore[assignment]
+        cls._derivations = [own for own in (cls, cls._like) if own and hasattr(own, "_derived")]
+
+    def _computed_support(self) -> Domain:
+        def compute() -> Domain:
+            exact = self._precise if self._is_discrete() else self
+            low, high = map(as_result, exact._constant("_ends", exact._placement))
+            has_low, has_high = (anywhere(abs(end) < math.inf) for end in (low, high))
+            return Domain(low, high, has_low, has_high, self._is_discrete())
+
+        return self._support_from(compute)
 
     def _own_support(self) -> None:
         """Stands for `_support` in a class that version 0.1 pickled by value."""
@@ -128,14 +163,18 @@ class Family(ScalarDistribution):
         except MissingFormula as missing:
             owner, public = type(self).__name__, method.removeprefix("_traced_")
             public = "value_and_grad" if public.startswith("_implicit_") else public
+            public = "quantile" if public == "point" else public
             raise NotImplementedError(
                 f"{owner}.{public} needs {missing.wanted}, which {owner} does not define"
             ) from None
 
     @cached
     def _terms(self) -> dict[str, Any]:
-        derived = self._formula("_derived", self._given)() if self._has("_derived") else {}
-        return {**self._given, **derived}
+        terms = dict(self._given)
+        for family in self._derivations:
+            wanted = wanted_terms(family, "_derived", terms)
+            terms |= family._derived(**{key: terms[key] for key in wanted})  # type: ignore[attr-defined]
+        return terms
 
     def _named_terms(self) -> Parameters:
         return Parameters(**self._terms | {"given": self._given})
@@ -143,11 +182,10 @@ class Family(ScalarDistribution):
     def _has(self, *formulas: str) -> bool:
         return any(hasattr(type(self), name) for name in formulas)
 
-    def _formula(self, name: str, terms: Mapping[str, Any] | None = None) -> Callable[..., Any]:
+    def _formula(self, name: str) -> Callable[..., Any]:
         if not self._has(name):
             raise MissingFormula(type(self), name)
-        terms = self._terms if terms is None else terms
-        wanted = {key: terms[key] for key in wanted_terms(type(self), name, terms)}
+        wanted = {key: self._terms[key] for key in wanted_terms(type(self), name, self._terms)}
         return partial(getattr(type(self), name), **wanted)
 
     def _call_hook(self, name: str, x: Expr) -> Any:
@@ -157,10 +195,13 @@ class Family(ScalarDistribution):
             return self._formula(name)(Stream(x, x))
         if name == "_quantile" and takes_side(type(self)):
             return self._formula(name)(x, x > 0)
-        return self._formula(name)(*[x] * (name not in MOMENTS))
+        return self._formula(name)(*[x] * (name not in OF_PARAMETERS))
 
     def _ends(self) -> tuple[Expr, Expr]:
-        return self._support._traced_ends(self._given)
+        if not self._has("_support_ends"):
+            return self._support._traced_ends(self._given)
+        low, high = self._formula("_support_ends")()
+        return as_expr(low), as_expr(high)
 
     def _is_valid(self) -> Expr:
         return all_hold(self.domains, self._given)
@@ -169,10 +210,22 @@ class Family(ScalarDistribution):
         holds = self._support._traced_holds(x, self._given)
         return holds if self._support._is_finite() else holds & (abs(x) < math.inf)
 
+    def _is_inside(self, x: Expr) -> Expr:
+        if self._is_periodic or not self._has("_support_ends"):
+            return self._contains(x)
+        low, high = self._ends()
+        return self._contains(x) & ((x >= low) | isinstance(self._support.low, str)) & (x <= high)
+
     def _traced_log_prob(self, x: Expr) -> Expr:
         # Data outside the support is rare, so computing regardless is cheaper than a branch.
-        value = where(self._contains(x), self._formula("_log_prob")(x), -math.inf)
+        value = where(self._is_inside(x), self._formula("_log_prob")(x), -math.inf)
         return where(self._is_valid() & ~isnan(x), value, math.nan)
+
+    def _traced_log_hazard(self, x: Expr) -> Expr:
+        if not self._has("_log_hazard") or self._users_hooks():
+            return super()._traced_log_hazard(x)
+        value = where(self._is_inside(x), self._formula("_log_hazard")(x), -math.inf)
+        return where(self._is_valid() & (x < self._ends()[1]), value, math.nan)
 
     def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
         low, high = self._ends()
@@ -197,14 +250,41 @@ class Family(ScalarDistribution):
                 as_expr(self._formula(name)(x)) if self._has(name) else None for name in TAILS
             )
             return Tail.best_of(cdf, sf, log_cdf, log_sf)
-        if not self._has("_tail"):
-            raise MissingFormula(type(self), *TAILS)
-        return self._formula("_tail")(x)
+        if self._has("_tail"):
+            return self._formula("_tail")(x)
+        return self._density().tail(x)
+
+    def _density(self) -> Density:
+        """For a family that has no formula for a tail."""
+        if not self._has("_log_prob"):
+            raise MissingFormula(type(self), *TAILS, "_log_prob")
+        log_prob, hints = self._formula("_log_prob"), list(self._given.values())
+        return Density(log_prob, *self._ends(), self._is_discrete(), hints)
+
+    def _traced_total(self) -> Expr:
+        return where(self._is_valid(), self._density().total(), 1)
+
+    def _check_quadrature(self, method: str) -> None:
+        is_stated = method in ("quantile", "isf", "point", "sample") and (
+            self._has("_quantile", "_isf") or (method == "sample" and self._has("_sample"))
+        )
+        if is_stated or self._has("_tail", *TAILS) or not self._has("_log_prob"):
+            return
+        own = self._precise
+        total = own._remember("total", lambda: own._constant("_traced_total", own._placement)[0])
+        if (
+            index := first_index(own._placement.xp.asarray(~(abs(total - 1) < TOLERANCE)))
+        ) is not None:
+            owner, found = type(self).__name__, float(total[index])
+            fault = "does not converge" if math.isnan(found) else f"finds a total of {found:.12g}"
+            raise NotImplementedError(
+                f"{owner} has no formula for a tail, and the quadrature of _log_prob {fault}"
+                f"{f' at index {index}' if index else ''}. Check that it is normalised, or write "
+                "_log_cdf or _log_sf."
+            )
 
     def _stated_quantile(self, p: Expr, upper: Expr) -> Expr:
         """What the formulas for the quantile say, with no help from the tails."""
-        if not self._has("_quantile", "_isf"):
-            raise MissingFormula(type(self), "_quantile", *TAILS)
         if self._has("_quantile") and takes_side(type(self)):
             return self._formula("_quantile")(minimum(p, 1 - p), upper ^ (p > 0.5))
 
@@ -218,14 +298,33 @@ class Family(ScalarDistribution):
             return self._formula("_sample")(stream)
         return self._invert(stream.uniforms()[0], as_expr(False), as_expr(False))
 
+    def _states(self, name: str) -> bool:
+        if name == "mode" or self._has(*_SPREADS.get(name, [f"_{name}"])):
+            return True
+        return name != "entropy" and self._has("_gamma_type")
+
     def _moment(self, name: str) -> Expr:
-        if name in ("variance", "stddev") and not self._has(f"_{name}"):
-            if not self._has("_variance", "_stddev"):
-                raise MissingFormula(type(self), "_variance", "_stddev")
-            return (
-                sqrt(self._moment("variance")) if name == "stddev" else self._moment("stddev") ** 2
-            )
-        return as_expr(self._formula(f"_{name}")())
+        if self._has(f"_{name}") or name == "mode":
+            return as_expr(self._formula(f"_{name}")())
+        if name == "variance":
+            return self._moment("stddev") ** 2
+        if name == "stddev" and self._has("_variance"):
+            return sqrt(self._moment("variance"))
+        return getattr(self._formula("_gamma_type")(), name)()
+
+    def _traced_raw_moment(self, order: Expr) -> Expr:
+        if self._has("_raw_moment"):
+            value = self._formula("_raw_moment")(order)
+        else:
+            value = self._formula("_gamma_type")().moment(order)
+        return where(self._is_valid(), value, math.nan)
+
+    def _moment_of(self, order: float) -> Array:
+        return (
+            self._values("raw_moment", self._placement.xp.asarray(order))
+            if self._states("raw_moment")
+            else super()._moment_of(order)
+        )
 
 
 class Continuous(Family):
@@ -236,13 +335,15 @@ class Continuous(Family):
     argument shown, and then by name the parameters that it needs.
 
     ``_log_prob(x)``
-        Gives `log_prob`, `prob` and `log_likelihood`.
+        Gives `log_prob`, `prob` and `log_likelihood`, and by quadrature all but `mode`.
     ``_cdf(x)``, ``_sf(x)``, ``_log_cdf(x)``, ``_log_sf(x)``
         Any of them gives all four, and by inversion `quantile`, `isf` and `sample`.
     ``_quantile(p)``, ``_isf(p)``
         Either gives `quantile`, `isf` and `sample` without a search.
-    ``_mean()``, ``_variance()`` or ``_stddev()``, ``_mode()``, ``_entropy()``
-        Give those methods.
+    ``_mean()``, ``_variance()`` or ``_stddev()``, ``_skewness()``, ``_kurtosis()``
+        Give those methods without a quadrature, as ``_entropy()`` does.
+    ``_mode()``
+        Gives `mode`.
 
     Examples
     --------
@@ -276,10 +377,12 @@ class Continuous(Family):
             small, side = minimum(p, 1 - p), upper ^ (p > 0.5)
             return search_point(self._inner_tail, density, small, side, guess, *self._ends())
 
+        if self._has("_guess"):
+            return search(self._formula("_guess")(minimum(p, 1 - p), upper ^ (p > 0.5)))
+        if not self._has("_quantile", "_isf"):
+            return search(math.nan if self._has(*TAILS) else self._density().centre)
         if not self._has(*TAILS):
             return self._stated_quantile(p, upper)
-        if not self._has("_quantile", "_isf"):
-            return search(math.nan)
         stated = self._stated_quantile(p, upper)
         has_lower = self._has("_quantile")
         if has_lower and (self._has("_isf") or takes_side(type(self))):
@@ -321,6 +424,8 @@ class Discrete(Family):
 
     def _ends(self) -> tuple[Expr, Expr]:
         low, high = super()._ends()
+        if self._has("_support_ends"):
+            return low, high
         return (
             0 - floor(-low) if self._support.includes_low else floor(low) + 1,
             floor(high) if self._support.includes_high else -floor(-high) - 1,
@@ -343,7 +448,8 @@ class Discrete(Family):
         )
 
     def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
-        if not self._has("_tail", *TAILS):
+        is_stated = self._has("_quantile", "_isf")
+        if is_stated and not self._has("_tail", *TAILS):
             return 0 - floor(-self._stated_quantile(p, upper))
 
         def is_enough(k: Expr) -> Expr:
@@ -357,7 +463,10 @@ class Discrete(Family):
             is_past = (isnan(level) & (k > 0)) | (~isnan(level) & ((level > p) ^ upper))
             return (is_tie & ~strict) | (~is_tie & is_past)
 
-        guess = self._stated_quantile(p, upper) if self._has("_quantile", "_isf") else as_expr(0.0)
+        if is_stated:
+            guess = self._stated_quantile(p, upper)
+        else:
+            guess = as_expr(0.0) if self._has("_tail", *TAILS) else self._density().centre
         return search_count(is_enough, guess, *self._ends())
 
     def _is_near_tie(self, k: Expr, level: Expr, p: Expr) -> Expr:

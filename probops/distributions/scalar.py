@@ -12,11 +12,13 @@ import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, Placement, as_result
 from probops.arrays.inputs import ArrayLike
+from probops.distributions import expectations
 from probops.distributions.base import Distribution
 from probops.distributions.sums import call_sum
 from probops.distributions.terms import Terms
+from probops.formula import softplus
 from probops.formula.control import cond
-from probops.formula.derivatives import frozen, frozen_slope, gradient, with_tangent
+from probops.formula.derivatives import frozen, frozen_slope, gradient, slope, with_tangent
 from probops.formula.graph import Block, Expr, as_expr
 from probops.formula.operations import (
     clip,
@@ -35,6 +37,11 @@ from probops.objects.calls import Call
 from probops.shapes.spec import is_traced
 from probops.special.philox import Stream
 from probops.special.tail import Tail
+
+_OF_TAILS = {
+    *("cdf", "sf", "log_cdf", "log_sf", "log_hazard", "log_mass"),
+    *("quantile", "isf", "point", "sample"),
+}
 
 
 class ScalarDistribution(Distribution):
@@ -58,6 +65,21 @@ class ScalarDistribution(Distribution):
         """The nearest point that a discrete distribution could have mass at."""
         return floor(x + 0.5)
 
+    def _is_atom(self, x: Expr) -> Expr:
+        """Whether a distribution that is not discrete has mass at `x` itself."""
+        return as_expr(False)
+
+    def _position(self, x: Expr) -> Expr:
+        """Atoms are numbered in rising order. Any other point lies between its neighbours'."""
+        return x
+
+    def _atom(self, number: Expr) -> Expr:
+        return number
+
+    def _blur(self, x: Expr, eps: float) -> tuple[Expr, Expr]:
+        """How far rounding may have moved the atom at `x`, and about how far off the next is."""
+        return eps * abs(x), as_expr(1.0)
+
     def _invert(self, p: Expr, upper: Expr, strict: Expr) -> Expr:
         """The smallest point with ``cdf >= p``, or with ``sf <= p`` if `upper`; ``0 < p < 1``.
 
@@ -68,15 +90,33 @@ class ScalarDistribution(Distribution):
     def _variate(self, stream: Stream) -> Expr:
         raise NotImplementedError
 
+    def _states(self, name: str) -> bool:
+        """Whether `_moment` has a formula for that statistic."""
+        return False
+
     def _moment(self, name: str) -> Expr:
-        """The mean, variance, stddev, mode or entropy."""
         raise NotImplementedError
+
+    def _check_quadrature(self, method: str) -> None:
+        """Raise if the method needs the integral of a user's density, and that has failed."""
 
     def _is_valid(self) -> Expr:
         """Whether the parameters are in their domains, which ``validate=False`` leaves open."""
         raise NotImplementedError
 
     # What follows turns the hooks into the public methods.
+
+    def _kernel(self, method: str, data: int, placement: Placement) -> Kernel:
+        name = method.rpartition("_traced_")[2].removeprefix("_implicit_")
+        if name in _OF_TAILS and self._checks() and self._has_users_code():
+            self._check_quadrature(name)
+        return super()._kernel(method, data, placement)
+
+    def _points(self, p: Array, upper: Array) -> Array:
+        if not self._is_formula or self._is_traced or is_traced(p):
+            return super()._points(p, upper)
+        shape = np.broadcast_shapes(p.shape, upper.shape, tuple(self.batch_shape))
+        return self._kernel("_traced_point", 2, self._placement).map([p, upper], shape, FLOAT64)[0]
 
     def _values(self, method: str, x: Array) -> Array:
         shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
@@ -153,6 +193,8 @@ class ScalarDistribution(Distribution):
         return kernel.map(key, shape, self._draw_dtype())[0]
 
     def _statistic(self, name: str) -> Array:
+        if not self._states(name):
+            return self._full(expectations.statistic(self._precise, name))
         return self._constant(f"_traced_{name}", self._placement)[0]
 
     def _traced_weighted_log_prob(self, x: Expr, weight: Expr) -> Expr:
@@ -160,6 +202,27 @@ class ScalarDistribution(Distribution):
 
     def _traced_nearest_atom(self, x: Expr) -> Expr:
         return self._nearest_atom(x)
+
+    def _traced_position(self, x: Expr) -> Expr:
+        return floor(self._position(x) + 0.5)
+
+    def _traced_numbered(self, number: Expr) -> tuple[Expr, Expr]:
+        """An atom, kept within the support, and its log mass."""
+        return clip(number, *self._ends()), self._traced_log_prob(number)
+
+    def _traced_log_hazard(self, x: Expr) -> Expr:
+        log_prob, log_sf = self._traced_log_prob(x), self._traced_log_sf(x)
+        if self._is_discrete():
+            return -softplus(log_sf - log_prob)
+
+        def by_slope() -> Expr:
+            """The two logarithms cancel, but the second's slope is the hazard itself."""
+            rate = -slope(self._traced_log_sf, x)
+            return where((rate > 0) & (rate < math.inf), log(rate), log_prob - log_sf)
+
+        is_far = (log_sf < -1000 * (1 + abs(log_prob - log_sf))) | (log_sf == -math.inf)
+        value = cond(is_far & (x < self._ends()[1]), by_slope, lambda: log_prob - log_sf)
+        return where(self._is_atom(x), -softplus(log_sf - log_prob), value)
 
     def _traced_prob(self, x: Expr) -> Expr:
         return exp(self._traced_log_prob(x))
@@ -176,15 +239,18 @@ class ScalarDistribution(Distribution):
     def _traced_log_sf(self, x: Expr) -> Expr:
         return self._tails(x).log_probability(True)
 
-    def _traced_quantile(self, p: Expr, upper: bool = False) -> Expr:
+    def _traced_quantile(self, p: Expr, upper: Expr | bool = False) -> Expr:
         low, high = self._ends()
-        is_valid = self._is_valid()
-        end = where(p == int(upper), low, where(p == int(not upper), high, math.nan))
+        is_valid, lowest = self._is_valid(), where(upper, 1, 0)
+        end = where(p == lowest, low, where(p == 1 - lowest, high, math.nan))
         return cond(
             (p > 0) & (p < 1) & is_valid,
             lambda: clip(self._invert(p, as_expr(upper), as_expr(False)), low, high),
             lambda: where(is_valid, end, math.nan),
         )
+
+    def _traced_point(self, p: Expr, upper: Expr) -> Expr:
+        return self._traced_quantile(p, upper > 0)
 
     def _traced_isf(self, p: Expr) -> Expr:
         return self._traced_quantile(p, upper=True)
@@ -207,6 +273,7 @@ class ScalarDistribution(Distribution):
         level = self._tails(x).log_probability(side)
         run = frozen_slope(where(side, -1, 1) * exp(level - self._traced_log_prob(x)))
         step = (log(where(p > 0.5, 1 - p, p)) - level) * run
+        step = where(self._is_atom(x), self._nearest_atom(x), step) if self._has_atom() else step
         like = where((x > low) & (x < high), step, where(x <= low, low, high))
         return where(abs(like) < math.inf, with_tangent(x, like), x)
 
@@ -219,7 +286,9 @@ class ScalarDistribution(Distribution):
         draw = cond(self._is_valid(), lambda: variate(stream), lambda: math.nan)
         if self._draws_counts():
             return where(isnan(draw), -1, draw)  # An integer has no NaN.
-        return draw if self._is_discrete() else strictly_inside(draw, *self._ends(), self.dtype)
+        if self._is_discrete():
+            return draw
+        return where(self._is_atom(draw), draw, strictly_inside(draw, *self._ends(), self.dtype))
 
     def _valid_moment(self, name: str) -> Expr:
         return cond(self._is_valid(), lambda: self._moment(name), lambda: math.nan)
@@ -227,6 +296,8 @@ class ScalarDistribution(Distribution):
     _traced_mean = partialmethod(_valid_moment, "mean")
     _traced_variance = partialmethod(_valid_moment, "variance")
     _traced_stddev = partialmethod(_valid_moment, "stddev")
+    _traced_skewness = partialmethod(_valid_moment, "skewness")
+    _traced_kurtosis = partialmethod(_valid_moment, "kurtosis")
     _traced_mode = partialmethod(_valid_moment, "mode")
     _traced_entropy = partialmethod(_valid_moment, "entropy")
 

@@ -49,6 +49,9 @@ class Start:
         unit = np.where(unit > 0, unit, 1)
         return unit * np.sqrt(self.sample.means(_moments, centre, unit)[1])
 
+    def skewness(self) -> Array:
+        return self.sample.means(_cube, *self.centre())[0]
+
     def mean(self) -> Array:
         unit = np.where(self.sample.most > 0, self.sample.most, 1)
         return unit * self.sample.means(_moments, 0, unit)[0]
@@ -74,6 +77,10 @@ class Start:
 def _moments(x: Expr, centre: Expr, unit: Expr) -> tuple[Expr, Expr]:
     z = (x - centre) * (1 / unit)
     return z, z * z
+
+
+def _cube(x: Expr, centre: Expr, unit: Expr) -> tuple[Expr]:
+    return (((x - centre) / unit) ** 3,)
 
 
 def log_moments(x: Expr, unit: Expr, centre: Expr) -> tuple[Expr, Expr]:

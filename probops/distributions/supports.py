@@ -78,6 +78,21 @@ class Partitions(JointDomain):
         return f"a vector of counts that add up to {self.high[..., 0]}"
 
 
+def partitions_of(dist: Distribution) -> Partitions:
+    most = dist.parameters["total_count"][..., None]
+    return Partitions(0, most, True, True, integer=True, event=dist.event_shape)
+
+
+class Sphere(JointDomain):
+    """Vectors of length 1, to within `SUM_TOLERANCE`."""
+
+    def _holds_events(self, x: Array) -> Array:
+        return abs((cast(x, FLOAT64) ** 2).sum(axis=-1) - 1) <= 2 * SUM_TOLERANCE
+
+    def __str__(self) -> str:
+        return "a vector of length 1"
+
+
 class PositiveDefinite(JointDomain):
     """Matrices that are symmetric to half their digits, and have a Cholesky factor."""
 
@@ -93,12 +108,28 @@ class PositiveDefinite(JointDomain):
         return "a symmetric positive definite matrix"
 
 
+class Correlations(PositiveDefinite):
+    """Those whose diagonal is 1, to within `SUM_TOLERANCE`."""
+
+    def _holds_events(self, x: Array) -> Array:
+        return super()._holds_events(x) & has_unit_diagonal(x)
+
+    def __str__(self) -> str:
+        return "a positive definite correlation matrix"
+
+
+def has_unit_diagonal(x: Array) -> Array:
+    return (abs(diagonal_of(x) - 1) <= SUM_TOLERANCE).all(axis=-1)
+
+
 def is_definite(x: Stored, eps: float) -> Array:
     pivots = diagonal_of(x.lower)
     return x.xp.asarray(x.is_symmetric(eps) & ((pivots > 0) & (pivots < math.inf)).all(-1))
 
 
 simplex = Simplex(0, 1, includes_low=True, includes_high=True, event=Shape([None]))
+sphere = Sphere(-1, 1, includes_low=True, includes_high=True, event=Shape([None]))
+correlations = Correlations(-1, 1, includes_high=True, event=Shape([None, None]))
 positive_definite = PositiveDefinite(event=Shape([None, None]))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,41 @@ class Simplex(Elementwise):
         return np.where(is_small & (information.diagonal() < FLAT), -math.inf, u)
 
 
+class Ordered(Coordinates):
+    """Rising vectors, by their first entries and the logarithms of their steps."""
+
+    def __init__(self, first: Array) -> None:
+        self.shape = first.shape
+        self.start = np.concatenate([first[..., :1], np.log(np.diff(first))], -1).ravel()
+
+    def _steps(self, u: Array) -> Array:
+        return np.exp(u.reshape(self.shape)[..., 1:])
+
+    def value(self, u: Array) -> Array:
+        return np.concatenate([u.reshape(self.shape)[..., :1], self._steps(u)], -1).cumsum(-1)
+
+    def pull(self, u: Array, gradient: Array) -> Array:
+        later = gradient[..., ::-1].cumsum(-1)[..., ::-1]
+        return np.concatenate([later[..., :1], later[..., 1:] * self._steps(u)], -1).ravel()
+
+
+class Sphere(Coordinates):
+    """Unit vectors, as the directions of any."""
+
+    def __init__(self, first: Array) -> None:
+        self.shape, self.start = first.shape, first.ravel()
+
+    def _lengths(self, u: Array) -> Array:
+        return np.linalg.norm(u.reshape(self.shape), axis=-1, keepdims=True)
+
+    def value(self, u: Array) -> Array:
+        return u.reshape(self.shape) / self._lengths(u)
+
+    def pull(self, u: Array, gradient: Array) -> Array:
+        along = self.value(u) * np.vecdot(self.value(u), gradient)[..., None]
+        return ((gradient - along) / self._lengths(u)).ravel()
+
+
 class Variances(Coordinates):
     """As squares, which makes a variance of 0 an ordinary point."""
 
@@ -161,12 +197,19 @@ class Covariances(Coordinates):
         return np.where(rows, np.nan, super().jacobian(u))
 
 
+_BY_GEOMETRY: dict[str, Callable[[Array], Coordinates]] = {
+    "simplex": Simplex,
+    "ordered": Ordered,
+    "sphere": Sphere,
+}
+
+
 def coordinates_of(model: Distribution, key: str) -> Coordinates:
     """From the parameter's domain. In a covariance, what starts semidefinite stays so."""
     holder, name = model._holders()[key]
     first = first_value(model, key)
-    if holder._params[name].geometry == "simplex":
-        return Simplex(first)
+    if kind := _BY_GEOMETRY.get(holder._params[name].geometry):
+        return kind(first)
     if holder._params[name].geometry == "logits":
         return Logits(first, link_of(holder, name))
     if _is_in_covariance(model, key):

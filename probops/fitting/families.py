@@ -118,7 +118,7 @@ def _free_parameters(owner: str, cls: Any, fixed: Mapping[str, Any]) -> list[str
     for name in cls.domains:
         forms = cls._alternatives.get(name, [name])
         if name == forms[0] and not any(form in fixed for form in forms):
-            if cls._params[name].is_count:
+            if cls._params[name].is_count and cls._params[name].geometry != "end":
                 raise ValueError(f"{owner}: {name} is a count, and must be given in fixed")
             free.append(name)
     if not free:

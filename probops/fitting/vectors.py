@@ -42,7 +42,7 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
             found = [rows.xp.asarray(getattr(fit, field)[key]) for fit in fits]
             return rows.xp.stack(found).reshape(estimate.parameters[key].shape)
 
-        free = [key for key in estimate.parameters if key not in fixed and key not in held]
+        free = [key for key in model._arrays() if key not in held]
         model = model.replace({key: stacked("parameters", key) for key in free})
         errors = {key: stacked("stderr", key) for key in free}
         figures = {k: np.reshape([getattr(fit, k) for fit in fits], batch) for k in figures}

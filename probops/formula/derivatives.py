@@ -42,6 +42,11 @@ def with_tangent(value: Value, like: Expr) -> Expr:
     return frozen(value) + (like - frozen(like))
 
 
+def slope(function: Callable[[Expr], Value], x: Expr) -> Expr:
+    """The derivative at `x` of a function, which may read other traced values."""
+    return gradient(trace(lambda t: [function(t)], [REAL], nested=True), [x], [0])[1]
+
+
 @lru_cache(maxsize=512)
 def with_gradient(formula: Block, positions: tuple[int, ...]) -> Block:
     """For a formula of one result: that, then its derivatives by these operands."""
@@ -133,7 +138,7 @@ class _Forward:
         return list(map(self.directions, *(block.results for block in step.blocks)))
 
     def value(self, old: Expr) -> Expr:
-        return old if old.home is None else self.values[old]
+        return self.values.get(old, old)
 
     def tangent(self, old: Expr, direction: int) -> Tangent:
         return self.tangents.get((old, direction))

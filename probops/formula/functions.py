@@ -11,6 +11,7 @@ from probops.formula.operations import (
     clip,
     copysign,
     exp,
+    expm1,
     floor,
     fma,
     folded,
@@ -48,6 +49,23 @@ def log_add_exp(a: Expr, b: Expr) -> Expr:
     """``log(exp(a) + exp(b))``."""
     large, small = where(a > b, a, b), where(a > b, b, a)
     return large + where(small == -math.inf, 0, log1p(exp(small - large)))
+
+
+def log1m_exp(x: Expr) -> Expr:
+    """``log(1 - exp(x))`` for ``x <= 0``, accurate at both ends (Mächler, 2012)."""
+    return cond(x > -0.7, lambda: log(0 - expm1(x)), lambda: log1p(-exp(x)))
+
+
+def exprel(x: Expr) -> Expr:
+    """``expm1(x) / x``, smooth through 0."""
+    return cond(abs(x) < 0.34, lambda: 1 + x * polynomial(x, tables.EXP), lambda: expm1(x) / x)
+
+
+def log1p_ratio(x: Expr) -> Expr:
+    """``log1p(x) / x``, smooth through 0."""
+    square = (x / (2 + x)) ** 2
+    near = (2 + square * polynomial(square, tables.ATANH)) / (2 + x)
+    return cond(abs(x) < 0.29, lambda: near, lambda: log1p(x) / x)
 
 
 def atan(x: Value) -> Expr:

@@ -52,11 +52,14 @@ _OPERATORS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.bitwise_xor: operator.xor,
 }
 
+FUNCTIONS: dict[str, Callable[..., Expr]] = {}
+"""NumPy's and SciPy's elementwise functions by name. `special/ufuncs.py` fills it in."""
+
 
 def _not_a_number(reader: str, example: str) -> TypeError:
     return TypeError(
-        f"a traced value is not a number yet, so {reader} cannot read it. Use operators, abs and "
-        f"the functions of probops.formula: write {example}."
+        f"a traced value is not a number yet, so {reader} cannot read it. Use operators, NumPy's "
+        f"elementwise functions and those of probops.formula: write {example}."
     )
 
 
@@ -150,21 +153,22 @@ class Expr:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Expr:
         # A NumPy scalar on the left of an operator arrives here, sometimes as a 0-d array.
-        if ufunc in _OPERATORS and method == "__call__" and not options:
-            plain = (
-                v.item() if isinstance(v, np.generic | np.ndarray) and not v.ndim else v
-                for v in inputs
-            )
-            left, right = plain
-            if not isinstance(left, np.ndarray) and not isinstance(right, np.ndarray):
-                return _OPERATORS[ufunc](left, right)
+        function = _OPERATORS.get(ufunc) or FUNCTIONS.get(ufunc.__name__)
+        if function is None or method != "__call__" or options:
+            raise _not_a_number(f"NumPy's or SciPy's {ufunc.__name__}", "it in terms of those")
+        plain = [
+            v.item() if isinstance(v, np.generic | np.ndarray) and not v.ndim else v for v in inputs
+        ]
+        if any(isinstance(v, np.ndarray) for v in plain):
             raise TypeError("a formula holds traced values and numbers, not arrays")
-        raise _not_a_number(
-            f"NumPy's or SciPy's {ufunc.__name__}", "probops.formula.log(x) for np.log(x)"
-        )
+        return function(*(plain if ufunc in _OPERATORS else map(_as_real, plain)))
 
-    def __array_function__(self, function: Callable[..., Any], *_: Any) -> NoReturn:
-        raise _not_a_number(f"NumPy's {function.__name__}", "probops.formula.where for np.where")
+    def __array_function__(
+        self, function: Callable[..., Any], _: Any, args: Any, named: Any
+    ) -> Expr:
+        if function.__name__ not in FUNCTIONS or named:
+            raise _not_a_number(f"NumPy's {function.__name__}", "it in terms of those")
+        return FUNCTIONS[function.__name__](*map(_as_real, args))
 
     def __repr__(self) -> str:
         return f"Expr({self.data if self.op == 'const' else self.op})"
@@ -255,6 +259,11 @@ def as_expr(value: Any, kind: Kind | None = None) -> Expr:
         raise TypeError(f"a formula holds traced values and numbers, not {type(value).__name__}")
     kind = kind or (BOOL if isinstance(value, bool | np.bool_) else REAL)
     return Expr("const", kind, data=kind.value(value))
+
+
+def _as_real(value: Value) -> Expr:
+    own = as_expr(value)
+    return apply("where", own, 1, 0) if own.kind is BOOL else own
 
 
 def apply(op: str, *operands: Value) -> Expr:

@@ -119,6 +119,14 @@ def rational(x: Value, coefficients: tuple[Sequence[float], Sequence[float]]) ->
     return polynomial(x, coefficients[0]) / polynomial(x, coefficients[1])
 
 
+def divided_difference(x: Expr, y: Expr, coefficients: Sequence[float]) -> tuple[Expr, Expr]:
+    """``p(x)`` and ``(p(y) - p(x)) / (y - x)``, with no subtraction."""
+    value, slope = as_expr(coefficients[-1]), as_expr(0.0)
+    for coefficient in reversed(coefficients[:-1]):
+        value, slope = fma(value, x, coefficient), fma(slope, y, value)
+    return value, slope
+
+
 def rounded(x: Value, dtype: DType) -> Expr:
     """The nearest value of that dtype."""
     return apply("round32", x) if dtype == FLOAT32 else as_expr(x)

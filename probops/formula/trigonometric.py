@@ -17,20 +17,28 @@ _COSINE = [(-1) ** n / math.factorial(2 * n) for n in range(9)]
 _WORDS = 5
 
 
-def sin(x: Expr) -> Expr:
+def sin(x: Value) -> Expr:
     """The sine."""
+    x = as_expr(x)
     return _sin_cos(*_reduce(x))[0]
 
 
-def cos(x: Expr) -> Expr:
+def cos(x: Value) -> Expr:
     """The cosine."""
+    x = as_expr(x)
     return _sin_cos(*_reduce(x))[1]
 
 
-def tan(x: Expr) -> Expr:
+def tan(x: Value) -> Expr:
     """The tangent."""
+    x = as_expr(x)
     sine, cosine = _sin_cos(*_reduce(x))
     return sine / cosine
+
+
+def small_sin(x: Expr) -> Expr:
+    """`sin` from -pi / 2 to pi / 2."""
+    return x * polynomial(x * x, [(-1) ** n / math.factorial(2 * n + 1) for n in range(11)])
 
 
 def sin_cos_pi(x: Expr) -> tuple[Expr, Expr]:
@@ -39,8 +47,9 @@ def sin_cos_pi(x: Expr) -> tuple[Expr, Expr]:
     return _sin_cos(quarters, math.pi * (x - 0.5 * quarters))
 
 
-def atan2(y: Expr, x: Expr) -> Expr:
+def atan2(y: Value, x: Value) -> Expr:
     """The angle of the point ``(x, y)``, from -pi to pi."""
+    y, x = as_expr(y), as_expr(x)
     height = sign_of(y) * y
     is_steep = height > abs(x)
     ratio = where(is_steep, -x, height) / where(is_steep, height, x)
@@ -50,13 +59,15 @@ def atan2(y: Expr, x: Expr) -> Expr:
     return sign_of(y) * (axis + small_atan(ratio))
 
 
-def asin(x: Expr) -> Expr:
+def asin(x: Value) -> Expr:
     """The inverse sine."""
+    x = as_expr(x)
     return atan2(x, sqrt((1 - x) * (1 + x)))
 
 
-def acos(x: Expr) -> Expr:
+def acos(x: Value) -> Expr:
     """The inverse cosine."""
+    x = as_expr(x)
     return atan2(sqrt((1 - x) * (1 + x)), x)
 
 

@@ -17,9 +17,9 @@ from probops.formula.primitives import BOOL
 from probops.formula.rewrite import compile_ready
 from probops.graph import operations as op
 from probops.graph.advice import advice_for
-from probops.graph.elementwise import UFUNCS
 from probops.graph.nodes import FUNCTIONS, Sizes, Traced, Type, constant_of, refusal
 from probops.graph.operations import lift
+from probops.special.ufuncs import UFUNCS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

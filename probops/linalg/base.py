@@ -47,6 +47,7 @@ from probops.linalg.operands import apply, check_solver, matrix_for_pandas
 from probops.linalg.rounding import Rounded
 from probops.linalg.unit_products import diagonal_by_products, entries_by_products
 from probops.objects import attachments
+from probops.objects.base import Parametrized
 from probops.objects.calls import Call
 from probops.runtime.caching import cached
 from probops.shapes import Axis, Shape, ShapeError, Size, Spec, square_size
@@ -254,6 +255,8 @@ class LinearOperator(Rounded):
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, LinearOperator) or is_sparse(other):
             return linalg.algebra.compose(self, other)
+        if isinstance(other, Parametrized):  # A normal distribution knows its own image.
+            return NotImplemented
         return apply(self, "matmul", "x", other, "columns")
 
     def __rmatmul__(self, other: Any) -> Any:

@@ -12,3 +12,6 @@ object_html: Callable[[Any], str]
 fit_html: Callable[[Any], str]
 normal: Callable[..., Any]
 """`MultivariateNormal`, whose methods make the blocks of a covariance again from a pickle."""
+affine_image: Callable[..., Any]
+"""``a * X + b`` and the like."""
+to_scipy: Callable[[Any], Any]

@@ -36,7 +36,8 @@ class Param:
         Whether it says where the data was taken, so that a fit leaves it as it is.
     geometry
         For fits: the likelihood has a ``"kink"`` in it at each observation, it lies on the
-        ``"simplex"``, or it holds ``"logits"``, which a common shift does not change.
+        ``"simplex"`` or the ``"sphere"``, its entries are ``"ordered"``, it holds ``"logits"``,
+        which a common shift does not change, or it is a count at an ``"end"`` of the data.
     """
 
     domain: Domain | None = None
@@ -48,7 +49,7 @@ class Param:
     axes: Tail | Callable[[Mapping[str, Any]], Tail] | None = None
     is_count: bool = False
     is_design: bool = False
-    geometry: Literal["kink", "simplex", "logits"] | None = None
+    geometry: Literal["kink", "simplex", "sphere", "ordered", "logits", "end"] | None = None
     name: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from probops.formula.gamma_function import digamma_error, stirling_error
 from probops.formula.graph import Expr
 from probops.formula.operations import isnan, limit_product, log1p, where
 from probops.special.deviance import exp_remainder
-from probops.special.summation import gauss_legendre
+from probops.special.quadrature import gauss_legendre
 from probops.special.units import log_ratio, times_exp
 
 _NODES = 8

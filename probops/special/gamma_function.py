@@ -1,6 +1,8 @@
 """Differences of the gamma function and its derivative, free of cancellation."""
 
-from collections.abc import Sequence
+import math
+
+import numpy as np
 
 from probops.formula.control import cond
 from probops.formula.gamma_function import (
@@ -11,9 +13,20 @@ from probops.formula.gamma_function import (
     stirling_error,
 )
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import fma, log, log1p, minimum, rational, where
+from probops.formula.operations import (
+    divided_difference,
+    exp,
+    fma,
+    log,
+    log1p,
+    minimum,
+    polynomial,
+    rational,
+    where,
+)
 from probops.formula.tables import STIRLING_ERROR
 from probops.special import tables
+from probops.special.expansions import continued_fraction
 
 
 def digamma_gap(a: Expr) -> Expr:
@@ -54,7 +67,7 @@ def log_gamma_slope(a: Value, step: Value) -> Expr:
     ratio = log1p(step / start)
     low, high = minimum(start, FLAT), minimum(start + step, FLAT)
     (top, top_slope), (bottom, bottom_slope) = (
-        _divided_difference(low, high, coefficients) for coefficients in STIRLING_ERROR
+        divided_difference(low, high, coefficients) for coefficients in STIRLING_ERROR
     )
     slope = (top_slope - top / bottom * bottom_slope) / fma(high - low, bottom_slope, bottom)
     # The ratio may underflow where its product does not.
@@ -64,9 +77,16 @@ def log_gamma_slope(a: Value, step: Value) -> Expr:
     return lead + step * (slope - 1) - first
 
 
-def _divided_difference(x: Expr, y: Expr, coefficients: Sequence[float]) -> tuple[Expr, Expr]:
-    """``p(x)`` and ``(p(y) - p(x)) / (y - x)``, with no subtraction."""
-    value, slope = as_expr(coefficients[-1]), as_expr(0.0)
-    for coefficient in reversed(coefficients[:-1]):
-        value, slope = fma(value, x, coefficient), fma(slope, y, value)
-    return value, slope
+def scaled_e1(x: Expr) -> Expr:
+    """``exp(x)`` times the exponential integral ``E_1(x)``: DLMF 6.6.2, or else 8.9.2."""
+    terms = [(-1) ** n / ((n + 1) * math.factorial(n + 1)) for n in range(20)]
+    unit = 1 / (x + 1)
+
+    def fraction(n: Expr, k: int) -> tuple[Expr, Expr]:
+        return -(((n + k) * unit) ** 2), fma(n + k, 2 * unit, 1)
+
+    return cond(
+        x < 1,
+        lambda: exp(x) * (x * polynomial(x, terms) - log(x) - np.euler_gamma),
+        lambda: unit * continued_fraction(as_expr(1.0), fraction),
+    )

@@ -13,7 +13,7 @@ from probops.formula.gamma_function import (
 )
 from probops.formula.graph import Expr, Value, as_expr
 from probops.formula.operations import clip, exp, fma, log, log1p, minimum, sqrt, where
-from probops.special.deviance import Mean, deviance
+from probops.special.deviance import Mean, deviance, product_excess
 from probops.special.expansions import (
     LARGE_SIZE,
     SMALL_SHAPE,
@@ -25,6 +25,7 @@ from probops.special.expansions import (
 from probops.special.gamma_function import log_gamma_slope
 from probops.special.incomplete_gamma import POWER_LAW, gamma_bounds
 from probops.special.inversion import Point, log_tails, solve_tail
+from probops.special.logistic import complement
 from probops.special.normal import normal_quantile
 from probops.special.tail import Tail
 from probops.special.units import Wide
@@ -40,6 +41,17 @@ class Share(NamedTuple):
     """``(a + b) x - a``."""
     log_x: Callable[[], Expr]
     log_y: Callable[[], Expr]
+
+
+def share_of(x: Expr, a: Expr, b: Expr) -> Share:
+    """The point `x`, for those shapes."""
+    if x.op == "exp":  # A preimage, which is known better than as a float.
+        y = complement(x)
+        return Share(x, y, b * x - a * y, lambda: log(x), lambda: where(x < y, log1p(-x), log(y)))
+    total = a + b
+    lost = where(a < b, a - (total - b), b - (total - a))
+    excess = product_excess(total, x, a) + lost * x
+    return Share(x, 1 - x, excess, lambda: log(x), lambda: log1p(-x))
 
 
 def beta_point(shape_a: Value, shape_b: Value, at: Share, *, whole: bool = False) -> Point:

@@ -5,10 +5,22 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from probops.formula import exp, expm1, floor, isnan, log, log1p, maximum, minimum, sqrt, where
 from probops.formula.control import while_loop
+from probops.formula.derivatives import frozen, frozen_slope, slope, with_tangent
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import clip
+from probops.formula.operations import (
+    clip,
+    exp,
+    expm1,
+    floor,
+    isnan,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from probops.special.tail import Tail
 from probops.special.units import log_ratio
 
@@ -166,3 +178,20 @@ def search_count(is_enough: Callable[[Expr], Expr], guess: Expr, low: Value, hig
         is_open, narrow, (start, stride, as_expr(low) - 1, high), maximum_iterations=_MOST_STEPS
     )
     return where(is_open(*state), math.nan, where(state[2] == -math.inf, -math.inf, state[3]))
+
+
+def search_peak(log_density: Callable[[Expr], Value], low: Value, high: Value) -> Expr:
+    """The mode of a density that rises and then falls between two points, by bisection."""
+
+    def rise(x: Expr) -> Expr:
+        return slope(log_density, x)
+
+    def halve(below: Expr, above: Expr) -> tuple[Expr, Expr]:
+        x = midpoint(below, above, math.ulp(0))
+        is_past = rise(x) <= 0
+        return where(is_past, below, x), where(is_past, x, above)
+
+    start = frozen(low), frozen(high)
+    x = frozen(while_loop(lambda *_: True, halve, start, maximum_iterations=72)[1])
+    drift = -rise(x) / frozen_slope(slope(rise, x))
+    return where(abs(drift) < math.inf, with_tangent(x, drift), x)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from probops.formula.graph import Expr, as_expr
-from probops.formula.operations import exp, expm1, folded, limit_product, log, log1p, where
+from probops.formula.operations import exp, expm1, folded, limit_product, log, log1p, sqrt, where
 from probops.special.deviance import product_excess
 from probops.special.tail import Tail
 
@@ -66,6 +67,15 @@ class Chance(NamedTuple):
         """Of one trial."""
         return 0 - limit_product(self.p, self.log_p) - limit_product(self.q, self.log_q)
 
+    def skewness(self, trials: Expr) -> Expr:
+        """Of the number of successes."""
+        variance = trials * self.p * self.q
+        return where(variance > 0, (self.q - self.p) / sqrt(variance), math.nan)
+
+    def kurtosis(self, trials: Expr) -> Expr:
+        variance = trials * self.p * self.q
+        return where(variance > 0, (1 - 6 * self.p * self.q) / variance, math.nan)
+
     def excess(self, trials: Expr, successes: Expr) -> Expr:
         """``trials * p - successes``, to full relative accuracy."""
         return product_excess(trials, self.offset, successes - trials * self.anchor)
@@ -78,3 +88,11 @@ def chance_terms(probs: Expr | None = None, logits: Expr | None = None) -> dict[
         return {"chance": Chance.from_probs(probs), "logits": logit(probs)}
     chance = Chance.from_logits(logits)
     return {"chance": chance, "probs": chance.p}
+
+
+def coth_remainder(d: Expr) -> Expr:
+    """``d coth(d / 2) - 2``, near 0 by Lambert's continued fraction."""
+    fraction = as_expr(0.0)
+    for odd in range(21, 1, -2):
+        fraction = d * d / 4 / (odd + fraction)
+    return where(abs(d) < 2, 2 * fraction, abs(d) * (1 + 2 / expm1(abs(d))) - 2)

@@ -1,9 +1,19 @@
 """The tails of the standard normal distribution, and their inverse."""
 
 from probops.formula.control import cond
-from probops.formula.functions import normal_factor
+from probops.formula.functions import mills, normal_factor
 from probops.formula.graph import Expr, Value
-from probops.formula.operations import folded, log, log1p, minimum, rational, sqrt, where
+from probops.formula.operations import (
+    divided_difference,
+    folded,
+    log,
+    log1p,
+    minimum,
+    rational,
+    sqrt,
+    where,
+)
+from probops.formula.tables import MILLS
 from probops.special import tables
 from probops.special.tail import Tail
 
@@ -36,3 +46,23 @@ def _quantile_ratio(w: Expr) -> Expr:
         lambda: rational(minimum(sqrt(w), 28) - 2.5, tables.QUANTILE_TAIL) * where(w > 800, w, 1),
         lambda: rational(w, tables.QUANTILE_CENTRE),
     )
+
+
+def far_mills(z: Expr) -> Expr:
+    """`mills`, right to the end of the floats."""
+    return mills(z) * where(z > 1e20, 1e20 / z, 1)
+
+
+def mills_drop(z: Expr, gap: Expr) -> Expr:
+    """``mills(z) - mills(z + gap)`` for ``z, gap >= 0``, with no cancellation."""
+
+    def near() -> Expr:
+        (top, top_slope), (bottom, bottom_slope) = (
+            divided_difference(z, z + gap, own) for own in MILLS
+        )
+        return gap * (top / bottom * bottom_slope - top_slope) / (bottom + gap * bottom_slope)
+
+    def apart() -> Expr:
+        return where(z > 1e9, far_mills(z) / (1 + z / gap), mills(z) - mills(z + gap))
+
+    return cond((gap < z + 1) & (z <= 1e9), near, apart)

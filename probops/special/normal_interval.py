@@ -10,15 +10,26 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from probops.formula import exp, expm1, floor, isnan, log, log1p, maximum, minimum, sqrt, where
 from probops.formula.control import cond, subroutine, while_loop
 from probops.formula.functions import log_add_exp, mills
 from probops.formula.gamma_function import LOG_2PI
 from probops.formula.graph import Expr, Value, as_expr
-from probops.formula.operations import clip
+from probops.formula.operations import (
+    clip,
+    exp,
+    expm1,
+    floor,
+    isnan,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from probops.special.deviance import exp_remainder
 from probops.special.normal import normal_quantile
-from probops.special.summation import gauss_legendre
+from probops.special.quadrature import gauss_legendre
 from probops.special.tail import Tail
 from probops.special.units import log_ratio, times_exp, z_score
 

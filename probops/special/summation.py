@@ -11,8 +11,6 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from probops.formula.control import cond, while_loop
 from probops.formula.functions import normal_cdf
 from probops.formula.gamma_function import LOG_2PI
@@ -32,14 +30,6 @@ _MOST_TERMS = 2048
 
 NEARLY_NORMAL = 1e-7
 """A squared skewness or inverse variance whose square is lost in an entropy."""
-
-
-def gauss_legendre(nodes: int, index: Expr) -> tuple[Expr, Expr]:
-    """One node, and its weight, of the rule for a mean over the interval from 0 to 1."""
-    node = weight = as_expr(0.0)
-    for i, (x, w) in enumerate(zip(*np.polynomial.legendre.leggauss(nodes), strict=True)):
-        node, weight = where(index == i, (1 + x) / 2, node), where(index == i, w / 2, weight)
-    return node, weight
 
 
 class Masses(NamedTuple):

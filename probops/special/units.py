@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from probops.formula.control import cond
@@ -83,3 +84,9 @@ def times_exp(size: Expr, exponent: Expr) -> Expr:
     return cond(
         abs(exponent) < 700, lambda: size * exp(exponent), lambda: exp(log(size) + exponent)
     )
+
+
+def multiple_of(factor: Expr, x: Expr, log_of: Callable[[], Expr]) -> Expr:
+    """``factor * x``. `log_of` gives the logarithm of an `x` that may be out of range."""
+    is_ordinary = (x > 1e-300) & (x < math.inf)
+    return cond(is_ordinary, lambda: factor * x, lambda: exp(log(factor) + log_of()))

@@ -17,8 +17,8 @@ from probops.special.philox import Stream
 from probops.special.poisson import poisson_log_mass
 from probops.special.units import Wide, times_exp
 
-# Every method here accepts at least seven proposals in ten, so this fails once in 10^66 draws.
-_MOST_ATTEMPTS = 128
+# Every method accepts at least one proposal in five, so this fails once in 10^49 draws.
+_MOST_ATTEMPTS = 512
 # The mean below which a count is drawn by adding up its masses; Hörmann's methods need 10.
 _SMALL_MEAN = 10
 # From this rate on, every Poisson count rounds to the rate.
@@ -29,11 +29,13 @@ def standard_normal(stream: Stream) -> Expr:
     return normal_quantile(stream.uniforms()[0])
 
 
-def _first_accepted(stream: Stream, propose: Callable[[Expr, Expr], tuple[Expr, Expr]]) -> Expr:
-    """Rejection sampling. `propose` turns two uniforms into a value and whether to accept it."""
+def first_accepted(
+    stream: Stream, propose: Callable[..., tuple[Expr, Expr]], pairs: int = 1
+) -> Expr:
+    """Rejection sampling. `propose` turns pairs of uniforms into a value and whether to take it."""
 
     def attempt(turn: Expr, value: Expr, accepted: Expr) -> tuple[Expr, ...]:
-        value, accepted = propose(*stream.uniforms(turn))
+        value, accepted = propose(*(u for _ in range(pairs) for u in stream.uniforms(turn)))
         return turn + 1, value, accepted | isnan(value)
 
     _, value, accepted = while_loop(
@@ -60,7 +62,7 @@ def standard_gamma(stream: Stream, shape: Expr) -> Wide:
         log_ratio = where(abs(t) < 1e-4, series, d * (log(cube) - (cube - 1)) + 0.5 * (z * z))
         return d * cube, (t > -1) & (v < exp(log_ratio))
 
-    value = _first_accepted(stream, propose)
+    value = first_accepted(stream, propose)
     return Wide(value, cond(shape < 1, lambda: log(stream.uniforms()[0]) / shape, lambda: 0))
 
 
@@ -130,7 +132,7 @@ def _binomial_by_rejection(stream: Stream, n: Expr, chance: Chance) -> Expr:
         ratio = exp(binomial_log_mass(where(is_possible, k, mode), n, chance) - log_peak)
         return k, is_possible & (v * height * gap <= ratio * (slope + b * gap))
 
-    return _first_accepted(stream, propose)
+    return first_accepted(stream, propose)
 
 
 def poisson(stream: Stream, rate: Expr) -> Expr:
@@ -157,7 +159,7 @@ def _poisson_by_rejection(stream: Stream, rate: Expr) -> Expr:
         mass = exp(poisson_log_mass(where(k >= 0, k, mode), rate))
         return k, (k >= 0) & (v * height * gap <= mass * (slope + b * gap))
 
-    return _first_accepted(stream, propose)
+    return first_accepted(stream, propose)
 
 
 def beta_odds(stream: Stream, a: Expr, b: Expr) -> Expr:

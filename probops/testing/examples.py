@@ -32,7 +32,7 @@ def _family(cls: Any, v: Values) -> Any:
         elif isinstance(domain.low, str):
             parameters[name] = v(2, 3)
         else:
-            parameters[name] = v(4.5, 9) if domain.low == 0 else v(-1, 1)
+            parameters[name] = v(5.5, 9) if domain.low >= 0 else v(-0.2, 0.2)
     return cls(**parameters)
 
 
@@ -69,6 +69,20 @@ DISTRIBUTIONS: dict[str, Factory] = {
     },
     "Categorical": lambda v: po.Categorical(v.simplex(N)),
     "Dirichlet": lambda v: po.Dirichlet(v(1.5, 5, N)),
+    "DirichletMultinomial": lambda v: po.DirichletMultinomial(v.counts(4, 30), v(1.5, 5, N)),
+    "DiscreteUniform": lambda v: po.DiscreteUniform(v.counts(0, 5), v.counts(6, 20)),
+    "Hurdle": lambda v: po.Hurdle(po.Exponential(v(1, 2)), v(0.2, 0.8)),
+    "Hypergeometric": lambda v: po.Hypergeometric(
+        v.counts(40, 60), v.counts(5, 30), v.counts(5, 30)
+    ),
+    "InverseWishart": lambda v: po.InverseWishart(v(7, 9), v.definite(3)),
+    "LKJ": lambda v: po.LKJ(3, v(1.5, 4)),
+    "LogUniform": lambda v: po.LogUniform(v(0.5, 1), v(2, 3)),
+    "MatrixNormal": lambda v: po.MatrixNormal(v(-1, 1, 3, N), v.definite(3), _diag(v)),
+    "OrderedLogistic": lambda v: po.OrderedLogistic(v(-1, 1), v(0.5, 1, 3).cumsum(axis=-1)),
+    "Triangular": lambda v: po.Triangular(v(-2, -1), v(-1, 1), v(1, 2)),
+    "VonMisesFisher": lambda v: po.VonMisesFisher(v.simplex(3) ** 0.5, v(1, 9)),
+    "ZeroInflated": lambda v: po.ZeroInflated(po.Poisson(v(1, 5)), v(0.2, 0.8)),
     "Independent": lambda v: po.Independent(po.Normal(v(-1, 1, N), v(1, 2, N)), 1),
     "Mixture": lambda v: po.Mixture(po.Normal(v(-2, 2, 3), v(1, 2, 3)), v.simplex(3)),
     "Multinomial": lambda v: po.Multinomial(v.counts(4, 30), v.simplex(N)),

@@ -18,122 +18,143 @@ COUNTS = [0, 1, 30, 1e15, 2**53 - 1]
 
 class Entry(NamedTuple):
     factory: Callable
-    scipy: Callable
-    """The same distribution in SciPy, from host arrays of its parameters."""
     extremes: dict = {}
     """Valid extreme values, for the parameters whose domains do not suggest the right ones."""
     has_moments: bool = True
     """Whether every member has a mean and a variance."""
     has_kl: bool = True
+    is_right_everywhere: bool = True
+    """Whether it never gives NaN at the extremes, where others are right or NaN."""
 
 
-def _chance(probs=None, logits=None):
-    return probs if logits is None else special.expit(logits)
+def _heavy(factory, **options):
+    return Entry(factory, has_moments=False, **options)
 
 
-def _gamma(concentration, rate=None, scale=None):
-    return stats.gamma(concentration, scale=scale if rate is None else 1 / rate)
+def _shapes(family, *ranges, **options):
+    """A family with no divergence, whose parameters come from these ranges in turn."""
+    options = {"has_kl": False, "is_right_everywhere": False} | options
+    return Entry(lambda v: family(*(v(*own) for own in ranges)), **options)
 
 
-def _binomial(total_count, **p):
-    return stats.binom(total_count.astype(int), _chance(**p))
-
-
+LOC, SCALE = (-2, 2), (0.5, 2)
 ENTRIES = {
-    "Normal": Entry(lambda v: po.Normal(v(-2, 2), v(0.5, 2)), stats.norm),
-    "Gamma": Entry(lambda v: po.Gamma(v(0.5, 30), v(0.5, 2)), _gamma),
-    "Gamma, by scale": Entry(lambda v: po.Gamma(v(0.5, 30), scale=v(0.5, 2)), _gamma),
-    "StudentT": Entry(
+    "Normal": Entry(lambda v: po.Normal(v(-2, 2), v(0.5, 2))),
+    "Gamma": Entry(lambda v: po.Gamma(v(0.5, 30), v(0.5, 2))),
+    "Gamma, by scale": Entry(lambda v: po.Gamma(v(0.5, 30), scale=v(0.5, 2))),
+    "StudentT": _heavy(
         lambda v: po.StudentT(v(4.5, 30), v(-2, 2), v(0.5, 2)),
-        stats.t,
         extremes={"scale": POSITIVE[::3]},
-        has_moments=False,
         has_kl=False,
     ),
     "Uniform": Entry(
         lambda v: po.Uniform(v(-2, -1), v(1, 2)),
-        lambda low, high: stats.uniform(low, high - low),
         extremes={"low": [-1.7e308, -1, 0], "high": POSITIVE},
     ),
-    "Binomial": Entry(lambda v: po.Binomial(v.counts(10, 200), v(0.1, 0.9)), _binomial),
+    "Binomial": Entry(lambda v: po.Binomial(v.counts(10, 200), v(0.1, 0.9))),
     "Binomial, by logits": Entry(
         lambda v: po.Binomial(v.counts(10, 200), logits=v(-2, 2)),
-        _binomial,
         extremes={"logits": [*REAL, -800, INF, -INF]},
     ),
-    "Beta": Entry(
-        lambda v: po.Beta(v(1.1, 30), v(0.8, 30)),
-        lambda concentration1, concentration0: stats.beta(concentration1, concentration0),
-    ),
-    "Cauchy": Entry(lambda v: po.Cauchy(v(-2, 2), v(0.5, 2)), stats.cauchy, has_moments=False),
-    "Chi2": Entry(lambda v: po.Chi2(v(1, 60)), stats.chi2),
-    "Exponential": Entry(
-        lambda v: po.Exponential(v(0.5, 2)), lambda rate: stats.expon(scale=1 / rate)
-    ),
-    "Gumbel": Entry(lambda v: po.Gumbel(v(-2, 2), v(0.5, 2)), stats.gumbel_r),
-    "HalfCauchy": Entry(lambda v: po.HalfCauchy(v(0.5, 2)), stats.halfcauchy, has_moments=False),
-    "HalfNormal": Entry(lambda v: po.HalfNormal(v(0.5, 2)), stats.halfnorm),
-    "InverseGamma": Entry(
-        lambda v: po.InverseGamma(v(6, 30), v(5, 20)),
-        lambda concentration, scale: stats.invgamma(concentration, scale=scale),
-        has_moments=False,
-    ),
-    "Laplace": Entry(lambda v: po.Laplace(v(-2, 2), v(0.5, 2)), stats.laplace),
-    "Logistic": Entry(lambda v: po.Logistic(v(-2, 2), v(0.5, 2)), stats.logistic),
-    "LogNormal": Entry(
-        lambda v: po.LogNormal(v(-1, 1), v(0.2, 0.8)),
-        lambda loc, scale: stats.lognorm(scale, scale=np.exp(loc)),
-    ),
-    "Pareto": Entry(
-        lambda v: po.Pareto(v(6, 30), v(0.2, 0.5)),
-        lambda concentration, scale: stats.pareto(concentration, scale=scale),
-        has_moments=False,
-    ),
+    "Beta": Entry(lambda v: po.Beta(v(1.1, 30), v(0.8, 30))),
+    "Cauchy": _heavy(lambda v: po.Cauchy(v(-2, 2), v(0.5, 2))),
+    "Chi2": Entry(lambda v: po.Chi2(v(1, 60))),
+    "Exponential": Entry(lambda v: po.Exponential(v(0.5, 2))),
+    "Gumbel": Entry(lambda v: po.Gumbel(v(-2, 2), v(0.5, 2))),
+    "HalfCauchy": _heavy(lambda v: po.HalfCauchy(v(0.5, 2))),
+    "HalfNormal": Entry(lambda v: po.HalfNormal(v(0.5, 2))),
+    "InverseGamma": _heavy(lambda v: po.InverseGamma(v(6, 30), v(5, 20))),
+    "Laplace": Entry(lambda v: po.Laplace(v(-2, 2), v(0.5, 2))),
+    "Logistic": Entry(lambda v: po.Logistic(v(-2, 2), v(0.5, 2))),
+    "LogNormal": Entry(lambda v: po.LogNormal(v(-1, 1), v(0.2, 0.8))),
+    "Pareto": _heavy(lambda v: po.Pareto(v(6, 30), v(0.2, 0.5))),
     "TruncatedNormal": Entry(
         lambda v: po.TruncatedNormal(v(-3, 3), v(0.5, 2), v(-2, 0), v(1, 2)),
-        lambda loc, scale, low, high: stats.truncnorm(
-            (low - loc) / scale, (high - loc) / scale, loc, scale
-        ),
         extremes={"low": [-INF, -1.7e308, -1, 0], "high": [1e-300, 1e-9, 1, 1e300, INF]},
     ),
-    "Weibull": Entry(
-        lambda v: po.Weibull(v(0.8, 5), v(0.8, 2)),
-        lambda concentration, scale: stats.weibull_min(concentration, scale=scale),
-    ),
-    "Bernoulli": Entry(
-        lambda v: po.Bernoulli(v(0.1, 0.4)), lambda **p: stats.bernoulli(_chance(**p))
-    ),
+    "Weibull": Entry(lambda v: po.Weibull(v(0.8, 5), v(0.8, 2))),
+    "Bernoulli": Entry(lambda v: po.Bernoulli(v(0.1, 0.4))),
     "BetaBinomial": Entry(
         lambda v: po.BetaBinomial(v.counts(10, 60), v(0.5, 5), v(0.5, 5)),
-        lambda total_count, concentration1, concentration0: stats.betabinom(
-            total_count.astype(int), concentration1, concentration0
-        ),
         extremes={"total_count": [0, 1, 30]},
         has_kl=False,
     ),
     "Geometric": Entry(
-        lambda v: po.Geometric(logits=v(-2, 2)),
-        lambda **p: stats.geom(_chance(**p), loc=-1),
-        extremes={"logits": [*REAL, -800, -700, -40, INF]},
+        lambda v: po.Geometric(logits=v(-2, 2)), extremes={"logits": [*REAL, -800, -700, -40, INF]}
     ),
     "NegativeBinomial": Entry(
-        lambda v: po.NegativeBinomial(mu=v(0.5, 30), concentration=v(0.5, 30)),
-        lambda mu, concentration: stats.nbinom(concentration, concentration / (concentration + mu)),
+        lambda v: po.NegativeBinomial(mu=v(0.5, 30), concentration=v(0.5, 30))
     ),
-    "Poisson": Entry(
-        lambda v: po.Poisson(v(0.5, 30)),
-        lambda rate=None, log_rate=None: stats.poisson(np.exp(log_rate) if rate is None else rate),
+    "Poisson": Entry(lambda v: po.Poisson(v(0.5, 30))),
+    "AsymmetricLaplace": _shapes(po.AsymmetricLaplace, LOC, SCALE, (0.3, 3)),
+    "BetaPrime": _shapes(po.BetaPrime, (1.5, 20), (9, 20)),
+    "Burr": _shapes(po.Burr, (3, 6), (2.5, 4), SCALE),
+    "Chi": _shapes(po.Chi, (1.2, 30)),
+    "ExponentiallyModifiedNormal": _shapes(po.ExponentiallyModifiedNormal, LOC, SCALE, (0.2, 1)),
+    "F": _shapes(po.F, (3, 30), (18, 40)),
+    "Frechet": _shapes(po.Frechet, (8, 20), SCALE),
+    "GeneralizedExtremeValue": _shapes(po.GeneralizedExtremeValue, LOC, SCALE, (-0.4, 0.1)),
+    "GeneralizedGamma": _shapes(po.GeneralizedGamma, (1.2, 4), (1, 3), SCALE),
+    "GeneralizedNormal": _shapes(po.GeneralizedNormal, LOC, SCALE, (1.2, 4)),
+    "GeneralizedPareto": _shapes(po.GeneralizedPareto, LOC, SCALE, (-0.4, 0.1)),
+    "Gompertz": _shapes(po.Gompertz, (0.05, 2), SCALE),
+    "InverseGaussian": _shapes(po.InverseGaussian, SCALE, (0.5, 20)),
+    "JohnsonSU": _shapes(po.JohnsonSU, (-1, 1), (1, 2), LOC, SCALE),
+    "Kumaraswamy": _shapes(po.Kumaraswamy, (1.2, 6), (1.2, 6)),
+    "Levy": _shapes(po.Levy, LOC, SCALE),
+    "LogitNormal": _shapes(po.LogitNormal, (-1, 1), (0.3, 1.2)),
+    "LogLogistic": _shapes(po.LogLogistic, (8, 20), SCALE),
+    "LogUniform": _shapes(
+        po.LogUniform, (0.1, 1), (2, 9), extremes={"low": POSITIVE[:5], "high": POSITIVE[5:]}
     ),
+    "Lomax": _shapes(po.Lomax, (8, 12), SCALE),
+    "Maxwell": _shapes(po.Maxwell, SCALE),
+    "Nakagami": _shapes(po.Nakagami, (0.6, 9), SCALE),
+    "NoncentralChi2": _shapes(po.NoncentralChi2, (2.5, 20), (0.5, 30)),
+    "NoncentralT": _shapes(po.NoncentralT, (8, 30), (-1, 3)),
+    "Rayleigh": _shapes(po.Rayleigh, SCALE),
+    "Rice": _shapes(po.Rice, (2, 6), SCALE),
+    "SkewNormal": _shapes(po.SkewNormal, LOC, SCALE, (-6, 6)),
+    "Triangular": _shapes(
+        po.Triangular,
+        *[(-2, -1), (-1, 1), (1, 2)],
+        extremes={"low": [-1.7e308, -1, 0], "peak": [0, 5e-324], "high": POSITIVE},
+    ),
+    "VonMises": _shapes(po.VonMises, LOC, (0.3, 30)),
+    "DiscreteUniform": Entry(
+        lambda v: po.DiscreteUniform(v.counts(-9, 0), v.counts(1, 30)),
+        extremes={"low": [-(2**52), -1, 0], "high": [0, 30, 2**52]},
+        has_kl=False,
+    ),
+    "Hypergeometric": Entry(
+        lambda v: po.Hypergeometric(v.counts(60, 90), v.counts(10, 60), v.counts(10, 60)),
+        extremes={"population": [1e6, 2**53 - 1], "successes": [0, 1, 1e6], "draws": [0, 30, 5e5]},
+        has_kl=False,
+    ),
+    "Skellam": _shapes(po.Skellam, (0.5, 30), (0.5, 30)),
+    "Zipf": _shapes(po.Zipf, (9, 12)),
 }
 FAMILIES = {name: entry.factory for name, entry in ENTRIES.items()}
-SCIPY = {name: entry.scipy for name, entry in ENTRIES.items()}
 _CORE = "Normal", "Gamma", "StudentT", "Uniform", "Binomial"
 CORE = {name: factory for name, factory in FAMILIES.items() if name.partition(",")[0] in _CORE}
 """Between them they use every kind of step, so tests of the compiler need no others."""
 
 
+class _Kumaraswamy(stats.rv_continuous):
+    def _pdf(self, x, a, b):
+        return a * b * x ** (a - 1) * (1 - x**a) ** (b - 1)
+
+    def _cdf(self, x, a, b):
+        return -np.expm1(b * np.log1p(-(x**a)))
+
+    def _munp(self, n, a, b):
+        return b * special.beta(1 + n / a, b)
+
+
 def in_scipy(family):
-    return SCIPY[type(family).__name__](**{k: get(v) for k, v in family.parameters.items()})
+    if isinstance(family, po.Kumaraswamy):
+        return _Kumaraswamy(a=0, b=1)(*map(get, family.parameters.values()))
+    return family.to_scipy()
 
 
 def extremes(name):

@@ -11,7 +11,7 @@ import scipy.sparse
 import scipy.special
 
 import probops as po
-from probops.graph.elementwise import UFUNCS
+from probops.special.ufuncs import UFUNCS
 
 STEPS = []
 

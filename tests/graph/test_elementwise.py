@@ -16,8 +16,8 @@ from probops.formula.graph import as_expr
 from probops.formula.operations import exp, where
 from probops.formula.primitives import BOOL
 from probops.formula.rewrite import compile_ready
-from probops.graph.elementwise import UFUNCS
 from probops.kernels import Kernel
+from probops.special.ufuncs import UFUNCS
 from tests import support
 from tests.support import get, put
 

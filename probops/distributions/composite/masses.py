@@ -9,11 +9,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from probops.distributions.composite.wrapper import atom
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula import Expr, cond, exp, floor, log, maximum, where, while_loop
 from probops.formula.operations import scaled
-from probops.special.summation import gauss_legendre
+from probops.special.quadrature import gauss_legendre
 from probops.special.tail import Tail
 
 _MOST_ATOMS = 64
@@ -99,7 +98,7 @@ class Rule(NamedTuple):
         weight = where(i == 0, count - middle - end, where(i == 1, middle, end))
         is_long = count > _MOST_ATOMS
         offset = where(is_long & (i > 0), where(i == 1, half, length), i)
-        return atom(dist, first + offset), where(is_long, weight, 1)
+        return dist._atom(first + offset), where(is_long, weight, 1)
 
 
 def either(test: Expr, a: Tail, b: Tail) -> Tail:

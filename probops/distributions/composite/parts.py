@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast, may_hold, namespace
-from probops.distributions.base import Distribution
+
+if TYPE_CHECKING:
+    from probops.distributions.base import Distribution
 
 
 def joint(terms: Array, rank: int) -> Array:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from probops.arrays.devices import Array
-from probops.distributions.base import Distribution
+from probops.distributions import expectations
 from probops.distributions.composite.mixture.flat import FlatMixture
+from probops.distributions.expectations import Term
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond
-from probops.formula.graph import Expr, as_expr
+from probops.formula.graph import Expr
 from probops.kernels.layout import Sizes
 from probops.runtime.caching import cached
 
@@ -43,27 +44,35 @@ class Wrapper(ScalarDistribution):
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return (super()._draw if self._is_formula else self._flat.draw)(shape, key)
 
-    # The atoms of a discrete distribution, numbered in rising order.
+    def _has_atom(self) -> bool:
+        return self.distribution._has_atom()
+
+    def _statistic(self, name: str) -> Array:
+        if self._is_formula or name in ("skewness", "kurtosis"):
+            return super()._statistic(name)
+        return self._full(self._precise._flat.statistic(name))
+
+    def _average(self, term: Term, rule: expectations.Rule) -> Array:
+        return (super()._average if self._is_formula else self._flat.expectation)(term, rule)
+
+    def _check_quadrature(self, method: str) -> None:
+        self.distribution._check_quadrature(method)
+
+    def _is_atom(self, x: Expr) -> Expr:
+        return self.distribution._is_atom(x)
 
     def _position(self, x: Expr) -> Expr:
-        """Whole at an atom, and between those of its neighbours elsewhere."""
-        return position(self.distribution, x)
+        return self.distribution._position(x)
 
     def _atom(self, number: Expr) -> Expr:
-        return atom(self.distribution, number)
+        return self.distribution._atom(number)
 
     def _blur(self, x: Expr, eps: float) -> tuple[Expr, Expr]:
-        """How far rounding may have moved the atom at `x`, and about how far off the next is."""
-        return blur(self.distribution, x, eps)
-
-
-def blur(dist: Distribution, x: Expr, eps: float) -> tuple[Expr, Expr]:
-    """`Wrapper._blur` for any distribution. A count is exact, but not what is added to it."""
-    return dist._blur(x, eps) if isinstance(dist, Wrapper) else (eps * abs(x), as_expr(1.0))
+        return self.distribution._blur(x, eps)
 
 
 def is_near(x: Expr, point: Expr, blur_of: Callable[[], tuple[Expr, Expr]], eps: float) -> Expr:
-    """Whether `x` is an atom at `point` but for rounding; `blur_of` gives that atom's `blur`."""
+    """Whether `x` is an atom at `point` but for rounding; `blur_of` gives that atom's `_blur`."""
     gap = abs(x - point)
 
     def is_within_blur() -> Expr:
@@ -71,12 +80,3 @@ def is_near(x: Expr, point: Expr, blur_of: Callable[[], tuple[Expr, Expr]], eps:
         return (gap < error) & (gap < _MOST_BLUR * step)
 
     return cond((x == point) | (gap < 2 * eps * abs(x)), lambda: True, is_within_blur)
-
-
-def position(dist: Distribution, x: Expr) -> Expr:
-    """`Wrapper._position` for any distribution: the atoms of a family are their own numbers."""
-    return dist._position(x) if isinstance(dist, Wrapper) else x
-
-
-def atom(dist: Distribution, number: Expr) -> Expr:
-    return dist._atom(number) if isinstance(dist, Wrapper) else number

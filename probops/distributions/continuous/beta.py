@@ -7,15 +7,17 @@ import numpy as np
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous, Parameters
 from probops.distributions.starts import Start
-from probops.formula import Expr, expm1, log, log1p, maximum, minimum, sqrt, where
+from probops.formula import Expr, expm1, log, maximum, minimum, sqrt, where
 from probops.formula.domains import positive, unit_interval
 from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
-from probops.special.deviance import Mean, deviance, product_excess
+from probops.special.deviance import Mean, deviance
 from probops.special.divergences import log_change, mass_divergence, shape_divergence
 from probops.special.gamma_function import digamma_gap
-from probops.special.incomplete_beta import Share, beta_quantile, beta_tail, shrinkage
-from probops.special.logistic import Chance, complement
+from probops.special.gamma_type import Base, GammaType
+from probops.special.incomplete_beta import beta_quantile, beta_tail, share_of, shrinkage
+from probops.special.logistic import Chance
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 from probops.special.units import log_ratio, times_exp
@@ -59,7 +61,7 @@ class Beta(Continuous):
 
     @staticmethod
     def _log_prob(x: Expr, a: Expr, b: Expr, unit: Expr) -> Expr:
-        total, at = a + b, _share(x, a, b)
+        total, at = a + b, share_of(x, a, b)
         first = Mean(total * x, at.excess, lambda: log(total) + at.log_x())
         second = Mean(total * at.y, -at.excess, lambda: log(total) + at.log_y())
         exponent = deviance(a, first, jacobian=True) + deviance(b, second, jacobian=True)
@@ -69,7 +71,7 @@ class Beta(Continuous):
     def _tail(
         x: Expr, concentration1: Expr, concentration0: Expr, a: Expr, b: Expr, unit: Expr
     ) -> Tail:
-        at = _share(x, a, b)
+        at = share_of(x, a, b)
         return beta_tail(concentration1, concentration0, at._replace(excess=at.excess / unit))
 
     @staticmethod
@@ -101,6 +103,18 @@ class Beta(Continuous):
         return sqrt(a) / sqrt(total) * (sqrt(b) / sqrt(total)) * sqrt(unit) / sqrt(total + 1)
 
     @staticmethod
+    def _skewness(a: Expr, b: Expr) -> Expr:
+        return 2 * ((b - a) / (a + b + 2)) * (sqrt(a + b + 1) / sqrt(a) / sqrt(b))
+
+    @staticmethod
+    def _kurtosis(a: Expr, b: Expr) -> Expr:
+        return (1.5 * (a + b + 2) * Beta._skewness(a, b) ** 2 - 6) / (a + b + 3)
+
+    @staticmethod
+    def _gamma_type(a: Expr, b: Expr) -> GammaType:
+        return GammaType(1, as_expr(1.0), [Base(a, 1, b)])
+
+    @staticmethod
     def _entropy(a: Expr, b: Expr, unit: Expr) -> Expr:
         ends = (a - 1) * digamma_gap(a) + (b - 1) * digamma_gap(b)
         value = _log_width(a, b, unit) + ends - (a + b - 2) * digamma_gap(a + b)
@@ -130,16 +144,6 @@ class Beta(Continuous):
         size = np.maximum(mean * (1 - mean) / deviation**2 - 1, 0.01)
         start.set("concentration1", mean * size)
         start.set("concentration0", (1 - mean) * size)
-
-
-def _share(x: Expr, a: Expr, b: Expr) -> Share:
-    if x.op == "exp":  # A preimage, which is known better than as a float.
-        y = complement(x)
-        return Share(x, y, b * x - a * y, lambda: log(x), lambda: where(x < y, log1p(-x), log(y)))
-    total = a + b
-    lost = where(a < b, a - (total - b), b - (total - a))
-    excess = product_excess(total, x, a) + lost * x
-    return Share(x, 1 - x, excess, lambda: log(x), lambda: log1p(-x))
 
 
 def _log_width(a: Expr, b: Expr, unit: Expr) -> Expr:

@@ -80,6 +80,12 @@ class Cauchy(Continuous):
         return loc
 
     @staticmethod
+    def _skewness() -> float:
+        return math.nan
+
+    _kurtosis = _skewness
+
+    @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + math.log(4 * math.pi)
 

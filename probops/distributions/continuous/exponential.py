@@ -9,6 +9,7 @@ from probops.formula import Expr, log, nonnegative, positive
 from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
 from probops.special.deviance import exp_remainder
+from probops.special.gamma_type import Base, GammaType
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import Units, log_ratio
@@ -63,6 +64,18 @@ class Exponential(Continuous):
     @staticmethod
     def _mode() -> float:
         return 0
+
+    @staticmethod
+    def _skewness() -> float:
+        return 2
+
+    @staticmethod
+    def _kurtosis() -> float:
+        return 6
+
+    @staticmethod
+    def _gamma_type(rate: Expr) -> GammaType:
+        return GammaType(1 / rate, as_expr(1.0), [Base(1)])
 
     @staticmethod
     def _entropy(rate: Expr) -> Expr:

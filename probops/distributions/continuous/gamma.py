@@ -9,11 +9,13 @@ from probops.distributions.family import Continuous, Parameters
 from probops.distributions.starts import Start
 from probops.formula import Expr, cond, log, maximum, nonnegative, positive, sqrt, while_loop
 from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.formula.graph import as_expr
 from probops.kernels import evaluate
 from probops.objects.parameters import Param
 from probops.special.deviance import Mean, deviance
 from probops.special.divergences import between_gammas, log_change
 from probops.special.gamma_function import digamma_gap, gamma_entropy
+from probops.special.gamma_type import Base, GammaType
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -102,6 +104,18 @@ class Gamma(Continuous):
     @staticmethod
     def _stddev(concentration: Expr, units: Units) -> Expr:
         return units.restore(sqrt(concentration))
+
+    @staticmethod
+    def _skewness(concentration: Expr) -> Expr:
+        return 2 / sqrt(concentration)
+
+    @staticmethod
+    def _kurtosis(concentration: Expr) -> Expr:
+        return 6 / concentration
+
+    @staticmethod
+    def _gamma_type(concentration: Expr, units: Units) -> GammaType:
+        return GammaType(units.restore(as_expr(1.0)), as_expr(1.0), [Base(concentration)])
 
     @staticmethod
     def _entropy(concentration: Expr, units: Units) -> Expr:

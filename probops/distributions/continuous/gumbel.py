@@ -79,6 +79,14 @@ class Gumbel(Continuous):
         return scale * GUMBEL_STDDEV
 
     @staticmethod
+    def _skewness() -> float:
+        return 1.1395470994046486  # 2 zeta(3) / zeta(2)^1.5
+
+    @staticmethod
+    def _kurtosis() -> float:
+        return 2.4
+
+    @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (np.euler_gamma + 1)
 

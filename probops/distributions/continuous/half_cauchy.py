@@ -70,6 +70,12 @@ class HalfCauchy(Continuous):
         return 0
 
     @staticmethod
+    def _skewness() -> float:
+        return math.nan
+
+    _kurtosis = _skewness
+
+    @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + math.log(2 * math.pi)
 

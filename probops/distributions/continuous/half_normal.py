@@ -7,8 +7,10 @@ from probops.distributions.family import Continuous, Parameters
 from probops.distributions.starts import Start
 from probops.formula import Expr, cond, log, nonnegative, positive
 from probops.formula.functions import normal_centre
+from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
 from probops.special.deviance import Mean, deviance
+from probops.special.gamma_type import Base, GammaType
 from probops.special.normal import half_normal_quantile, normal_tail
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -71,6 +73,10 @@ class HalfNormal(Continuous):
     @staticmethod
     def _stddev(scale: Expr) -> Expr:
         return scale * math.sqrt(1 - 2 / math.pi)
+
+    @staticmethod
+    def _gamma_type(scale: Expr) -> GammaType:
+        return GammaType(math.sqrt(2) * scale, as_expr(0.5), [Base(0.5)])
 
     @staticmethod
     def _entropy(scale: Expr) -> Expr:

@@ -8,11 +8,13 @@ from probops.distributions.family import Continuous, Parameters
 from probops.distributions.starts import Start
 from probops.formula import Expr, cond, log, positive, sqrt, where
 from probops.formula.gamma_function import LOG_2PI, stirling_error
+from probops.formula.graph import as_expr
 from probops.kernels import evaluate
 from probops.objects.parameters import Param
 from probops.special.deviance import deviance
 from probops.special.divergences import between_gammas
 from probops.special.gamma_function import digamma_gap
+from probops.special.gamma_type import Base, GammaType
 from probops.special.incomplete_gamma import gamma_point, gamma_quantile
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -84,6 +86,10 @@ class InverseGamma(Continuous):
     def _stddev(concentration: Expr, scale: Expr) -> Expr:
         a = concentration
         return where(a > 2, scale / (a - 1) / sqrt(a - 2), math.inf)
+
+    @staticmethod
+    def _gamma_type(concentration: Expr, scale: Expr) -> GammaType:
+        return GammaType(scale, as_expr(-1.0), [Base(concentration)])
 
     @staticmethod
     def _entropy(concentration: Expr, scale: Expr) -> Expr:

@@ -72,6 +72,14 @@ class Laplace(Continuous):
         return math.sqrt(2) * scale
 
     @staticmethod
+    def _skewness() -> float:
+        return 0
+
+    @staticmethod
+    def _kurtosis() -> float:
+        return 3
+
+    @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (math.log(2) + 1)
 

@@ -6,7 +6,8 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.family import Continuous
 from probops.distributions.starts import Start
-from probops.formula import Expr, exp, expm1, log, positive, real, sqrt, where
+from probops.formula import Expr, exp, expm1, log, minimum, positive, real, sqrt, where
+from probops.formula.functions import exprel
 from probops.formula.gamma_function import LOG_2PI
 from probops.objects.parameters import Param
 from probops.special.normal import normal_quantile, normal_tail
@@ -73,6 +74,19 @@ class LogNormal(Continuous):
     def _stddev(loc: Expr, scale: Expr) -> Expr:
         spread = where(scale < 1e-9, scale, sqrt(-expm1(-scale * scale)))
         return times_exp(spread, loc + scale * scale)
+
+    @staticmethod
+    def _skewness(scale: Expr) -> Expr:
+        return (expm1(scale * scale) + 3) * scale * sqrt(exprel(minimum(scale * scale, 1e3)))
+
+    @staticmethod
+    def _kurtosis(scale: Expr) -> Expr:
+        w = expm1(scale * scale)
+        return w * (16 + w * (15 + w * (6 + w)))
+
+    @staticmethod
+    def _raw_moment(order: Expr, loc: Expr, scale: Expr) -> Expr:
+        return exp(order * (loc + order * scale * (scale / 2)))
 
     @staticmethod
     def _entropy(loc: Expr, scale: Expr) -> Expr:

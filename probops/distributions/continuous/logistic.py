@@ -5,10 +5,10 @@ import math
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.continuous.cauchy import Cauchy
 from probops.distributions.family import Continuous, Parameters
-from probops.formula import Expr, exp, expm1, log, log1p, positive, real, where
-from probops.formula.graph import as_expr
+from probops.formula import Expr, exp, log, log1p, positive, real, where
 from probops.formula.operations import folded
 from probops.objects.parameters import Param
+from probops.special.logistic import coth_remainder
 from probops.special.tail import Tail
 from probops.special.units import log_ratio, z_score
 
@@ -66,16 +66,19 @@ class Logistic(Continuous):
         return scale * (math.pi / math.sqrt(3))
 
     @staticmethod
+    def _skewness() -> float:
+        return 0
+
+    @staticmethod
+    def _kurtosis() -> float:
+        return 1.2
+
+    @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + 2
 
     @staticmethod
     def _kl(p: Parameters, q: Parameters) -> Expr:
-        """``d coth(d / 2) - 2``, near 0 by Lambert's continued fraction."""
-        d = z_score(p.loc, q.loc, p.scale)
-        fraction = as_expr(0.0)
-        for odd in range(21, 1, -2):
-            fraction = d * d / 4 / (odd + fraction)
-        return where(abs(d) < 2, 2 * fraction, abs(d) * (1 + 2 / expm1(abs(d))) - 2)
+        return coth_remainder(z_score(p.loc, q.loc, p.scale))
 
     _fit_start = staticmethod(Cauchy._fit_start)

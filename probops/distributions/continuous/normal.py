@@ -73,6 +73,12 @@ class Normal(Continuous):
         return scale
 
     @staticmethod
+    def _skewness() -> float:
+        return 0
+
+    _kurtosis = _skewness
+
+    @staticmethod
     def _entropy(scale: Expr) -> Expr:
         return log(scale) + (LOG_2PI + 1) / 2
 

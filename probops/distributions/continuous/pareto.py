@@ -6,8 +6,10 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous, Parameters
 from probops.distributions.starts import Start, log_moments
 from probops.formula import Domain, Expr, log, positive, sqrt, where
+from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
 from probops.special.deviance import exp_remainder
+from probops.special.gamma_type import Base, GammaType
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import log_ratio, times_exp
@@ -74,6 +76,10 @@ class Pareto(Continuous):
         a = concentration
         finite = scale / (a - 1) * sqrt(a / (a - 2))
         return where(a > 2, finite, math.inf)
+
+    @staticmethod
+    def _gamma_type(concentration: Expr, scale: Expr) -> GammaType:
+        return GammaType(scale, as_expr(-1.0), [Base(concentration, 1, 1)])
 
     @staticmethod
     def _entropy(concentration: Expr, scale: Expr) -> Expr:

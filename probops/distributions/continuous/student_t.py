@@ -13,6 +13,7 @@ from probops.formula.graph import as_expr
 from probops.formula.operations import clip, copysign, maximum
 from probops.objects.parameters import Param
 from probops.special.gamma_function import digamma_rise, log_half_step
+from probops.special.gamma_type import if_finite
 from probops.special.incomplete_beta import Share, beta_point, beta_quantile
 from probops.special.normal import normal_quantile, normal_tail
 from probops.special.philox import Stream
@@ -142,6 +143,14 @@ class StudentT(Continuous):
     @staticmethod
     def _stddev(df: Expr, scale: Expr) -> Expr:
         return scale * sqrt(_standard_variance(df))
+
+    @staticmethod
+    def _skewness(df: Expr) -> Expr:
+        return where(df > 3, 0, math.nan)
+
+    @staticmethod
+    def _kurtosis(df: Expr) -> Expr:
+        return if_finite(4, df, 6 / (df - 4))
 
     @staticmethod
     def _entropy(df: Expr, scale: Expr) -> Expr:

@@ -86,6 +86,14 @@ class Uniform(Continuous):
         return width / (unit * math.sqrt(12))
 
     @staticmethod
+    def _skewness() -> float:
+        return 0
+
+    @staticmethod
+    def _kurtosis() -> float:
+        return -1.2
+
+    @staticmethod
     def _entropy(unit: Expr, width: Expr) -> Expr:
         return log(width) + where(unit < 1, math.log(2), 0)
 

@@ -13,6 +13,7 @@ from probops.formula.gamma_function import log_gamma_1p
 from probops.formula.operations import limit_product
 from probops.objects.parameters import Param
 from probops.special.gamma_function import log_gamma_bend
+from probops.special.gamma_type import Base, GammaType
 from probops.special.philox import Stream
 from probops.special.tail import Tail, cumulative_hazard
 from probops.special.units import log_ratio, times_exp
@@ -85,6 +86,16 @@ class Weibull(Continuous):
         gap = bend * h * h
         spread = where(gap < 1e-17, h * sqrt(bend), sqrt(-expm1(-gap)))
         return spread * times_exp(scale, log_gamma_1p(2 * h) / 2)
+
+    @staticmethod
+    def _gamma_type(concentration: Expr, scale: Expr) -> GammaType:
+        return GammaType(scale, 1 / concentration, [Base(1)])
+
+    @staticmethod
+    def _log_hazard(x: Expr, concentration: Expr, scale: Expr) -> Expr:
+        return log_ratio(concentration, scale) + limit_product(
+            concentration - 1, log_ratio(x, scale)
+        )
 
     @staticmethod
     def _entropy(concentration: Expr, scale: Expr) -> Expr:

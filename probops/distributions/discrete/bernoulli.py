@@ -5,6 +5,7 @@ from probops.distributions.family import Discrete, Parameters
 from probops.distributions.starts import Start
 from probops.formula import Domain, Expr, expm1, unit_interval, where
 from probops.formula.domains import extended_real
+from probops.formula.graph import as_expr
 from probops.objects.parameters import Param
 from probops.special.divergences import log_change, mass_divergence
 from probops.special.logistic import Chance, chance_terms
@@ -70,6 +71,14 @@ class Bernoulli(Discrete):
     @staticmethod
     def _variance(chance: Chance) -> Expr:
         return chance.p * chance.q
+
+    @staticmethod
+    def _skewness(chance: Chance) -> Expr:
+        return chance.skewness(as_expr(1.0))
+
+    @staticmethod
+    def _kurtosis(chance: Chance) -> Expr:
+        return chance.kurtosis(as_expr(1.0))
 
     @staticmethod
     def _entropy(chance: Chance) -> Expr:

@@ -76,14 +76,16 @@ class BetaBinomial(Discrete):
 
     @staticmethod
     def _log_prob(x: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
-        return _log_mass(x, as_expr(0.0), n, a, b)
+        return beta_binomial_log_mass(x, as_expr(0.0), n, a, b)
 
     @staticmethod
     def _tail(x: Expr, n: Expr, a: Expr, b: Expr) -> Tail:
         def sum_side(upper: Expr, *_: Expr) -> Tail:
             upper = ~upper
             first, last = where(upper, x + 1, 0), where(upper, n, x)
-            run = sum_masses(lambda k, offset: _log_mass(k, offset, n, a, b), first, last)
+            run = sum_masses(
+                lambda k, offset: beta_binomial_log_mass(k, offset, n, a, b), first, last
+            )
             return Tail(upper, run.log_scale, run.total)
 
         # The side away from the mean goes first. If a skew leaves it most of the mass, the other.
@@ -122,9 +124,16 @@ class BetaBinomial(Discrete):
         return n * (a / total) * (b / total) * ((total + n) / (total + 1))
 
     @staticmethod
+    def _skewness(n: Expr, a: Expr, b: Expr) -> Expr:
+        lean = (b - a) / (a + b) * ((a + b + 2 * n) / (a + b + 2))
+        return where(n > 0, lean / sqrt(BetaBinomial._variance(n, a, b)), math.nan)
+
+    @staticmethod
     def _entropy(n: Expr, a: Expr, b: Expr) -> Expr:
         centre = floor(BetaBinomial._mean(n, a, b))
-        return summed_entropy(lambda k, offset: _log_mass(k, offset, n, a, b), centre, 0, n)
+        return summed_entropy(
+            lambda k, offset: beta_binomial_log_mass(k, offset, n, a, b), centre, 0, n
+        )
 
     @staticmethod
     def _fit_start(start: Start) -> None:
@@ -137,7 +146,7 @@ class BetaBinomial(Discrete):
         start.set("concentration0", (1 - p) * (1 / correlation - 1))
 
 
-def _log_mass(start: Expr, offset: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
+def beta_binomial_log_mass(start: Expr, offset: Expr, n: Expr, a: Expr, b: Expr) -> Expr:
     """At ``start + offset``, by Bayes's rule: likelihood times prior over posterior.
 
     That holds at any chance. At the posterior mean, the first two are saddle-point forms with one

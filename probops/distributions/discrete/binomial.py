@@ -90,6 +90,14 @@ class Binomial(Discrete):
         return total_count * chance.p * chance.q
 
     @staticmethod
+    def _skewness(total_count: Expr, chance: Chance) -> Expr:
+        return chance.skewness(total_count)
+
+    @staticmethod
+    def _kurtosis(total_count: Expr, chance: Chance) -> Expr:
+        return chance.kurtosis(total_count)
+
+    @staticmethod
     def _entropy(total_count: Expr, chance: Chance) -> Expr:
         n, rare = total_count, chance.of_rarer()
         mean = n * rare.p

@@ -1,5 +1,7 @@
 """The geometric distribution."""
 
+import math
+
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.discrete.bernoulli import chance_changes
 from probops.distributions.family import Discrete, Parameters
@@ -86,6 +88,18 @@ class Geometric(Discrete):
     @staticmethod
     def _stddev(chance: Chance) -> Expr:
         return sqrt(chance.q) / chance.p
+
+    @staticmethod
+    def _skewness(chance: Chance) -> Expr:
+        return where(chance.q > 0, (1 + chance.q) / sqrt(chance.q), math.nan)
+
+    @staticmethod
+    def _kurtosis(chance: Chance) -> Expr:
+        return where(chance.q > 0, 6 + chance.p * chance.p / chance.q, math.nan)
+
+    @staticmethod
+    def _log_hazard(x: Expr, chance: Chance) -> Expr:
+        return chance.log_p
 
     @staticmethod
     def _entropy(chance: Chance) -> Expr:

@@ -124,6 +124,16 @@ class NegativeBinomial(Discrete):
         return large * sqrt(1 + where(mu > 0, small / large, 0) ** 2)
 
     @staticmethod
+    def _skewness(mu: Expr, concentration: Expr) -> Expr:
+        lean = 1 + 2 * mu / concentration
+        return where(mu > 0, lean / NegativeBinomial._stddev(mu, concentration), math.nan)
+
+    @staticmethod
+    def _kurtosis(mu: Expr, concentration: Expr) -> Expr:
+        variance = NegativeBinomial._variance(mu, concentration)
+        return where(mu > 0, 6 / concentration + 1 / variance, math.nan)
+
+    @staticmethod
     def _entropy(mu: Expr, concentration: Expr) -> Expr:
         r, chance = concentration, failure_chance(mu, concentration)
         squared_skewness = (1 + chance.p) ** 2 * (1 / mu + 1 / r)

@@ -7,7 +7,7 @@ import numpy as np
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Discrete, Parameters
 from probops.distributions.starts import Start
-from probops.formula import Domain, Expr, count, exp, floor, log, nonnegative, sqrt
+from probops.formula import Domain, Expr, count, exp, floor, log, nonnegative, sqrt, where
 from probops.objects.parameters import Param
 from probops.special import variates
 from probops.special.divergences import mass_divergence
@@ -72,6 +72,14 @@ class Poisson(Discrete):
     @staticmethod
     def _mode(rate: Expr) -> Expr:
         return floor(rate)
+
+    @staticmethod
+    def _skewness(rate: Expr) -> Expr:
+        return where(rate > 0, 1 / sqrt(rate), math.nan)
+
+    @staticmethod
+    def _kurtosis(rate: Expr) -> Expr:
+        return where(rate > 0, 1 / rate, math.nan)
 
     @staticmethod
     def _entropy(rate: Expr) -> Expr:

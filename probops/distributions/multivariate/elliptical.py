@@ -16,8 +16,9 @@ from probops.arrays.arguments import read_indices
 from probops.arrays.devices import FLOAT64, Array, cast, move
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import largest
+from probops.distributions.base import Distribution
 from probops.distributions.continuous.normal import Normal
-from probops.distributions.multivariate import boxes, gaps, traced
+from probops.distributions.multivariate import affine, boxes, gaps, traced
 from probops.distributions.multivariate.score import Score
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import real
@@ -262,7 +263,18 @@ class Elliptical(VectorDistribution, Rounded):
         mean, stddev = call.results([batch + event] * 2, compute)
         return mean, stddev
 
+    def __rmatmul__(self, matrix: LinearOperator | ArrayLike) -> Distribution:
+        """The distribution of ``matrix @ X``, in this family; for a vector, in that of scalars."""
+        return affine.image(self, matrix)
+
     # The hooks.
+
+    def _mapped(self, symbol: str, operand: ArrayLike) -> Self:
+        return affine.entrywise(self, symbol, operand)
+
+    def _of_scalars(self, loc: Array, scale: Array) -> Distribution:
+        """The distribution of one entry with that centre, and that root of its `_matrix`."""
+        raise NotImplementedError
 
     def _covariance(self) -> LinearOperator:
         matrix = self._matrix if self._form == "precision" else self._given_matrix

@@ -15,7 +15,7 @@ from probops.distributions.keys import branch_key
 from probops.distributions.multivariate.proportions import covariance_of
 from probops.distributions.staging import in_python, raise_if
 from probops.distributions.starts import Estimate, Rows
-from probops.distributions.supports import Partitions
+from probops.distributions.supports import partitions_of
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import Weighted, weight_params
 from probops.formula import Domain, Expr, cond, count, exp, floor, isnan, log, sqrt, where
@@ -80,10 +80,7 @@ class Multinomial(Weighted, VectorDistribution):
     @property
     def support(self) -> Domain:  # type: ignore[override]
         """The vectors of counts that add up to `total_count`."""
-        most = self.parameters["total_count"][..., None]
-        return Partitions(
-            0, most, includes_low=True, includes_high=True, integer=True, event=self.event_shape
-        )
+        return partitions_of(self)
 
     def _covariance(self) -> LinearOperator:
         """``n * (diag(probs) - outer(probs, probs))``, as a low-rank update of a diagonal."""
@@ -92,7 +89,7 @@ class Multinomial(Weighted, VectorDistribution):
     @cached
     def _trials(self) -> Array:
         """With an axis for the categories, and NaN for an invalid member."""
-        return mapped(_valid_count, self.total_count[..., None], self._weights.log[..., :1])[0]
+        return mapped(valid_count, self.total_count[..., None], self._weights.log[..., :1])[0]
 
     def _is_discrete(self) -> bool:
         return True
@@ -163,7 +160,7 @@ class Multinomial(Weighted, VectorDistribution):
         return estimate._replace(parameters={"total_count": counts, **estimate.parameters})
 
 
-def _valid_count(n: Expr, log_weight: Expr) -> tuple[Expr]:
+def valid_count(n: Expr, log_weight: Expr) -> tuple[Expr]:
     return (where(count._traced_holds(n, {}) & ~isnan(log_weight), n, math.nan),)
 
 

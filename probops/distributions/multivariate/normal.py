@@ -151,6 +151,9 @@ class MultivariateNormal(Elliptical):
 
         return call.answer(compute, lambda: self._of_size(call, batch, self._size))
 
+    def _of_scalars(self, loc: Array, scale: Array) -> Normal:
+        return Normal(loc, scale, validate=self._validate)
+
     def _conditioned(self, centre: Array, regression: Regression, deviations: Array) -> Self:
         return self._like(centre, without_rounding(self, regression.remainder()))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array
 from probops.arrays.inputs import ArrayLike
-from probops.distributions.continuous.student_t import half, over_root
+from probops.distributions.continuous.student_t import StudentT, half, over_root
 from probops.distributions.multivariate.elliptical import ROOT, SQUARE, Elliptical
 from probops.distributions.starts import Estimate, Rows
 from probops.formula import Expr, cond, exp, expm1, log, log1p, minimum, real, where
@@ -76,6 +76,9 @@ class MultivariateStudentT(Elliptical):
         validate: bool = True,
     ) -> None:
         super().__init__(df=df, loc=loc, dispersion=dispersion, scale=scale, validate=validate)
+
+    def _of_scalars(self, loc: Array, scale: Array) -> StudentT:
+        return StudentT(self.df, loc, scale, validate=self._validate)
 
     def _covariance(self) -> LinearOperator:
         zero = self._placement.xp.zeros(())

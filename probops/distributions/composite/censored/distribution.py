@@ -10,7 +10,7 @@ from probops.distributions.base import Distribution
 from probops.distributions.composite.masses import Rule
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.composite.parts import values_of
-from probops.distributions.composite.wrapper import Wrapper, position
+from probops.distributions.composite.wrapper import Wrapper
 from probops.formula import Expr, cond, floor, log1p, where, while_loop
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
@@ -40,7 +40,7 @@ class Censored(Wrapper):
         dist, (before, after) = self.distribution, self._both_tails(low)
         first, last = low, self.high
         if self._is_discrete():
-            first, last = floor(position(dist, first)) + 1, floor(position(dist, last))
+            first, last = floor(dist._position(first)) + 1, floor(dist._position(last))
         below, above = before.probability(False), after.probability(True)
         if not self._is_discrete():  # A bound at an end of the support moves with that end.
             below, above = where(below == 0, 0, below), where(above == 0, 0, above)

@@ -10,8 +10,10 @@ from typing import Any
 from probops.arrays.devices import Array, cast, may_hold
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.selection import Selection
+from probops.distributions import expectations
 from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.mixture.flat import FlatMixture
+from probops.distributions.expectations import Term
 from probops.distributions.supports import constrained
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import Weighted
@@ -107,6 +109,11 @@ class Mixture(Weighted, VectorDistribution):
                     f"Mixture: one of {first} and {path} is discrete and the other continuous, so "
                     "their masses and densities cannot be added"
                 )
+            if part._has_atom() != leader._has_atom():
+                raise ValueError(
+                    f"Mixture: only one of {first} and {path} has a mass at 0, which cannot be "
+                    "added to a density; make a Hurdle of the mixture instead"
+                )
             event = event.merge_with(part.event_shape)
         return event
 
@@ -195,7 +202,15 @@ class Mixture(Weighted, VectorDistribution):
         return self._flat.draw(shape, key)
 
     def _statistic(self, name: str) -> Array:
+        if name in ("skewness", "kurtosis"):
+            return self._full(expectations.statistic(self._precise, name))
         return self._full(self._precise._flat.statistic(name), self.event_shape)
+
+    def _average(self, term: Term, rule: expectations.Rule) -> Array:
+        return self._flat.expectation(term, rule)
+
+    def _has_atom(self) -> bool:
+        return any(part._has_atom() for part in self._parts.values())
 
     def _selected(self, name: str, selection: Selection) -> Any:
         is_deeper = name == "components" and self._is_stacked

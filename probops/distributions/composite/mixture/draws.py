@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probops.arrays.devices import Array, move
-from probops.distributions.composite.mixture.quantile import drift
+from probops.distributions.bisection import drift
 from probops.distributions.keys import branch_key
 from probops.distributions.staging import in_python, is_staged, moving_as, stated
 from probops.kernels import Kernel
@@ -46,7 +46,7 @@ def draw(flat: FlatMixture, shape: Sizes, key: Sequence[Array]) -> Array:
         return stated(draws, [draws, flat.weights.log], _by_components_alone)
     # A scalar moves as the quantile that it is, which lets the weights move it too.
     fixed = stated(draws, [], lambda *_: [])
-    return moving_as(draws, lambda: drift(flat, fixed))
+    return moving_as(draws, lambda: drift(flat.values, fixed))
 
 
 def _by_components_alone(inputs: Any, outputs: Any, cotangents: Any, wanted: Any) -> Any:

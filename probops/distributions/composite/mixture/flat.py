@@ -16,8 +16,10 @@ from typing import Any
 from probops.arrays.blocks import by_blocks
 from probops.arrays.devices import Array, as_result, cast
 from probops.arrays.matrices import concatenate
+from probops.distributions import expectations
 from probops.distributions.composite.mixture import draws, quantile
 from probops.distributions.composite.parts import values_of
+from probops.distributions.expectations import Term
 from probops.distributions.staging import is_staged
 from probops.distributions.supports import holds_events
 from probops.distributions.weights import Weights
@@ -69,6 +71,8 @@ class FlatMixture:
             return self.xp.exp(self.values(f"log_{method}", x))
         if method == "nearest_atom":
             return quantile.nearest_atom(self, x)
+        if method == "log_hazard":
+            return self.in_blocks(self._log_hazard, x)
         return self.in_blocks(lambda block: self._combined(method, block), x)
 
     def terms(self, method: str, x: Array, parts: Sequence[Any] | None = None) -> Array:
@@ -115,6 +119,31 @@ class FlatMixture:
         if method != "log_prob":  # A log probability needs its relative accuracy near 0.
             parts = mapped(_near_one, *parts, *summed(_shortfall, terms, weights.probs))
         return mapped(_added, *parts)[0][..., 0]
+
+    def _log_hazard(self, x: Array) -> Array:
+        """The mean of the components' hazards, under their weights among the survivors."""
+        xp, reach = self.xp, self.terms("log_sf", x)
+        if self.owner._is_discrete():
+            reach = xp.logaddexp(reach, self.terms("log_prob", x))
+        log_weights = self.weights.tilted(reach).log
+        terms = xp.where(
+            log_weights == -math.inf, -math.inf, self.terms("log_hazard", x) + log_weights
+        )
+        peak = highest(terms)
+        return mapped(_added, peak, xp.log(xp.exp(terms - peak).sum(axis=-1, keepdims=True)))[0][
+            ..., 0
+        ]
+
+    def expectation(self, term: Term, rule: expectations.Rule) -> Array:
+        def by_component(x: Array, weight: Array) -> Array:
+            arrays = (self.xp.broadcast_to(own, x.shape) for own in (x, weight))
+            return self.xp.moveaxis(term(*(self.xp.moveaxis(a, -1, 0) for a in arrays)), 0, -1)
+
+        if self.is_stacked:
+            wider = rule._replace(batch=(*rule.batch, self.prior.size))
+            return self.average(self.parts[0]._average(by_component, wider))[..., 0]
+        columns = [self.xp.asarray(part._average(term, rule))[..., None] for part in self.parts]
+        return self.average(concatenate(columns))[..., 0]
 
     def draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         return draws.draw(self, shape, key)

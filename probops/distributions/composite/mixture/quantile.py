@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast
+from probops.distributions.bisection import MARGIN, bisect, drift, middle
 from probops.distributions.staging import in_python, moving_as
-from probops.formula import Expr, exp, expm1, floor, isnan, log, log1p, minimum, where
-from probops.formula.derivatives import frozen_slope
-from probops.formula.operations import next_below, scaled
+from probops.formula import Expr, exp, expm1, isnan, log, log1p, minimum, where
+from probops.formula.operations import scaled
 from probops.kernels.rows import highest, look_up, mapped, summed
 from probops.special.inversion import midpoint
 
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
 
 # Twice the halvings that close any bracket of floats, and as many of Newton's steps.
 _MOST_STEPS = 300
-# Far more than the rounding of a tail, so that a bracket of counts holds a tie.
-_MARGIN = 1e-6
 
 
 def of(flat: FlatMixture, method: str, p: Array) -> Array:
@@ -35,21 +33,11 @@ def of(flat: FlatMixture, method: str, p: Array) -> Array:
         xp, is_upper = flat.xp, method == "isf"
         low, high = (_bracket(flat, "quantile", xp.asarray(float(end)))[end] for end in (0, 1))
         ends = xp.where(p == is_upper, low, high)
-        return xp.where((p > 0) & (p < 1), drift(flat, x, p, is_upper), ends)
+        return xp.where((p > 0) & (p < 1), drift(flat.values, x, xp.log(p), is_upper), ends)
 
     shape = np.broadcast_shapes(p.shape, tuple(flat.owner.batch_shape))
     x = in_python(search, flat.owner, [p], shape)
     return x if flat.owner._is_discrete() else moving_as(x, like)
-
-
-def drift(flat: FlatMixture, x: Array, p: Array = 1.0, is_upper: bool = False) -> Array:
-    """It has the derivatives that keep a tail at `x` in proportion to `p`."""
-    level = flat.values("log_sf" if is_upper else "log_cdf", x)
-    return mapped(_drift, level, p, flat.values("log_prob", x), -1.0 if is_upper else 1.0)[0]
-
-
-def _drift(level: Expr, p: Expr, log_density: Expr, sign: Expr) -> tuple[Expr]:
-    return ((log(p) - level) * frozen_slope(sign * exp(level - log_density)),)
 
 
 def _solve(flat: FlatMixture, method: str, p: Array) -> Array:
@@ -57,10 +45,9 @@ def _solve(flat: FlatMixture, method: str, p: Array) -> Array:
     is_inner = (p > 0) & (p < 1)
     low, high = _bracket(flat, method, p)
     if flat.owner._is_discrete():
-        low, _ = _bracket(
-            flat, method, xp.where(is_inner, xp.minimum(p - sign * _MARGIN * p, 1), p)
-        )
-        inner = _bisect(flat, p, sign, xp.where(is_inner, low, high), high)
+        low, _ = _bracket(flat, method, xp.where(is_inner, xp.minimum(p - sign * MARGIN * p, 1), p))
+        tail = "cdf" if sign > 0 else "sf"
+        inner = bisect(flat.owner, flat.values, tail, p, xp.where(is_inner, low, high), high)
     else:
         inner = _newton(flat, p, sign, xp.where(is_inner, low, high), high)
     return xp.where(xp.asarray(p == (sign < 0)), low, inner)
@@ -82,40 +69,8 @@ def _bracket(flat: FlatMixture, method: str, p: Array) -> tuple[Array, Array]:
     return (0 - low)[..., 0], high[..., 0]
 
 
-def _bisect(flat: FlatMixture, p: Array, sign: int, low: Array, high: Array) -> Array:
-    """On exactly what `cdf` or `sf` returns, so that ``quantile(cdf(k))`` is ``k``."""
-    xp, dtype, is_whole = flat.xp, flat.owner.dtype, flat.owner._draws_counts()
-    is_rounded = xp.asarray(cast(p, dtype) == p)
-    below, above = mapped(_just_below, low, is_whole)[0], high
-    for _ in range(_MOST_STEPS):
-        x, is_open = mapped(_middle, below, above, is_whole)
-        if not (is_open > 0).any():
-            break
-        level = flat.values("cdf" if sign > 0 else "sf", x)
-        level = xp.where(is_rounded, cast(level, dtype), level)
-        below, above = mapped(_halved, x, sign * (level - p), is_open, below, above)
-    if is_whole:
-        return above
-    # A point within rounding of an atom counts as that atom.
-    return xp.where(xp.isfinite(above), nearest_atom(flat, above), above)
-
-
-def _just_below(low: Expr, is_whole: Expr) -> tuple[Expr]:
-    return (minimum(next_below(low, FLOAT64), low - is_whole),)
-
-
-def _middle(below: Expr, above: Expr, is_whole: Expr) -> tuple[Expr, Expr]:
-    x = where(is_whole > 0, floor(midpoint(below, above, 1)), midpoint(below, above, math.ulp(0)))
-    return x, where((x > below) & (x < above), 1, 0)
-
-
-def _halved(x: Expr, excess: Expr, is_open: Expr, below: Expr, above: Expr) -> tuple[Expr, Expr]:
-    above = where((is_open > 0) & ~(excess < 0), x + 0 * excess, above)
-    return where((is_open > 0) & (excess < 0), x, below), above
-
-
 def _newton(flat: FlatMixture, p: Array, sign: int, below: Array, above: Array) -> Array:
-    x, is_open = mapped(_middle, below, above, 0.0)
+    x, is_open = mapped(middle, below, above, 0.0)
     x, last, earlier = flat.xp.where(is_open > 0, x, above), math.inf, math.inf
     for _ in range(_MOST_STEPS):
         if not (is_open > 0).any():

@@ -14,19 +14,22 @@ import numpy as np
 from probops.arrays.devices import Array, anywhere, as_result, cast, first_index
 from probops.arrays.selection import Selection
 from probops.bijectors.base import Bijector, require_bijector
+from probops.distributions import expectations
 from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.independent import Independent, between_parts
 from probops.distributions.composite.mixture.flat import FlatMixture
+from probops.distributions.composite.parts import values_of
 from probops.distributions.composite.transformed.formulas import TransformedFormulas
 from probops.distributions.composite.transformed.vectors import TransformedVectors
 from probops.distributions.divergence import check_shapes, register_kl, shape_checks
-from probops.distributions.family import Family
+from probops.distributions.expectations import Term
 from probops.distributions.staging import raise_if
 from probops.distributions.supports import constrained, is_constrained
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import Domain
 from probops.interop.labels import Tail, plain
 from probops.kernels.layout import Sizes
+from probops.kernels.rows import weighted
 from probops.linalg import LinearOperator
 from probops.runtime.caching import cached
 from probops.shapes import Shape, ShapeError, ShapeLike, broadcast_named, read_shape
@@ -41,7 +44,8 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
 
     The batch is the broadcast of the base's and the bijector's, and draws are independent across
     it. An elementwise bijector's parameters line up with the last axes of a draw, so they run along
-    the event before they add to the batch. Moments and entropy exist for affine bijectors.
+    the event before they add to the batch. Unless the bijector is affine, moments and entropy
+    come from quadrature, and exist only for scalar events.
 
     Parameters
     ----------
@@ -206,10 +210,12 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
         return self._vectors.draw(shape, key) if self.event_shape else super()._draw(shape, key)
 
     def _require_affine(self, name: str) -> None:
+        if not self.event_shape and name != "mode":
+            return
         if not self.bijector._is_affine() and not (name == "entropy" and self._is_discrete()):
             raise NotImplementedError(
-                f"{_OWNER} has a {name} only under an affine bijector, not "
-                f"{type(self.bijector).__name__}; estimate it from sample()"
+                f"{_OWNER} has a {name} {'of vectors ' * (name != 'mode')}only under an affine "
+                f"bijector, not {type(self.bijector).__name__}; estimate it from sample()"
             )
         if isinstance(self.distribution, TransformedDistribution):
             self.distribution._require_affine(name)
@@ -224,24 +230,38 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
             if name == "entropy":
                 self._require_volume(name)
             return self._vectors.statistic(name)
-        base: Any = self.distribution
-        while isinstance(base, TransformedDistribution):
-            base = base.distribution
-        if isinstance(base, Family):
+        if self._states(name):
             return super()._statistic(name)
         return self._full(self._precise._mapped_statistic(name))
 
     def _mapped_statistic(self, name: str) -> Array:
-        """From a statistic of the base that no formula gives."""
-        own = self.distribution._statistic(name)
-        if name in ("mean", "mode"):
-            return self.bijector.forward(own)
+        """From a statistic of the base that no formula gives, or else by quadrature."""
+        base, bijector = self.distribution, self.bijector
         if name == "entropy" and self._is_discrete():
-            return own + self.bijector._invalid()
+            return base._statistic(name) + self._invalid()
         if name == "entropy":
-            return own + self.bijector.forward_log_det_jacobian(own)
-        size = self.bijector._constant("_traced_stretch", self._placement)[0]
-        return own * size if name == "stddev" else own * size * size
+            return base._statistic(name) + self._mean_stretch() + self._invalid()
+        if not bijector._is_affine():
+            return expectations.statistic(self, name)
+        own = base._statistic(name)
+        if name in ("mean", "mode"):
+            return bijector.forward(own)
+        slope = bijector._constant("_traced_slope", self._placement)[0]
+        if name in ("skewness", "kurtosis"):
+            return own * self._placement.xp.sign(slope) ** (3 if name == "skewness" else 4)
+        return own * abs(slope) if name == "stddev" else own * slope * slope
+
+    def _mean_stretch(self) -> Array:
+        """The mean of the log Jacobian, which a mass at one point does not have."""
+        if self.bijector._is_affine() and not self._has_atom():
+            return self.bijector.forward_log_det_jacobian(0.0)
+        return expectations.mean_by(self, "entropy", _stretch)
+
+    def _average(self, term: Term, rule: expectations.Rule) -> Array:
+        def of_image(x: Array, weight: Array) -> Array:
+            return term(self._placement.xp.asarray(self.bijector.forward(x)), weight)
+
+        return self.distribution._average(of_image, rule) + self._invalid()
 
     @classmethod
     def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:
@@ -264,6 +284,15 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
         if self._batch_override or name == "event_shape":
             return self._given[name]
         return super()._selected(name, own)
+
+
+def _stretch(rule: expectations.Rule, dist: TransformedDistribution) -> Array:
+    def term(x: Array, weight: Array) -> Array:
+        if dist._has_atom():
+            weight = weight * (x != values_of(dist.distribution, "nearest_atom", x))
+        return weighted(weight, dist.bijector.forward_log_det_jacobian(x))
+
+    return dist.distribution._average(term, rule)
 
 
 def _entries_of(joint: Independent) -> Independent:

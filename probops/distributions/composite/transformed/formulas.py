@@ -11,10 +11,11 @@ import numpy as np
 
 from probops.arrays.devices import FLOAT64
 from probops.bijectors.base import Bijector
-from probops.distributions.composite.wrapper import Wrapper, atom, blur, is_near, position
+from probops.distributions.composite.wrapper import Wrapper, is_near
 from probops.distributions.family import Continuous
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula import Expr, cond, exp, isnan, minimum, where, while_loop
+from probops.formula.graph import as_expr
 from probops.formula.operations import clip, rounded, strictly_inside
 from probops.special.philox import Stream
 from probops.special.tail import Tail
@@ -59,6 +60,8 @@ class TransformedFormulas(Wrapper):
         if self._is_discrete():
             nearest = self.distribution._nearest_atom(x)
             return where(self._is_image_of(nearest, y), nearest, x)
+        if self._has_atom():
+            x = where(self._is_atom(y), self.distribution._nearest_atom(x), x)
         low, high = self.distribution._ends()
         # An exp is left bare, so that a formula that takes its log sees through the underflow.
         if (
@@ -90,7 +93,7 @@ class TransformedFormulas(Wrapper):
         return is_near(y, self.bijector._forward(x), lambda: self._blur_of_image(x, eps), eps)
 
     def _blur_of_image(self, x: Expr, eps: float) -> tuple[Expr, Expr]:
-        error, step = blur(self.distribution, x, eps)
+        error, step = self.distribution._blur(x, eps)
         return self.bijector._error(x, error, eps, False), step * exp(self.bijector._forward_ldj(x))
 
     def _blur(self, y: Expr, eps: float) -> tuple[Expr, Expr]:
@@ -99,13 +102,21 @@ class TransformedFormulas(Wrapper):
     def _nearest_atom(self, y: Expr) -> Expr:
         return self.bijector._forward(self.distribution._nearest_atom(self.bijector._inverse(y)))
 
+    def _is_atom(self, y: Expr) -> Expr:
+        return y == self._nearest_atom(y) if self._has_atom() else as_expr(False)
+
+    def _traced_numbered(self, number: Expr) -> tuple[Expr, Expr]:
+        own = where(self.bijector._is_decreasing(), 0 - number, number)
+        x, log_mass = self.distribution._traced_numbered(own)
+        return self.bijector._forward(x), where(self._is_valid(), log_mass, math.nan)
+
     def _position(self, y: Expr) -> Expr:
-        number = position(self.distribution, self._preimage(y))
+        number = self.distribution._position(self._preimage(y))
         return where(self.bijector._is_decreasing(), -number, number)
 
     def _atom(self, number: Expr) -> Expr:
         own = where(self.bijector._is_decreasing(), 0 - number, number)
-        return self.bijector._forward(atom(self.distribution, own))
+        return self.bijector._forward(self.distribution._atom(own))
 
     def _traced_log_prob(self, y: Expr) -> Expr:
         x = self._preimage(y)
@@ -114,7 +125,7 @@ class TransformedFormulas(Wrapper):
             is_inside = self._is_image_of(self.distribution._nearest_atom(x), y)
         else:
             is_inside = self._is_within(y) & (abs(y) < math.inf)
-            value += self.bijector._inverse_ldj(y)
+            value += where(self._is_atom(y), 0, self.bijector._inverse_ldj(y))
             if not self.bijector._is_affine():
                 plain = value
                 value = cond(isnan(plain) & is_inside, lambda: self._limit(x, y), lambda: plain)
@@ -171,11 +182,20 @@ class TransformedFormulas(Wrapper):
     def _variate(self, stream: Stream) -> Expr:
         x = self.distribution._variate(stream)
         if not self._is_discrete():
-            x = strictly_inside(x, *self.distribution._ends(), FLOAT64)
+            inside = strictly_inside(x, *self.distribution._ends(), FLOAT64)
+            x = where(self.distribution._is_atom(x), x, inside)
         return self.bijector._forward(x)
+
+    def _states(self, name: str) -> bool:
+        if not self._is_formula or (name == "entropy" and self._has_atom()):
+            return False
+        is_kept = self.bijector._is_affine() or (name == "entropy" and self._is_discrete())
+        return is_kept and self.distribution._states(name)
 
     def _moment(self, name: str) -> Expr:
         own = self.distribution._moment(name)
+        if name in ("skewness", "kurtosis"):
+            return where(self.bijector._is_decreasing() & (name == "skewness"), 0 - own, own)
         if name in ("mean", "mode"):
             return self.bijector._forward(own)
         if name == "entropy":

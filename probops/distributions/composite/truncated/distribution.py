@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,8 +14,8 @@ from probops.arrays.storage import narrowed_if_exact
 from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.composite.parts import values_of
-from probops.distributions.composite.truncated import expectations
 from probops.distributions.composite.truncated.formulas import WIDE, TruncatedFormulas
+from probops.distributions.staging import raise_if
 from probops.formula.domains import Domain, extended_real
 from probops.kernels.layout import Sizes
 from probops.objects.parameters import Param
@@ -148,7 +149,27 @@ class Truncated(TruncatedFormulas):
         return kernel.map(key, shape, self._draw_dtype())[0]
 
     def _statistic(self, name: str) -> Array:
-        own = self._precise
-        if not self._is_formula:
-            return self._full(own._flat.statistic(name))
-        return self._full(expectations.statistic(own, name))
+        if name == "mode" and self._is_formula:
+            return self._full(_mode(self._precise))
+        return super()._statistic(name)
+
+    def _quantile_noise(self) -> Array:
+        """That of the log tails behind them."""
+        rounding = 16 * sys.float_info.epsilon * abs(values_of(self, "log_mass", 0.0))
+        return rounding + self.distribution._quantile_noise()
+
+
+def _mode(dist: Any) -> Array:
+    """The parent's, or else the end of higher density, unless a grid of points shows a better."""
+    xp, own = dist._placement.xp, dist.distribution._statistic("mode")
+    low, high = (values_of(dist, "quantile", p) for p in (0.0, 1.0))
+    at_low, at_high = (values_of(dist, "log_prob", end) for end in (low, high))
+    end = xp.where(at_low > at_high, low, high)
+    is_flat = (at_low == at_high) & (low < high) & (not dist._is_discrete())
+    is_inside = xp.asarray((own >= low) & (own <= high))
+    grid = xp.arange(1, 64).reshape((-1,) + (1,) * len(dist.batch_shape)) / 64
+    best = values_of(dist, "log_prob", values_of(dist, "quantile", grid)).max(axis=0)
+    peak = xp.maximum(at_low, at_high)
+    is_lesser = ~is_inside & (best > peak + 1e-9 * (1 + abs(values_of(dist, "log_mass", 0.0))))
+    unless = raise_if(is_lesser, "Truncated.mode: the interval holds a lesser peak of the density")
+    return xp.where(is_inside, own, xp.where(is_flat & xp.isnan(own), math.nan, end)) + unless

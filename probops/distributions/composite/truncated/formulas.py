@@ -14,7 +14,7 @@ from probops.distributions.composite.masses import Mass, Rule, either
 from probops.distributions.composite.wrapper import Wrapper, is_near
 from probops.formula import Expr, cond, exp, floor, isnan, log, log1p, maximum, minimum, where
 from probops.formula.graph import as_expr
-from probops.formula.operations import clip, rounded, scaled, strictly_inside
+from probops.formula.operations import clip, rounded, strictly_inside
 from probops.runtime.caching import cached
 from probops.special.inversion import search_count, search_point
 from probops.special.philox import Stream
@@ -208,16 +208,10 @@ class TruncatedFormulas(Wrapper):
         guess = where(isnan(rough), near, self._position(rough))
         return self._atom(search_count(is_enough, guess, span.first, span.last))
 
-    # For the sums of `expectations`.
-
-    def _traced_position(self, x: Expr) -> Expr:
-        return floor(self._position(x) + 0.5)
-
-    def _traced_sums(self, start: Expr, offset: Expr, centre: Expr) -> tuple[Expr, ...]:
-        """An atom's part in the mass; the mean offset, distance and square; and the entropy."""
-        number, span = start + offset, self._span
-        x = self._atom(number)
-        is_outside = (number < span.first) | (number > span.last)
-        level = where(is_outside, -math.inf, self._traced_log_prob(x))
-        mass, gap = exp(level), x - centre
-        return mass, *(scaled(mass, term) for term in (gap, abs(gap), gap * gap, -level))
+    def _traced_numbered(self, number: Expr) -> tuple[Expr, Expr]:
+        span, (x, log_mass) = self._span, self.distribution._traced_numbered(number)
+        is_inside = (number >= span.first) & (number <= span.last)
+        log_mass = where(
+            is_inside, (log_mass - span.mass.log_scale) - log(span.mass.factor), -math.inf
+        )
+        return clip(x, span.low, span.high), where(self._is_valid(), log_mass, math.nan)

@@ -12,18 +12,20 @@ from functools import partial
 from probops.formula import functions, gamma_function, hyperbolic, trigonometric
 from probops.formula.derivatives import frozen
 from probops.formula.functions import exp2, fmod, rint, sign_of
-from probops.formula.graph import Expr, apply, as_expr
+from probops.formula.graph import FUNCTIONS, Expr, apply, as_expr
 from probops.formula.operations import (
     copysign,
     exp,
     expm1,
     floor,
     isnan,
+    log,
     log1p,
     scaled,
     sqrt,
     where,
 )
+from probops.special import bessel, regularised
 from probops.special.logistic import logit
 from probops.special.normal import normal_quantile
 
@@ -101,6 +103,14 @@ def _radians(x: Expr) -> Expr:
 
 def _degrees(x: Expr) -> Expr:
     return x * (180 / math.pi)
+
+
+def _scaled_i(order: Expr, x: Expr) -> Expr:
+    return bessel.times_i(order, x, as_expr(0.0))
+
+
+def _scaled_k(order: Expr, x: Expr) -> Expr:
+    return exp(bessel.log_scaled_k(order, x))
 
 
 UFUNCS: dict[str, Callable[..., Expr]] = {
@@ -194,4 +204,23 @@ UFUNCS: dict[str, Callable[..., Expr]] = {
     "ndtr": functions.normal_cdf,
     "log_ndtr": functions.normal_log_cdf,
     "ndtri": normal_quantile,
+    "gammainc": regularised.gammainc,
+    "gammaincc": regularised.gammaincc,
+    "betainc": regularised.betainc,
+    "betaincc": regularised.betaincc,
+    "iv": bessel.bessel_i,
+    "kv": bessel.bessel_k,
+    "ive": _scaled_i,
+    "kve": _scaled_k,
+    "i0": lambda x: bessel.bessel_i(0, x),
+    "i1": lambda x: bessel.bessel_i(1, x),
+    "i0e": lambda x: _scaled_i(as_expr(0.0), x),
+    "i1e": lambda x: _scaled_i(as_expr(1.0), x),
+    "k0": lambda x: bessel.bessel_k(0, x),
+    "k1": lambda x: bessel.bessel_k(1, x),
+    "k0e": lambda x: _scaled_k(as_expr(0.0), x),
+    "k1e": lambda x: _scaled_k(as_expr(1.0), x),
 }
+
+# In a formula, NumPy's log sees through an exp as the formulas' own does.
+FUNCTIONS.update(UFUNCS, log=log, where=lambda test, a, b: where(test != 0, a, b))
