@@ -27,16 +27,26 @@ def pytest_addoption(parser):
         help="gpu needs CuPy; simulated stands in for it with NVRTC and g++",
     )
     parser.addoption("--cases", type=int, help="run at most so many cases of each test")
+    parser.addoption(
+        "--thorough",
+        action="store_true",
+        help="run the batteries of shared code on every class, and the whole grid of batch shapes",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    if not (most := config.getoption("--cases")):
-        return
     by_test = defaultdict(list)
     for item in items:
-        if not is_skipped(item):
+        if not (config.getoption("--cases") and is_skipped(item)):
             by_test[item.nodeid.partition("[")[0]].append(item)
-    items[:] = [item for cases in by_test.values() for item in cases[:: -(-len(cases) // most)]]
+
+    def chosen(cases):
+        sampled = not support.THOROUGH and cases[0].get_closest_marker("sampled")
+        most = config.getoption("--cases") or len(cases)
+        most = min(most, *sampled.args) if sampled else most
+        return cases[:: -(-len(cases) // most)]
+
+    items[:] = [item for cases in by_test.values() for item in chosen(cases)]
 
 
 def pytest_configure(config):
@@ -47,6 +57,7 @@ def pytest_configure(config):
         from tests.simulated_gpu import install
 
         install()
+    support.THOROUGH = config.getoption("--thorough")
     support.DEVICE = "cpu" if choice == "cpu" else "gpu"
 
 

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 
 DEVICE = "cpu"  # Set from --device.
+THOROUGH = False
 
 
 def few_on_the_stand_in(argument, names, keep):

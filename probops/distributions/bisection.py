@@ -10,7 +10,7 @@ import numpy as np
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.distributions.composite.parts import values_of
 from probops.distributions.staging import in_python, moving_as
-from probops.formula import Expr, exp, floor, minimum, where
+from probops.formula import Expr, exp, floor, isnan, minimum, where
 from probops.formula.derivatives import frozen_slope
 from probops.formula.operations import next_below
 from probops.kernels.rows import mapped
@@ -82,7 +82,7 @@ def _drift(level: Expr, log_p: Expr, log_density: Expr, sign: Expr) -> tuple[Exp
 
 
 def _just_below(low: Expr, is_whole: Expr) -> tuple[Expr]:
-    return (minimum(next_below(low, FLOAT64), low - is_whole),)
+    return (minimum(low - is_whole, next_below(low, FLOAT64)),)
 
 
 def middle(below: Expr, above: Expr, is_whole: Expr) -> tuple[Expr, Expr]:
@@ -91,5 +91,5 @@ def middle(below: Expr, above: Expr, is_whole: Expr) -> tuple[Expr, Expr]:
 
 
 def _halved(x: Expr, excess: Expr, is_open: Expr, below: Expr, above: Expr) -> tuple[Expr, Expr]:
-    above = where((is_open > 0) & ~(excess < 0), x + 0 * excess, above)
+    above = where((is_open > 0) & ~(excess < 0), where(isnan(excess), excess, x), above)
     return where((is_open > 0) & (excess < 0), x, below), above

@@ -40,6 +40,8 @@ TOLERANCE = 1e-10
 _EPS = sys.float_info.epsilon
 # An integral runs at least this far and at most this far.
 _NEAREST_END, _FARTHEST_END = 40, 700
+# From here on, a term that is not finite is put down to the range of the floats.
+_FAR = 25
 _PANEL_TOLERANCE, _MOST_PANELS = 1e-13, 2000
 # The intervals of the coarser rule, and the first panel, which it can just do.
 _COARSE, _FIRST_PANEL = 32, 6
@@ -205,6 +207,7 @@ def _outwards(
     noise: Array,
     may_diverge: Array,
     rule: Rule,
+    origin: float = 0,
 ) -> Array:
     """`total` plus an integral from 0 to infinity, along which each member has panels of its own.
 
@@ -215,14 +218,16 @@ def _outwards(
     zeros = xp.zeros(rule.batch)
     total, start, step, doubt = total + zeros, zeros, zeros + _FIRST_PANEL, zeros
     size, is_open, is_growing = abs(total), xp.asarray(xp.isfinite(total)), zeros > 0
-    beyond, beyond_doubt = zeros, zeros + math.inf
+    rough, beyond, beyond_doubt = zeros, zeros, zeros + math.inf
     for _ in range(_MOST_PANELS):
         if not is_open.any():
             break
         terms = terms_at(start + step * nodes)
         part, bulk = (step * (fine * own).sum(axis=0) for own in (terms, abs(terms)))
         error = abs(part - step * (coarse * terms[::2]).sum(axis=0))
-        allowed = (_PANEL_TOLERANCE + noise) * (rule.floor + size + bulk)
+        # A panel that fails still shows the size that errors beside a kink are measured by.
+        rough = xp.where(xp.isfinite(bulk), xp.maximum(rough, bulk), rough)
+        allowed = (_PANEL_TOLERANCE + noise) * (rule.floor + size + bulk + rough / 16)
         # At a jump, the panel shrinks to nothing.
         is_forced = (error > allowed) & (step < 16 * _EPS * (1 + start))
         is_good = is_open & ((error <= allowed) | is_forced) & xp.isfinite(part)
@@ -242,12 +247,11 @@ def _outwards(
         is_open = is_open & ~is_at_limit & ~(is_good & is_spent & (start >= _NEAREST_END))
         if is_at_limit.any():
             last = abs(xp.where(is_good, terms[-1], terms[0]))
-            is_left = is_at_limit & ~(
-                (last <= _PANEL_TOLERANCE * (rule.floor + size)) & (start > 25)
-            )
+            is_far = start + origin > _FAR
+            is_left = is_at_limit & ~((last <= _PANEL_TOLERANCE * (rule.floor + size)) & is_far)
             diverges = is_left & is_growing & may_diverge
             is_summed = is_left & ~diverges & (beyond_doubt <= TOLERANCE * abs(beyond))
-            is_nan = is_left & ~diverges & ~is_summed & xp.isnan(terms).any(axis=0) & (start < 25)
+            is_nan = is_left & ~diverges & ~is_summed & xp.isnan(terms).any(axis=0) & ~is_far
             if (is_left & ~(diverges | is_summed | is_nan)).any():
                 raise NotImplementedError(rule.refusal())
             total = xp.where(
@@ -263,13 +267,13 @@ def _outwards(
     return total
 
 
-def _atoms(dist: Any, term: Term, numbers: Array, rule: Rule) -> tuple[Array, Array]:
-    """The terms of the atoms with these numbers, and the atoms."""
+def _atoms(dist: Any, term: Term, numbers: Array, rule: Rule) -> tuple[Array, ...]:
+    """The terms of the atoms with these numbers, the atoms, and their log masses."""
     shape = (len(numbers), *rule.batch)
     x, log_mass = dist._kernel("_traced_numbered", 1, dist._placement).map(
         [numbers], shape, FLOAT64
     )
-    return term(x, dist._placement.xp.exp(log_mass)), x
+    return term(x, dist._placement.xp.exp(log_mass)), x, log_mass
 
 
 def _middle(dist: Any) -> Array:
@@ -282,30 +286,32 @@ def _sum(dist: Any, term: Term, rule: Rule) -> Array:
     most = max(2**22 // math.prod(rule.batch), 64)
 
     def side(sign: int) -> Array:
-        def at(offsets: Array) -> tuple[Array, Array]:
+        def at(offsets: Array) -> tuple[Array, ...]:
             return _atoms(dist, term, middle + sign * offsets, rule)
 
         def joined(s: Array) -> Array:
             offset = done * xp.exp(s)
-            share, (left, right) = offset % 1, (at(xp.floor(offset) + k)[0] for k in (0, 1))
-            return offset * (left + share * (right - left)) * is_left
+            (left, _, level), (right, *_) = (at(xp.floor(offset) + k) for k in (0, 1))
+            terms = offset * (left + offset % 1 * (right - left))
+            # Masses that are about to underflow must not pass for the end of the support.
+            return xp.where(is_left, xp.where(abs(level + 720) < 30, math.nan, terms), 0)
 
         total, size, done = 0 * middle, 0, int(sign < 0)
         while True:
-            terms, x = at(rule.leading(xp, xp.arange(done, done + min(max(done, 64), most))))
+            terms, x, _ = at(rule.leading(xp, xp.arange(done, done + min(max(done, 64), most))))
             total, size, done = (
                 total + terms.sum(axis=0),
                 size + abs(terms).sum(axis=0),
                 done + len(x),
             )
-            tail = values_of(dist, "sf" if sign > 0 else "cdf", x[-1] + xp.zeros(rule.batch))[...]
+            tail = values_of(dist, "sf" if sign > 0 else "cdf", x[-1])
             is_spent = (tail < _LAST_TAIL) & (abs(terms[-8:]).max(axis=0) < _LAST_SHARE * size)
             is_left = (tail > 0) & ~is_spent & xp.isfinite(total)
             if not is_left.any():
                 return total
             if done >= _MOST_ATOMS:
                 half = at(rule.leading(xp, done))[0][0] / 2 * is_left
-                return _outwards(xp, joined, total + half, TOLERANCE / 10, is_left, rule)
+                return _outwards(xp, joined, total + half, TOLERANCE / 10, is_left, rule, _FAR)
 
     return side(1) + side(-1)
 

@@ -160,4 +160,5 @@ def from_bits(bits: Value) -> Expr:
 
 def strictly_inside(x: Expr, low: Value, high: Value, dtype: DType) -> Expr:
     """`x`, or the nearest value of that dtype between the ends if it would not round to one."""
-    return clip(x, next_above(low, dtype), next_below(high, dtype))
+    first, last = next_above(low, dtype), next_below(high, dtype)
+    return clip(x, where(first > last, low, first), where(first > last, high, last))

@@ -40,11 +40,13 @@ class GammaType(NamedTuple):
     bases: Sequence[Base]
 
     def moment(self, order: Value) -> Expr:
-        value = times_exp(as_expr(self.scale), self.log_moment(order))
+        power, level = as_expr(self.scale) ** order, self.log_moment(order)
+        is_plain = (power > 1e-300) & (power < math.inf)
+        value = where(is_plain, times_exp(power, level), exp(order * log(self.scale) + level))
         return where(self._has(order), value, math.inf)
 
     def mean(self) -> Expr:
-        return self.moment(1)
+        return where(self._has(1), times_exp(as_expr(self.scale), self.log_moment(1)), math.inf)
 
     def stddev(self) -> Expr:
         return self.spread(abs(self.power))
@@ -95,7 +97,11 @@ class GammaType(NamedTuple):
         total = as_expr(0.0)
         for a, power, b in self.bases:
             step = order * power * self.power
-            total += _log_rise(a, step) - (0 if b is None else _log_rise(a + b, step))
+            if b is None:
+                total += _log_rise(a, step)
+            else:  # It is symmetric in `b` and the step, and the smaller of them cancels less.
+                short, long = where(abs(step) < b, step, b), where(abs(step) < b, b, step)
+                total += _log_rise(a, short) - _log_rise(a + long, short)
         return total
 
     def _has(self, order: Value) -> Expr:

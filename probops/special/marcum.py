@@ -101,7 +101,9 @@ def _by_sum(a: Expr, mean: Expr, y: Expr, log_y: Expr) -> Tail:
 
     def upper_start() -> tuple[Expr, ...]:
         _, log_scale, factor = point.tail.on_side(True)
-        return log_scale, factor, exp(point.log_density - log_scale) / a
+        rise = exp(point.log_density - log_scale) / a
+        unit = frozen(where(rise > 1e100, rise, 1))
+        return log_scale + log(unit), factor / unit, rise / unit
 
     log_scale, term, rise = cond(
         upper, upper_start, lambda: (point.log_density - log(a), as_expr(1.0), mean)
@@ -135,7 +137,7 @@ def _by_integral(order: Expr, mean: Expr, saddle: _Saddle) -> Tail:
         gap = deviance(1, Mean(1 + u, u, lambda: log1p(u)), relative=True)
         return u * (ratio.excess + bend * u) + lean * gap
 
-    root = hypot(ratio.excess, sqrt((2 * lean + 4 * bend) * depth))
+    root = hypot(ratio.excess, sqrt(maximum(2 * lean + 4 * bend, 0) * depth))
     reach = where(upper, 2, -2) * depth / (abs(ratio.excess) + root)
     # One step of Newton's method, from where a parabola has fallen that far.
     reach -= (fall(reach) - depth) / (ratio.excess + 2 * bend * reach + lean * reach / (1 + reach))

@@ -18,7 +18,7 @@ _NODES_PER_TURN = 4
 _LAST_CHANGE = 1e-8
 # In widths of the peak: how far the nodes stay evenly spaced.
 _EVEN = 4
-_MOST_NODES = 2**17
+_MOST_NODES = 2**14
 
 
 @cache

@@ -48,6 +48,9 @@ def check_distribution(factory: Factory, *, device: Device = "cpu") -> None:
         for name in ("mean", "variance", "stddev", "mode"):
             case.check(named(name, event))
         case.check(named("entropy", ()))
+        # A user's parameter may have the name of one of these.
+        for name in {"median", "skewness", "log_hazard"} - case.obj.parameters.keys():
+            case.check(named(name, (), x if name == "log_hazard" else None))
         if hasattr(case.obj, "covariance") and len(event) == 1:
             case.check(Method("covariance", lambda own: own.covariance().to_dense(), event * 2))
 

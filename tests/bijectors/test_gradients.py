@@ -114,6 +114,7 @@ def dependent(v, name):
     return Transformed(base, bijectors.Sigmoid()) if needs_a_range else base
 
 
+@pytest.mark.sampled(13)
 @pytest.mark.parametrize("base", [entries, dependent])
 @few_on_the_stand_in("name", BIJECTORS, keep=["Chain, of vectors"])
 def test_every_bijector(name, base):

@@ -45,9 +45,19 @@ DISTRIBUTIONS = SCALAR_DISTRIBUTIONS | {
 }
 DISTRIBUTIONS |= unlisted(examples.DISTRIBUTIONS, [*DISTRIBUTIONS, "TransformedDistribution"])
 # Those of many kernels, which other tests compile.
-NESTS = {"Truncated", "Mixture", "Mixture, truncated", "Mixture, of vectors", "Multinomial"}
+NESTS = {
+    "DirichletMultinomial",
+    "Hurdle",
+    "ZeroInflated",
+    "Truncated",
+    "Mixture",
+    "Mixture, truncated",
+    "Mixture, of vectors",
+    "Multinomial",
+}
 
 
 def has_entropy(dist):
     """And a mode, which a mixture lacks too."""
-    return not any(isinstance(holder, po.Mixture) for holder, _ in dist._holders().values())
+    lacking = po.Mixture | po.DirichletMultinomial
+    return not any(isinstance(holder, lacking) for holder, _ in dist._holders().values())

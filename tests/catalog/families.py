@@ -132,7 +132,7 @@ ENTRIES = {
         has_kl=False,
     ),
     "Skellam": _shapes(po.Skellam, (0.5, 30), (0.5, 30)),
-    "Zipf": _shapes(po.Zipf, (9, 12)),
+    "Zipf": _shapes(po.Zipf, (6.5, 7.5)),
 }
 FAMILIES = {name: entry.factory for name, entry in ENTRIES.items()}
 _CORE = "Normal", "Gamma", "StudentT", "Uniform", "Binomial"

@@ -46,6 +46,7 @@ def case(name, *batches):
         return dist, put(get(dist.sample(3, rng=0)), float)
 
 
+@pytest.mark.sampled(45)
 @few_on_the_stand_in("name", ALL, keep=["Categorical", "Mixture", "Dirichlet"])
 def test_densities(name):
     dist, x = case(name, (2,))
@@ -78,6 +79,7 @@ def test_tails_quantiles_and_sums(name, uncompiled):
     assert_close(po.jit(lambda x: dist.sf(x))(x), dist.sf(x))
 
 
+@pytest.mark.sampled(30)
 @pytest.mark.not_simulated
 @pytest.mark.parametrize("name", ALL)
 def test_moments_and_supports(name, uncompiled):

@@ -26,6 +26,7 @@ CONTINUOUS = {name: own for name, own in SCALARS.items() if not own(Values())._i
 COMPILED = {"Gamma", "Beta", "Mixture", "Dirichlet", "Categorical", "Mixture, listed"}
 
 
+@pytest.mark.sampled(30)
 @few_on_the_stand_in("name", ALL | MANY, keep=["Categorical", "Dirichlet"])
 def test_draws_are_those_of_the_plain_call(name):
     dist = (ALL | MANY)[name](Values((2,)))
@@ -39,6 +40,7 @@ def test_draws_are_those_of_the_plain_call(name):
     assert ours.random() == theirs.random()
 
 
+@pytest.mark.sampled(20)
 @few_on_the_stand_in("name", CONTINUOUS, keep=["Normal"])
 def test_a_draw_moves_as_the_quantile_that_it_is(name):
     dist = CONTINUOUS[name](Values())

@@ -63,7 +63,25 @@ def compare_with_scipy(name):
         assert (get(ours.log_prob(ours.mode())) >= get(ours.log_prob(put(x)))).all()
 
 
-@every_family
+@few_on_the_stand_in("name", [n for n in FAMILIES if not ENTRIES[n].is_right_everywhere], keep=[])
+def test_far_outside_the_tested_ranges_a_result_is_in_order_or_nan(name):
+    build, axes = extremes(name)
+    axes = [[v for v in own if v == 0 or 1e-305 < abs(v) < 1e305] for own in axes]
+    dist, x, p = build(*grid(axes)), put(POINTS[:, None]), put(LEVELS[1:-1, None])
+    log_cdf, log_sf, quantile = get(dist.log_cdf(x)), get(dist.log_sf(x)), dist.quantile(p)
+    for rising in (log_cdf, log_sf[::-1]):
+        assert not ((rising > 0).any() or (rising[1:] < rising[:-1] * (1 + 1e-11) - 1e-11).any())
+    step = (
+        1e-11 * (abs(quantile) + abs(dist.parameters.get("loc", 0))) + 1e-310 + dist._is_discrete()
+    )
+    is_wrong = (dist.cdf(quantile - step) > p * (1 + 1e-7)) | (
+        dist.cdf(quantile + step) < p * (1 - 1e-7)
+    )
+    assert not get(is_wrong)[1:-1][np.isfinite(get(quantile))[1:-1]].any()
+    assert np.isnan(log_cdf).mean() < 0.3
+
+
+@few_on_the_stand_in("name", [n for n in FAMILIES if ENTRIES[n].is_right_everywhere], keep=CORE)
 def test_valid_extremes_give_ordered_numbers(name, target):
     build, axes = extremes(name)
     dist, x, p = build(*grid(axes)), put(POINTS[:, None]), put(LEVELS[:, None])

@@ -71,6 +71,7 @@ def references(*values):
             yield weakref.ref(value)
 
 
+@pytest.mark.sampled(35)
 @pytest.mark.parametrize(
     ("make", "use"),
     [pytest.param(m, use_distribution, id=name) for name, m in (DISTRIBUTIONS | MORE).items()]

@@ -186,3 +186,17 @@ def test_edges():
 def test_errors_name_the_cause(options, message):
     with pytest.raises(ValueError, match=message):
         po.Binomial(3, 0.5).value_and_grad(1, **options)
+
+
+@pytest.mark.not_simulated
+@pytest.mark.parametrize("family", [po.GeneralizedExtremeValue, po.GeneralizedPareto])
+def test_an_extreme_value_family_is_smooth_through_a_concentration_of_zero(family):
+    def values(c):
+        dist = family(0.1, 2, c)
+        methods = dist.log_prob(3), dist.log_sf(3), dist.isf(0.01), dist.mean(), dist.stddev()
+        return np.stack([*methods, dist.skewness()])
+
+    near = get(values(put([-2e-4, -1e-4, 1e-4, 2e-4])))
+    c, weights = put([-1e-12, -5e-324, 0, 1e-200, 1e-12]), put(np.arange(1.0, 7))
+    slopes = po.value_and_grad(lambda c: (weights @ values(c)).sum())(c)[1]
+    assert_close(slopes, np.full(5, get(weights) @ near @ [1, -8, 8, -1] / 12e-4), 1e-9)

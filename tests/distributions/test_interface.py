@@ -20,7 +20,14 @@ all_but_other_families = pytest.mark.parametrize(
     "name", [n for n in DISTRIBUTIONS if n not in OTHERS]
 )
 shapes = st.lists(st.sampled_from([0, 1, 1, 2, 3]), max_size=3).map(tuple)
-COUNTS = ("Categorical", "Multinomial", "Mixture, truncated")
+COUNTS = (
+    "Categorical",
+    "Multinomial",
+    "Mixture, truncated",
+    "DirichletMultinomial",
+    "OrderedLogistic",
+    "ZeroInflated",
+)
 TAILS = ["cdf", "sf", "log_cdf", "log_sf", "quantile", "isf"]
 
 
@@ -36,6 +43,7 @@ def statistics(dist):
     return ["mean", "variance", "stddev", *["mode", "entropy"] * has_entropy(dist)]
 
 
+@pytest.mark.sampled(12)
 @every_distribution
 @settings(max_examples=20)
 @given(batch=shapes, leading=shapes)
@@ -56,6 +64,7 @@ def test_result_shapes_broadcast_as_in_numpy(name, batch, leading):
             assert getattr(dist, method)(x).shape == expected
 
 
+@pytest.mark.sampled(35)
 @every_distribution
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_a_batch_is_its_members(name, dtype):

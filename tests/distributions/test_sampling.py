@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import probops as po
+from tests.reference.table import read_groups
 from tests.support import get, put
 
 DRAWS = 200_000
@@ -130,3 +131,26 @@ def test_draws_that_round_onto_an_end_move_inside(dtype, target):
     assert get(po.Gamma(1e-6, one).sample(99, 0)).min() == info.smallest_subnormal
     assert get(po.StudentT(1e-6, one).sample(99, 0)).max() == info.max
     assert set(get(po.Uniform(one, 1 + 2 * float(info.eps)).sample(99, 0))) == {1 + info.eps}
+
+
+@pytest.mark.not_simulated
+@pytest.mark.parametrize(
+    "group", [g for g in read_groups() if g.method == "isf" and g.dtype == "float64"], ids=str
+)
+def test_every_sampler_at_the_parameters_of_the_reference_table(group):
+    """Draws below its own quantiles, which that table checks, are as many as its cdf says."""
+    dist = getattr(po, group.family)(**{k: put(v[-20:]) for k, v in group.parameters.items()})
+    size, p = 20_000, put([[0.002], [0.05], [0.3], [0.5], [0.7], [0.95], [0.998]])
+    edges = dist.quantile(p)
+    expected, counts = get(dist.cdf(edges)), get((dist.sample(size, 0)[:, None] <= edges).sum(0))
+    # Where the floats are too coarse, a draw rounds onto an edge or is moved off an end.
+    blur = get(
+        dist.cdf(edges + 1e-15 * abs(edges) + 1e-300)
+        - dist.cdf(edges - 1e-15 * abs(edges) - 1e-300)
+    )
+    is_sharp = get(abs(edges) < (1e15 if dist._is_discrete() else 1e300)) & (
+        (blur < 1e-5) | dist._is_discrete()
+    )
+    assert is_sharp.mean() > 0.5
+    tails = stats.binom.cdf(counts, size, expected), stats.binom.sf(counts - 1, size, expected)
+    assert np.minimum(*tails)[is_sharp].min() > 1e-6

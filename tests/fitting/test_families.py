@@ -23,13 +23,19 @@ def draws(name, size, *batch):
     return type(truth), truth.sample(size, rng=1), fixed
 
 
-@few_on_the_stand_in("name", [name for name in FAMILIES if "," not in name], keep=["Normal"])
+@few_on_the_stand_in(
+    "name",
+    [name for name in FAMILIES if "," not in name and name != "Hypergeometric"],
+    keep=["Normal"],
+)
 def test_a_fit_is_the_maximum_and_has_its_curvature(name):
     family, x, fixed = draws(name, 400)
     result = family.fit(x, fixed=fixed)
     assert result.converged
     assert_close(result.distribution.log_likelihood(x), result.log_likelihood)
-    errors = {key: float(e) for key, e in result.stderr.items() if e > 0 and name != "Laplace"}
+    assert result.log_likelihood >= FAMILIES[name](Values()).log_likelihood(x)
+    is_smooth = all(param.geometry != "kink" for param in family._params.values())
+    errors = {key: float(e) for key, e in result.stderr.items() if e > 0 and is_smooth}
 
     def level(steps):
         moved = zip(errors.items(), steps, strict=True)

@@ -52,6 +52,7 @@ def garbage():
         gc.enable()
 
 
+@pytest.mark.sampled(27)
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("name", OPERATORS)

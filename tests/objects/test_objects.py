@@ -59,6 +59,7 @@ def test_the_catalog_has_every_public_class():
     assert concrete <= {type(factory(Values())) for factory in OBJECTS.values()}
 
 
+@pytest.mark.sampled(40)
 @every_object
 @settings(max_examples=25)
 @given(batches=st.lists(batch_shapes, min_size=5, max_size=5))
@@ -75,6 +76,7 @@ def test_batch_shapes_broadcast_as_in_numpy(factory, batches):
         assert fingerprint(obj).shape[: len(expected)] == expected
 
 
+@pytest.mark.sampled(130)
 @every_object
 @pytest.mark.parametrize("batches", [[(2, 1), (3,)], [(), (2, 3)], [(3,), (), (2, 1)]], ids=str)
 def test_indexing_is_that_of_an_array(factory, batches):

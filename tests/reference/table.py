@@ -1,4 +1,9 @@
-"""Reading the table of reference values."""
+"""Reading the tables of reference values.
+
+`generate.py` writes the first with mpmath. The second, for the families that have no form in
+`exact.py`, was computed to 88 bits in ball arithmetic (Arb). Its tolerance is 1e-13 of the value,
+plus the effect of 16 roundings of each real input.
+"""
 
 import csv
 import gzip
@@ -36,10 +41,11 @@ class Group(NamedTuple):
 
 def read_groups():
     grouped = defaultdict(list)
-    with gzip.open(PATH, "rt") as file:
-        for row in csv.DictReader(file):
-            row |= (parameters := json.loads(row["parameters"]))
-            grouped[row["family"], row["dtype"], row["method"], tuple(parameters)].append(row)
+    for path in (PATH, PATH.with_name("ball_values.csv.gz")):
+        with gzip.open(path, "rt") as file:
+            for row in csv.DictReader(file):
+                row |= (parameters := json.loads(row["parameters"]))
+                grouped[row["family"], row["dtype"], row["method"], tuple(parameters)].append(row)
 
     for (family, dtype, method, names), rows in grouped.items():
         columns = {k: np.array([float(row[k]) for row in rows]) for k in (*names, *COLUMNS[-3:])}

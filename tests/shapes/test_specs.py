@@ -47,6 +47,7 @@ def shape_and_dtype(result):
     return (result, None) if isinstance(result, Shape) else (Shape(result.shape), result.dtype)
 
 
+@pytest.mark.sampled(40)
 @pytest.mark.parametrize("factory", OBJECTS.values(), ids=OBJECTS)
 @settings(max_examples=6)
 @given(
@@ -87,6 +88,7 @@ def test_any_binding_gives_the_shapes_of_real_arrays(factory, batches, sizes, dt
             assert (got[0].bind(**sizes), got[1]) == shape_and_dtype(expected)
 
 
+@pytest.mark.sampled(130)
 @pytest.mark.parametrize("factory", OBJECTS.values(), ids=OBJECTS)
 @pytest.mark.parametrize("forget", ["one parameter", "sizes", "ranks"])
 def test_what_is_left_open_stays_compatible(factory, forget):

@@ -3,7 +3,7 @@
 import pytest
 
 import probops as po
-from probops.testing import check_bijector, check_distribution, check_operator
+from probops.testing import check_bijector, check_distribution, check_operator, grid
 from tests import support
 from tests.catalog.bijectors import BIJECTORS
 from tests.catalog.distributions import DISTRIBUTIONS
@@ -20,6 +20,21 @@ class Adapted(Values):
 
     def host(self, low, high, *event):
         return get(self.values(low, high, *event))
+
+
+@pytest.fixture(autouse=True)
+def _part_of_the_grid(monkeypatch):
+    """Without --thorough: an empty batch, one that broadcasts, and float32."""
+
+    def part(*arguments, whole=grid._grid):
+        return [
+            (layout, dtype)
+            for layout, dtype in whole(*arguments)
+            if dtype == "float32" or layout[:1] in [(), ((2, 1),)] or layout[-1] == (2, 0)
+        ]
+
+    if not support.THOROUGH:
+        monkeypatch.setattr(grid, "_grid", part)
 
 
 def run(check, factory):

@@ -13,6 +13,7 @@ from probops.formula import (
     log,
     log_beta,
     maximum,
+    minimum,
     nonnegative,
     positive,
     softplus,
@@ -82,11 +83,13 @@ class BetaPrime(Continuous):
 
     @staticmethod
     def _quantile(p: Expr, upper: Expr, a: Expr, b: Expr, scale: Value = 1.0) -> Expr:
+        a, b, scale = _moderate(a, b, scale)
         odds, exponent = beta_quantile(a, b, p, upper)
         return times_exp(scale * odds, exponent)
 
     @staticmethod
     def _sample(stream: Stream, a: Expr, b: Expr, scale: Value = 1.0) -> Expr:
+        a, b, scale = _moderate(a, b, scale)
         return scale * beta_odds(stream, a, b)
 
     @staticmethod
@@ -134,3 +137,9 @@ def _share(x: Expr, a: Expr, b: Expr, scale: Expr) -> Share:
         lambda: -softplus(log_ratio(scale, x)),
         lambda: -softplus(log_ratio(x, scale)),
     )
+
+
+def _moderate(a: Expr, b: Expr, scale: Value) -> tuple[Expr, Expr, Expr]:
+    """A gamma variable of far the larger shape is a constant, and joins the scale."""
+    first, second = minimum(a, 1e40 * maximum(b, 1)), minimum(b, 1e40 * maximum(a, 1))
+    return first, second, scale * (a / first) * (second / b)

@@ -138,6 +138,6 @@ def _lag(x: Expr, loc: Expr, scale: Expr, rate: Expr, k: Expr) -> tuple[Expr, Ex
     z = z_score(x, loc, scale)
     return cond(
         z > k,
-        lambda: (k * k / 2 - rate * (x - loc), normal_cdf(z - k)),
+        lambda: (where(z < math.inf, k * (k / 2 - z), rate * (loc - x)), normal_cdf(z - k)),
         lambda: (-0.5 * z * z, far_mills(k - z)),
     )

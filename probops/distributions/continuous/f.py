@@ -8,8 +8,10 @@ from probops.arrays.inputs import ArrayLike
 from probops.distributions.continuous.beta_prime import BetaPrime
 from probops.distributions.family import Continuous
 from probops.distributions.starts import Start
-from probops.formula import Expr, maximum, nonnegative, positive
+from probops.formula import Expr, nonnegative
+from probops.formula.domains import extended_positive
 from probops.formula.graph import Value
+from probops.formula.operations import clip
 from probops.objects.parameters import Param
 
 
@@ -21,7 +23,7 @@ class F(Continuous, like=BetaPrime):
     Parameters
     ----------
     df1, df2
-        Those of the numerator and of the denominator, positive.
+        Those of the numerator and of the denominator, positive or infinite.
     validate
         ``False`` neither checks nor copies the parameters.
 
@@ -31,8 +33,8 @@ class F(Continuous, like=BetaPrime):
     np.float64(3.098)
     """
 
-    df1 = Param(positive)
-    df2 = Param(positive)
+    df1 = Param(extended_positive)
+    df2 = Param(extended_positive)
     support = nonnegative
 
     def __init__(self, df1: ArrayLike, df2: ArrayLike, *, validate: bool = True) -> None:
@@ -40,8 +42,8 @@ class F(Continuous, like=BetaPrime):
 
     @staticmethod
     def _derived(df1: Expr, df2: Expr) -> dict[str, Value]:
-        a, b = (maximum(df / 2, math.ulp(0)) for df in (df1, df2))
-        return {"concentration1": a, "concentration0": b, "scale": df2 / df1}
+        a, b = (clip(df / 2, math.ulp(0), 1e200) for df in (df1, df2))
+        return {"concentration1": a, "concentration0": b, "scale": b / a}
 
     @staticmethod
     def _fit_start(start: Start) -> None:

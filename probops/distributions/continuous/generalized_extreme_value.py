@@ -8,7 +8,19 @@ from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.family import Continuous
 from probops.distributions.starts import Start
-from probops.formula import Expr, cond, exp, lgamma, log, log1p, maximum, positive, real, where
+from probops.formula import (
+    Expr,
+    cond,
+    exp,
+    lgamma,
+    log,
+    log1p,
+    maximum,
+    positive,
+    real,
+    softplus,
+    where,
+)
 from probops.formula.functions import exprel, log1p_ratio
 from probops.formula.graph import Value
 from probops.formula.operations import copysign, limit_product, rational
@@ -131,7 +143,7 @@ def reduced(x: Expr, loc: Expr, scale: Expr, concentration: Expr) -> Expr:
     growth = maximum(limit_product(c, z), -1)
 
     def far() -> Expr:
-        return (log(abs(c)) + log_distance(x, loc) - log(scale)) / c
+        return softplus(log(abs(c)) + log_distance(x, loc) - log(scale)) / c
 
     return cond(growth < 1e300, lambda: z * log1p_ratio(growth), far)
 

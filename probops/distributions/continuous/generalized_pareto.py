@@ -66,7 +66,9 @@ class GeneralizedPareto(Continuous):
     @staticmethod
     def _tail(x: Expr, loc: Expr, scale: Expr, concentration: Expr) -> Tail:
         y = reduced(x, loc, scale, concentration)
-        return Tail.of_hazard(y, lambda: log(x - loc) - log(scale))
+        return Tail.of_hazard(
+            y, lambda: where(abs(concentration) * y > 1e-17, log(y), log(x - loc) - log(scale))
+        )
 
     @staticmethod
     def _log_hazard(x: Expr, loc: Expr, scale: Expr, concentration: Expr) -> Expr:

@@ -24,6 +24,9 @@ from probops.special.tail import Tail
 from probops.special.units import log_ratio
 from probops.special.variates import standard_gamma, standard_normal
 
+# Below this one side has nearly all the mass, and leaves the other too few digits.
+_LEAST_DF = 1e-4
+
 
 class NoncentralT(Continuous):
     """A normal variable of mean `noncentrality` and variance 1, over ``sqrt(Chi2(df) / df)``.
@@ -34,7 +37,7 @@ class NoncentralT(Continuous):
     Parameters
     ----------
     df
-        The degrees of freedom, positive.
+        The degrees of freedom, positive. Below 1e-4 the tails and quantiles are NaN.
     noncentrality
         0 gives `StudentT`.
     validate
@@ -78,7 +81,10 @@ class NoncentralT(Continuous):
 
             return cond(z > 0, lambda: tail, whole)
 
-        return Tail(upper, peak.level + exponent, peaked_integral(term, peak.width))
+        integral = cond(
+            a >= _LEAST_DF / 2, lambda: peaked_integral(term, peak.width), lambda: math.nan
+        )
+        return Tail(upper, peak.level + exponent, where(exponent == -math.inf, 1, integral))
 
     @staticmethod
     def _guess(p: Expr, upper: Expr, a: Expr, noncentrality: Expr) -> Expr:

@@ -32,8 +32,8 @@ class InverseWishart(Bartlett):
     """The density in proportion to ``det(x)**(-(df + n + 1) / 2) * exp(-trace(V @ inv(x)) / 2)``.
 
     Here ``V`` is the dispersion, and ``inv(x)`` is a `Wishart` of dispersion ``inv(V)``. The
-    support is the symmetric positive definite n-by-n matrices. SciPy: ``invwishart(df, dispersion)``.
-    R: ``CholWishart::dInvWishart(x, df, dispersion)``.
+    support is the symmetric positive definite n-by-n matrices.
+    SciPy: ``invwishart(df, dispersion)``. R: ``CholWishart::dInvWishart(x, df, dispersion)``.
 
     Parameters
     ----------

@@ -77,7 +77,8 @@ def matrices_of(op: Any) -> Array:
         return each(mul, parts[0], members_of(op.multiplier, 0))
     if isinstance(op, linalg.Kronecker):
         op._require_room(
-            np.prod([max(m.nnz for m in own.flat) for own in parts], dtype=float), "a sparse form"
+            np.prod([max((m.nnz for m in own.flat), default=0) for own in parts], dtype=float),
+            "a sparse form",
         )
     joins: dict[type, Callable[..., Any]] = {
         linalg.operators.views.Transpose: lambda own: own[0].T,

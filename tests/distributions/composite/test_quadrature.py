@@ -24,7 +24,7 @@ def uncompiled():
 def rule(dist, *kinks):
     """Points and weights in panels, with the panels' upper edges."""
     if isinstance(dist, po.Discrete):
-        counts = np.arange(get(dist.isf(1e-30)) + 1)
+        counts = np.arange(get(dist.quantile(1e-30)), get(dist.isf(1e-30)) + 1)
         return counts[:, None], np.ones((len(counts), 1)), counts
     edges = np.r_[get(dist.quantile(put(HALF))), get(dist.isf(put(HALF)))]
     edges = np.unique(np.r_[edges, np.clip(kinks, edges.min(), edges.max())])
@@ -40,7 +40,8 @@ def log_density(dist, x):
 @every_family
 def test_the_density_adds_up_to_the_cdf_and_the_moments(name, uncompiled):
     dist = FAMILIES[name](Values())
-    x, weights, edges = rule(dist)
+    kinks = [own for key, own in dist.parameters.items() if dist._params[key].geometry == "kink"]
+    x, weights, edges = rule(dist, *map(float, kinks))
     log_prob = log_density(dist, x)
     masses = weights * np.exp(log_prob)
     assert_close(masses.sum(), 1.0, 1e-13)
@@ -49,7 +50,14 @@ def test_the_density_adds_up_to_the_cdf_and_the_moments(name, uncompiled):
     if np.isfinite(in_scipy(dist).var()):
         mean = (masses * x).sum()
         assert_close(dist.mean(), mean, atol=1e-14)
-        assert_close(dist.variance(), (masses * (x - mean) ** 2).sum())
+        variance, third, fourth = ((masses * (x - mean) ** n).sum() for n in (2, 3, 4))
+        assert_close(dist.variance(), variance)
+        assert_close(dist.skewness(), third / variance**1.5, 1e-9, 1e-12)
+        # The panels end at a tail of 1e-30, and a power law leaves some of the fourth moment out.
+        assert_close(
+            dist.kurtosis(), fourth / variance**2 - 3, 1e-5 if dist.isf(1e-30) > 300 else 1e-11
+        )
+        assert_close(dist.moment(3), (masses * x**3).sum(), 1e-9, 1e-12)
 
 
 @every_family
@@ -76,6 +84,18 @@ def test_the_divergence_is_its_integral(name, uncompiled):
 def test_draws_fit(name):
     dist = FAMILIES[name](Values())
     assert_fits(dist.sample(DRAWS, 0), in_scipy(dist))
+
+
+@every_family
+def test_gradients_are_the_slopes_of_the_values(name, uncompiled):
+    dist, p = FAMILIES[name](Values(seed=2)), put([0.03, 0.4, 0.95])
+    x = dist.quantile(p)
+    for key in (key for key in dist.parameters if not dist._params[key].is_count):
+        step = 1e-4 * max(abs(float(dist.parameters[key])), 0.1) / (30 if name == "Pareto" else 1)
+        near = dist.replace({key: dist.parameters[key] + step * put([[-2], [-1], [1], [2]])})
+        for of, at in [("log_prob", x), ("log_sf", x), ("quantile", p)][: 3 - dist._is_discrete()]:
+            expected = [1, -8, 8, -1] @ get(getattr(near, of)(at)).sum(1) / (12 * step)
+            assert_close(dist.value_and_grad(at, of=of, wrt=[key])[1][key], expected, 1e-6, 1e-8)
 
 
 @pytest.mark.cpu_only

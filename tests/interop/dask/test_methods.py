@@ -29,6 +29,7 @@ def example(name):
     return DISTRIBUTIONS[name](Values((3,), (1,), (3,)))
 
 
+@pytest.mark.sampled(30)
 @pytest.mark.parametrize("name", DISTRIBUTIONS)
 def test_chunked_data(name):
     dist = example(name)

@@ -170,10 +170,8 @@ def test_an_operator_without_the_hook_says_so():
     assert_close(logdet_gradient(op, 1.0, ["operators.1.diag"])["operators.1.diag"], [2 / 3] * 2)
 
 
-def test_past_the_dense_limit_it_refuses():
+def test_past_the_dense_limit_a_sparse_matrix_has_its_gradients():
     n = 10_000
-    op = linalg.Sparse(put_sparse(scipy.sparse.eye_array(n)))
-    with pytest.raises(ValueError, match="no structured rule for a gradient"):
-        logdet_gradient(op, 1.0, ["matrix"])
-    ones = put(np.ones(n))
+    op, ones = linalg.Sparse(put_sparse(2 * scipy.sparse.eye_array(n))), put(np.ones(n))
+    assert_close(logdet_gradient(op, 1.0, ["matrix"])["matrix"], ones / 2)
     assert_close(form_gradient(op, ones, ones, ["matrix"])["matrix"], ones)

@@ -225,8 +225,10 @@ def test_large_structured_operators_are_never_formed():
 
 def test_a_dense_fallback_past_its_limit_is_refused():
     kernel = linalg.KernelMatrix(squared_exponential, put(np.zeros((10**6, 1))), length=1)
-    for call in (kernel.logdet, kernel.root, lambda: kernel.solve(put(np.zeros(10**6)))):
-        with pytest.raises(ValueError, match=r"67,108,864.*linalg\.CG"):
+    calls = {kernel.logdet: r".*Lanczos", kernel.root: r"[^=]*$"}
+    calls[lambda: kernel.solve(put(np.zeros(10**6)))] = r".*solver=linalg\.CG"
+    for call, advice in calls.items():
+        with pytest.raises(ValueError, match=f"67,108,864{advice}"):
             call()
 
 

@@ -111,7 +111,7 @@ class TransformedVectors:
         if name in ("mean", "mode"):
             return owner._full(self.bijector.forward(self._base_statistic(name)), self.event)
         if self.is_elementwise:
-            size = self.bijector._constant("_traced_stretch", owner._placement)[0]
+            size = abs(self.bijector._constant("_traced_slope", owner._placement)[0])
             own = self._base_statistic(name) * size
             return owner._full(own if name == "stddev" else own * size, self.event)
         variance = self.covariance().diagonal()
