@@ -4,17 +4,17 @@ import numpy as np
 
 import probops as po
 from benchmarks.timing import Workload
-from tests.catalog.families import FAMILIES, SCIPY
+from tests.catalog.families import FAMILIES, in_scipy
 from tests.catalog.values import Values
 
-# SciPy's cdf of this family is a Python loop over the elements.
-SHORTER = {("BetaBinomial", "cdf"): 2**12}
+# In SciPy these are Python loops over the elements.
+SHORTER = {(name, "cdf"): 2**12 for name in ("BetaBinomial", "Hypergeometric", "Zipf")}
 
 
 def workloads(bench):
     for name, factory in FAMILIES.items():
         example = factory(Values())
-        if name == type(example).__name__:
+        if name == type(example).__name__ != "Kumaraswamy":  # SciPy lacks it.
             yield from _of_family(bench, name, example)
 
 
@@ -27,8 +27,7 @@ def _of_family(bench, name, example):
     def ours():
         return type(example)(**placed, validate=False)
 
-    def theirs():
-        return SCIPY[name](**parameters)
+    frozen = in_scipy(example)
 
     density = "logpmf" if isinstance(example, po.Discrete) else "logpdf"
     for own, other in (("log_prob", density), ("cdf", "cdf")):
@@ -37,13 +36,13 @@ def _of_family(bench, name, example):
         yield Workload(
             f"{name}.{own}",
             lambda own=own, x=x: getattr(ours(), own)(x),
-            {"scipy.stats": lambda other=other, host=host: getattr(theirs(), other)(host)},
+            {"scipy.stats": lambda other=other, host=host: getattr(frozen, other)(host)},
             x,
         )
     yield Workload(
         f"{name}.sample",
         lambda: ours().sample(bench.size, rng),
-        {"scipy.stats": lambda: theirs().rvs(bench.size, random_state=rng)},
+        {"scipy.stats": lambda: frozen.rvs(bench.size, random_state=rng)},
         *bench.own(draws),
         is_random=True,
     )

@@ -56,8 +56,11 @@ def test_stored_pickles_open(name):
 
 
 if __name__ == "__main__":
-    # Nothing that is stored already is replaced.
-    lines = set(SIGNATURES.read_text().splitlines()) | set(signatures())
+    # Nothing that is stored already is replaced, but by a signature with more arguments at its end.
+    lines = set(signatures())
+    for old in SIGNATURES.read_text().splitlines():
+        if not (old.endswith(")") and any(new.startswith(f"{old[:-1]}, ") for new in lines)):
+            lines.add(old)
     SIGNATURES.write_text("".join(f"{line}\n" for line in sorted(lines)))
     fresh = {
         name: base64.b64encode(pickle.dumps(make(Values()))).decode()

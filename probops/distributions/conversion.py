@@ -264,8 +264,8 @@ def from_scipy(frozen: Any) -> Distribution:
     Examples
     --------
     >>> from scipy import stats
-    >>> po.from_scipy(stats.weibull_min(2, scale=10))
-    Weibull(concentration=2.0, scale=10.0)
+    >>> po.from_scipy(stats.weibull_min(2, scale=10)).parameters
+    {'concentration': array(2.), 'scale': array(10.)}
     """
     from scipy import stats
 

@@ -47,6 +47,8 @@ _PANEL_TOLERANCE, _MOST_PANELS = 1e-13, 2000
 _COARSE, _FIRST_PANEL = 32, 6
 # A sum ends once the tail and the terms have these shares, and becomes an integral after so many.
 _LAST_TAIL, _LAST_SHARE, _MOST_ATOMS = 1e-40, 1e-20, 2**20
+# Log masses below this are about to underflow, and must not pass for the end of the support.
+_UNDERFLOW = -690
 # For traces: the nodes on each side, out to a tail of 1e-100, and the atoms in a block.
 _NODES, _SPACING, _BLOCK = 640, 1 / 128, 1024
 
@@ -293,17 +295,19 @@ def _sum(dist: Any, term: Term, rule: Rule) -> Array:
             offset = done * xp.exp(s)
             (left, _, level), (right, *_) = (at(xp.floor(offset) + k) for k in (0, 1))
             terms = offset * (left + offset % 1 * (right - left))
-            # Masses that are about to underflow must not pass for the end of the support.
-            return xp.where(is_left, xp.where(abs(level + 720) < 30, math.nan, terms), 0)
+            is_lost = (level < _UNDERFLOW) & (level > _UNDERFLOW - 60)
+            return xp.where(is_left, xp.where(is_lost, math.nan, terms), 0)
 
         total, size, done = 0 * middle, 0, int(sign < 0)
         while True:
-            terms, x, _ = at(rule.leading(xp, xp.arange(done, done + min(max(done, 64), most))))
+            terms, x, level = at(rule.leading(xp, done + xp.arange(min(max(done, 64), most))))
             total, size, done = (
                 total + terms.sum(axis=0),
                 size + abs(terms).sum(axis=0),
                 done + len(x),
             )
+            if ((level < _UNDERFLOW) & (abs(terms) > TOLERANCE * (rule.floor + size))).any():
+                raise NotImplementedError(rule.refusal())
             tail = values_of(dist, "sf" if sign > 0 else "cdf", x[-1])
             is_spent = (tail < _LAST_TAIL) & (abs(terms[-8:]).max(axis=0) < _LAST_SHARE * size)
             is_left = (tail > 0) & ~is_spent & xp.isfinite(total)

@@ -91,6 +91,8 @@ class Family(ScalarDistribution):
     _like: ClassVar[type[Family] | None] = None
     _derivations: ClassVar[list[type[Family]]] = []
     """The families whose `_derived` run, in turn."""
+    _has_jumping_draws: ClassVar[bool] = False
+    """Whether the parameters steer a choice in `_sample`, whose own derivative would be biased."""
     _is_periodic: ClassVar[bool] = False
     """Whether the density goes on beyond the ends of the support."""
 

@@ -130,9 +130,12 @@ class ScalarDistribution(Distribution):
         return f"_{'implicit' if is_searched else 'traced'}_{method}"
 
     def _searches(self, method: str) -> bool:
-        """Whether the result comes from a loop that the parameters steer, and is no count."""
+        """Whether the result comes from a loop or choice that the parameters steer, and is no count."""
         if self._is_discrete():
             return False
+        holders = (holder for holder, _ in self._holders().values())
+        if method == "sample" and any(getattr(own, "_has_jumping_draws", 0) for own in holders):
+            return True
         data = 2 if method == "sample" else 1
         formula = self._kernel(f"_traced_{method}", data, self._placement).formula
         return loops_on(formula, data if method == "sample" else 0)

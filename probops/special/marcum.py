@@ -122,6 +122,7 @@ def _by_sum(a: Expr, mean: Expr, y: Expr, log_y: Expr) -> Tail:
         (0, term, rise, term),
         maximum_iterations=400,
     )
+    total = where(total > 0, total, math.nan)  # It has underflowed.
     is_deep = log_scale - mean < -600
     return Tail(upper, log_scale - mean + where(is_deep, log(total), 0), where(is_deep, 1, total))
 

@@ -70,10 +70,10 @@ DISTRIBUTIONS: dict[str, Factory] = {
     "Categorical": lambda v: po.Categorical(v.simplex(N)),
     "Dirichlet": lambda v: po.Dirichlet(v(1.5, 5, N)),
     "DirichletMultinomial": lambda v: po.DirichletMultinomial(v.counts(4, 30), v(1.5, 5, N)),
-    "DiscreteUniform": lambda v: po.DiscreteUniform(v.counts(0, 5), v.counts(6, 20)),
+    "DiscreteUniform": lambda v: po.DiscreteUniform(v(0, 5).round(), v.counts(6, 20)),
     "Hurdle": lambda v: po.Hurdle(po.Exponential(v(1, 2)), v(0.2, 0.8)),
     "Hypergeometric": lambda v: po.Hypergeometric(
-        v.counts(40, 60), v.counts(5, 30), v.counts(5, 30)
+        v(40, 60).round(), v.counts(5, 30), v.counts(5, 30)
     ),
     "InverseWishart": lambda v: po.InverseWishart(v(7, 9), v.definite(3)),
     "LKJ": lambda v: po.LKJ(3, v(1.5, 4)),

@@ -111,7 +111,8 @@ def _compare(
 
 def _flat(result: Any) -> Array:
     if isinstance(result, tuple | dict):
-        return np.concatenate([*map(_flat, result.values() if type(result) is dict else result)])
+        parts = result.values() if type(result) is dict else result
+        return np.concatenate([[], *map(_flat, parts)])
     return host(result).astype(float).ravel()
 
 

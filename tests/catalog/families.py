@@ -122,12 +122,13 @@ ENTRIES = {
     ),
     "VonMises": _shapes(po.VonMises, LOC, (0.3, 30)),
     "DiscreteUniform": Entry(
-        lambda v: po.DiscreteUniform(v.counts(-9, 0), v.counts(1, 30)),
+        lambda v: po.DiscreteUniform(v(-9, 0).round(), v.counts(1, 30)),
         extremes={"low": [-(2**52), -1, 0], "high": [0, 30, 2**52]},
+        is_right_everywhere=False,
         has_kl=False,
     ),
     "Hypergeometric": Entry(
-        lambda v: po.Hypergeometric(v.counts(60, 90), v.counts(10, 60), v.counts(10, 60)),
+        lambda v: po.Hypergeometric(v(60, 90).round(), v.counts(10, 60), v.counts(10, 60)),
         extremes={"population": [1e6, 2**53 - 1], "successes": [0, 1, 1e6], "draws": [0, 30, 5e5]},
         has_kl=False,
     ),

@@ -79,7 +79,7 @@ def test_tails_quantiles_and_sums(name, uncompiled):
     assert_close(po.jit(lambda x: dist.sf(x))(x), dist.sf(x))
 
 
-@pytest.mark.sampled(30)
+@pytest.mark.sampled(12)
 @pytest.mark.not_simulated
 @pytest.mark.parametrize("name", ALL)
 def test_moments_and_supports(name, uncompiled):

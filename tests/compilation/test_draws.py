@@ -52,7 +52,10 @@ def test_a_draw_moves_as_the_quantile_that_it_is(name):
     for key, start in dist.parameters.items():
         step = step_from(np.nan_to_num(get(start), posinf=0, neginf=0), key.endswith("probs"))
         with po.config(jit=False):
-            ends = [dist.replace({key: put(get(start) + h)}).quantile(p) for h in (step, -step)]
+            near = [dist.replace({key: put(get(start) + h)}) for h in (step, -step)]
+            # These are smooth functions of two variates.
+            is_smooth = name in ("Rice", "SkewNormal", "ExponentiallyModifiedNormal")
+            ends = [own.sample(6, rng=0) if is_smooth else own.quantile(p) for own in near]
         slope = (get(gradients[key]) * step).sum()
         assert_close(slope, mixed((ends[0] - ends[1]) / 2 * put(sizes)), 1e-5, 1e-13)
 

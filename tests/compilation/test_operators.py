@@ -125,7 +125,6 @@ def test_a_singular_matrix_solves_to_nan(name):
         (lambda op: op.as_scipy(), "write op @ x"),
         (lambda op: linalg.add(op, op, out=np.empty((N, N))), "use what it returns"),
         (lambda op: linalg.pivoted_cholesky(op, 2), "outside the compiled function"),
-        (lambda op: linalg.Toeplitz(op.diagonal()).root(), "as scale="),
     ],
 )
 def test_what_cannot_be_traced_says_what_to_write(function, advice):

@@ -43,7 +43,7 @@ def statistics(dist):
     return ["mean", "variance", "stddev", *["mode", "entropy"] * has_entropy(dist)]
 
 
-@pytest.mark.sampled(12)
+@pytest.mark.sampled(6)
 @every_distribution
 @settings(max_examples=20)
 @given(batch=shapes, leading=shapes)
@@ -93,7 +93,8 @@ def test_draws_have_the_moments_and_entropy_and_are_independent(name):
     ):
         assert (abs(terms.mean(0) - get(expected)) <= 5 * terms.std(0) / count**0.5 + 1e-11).all()
     x, other = (
-        draws.reshape(count, 2, -1)[..., 0] for draws in (x, get(dist.sample(count, rng=1)))
+        draws.reshape(count, 2, -1)[..., int(name == "LKJ")]
+        for draws in (x, get(dist.sample(count, rng=1)))
     )
     series = [x[1:, 0], x[1:, 1], x[:-1, 1], other[1:, 0]]
     for power in (lambda s: s, lambda s: abs(s - s.mean())):

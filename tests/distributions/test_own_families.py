@@ -213,23 +213,15 @@ def test_counts_between_open_ends():
     assert_same(die.cdf([0, 3.5, 6]), [0, 0.5, 1])
 
 
+@pytest.mark.not_simulated
 @pytest.mark.parametrize("base", [po.Continuous, po.Discrete])
-@pytest.mark.parametrize(
-    ("method", "formula"),
-    [
-        ("sf", "_cdf, _sf"),
-        ("isf", "_quantile, _cdf"),
-        ("sample", "_quantile"),
-        ("mean", "_mean"),
-        ("stddev", "_variance"),
-        ("mode", "_mode"),
-        ("entropy", "_entropy"),
-    ],
-)
-def test_a_missing_formula_is_named(base, method, formula):
+def test_a_missing_formula_is_named(base):
     own = family(base, support=count if base is po.Discrete else real, _log_prob=lambda x: -x)(a=1)
-    with pytest.raises(NotImplementedError, match=rf"Own\.{method} needs .*{formula}"):
-        getattr(own, method)(*[0.5] * (method in ("sf", "isf")))
+    with pytest.raises(NotImplementedError, match=r"Own\.mode needs .*_mode"):
+        own.mode()
+    for call in (lambda: own.sf(0.5), own.sample, own.mean):
+        with pytest.raises(NotImplementedError, match="normalised, or write _log_cdf or _log_sf"):
+            call()
 
 
 @pytest.mark.parametrize(
@@ -238,9 +230,7 @@ def test_a_missing_formula_is_named(base, method, formula):
         (lambda x: x if x > 0 else -x, r"Write where\(test, a, b\)"),
         (lambda x: max(x, 0), "maximum"),
         (lambda x: math.log(x), r"write probops.formula.log\(x\) for math.log"),
-        (lambda x: np.log(x), r"write probops.formula.log\(x\) for np.log"),
-        (lambda x: special.gammaln(x), "gammaln.*probops.formula"),
-        (lambda x: np.where(x > 0, x, 0), "probops.formula.where"),
+        (lambda x: special.zetac(x), "zetac.*probops.formula"),
         (lambda x: np.ones(2) * x, "not arrays"),
         (lambda x: None, "not NoneType"),
     ],

@@ -137,6 +137,7 @@ def test_draws_that_round_onto_an_end_move_inside(dtype, target):
 @pytest.mark.parametrize(
     "group", [g for g in read_groups() if g.method == "isf" and g.dtype == "float64"], ids=str
 )
+@np.errstate(invalid="ignore")
 def test_every_sampler_at_the_parameters_of_the_reference_table(group):
     """Draws below its own quantiles, which that table checks, are as many as its cdf says."""
     dist = getattr(po, group.family)(**{k: put(v[-20:]) for k, v in group.parameters.items()})

@@ -43,7 +43,8 @@ def test_a_fit_is_the_maximum_and_has_its_curvature(name):
         return float(result.distribution.replace(values).log_likelihood(x))
 
     axes, h = np.eye(len(errors)), 1e-3
-    assert all(abs(level(h * a) - level(-h * a)) < 1e-4 * h for a in axes)
+    for a in axes:
+        assert abs(np.dot([1, -8, 8, -1], [level(k * h * a) for k in (-2, -1, 1, 2)])) < 6e-4 * h
     second = [
         [
             level(h * (a + b)) + level(-h * (a + b)) - level(h * (a - b)) - level(h * (b - a))

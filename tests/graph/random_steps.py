@@ -5,6 +5,7 @@ other wherever a function jumps, since rounding would decide there.
 """
 
 import math
+import re
 
 import numpy as np
 import scipy.sparse
@@ -60,7 +61,9 @@ DOMAINS = {
     }.items()
     for name in names.split()
 }
-NAMES = sorted(set(UFUNCS) - {"clip"})
+# They compile slowly, and special/test_bessel.py has them.
+COSTLY = {name for name in UFUNCS if re.fullmatch("[ik][01v]e?|(gamma|beta)incc?", name)}
+NAMES = sorted(set(UFUNCS) - {"clip"} - COSTLY)
 
 
 @step(10)

@@ -19,6 +19,7 @@ from probops.formula.rewrite import compile_ready
 from probops.kernels import Kernel
 from probops.special.ufuncs import UFUNCS
 from tests import support
+from tests.graph.random_steps import COSTLY
 from tests.support import get, put
 
 INF, EPS = np.inf, np.finfo(float).eps
@@ -211,7 +212,7 @@ def exact_betaln(small, large):
 
 
 def test_every_function_has_a_case_under_its_own_name():
-    assert set(CASES) == set(UFUNCS)
+    assert set(CASES) == set(UFUNCS) - COSTLY
     assert all(reference(name).__name__ == name for name in UFUNCS)
 
 

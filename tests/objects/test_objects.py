@@ -35,9 +35,10 @@ def fingerprint(obj):
     if isinstance(obj, bijectors.Bijector):
         return get(obj.forward([0.1, 0.2, 0.3, 0.4] if obj.event_ndims else 0.3))
     log_prob = obj.log_prob(np.ones(obj.event_shape).tolist())
-    is_slow = isinstance(obj, po.Truncated)  # Its entropy is a quadrature.
-    summary = obj.entropy() if has_entropy(obj) and not is_slow else 0 * log_prob
-    return get(summary) + np.nan_to_num(get(log_prob), neginf=0)
+    is_formula = getattr(obj, "_is_formula", False)
+    is_slow = isinstance(obj, po.Truncated) or (is_formula and not obj._states("entropy"))
+    summary = get(obj.entropy()) if has_entropy(obj) and not is_slow else 0
+    return summary + np.nan_to_num(get(log_prob), neginf=0)
 
 
 class PublicOnly(pickle.Unpickler):

@@ -87,8 +87,9 @@ def test_atoms_that_are_not_counts():
 def test_a_family_with_only_a_density():
     x = OnlyDensity(third=1e4).plot(ax=axes()).lines[0].get_xdata()
     assert_close(x[[0, -1]] - 3e4, [-3.3, 3.3], 0.1)
-    with pytest.raises(NotImplementedError, match="OnlyDensity"):
-        OnlyDensity(third=1).plot("cdf")
+    assert_close(
+        OnlyDensity(third=1).plot("cdf", axes()).lines[0].get_ydata()[[0, -1]], [0, 1], 0, 0.01
+    )
     assert not pyplot.get_fignums()
 
 

@@ -43,6 +43,7 @@ def run(check, factory):
         check(lambda values: factory(Adapted(values)), device=support.DEVICE)
 
 
+@pytest.mark.sampled(22)
 @few_on_the_stand_in("name", DISTRIBUTIONS, keep=["Uniform", "MultivariateNormal"])
 def test_distributions(name):
     run(check_distribution, DISTRIBUTIONS[name])

@@ -86,7 +86,7 @@ class ExponentiallyModifiedNormal(Continuous):
             drop = where(gap < 0, -1, 1) * mills_drop(where(gap < 0, end, start), abs(gap))
             lead = where(z > k, -expm1(exponent), erf(z / math.sqrt(2)))
             factor = where(z > 0, lead + exp(normal) * drop, maximum(drop, 1e-320))
-            return Tail(as_expr(False), where(z > 0, 0, normal), factor)
+            return Tail(as_expr(False), where(z > 0, 0, normal), where(k > 0, factor, math.nan))
 
         return cond((z > 0) & (upper.probability(True) < 0.5), lambda: upper, lower)
 

@@ -43,6 +43,7 @@ class InverseGaussian(Continuous):
     mu = Param(positive)
     concentration = Param(positive)
     support = positive
+    _has_jumping_draws = True
 
     def __init__(self, mu: ArrayLike, concentration: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(mu=mu, concentration=concentration, validate=validate)
@@ -117,7 +118,7 @@ class InverseGaussian(Continuous):
 
 
 def _score(x: Expr, mu: Expr, concentration: Expr) -> Expr:
-    return sqrt(concentration) / sqrt(x) * ((x - mu) / mu)
+    return sqrt(concentration) / sqrt(abs(x)) * ((x - mu) / mu)
 
 
 def _at_score(z: Expr, mu: Expr, concentration: Expr) -> Expr:

@@ -77,7 +77,11 @@ class NoncentralT(Continuous):
             tail = exp(peak.fall(u)) * far_mills(folded(z))
 
             def whole() -> Expr:
-                return exp(a * (2 * u - exp(2 * peak.log_s) * expm1(2 * u)) - exponent) - tail
+                # The first form does not cancel at a large `a`, nor the second at a small `s`.
+                growth = expm1(2 * u)
+                near = exp_remainder(2 * u) + expm1(2 * peak.log_s) * growth
+                fall = where(peak.log_s > -0.1, near, exp(2 * peak.log_s) * growth - 2 * u)
+                return exp(-a * fall - exponent) - tail
 
             return cond(z > 0, lambda: tail, whole)
 

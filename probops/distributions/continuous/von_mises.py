@@ -89,7 +89,7 @@ class VonMises(Continuous):
         """By Gauss's rule, in half the angle, from `x` to where the density is lost."""
         half = minimum(folded(x - loc) / 2, math.pi / 2)
         sine, rest = small_sin(half), (math.pi / 2 - half) + _HALF_PI_LOW
-        cosine, room = small_sin(rest), _DEPTH / 2 / concentration
+        cosine, room = small_sin(rest), _DEPTH / 2 / abs(concentration)
         # The half angle further on at which the squared sine has grown by `room`.
         far_sine, far_cosine = sqrt(sine * sine + room), sqrt(cosine * cosine - room)
         cut = frozen(asin(room / (far_sine * cosine + far_cosine * sine)))

@@ -27,6 +27,8 @@ def rule(dist, *kinks):
         counts = np.arange(get(dist.quantile(1e-30)), get(dist.isf(1e-30)) + 1)
         return counts[:, None], np.ones((len(counts), 1)), counts
     edges = np.r_[get(dist.quantile(put(HALF))), get(dist.isf(put(HALF)))]
+    # Panels shrink towards a kink, where a derivative may be infinite.
+    kinks = np.add.outer(kinks, np.r_[0, np.outer([-1, 1], 0.1 ** np.arange(1, 9)).ravel()]).ravel()
     edges = np.unique(np.r_[edges, np.clip(kinks, edges.min(), edges.max())])
     left, width = edges[:-1, None], np.diff(edges)[:, None]
     return left + width * (1 + NODES) / 2, width * WEIGHTS / 2, edges[1:]
@@ -47,6 +49,8 @@ def test_the_density_adds_up_to_the_cdf_and_the_moments(name, uncompiled):
     assert_close(masses.sum(), 1.0, 1e-13)
     assert_close(dist.cdf(put(edges)), masses.sum(1).cumsum(), 0, 1e-13)
     assert_close(dist.entropy(), -(masses * log_prob).sum())
+    if "Uniform" not in name or name == "LogUniform":
+        assert get(dist.log_prob(dist.mode())) >= log_prob.max() - 1e-13
     if np.isfinite(in_scipy(dist).var()):
         mean = (masses * x).sum()
         assert_close(dist.mean(), mean, atol=1e-14)
@@ -54,9 +58,8 @@ def test_the_density_adds_up_to_the_cdf_and_the_moments(name, uncompiled):
         assert_close(dist.variance(), variance)
         assert_close(dist.skewness(), third / variance**1.5, 1e-9, 1e-12)
         # The panels end at a tail of 1e-30, and a power law leaves some of the fourth moment out.
-        assert_close(
-            dist.kurtosis(), fourth / variance**2 - 3, 1e-5 if dist.isf(1e-30) > 300 else 1e-11
-        )
+        rtol = 1e-5 if dist.isf(1e-30) > 300 else 1e-11
+        assert_close(dist.kurtosis() + 3, fourth / variance**2, rtol)
         assert_close(dist.moment(3), (masses * x**3).sum(), 1e-9, 1e-12)
 
 
@@ -94,8 +97,10 @@ def test_gradients_are_the_slopes_of_the_values(name, uncompiled):
         step = 1e-4 * max(abs(float(dist.parameters[key])), 0.1) / (30 if name == "Pareto" else 1)
         near = dist.replace({key: dist.parameters[key] + step * put([[-2], [-1], [1], [2]])})
         for of, at in [("log_prob", x), ("log_sf", x), ("quantile", p)][: 3 - dist._is_discrete()]:
-            expected = [1, -8, 8, -1] @ get(getattr(near, of)(at)).sum(1) / (12 * step)
-            assert_close(dist.value_and_grad(at, of=of, wrt=[key])[1][key], expected, 1e-6, 1e-8)
+            inside = at[getattr(dist, of)(at) > -np.inf]
+            expected = [1, -8, 8, -1] @ get(getattr(near, of)(inside)).sum(1) / (12 * step)
+            slope = dist.value_and_grad(inside, of=of, wrt=[key])[1][key]
+            assert_close(slope, expected, 1e-6, 1e-8)
 
 
 @pytest.mark.cpu_only

@@ -234,7 +234,7 @@ def test_a_bent_vector():
             "discrete",
         ),
         (lambda: Transformed(Exp(), po.Normal(0, 1)), TypeError, "distribution must"),
-        (lambda: Transformed(po.Normal(0, 1), Exp()).mean(), NotImplementedError, "affine"),
+        (lambda: Transformed(po.Normal(0, 1), Exp()).mode(), NotImplementedError, "affine"),
         (
             lambda: Transformed(po.Normal(0, 1), Exp(), event_shape=[2]).cdf([1, 1]),
             NotImplementedError,
@@ -257,11 +257,14 @@ def test_a_vector_outside_the_support_is_impossible_whatever_its_other_entries()
         Transformed(po.Normal(put([0, 0]), 1), Chain([Log(), mixed.bijector]))
 
 
-@pytest.mark.parametrize("name", ["mean", "variance", "stddev", "mode", "entropy"])
-def test_an_affine_map_does_not_hide_a_bent_one(name):
-    log_normal = Transformed(po.Normal(put(0.0), 1), Exp())
+def test_an_affine_map_does_not_hide_a_bent_one():
+    log_normal, known = Transformed(po.Normal(put(0.0), 1), Exp()), stats.lognorm(1, 2, 2)
+    image = Transformed(Transformed(log_normal, Shift(1)), Scale(2))
+    assert_close(image.mean(), known.mean())
+    assert_close(image.variance(), known.var())
+    assert_close(image.entropy(), known.entropy())
     with pytest.raises(NotImplementedError, match="only under an affine bijector, not Exp"):
-        getattr(Transformed(Transformed(log_normal, Shift(1)), Scale(2)), name)()
+        image.mode()
 
 
 @pytest.mark.not_simulated

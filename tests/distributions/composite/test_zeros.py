@@ -21,6 +21,7 @@ COUNTS = {
 }
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("family", [po.Hurdle, po.ZeroInflated])
 @pytest.mark.parametrize("name", COUNTS)
 def test_counts_against_enumeration(family, name):
@@ -46,7 +47,7 @@ def test_counts_against_enumeration(family, name):
         assert_close(get(dist.variance()) + mean**2, K**2 @ masses)
         assert_close(dist.skewness()[1:], (central[1] / central[0] ** 1.5)[1:], 1e-10)
         if parent._is_formula:
-            assert_close(dist.entropy(), stats.entropy(masses), 1e-12, 1e-14)
+            assert_close(dist.entropy(), stats.entropy(masses), 1e-13, 1e-13)
         shares = (get(dist[1].sample(20_000, 0)) == K[:, None]).mean(1)
         assert (abs(shares - masses[:, 1]) < 4 * np.sqrt(masses[:, 1] / 20_000) + 1e-4).all()
 
