@@ -9,7 +9,7 @@ import torch
 
 import probops as po
 from benchmarks.timing import on_host
-from tests.catalog.families import SCIPY as IN_SCIPY
+from tests.catalog.families import in_scipy
 from tests.reference.table import COUNTS, read_groups
 
 SCIPY = {"log_prob": "logpdf", "log_cdf": "logcdf", "log_sf": "logsf", "quantile": "ppf"}
@@ -23,7 +23,7 @@ def by_probops(bench, group):
 
 
 def by_scipy(bench, group):
-    frozen = IN_SCIPY[group.family](**group.parameters)
+    frozen = in_scipy(getattr(po, group.family)(**group.parameters))
     method = SCIPY.get(group.method, group.method)
     method = "logpmf" if group.family in COUNTS and method == "logpdf" else method
     return getattr(frozen, method)(*group.arguments)

@@ -130,7 +130,7 @@ class ScalarDistribution(Distribution):
         return f"_{'implicit' if is_searched else 'traced'}_{method}"
 
     def _searches(self, method: str) -> bool:
-        """Whether the result comes from a loop or choice that the parameters steer, and is no count."""
+        """Whether the result is no count, and comes from a loop or choice that parameters steer."""
         if self._is_discrete():
             return False
         holders = (holder for holder, _ in self._holders().values())

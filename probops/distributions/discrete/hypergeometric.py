@@ -102,9 +102,9 @@ class Hypergeometric(Discrete):
             term = term * ((a - n) * (b - n) / ((c + (n + 1)) * (d + (n + 1))))
             return n + 1, term, total + term
 
-        is_short = spread < 1e10
+        most = where(spread < 1e10, 10 * sqrt(spread) + 40, 0)
         _, last, total = while_loop(
-            lambda n, term, total: ~negligible(term, total) & is_short,
+            lambda n, term, total: ~negligible(term, total) & (n < most),
             add,
             (0, 1, 1),
             maximum_iterations=2**20,
