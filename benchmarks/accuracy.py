@@ -10,6 +10,7 @@ import torch
 import probops as po
 from benchmarks.timing import on_host
 from tests.catalog.families import in_scipy
+from tests.reference import exact
 from tests.reference.table import COUNTS, read_groups
 
 SCIPY = {"log_prob": "logpdf", "log_cdf": "logcdf", "log_sf": "logsf", "quantile": "ppf"}
@@ -64,7 +65,8 @@ def report(bench):
     for name, evaluate in LIBRARIES.items():
         tally = Counter()
         for group in read_groups():
-            if group.dtype != bench.dtype:
+            # The families of the table in ball arithmetic are left out; few peers have them.
+            if group.dtype != bench.dtype or not hasattr(exact, group.family):
                 continue
             try:
                 with warnings.catch_warnings(action="ignore"):

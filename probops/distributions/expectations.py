@@ -310,7 +310,8 @@ def _sum(dist: Any, term: Term, rule: Rule) -> Array:
                 raise NotImplementedError(rule.refusal())
             tail = values_of(dist, "sf" if sign > 0 else "cdf", x[-1])
             is_spent = (tail < _LAST_TAIL) & (abs(terms[-8:]).max(axis=0) < _LAST_SHARE * size)
-            is_left = (tail > 0) & ~is_spent & xp.isfinite(total)
+            is_past_end = (x[-1] == x[-2]) & (level[-1] == -math.inf)
+            is_left = (tail > 0) & ~(is_spent | is_past_end) & xp.isfinite(total)
             if not is_left.any():
                 return total
             if done >= _MOST_ATOMS:

@@ -297,3 +297,10 @@ def test_medians_and_intervals():
     single = po.Normal(put(0, "f4"), 1)
     assert {end.dtype for end in (*single.interval([0.9]), single.median())} == {np.dtype("f4")}
     assert po.Normal(po.Spec(["n"]), 1).interval(0.9) == (po.Spec(["n"]),) * 2
+
+
+def test_a_sum_stops_at_the_ends_of_the_support():
+    sizes = []
+    mean = po.Binomial(put(5), 0.5).expect(lambda k: sizes.append(k.size) or k)
+    assert_close(mean, 2.5)
+    assert sum(sizes) < 200
