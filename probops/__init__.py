@@ -1,6 +1,6 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
-from probops import bijectors, covariances, fitting, formula, linalg
+from probops import bijectors, covariances, domains, fitting, formula, linalg
 from probops.compilation import jit, scan, to_jax, to_torch, value_and_grad
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
@@ -83,7 +83,7 @@ from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.student_t import MultivariateStudentT
 from probops.distributions.multivariate.von_mises_fisher import VonMisesFisher
 from probops.distributions.multivariate.wishart import Wishart
-from probops.fitting import ConvergenceWarning, Fit, fit
+from probops.fitting import ConvergenceWarning, Fit, Model, Parameter, fit, mcmc
 from probops.formula.loops import while_loop
 from probops.objects import attachments
 from probops.runtime.optional import on_first_call
@@ -159,6 +159,7 @@ __all__ = [
     "MatrixNormal",
     "Maxwell",
     "Mixture",
+    "Model",
     "Multinomial",
     "MultivariateNormal",
     "MultivariateStudentT",
@@ -168,6 +169,7 @@ __all__ = [
     "NoncentralT",
     "Normal",
     "OrderedLogistic",
+    "Parameter",
     "Pareto",
     "Poisson",
     "Rayleigh",
@@ -193,12 +195,14 @@ __all__ = [
     "broadcast_static_shape",
     "config",
     "covariances",
+    "domains",
     "fit",
     "formula",
     "from_scipy",
     "jit",
     "kl_divergence",
     "linalg",
+    "mcmc",
     "register_kl",
     "scan",
     "to_jax",

@@ -70,16 +70,25 @@ def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> C
 
 
 class CompiledFunction:
-    """Keeps the newest traces. Threads that miss at once each compile, and one result stays."""
+    """Keeps the newest traces. Threads that miss at once each compile, and one result stays.
+
+    The library's own code is not `is_bounded`: it may be of any length, and a long one runs node by
+    node.
+    """
 
     __name__: str
     __qualname__: str
 
-    def __init__(self, function: Callable[..., Any], argnums: int | tuple[int, ...] | None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        argnums: int | tuple[int, ...] | None,
+        is_bounded: bool = True,
+    ) -> None:
         if not callable(function):
             raise TypeError(f"only a function can be compiled, not a {type(function).__name__}")
         update_wrapper(self, function, updated=())
-        self._function, self._argnums = function, argnums
+        self._function, self._argnums, self._is_bounded = function, argnums, is_bounded
         self._traced = function if argnums is None else differentiated(function, argnums)
         self._label = f"an argument of {getattr(function, '__name__', 'a compiled function')}"
         self._direct: dict[Hashable, Executable] = {}
@@ -99,7 +108,7 @@ class CompiledFunction:
             return self._traced(*args, **options)
         key = leaves.key, settings.jit
         if (executable := self._executables.get(key)) is None:
-            executable = Executable(self._traced, (args, options), leaves)
+            executable = Executable(self._traced, (args, options), leaves, self._is_bounded)
             for old in list(self._executables)[: 1 - MAX_TRACES]:
                 self._executables.pop(old, None)
                 self._direct.clear()
@@ -118,6 +127,8 @@ class CompiledFunction:
             found = getattr(found, name, None)
         if found is self:
             return self.__qualname__
+        if not self._is_bounded:
+            return CompiledFunction, (self._function, self._argnums, False)
         if self._argnums is None:
             return jit, (self._function,)
         return value_and_grad, (self._function, self._argnums)

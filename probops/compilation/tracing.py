@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import math
 import pickle
 from collections.abc import Callable, Sequence
 from operator import itemgetter
@@ -15,7 +16,7 @@ import numpy as np
 from probops.arrays.devices import Array, Placement, join
 from probops.compilation.arguments import Leaves, refilled
 from probops.graph import operations as op
-from probops.graph.compiler import compiled
+from probops.graph.compiler import compiled, runnable
 from probops.graph.control import key_words
 from probops.graph.nodes import Graph, Trace, Traced, parameter
 
@@ -27,19 +28,24 @@ _drawing_calls = itertools.count()
 class Executable:
     """It serves every call whose arguments have the key of those that it was traced with."""
 
-    def __init__(self, function: Callable[..., Any], call: Any, leaves: Leaves) -> None:
+    def __init__(
+        self, function: Callable[..., Any], call: Any, leaves: Leaves, is_bounded: bool = True
+    ) -> None:
         asked = {
             f"array {i + 1}": Placement(None, own.device) for i, own in enumerate(leaves.forms)
         }
         device = join(leaves.name, asked).device
-        first = _Recording(function, call, leaves)
+        first = _Recording(function, call, leaves, is_bounded)
         self.sources: list[Any] = [first.position_of(source) for source, _ in first.trace.draws]
         self.shapes = [key.shape for _, key in first.trace.draws]
         self.words: list[Array | None] = [None] * len(self.sources)
         if any(source is not None and type(source) is not int for source in self.sources):
-            self._fix_seeded(_Recording(function, call, leaves))
+            self._fix_seeded(_Recording(function, call, leaves, is_bounded))
         self.result, self.call = first.result, first.call
-        self.run = compiled(first.graph, "gpu" if "gpu" in (device, first.trace.device) else "cpu")
+        device = "gpu" if "gpu" in (device, first.trace.device) else "cpu"
+        self.run = (
+            compiled(first.graph, device) if is_bounded else runnable(first.graph, device, True)
+        )
         self.pack: Callable[[list[Array]], Any] = self.packed
         if isinstance(self.result, Traced):
             self.pack = itemgetter(0)
@@ -79,11 +85,13 @@ class Executable:
 class _Recording:
     """The function's graph. Its parameters are the arrays, then the key of each draw."""
 
-    def __init__(self, function: Callable[..., Any], call: Any, leaves: Leaves) -> None:
+    def __init__(
+        self, function: Callable[..., Any], call: Any, leaves: Leaves, is_bounded: bool
+    ) -> None:
         self.stand_ins = [np.random.default_rng(0) for _ in leaves.generators]
         watched = [*self.stand_ins, *_generators_read_by(function)]
         states, calls = [own.bit_generator.state for own in watched], next(_drawing_calls)
-        self.trace = Trace()
+        self.trace = Trace() if is_bounded else Trace(math.inf)
         self.trace.run(self._record, function, call, leaves)
         is_alone = next(_drawing_calls) == calls + 1  # Or another thread may have drawn.
         for own, state in zip(watched, states, strict=True):

@@ -16,7 +16,7 @@ from probops.linalg.factors.dense import Stored
 from probops.special.units import log_ratio
 
 if TYPE_CHECKING:
-    from probops.fitting.sample import Sample
+    from probops.fitting.families.sample import Sample
 
 
 class Start:

@@ -1,16 +1,19 @@
-"""Maximum likelihood: of a family from its own start, and of any model from a given one."""
+"""Estimates and posteriors: of a family from its own start, and of any model from a given one."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from probops.distributions.declaration import fitting_hook
 from probops.distributions.family import Family
-from probops.fitting.families import fit_family
-from probops.fitting.models import fit
-from probops.fitting.result import ConvergenceWarning, Fit, warn_unconverged
-from probops.fitting.vectors import fit_vectors
+from probops.fitting.checks import ConvergenceWarning, warn_unconverged
+from probops.fitting.families.fit import fit_family
+from probops.fitting.families.vectors import fit_vectors
+from probops.fitting.mcmc import mcmc
+from probops.fitting.model import Model, Parameter
+from probops.fitting.models.fit import fit
+from probops.fitting.result import Fit
 
-__all__ = ["ConvergenceWarning", "Fit", "fit", "fit_class"]
+__all__ = ["ConvergenceWarning", "Fit", "Model", "Parameter", "fit", "fit_class", "mcmc"]
 
 
 def fit_class(cls: type, x: Any, fixed: Any, weights: Any, axis: int) -> Fit:

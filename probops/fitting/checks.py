@@ -1,7 +1,8 @@
-"""What is wrong with the data of a fit, and where."""
+"""What is wrong with a fit or its data, and where."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -14,6 +15,18 @@ from probops.interop.dask.deferred import computed
 
 # The tolerances have room for a mean weight this large. A smaller share of it is lost in rounding.
 _EVEN, _FAINTEST = 10, 1e-9
+
+
+UNUSABLE = "the observations are too few or constant, so the estimates are NaN"
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A fit did not reach a maximum of the likelihood, or a sampler diverged."""
+
+
+def warn_unconverged(owner: str, reason: str, depth: int = 3) -> None:
+    """At the caller of the public function that calls this."""
+    warnings.warn(f"{owner} did not converge: {reason}", ConvergenceWarning, stacklevel=depth)
 
 
 def as_array(value: Any) -> Array:

@@ -1,18 +1,18 @@
-"""Free coordinates for each kind of parameter, so that an optimiser needs no constraints."""
+"""Free coordinates for each kind of parameter, so that optimisers and samplers meet no constraint.
+
+Each map is plain NumPy of analytic functions. So it can be traced, and a complex step gives its
+Jacobian to rounding (Squire and Trapp, 1998).
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, move
-from probops.distributions.base import Distribution
-from probops.fitting.links import Link
-from probops.formula.domains import real
-from probops.linalg import Composition, Dense
+from probops.arrays.devices import Array
+from probops.fitting.links import IDENTITY, LOG, Link
 
 # In natural units and for a weight of 1: a curvature below this is a standard error above 300.
 FLAT = 1e-5
@@ -20,73 +20,121 @@ FLAT = 1e-5
 _NEAR = 1e-3
 # A hundredth from an end, or a hundred towards infinity.
 _INSIDE = math.log(100)
+_STEP = 1e-20
 
 
 class Coordinates:
-    """Of one parameter. All but a `Regression` work on the host."""
+    """Of one parameter, whose members are its numbers, vectors or matrices.
 
-    start: Array
-    is_natural = False
+    The flags are for the coordinates of one member. An entry at an end starts a little inside.
+    """
+
+    link = IDENTITY
+    """The scale on which an entry's interval is made."""
+    is_natural: Array = False
     """See `Link.is_natural`."""
     is_spread: Array = False
     """Which coordinates are the roots of variances."""
     is_kinked = False
     """Whether the likelihood's slope jumps at each observation."""
+    is_constant: Array = False
+    """Which entries the domain itself fixes."""
+
+    def __init__(self, first: Array) -> None:
+        self.shape, own = first.shape, self.free(first)
+        self.layout = own.shape
+        self.start = np.nan_to_num(own, posinf=_INSIDE, neginf=-_INSIDE).ravel()
+
+    def free(self, value: Array) -> Array:
+        """The coordinates of each member, along a last axis."""
+        raise NotImplementedError
+
+    def bound(self, u: Array) -> Array:
+        """The inverse of `free`."""
+        raise NotImplementedError
+
+    def log_jacobian(self, u: Array) -> Array:
+        """Terms that add up to that of `bound`, for the coordinates that samplers use."""
+        raise NotImplementedError
+
+    def members(self, u: Array) -> Array:
+        return u.reshape(u.shape[:-1] + self.layout)
 
     def value(self, u: Array) -> Array:
-        """The parameter."""
-        raise NotImplementedError
+        """What a fit reports, from flat coordinates."""
+        return self.bound(self.members(u))
 
-    def pull(self, u: Array, gradient: Array) -> Array:
-        """From the gradient by the parameter, that by the coordinates."""
-        raise NotImplementedError
+    def links(self) -> list[tuple[Link, Array]]:
+        """With the entries that each is for."""
+        return [(self.link, True)]
 
-    def estimate(self, u: Array) -> Array:
-        """What a fit reports."""
-        return self.value(u)
+    def slopes(self, members: Array, steps: Array) -> Array:
+        """For each member, the change of each entry along each coordinate's step."""
+        units = np.eye(1, members.shape[-1], 0)[0]
+        shifts = (1j * _STEP * steps * np.roll(units, j) for j in range(len(units)))
+        columns = [self.bound(members + shift).imag.reshape(len(members), -1) for shift in shifts]
+        return np.stack(columns, -1) / _STEP
 
-    def jacobian(self, u: Array) -> Array:
-        """Of the flat `estimate`. A row is NaN if that entry has no standard error."""
-        estimate = self.estimate(u)
-        units = (np.eye(1, estimate.size, i).reshape(estimate.shape) for i in range(estimate.size))
-        rows = np.reshape([self.pull(u, unit) for unit in units], (estimate.size, u.size))
-        return np.where(rows.any(axis=-1, keepdims=True), rows, np.nan)
+    def jacobian(self, u: Array, steps: Array) -> Any:
+        """All those, as a sparse matrix."""
+        from scipy import sparse
+
+        if not u.size:
+            return sparse.csr_array((math.prod(self.shape), 0))
+        blocks = self.slopes(*(own.reshape(-1, self.layout[-1]) for own in (u, steps)))
+        rows = np.arange(len(blocks) + 1)
+        return sparse.bsr_array((blocks, rows[:-1], rows)).tocsr()
+
+    def has_no_error(self, u: Array) -> Array:
+        """Which entries have no standard error, whatever the curvature."""
+        return False
 
     def at_limit(self, u: Array, information: Array) -> Array | None:
-        """`u`, with what has all but reached a boundary put on it; ``None`` if it runs off."""
-        curvature = information.diagonal()
-        return np.where(self.is_spread & (curvature > 0) & (u * u * curvature < _NEAR**2), 0, u)
+        """`u`, with what has all but reached a boundary put on it; ``None`` if it runs off.
 
-    def backtracks(self, u: Array, information: Array) -> list[Array]:
-        """Points back along the flat directions, where the likelihood is lower if `u` runs off."""
-        return []
+        `information` is the curvature along each coordinate.
+        """
+        if self._has_left(u, information).any():
+            return None
+        is_near = (information > 0) & (u * u * information < _NEAR**2)
+        return np.where(np.resize(self.is_spread, u.size) & is_near, 0, u)
+
+    def _has_left(self, u: Array, information: Array) -> Array:
+        return np.resize(self.is_natural, u.size) & (information < FLAT) & (abs(u - self.start) > 1)
 
 
 class Elementwise(Coordinates):
-    """Through the domain's link. An entry at an end of it starts a little inside.
+    """Through the domain's link."""
 
-    An infinite bound of the support stays, since no data can move it.
-    """
+    def __init__(self, first: Array, link: Link) -> None:
+        self.link, self.is_natural = link, link.is_natural
+        super().__init__(first)
 
-    def __init__(self, first: Array, link: Link, is_bound: bool = False) -> None:
-        self.first, self.link, self.is_natural = first, link, link.is_natural
-        self.is_free = np.isfinite(first) | (not is_bound)
-        self.start = np.nan_to_num(link.free(first[self.is_free]), posinf=_INSIDE, neginf=-_INSIDE)
+    def free(self, value: Array) -> Array:
+        return self.link.free(value)[..., None]
 
-    def value(self, u: Array) -> Array:
-        array = self.first.copy()
-        array[self.is_free] = self.link.bound(u)
-        return array
+    def bound(self, u: Array) -> Array:
+        return self.link.bound(u[..., 0])
 
-    def pull(self, u: Array, gradient: Array) -> Array:
-        slope = self.link.slope(self.link.bound(u))
-        return np.where(np.isfinite(u), gradient[self.is_free] * slope, 0)
+    def log_jacobian(self, u: Array) -> Array:
+        return self.link.log_slope(u)
 
     def at_limit(self, u: Array, information: Array) -> Array | None:
-        has_left = self.is_natural & (information.diagonal() < FLAT) & (abs(u - self.start) > 1)
+        has_left = self._has_left(u, information)
         if np.isnan(self.link.end(u > self.start)[has_left]).any():
             return None
         return np.where(has_left, np.copysign(math.inf, u - self.start), u)
+
+
+class Bounds(Elementwise):
+    """Ends of a support. An infinite one stays, since no data can move it."""
+
+    def __init__(self, first: Array, link: Link) -> None:
+        super().__init__(first, link)
+        self.first = first
+
+    def value(self, u: Array) -> Array:
+        return np.where(np.isfinite(self.first), super().value(u), self.first)
 
 
 class Logits(Elementwise):
@@ -94,157 +142,163 @@ class Logits(Elementwise):
 
     def at_limit(self, u: Array, information: Array) -> Array | None:
         lag = (self.value(u) - self.value(u).max(axis=-1, keepdims=True)).ravel()
-        return np.where((lag < math.log(_NEAR)) & (information.diagonal() < FLAT), -math.inf, u)
+        return np.where((lag < math.log(_NEAR)) & (information < FLAT), -math.inf, u)
 
 
-class Simplex(Elementwise):
-    """Vectors that add up to 1, as the softmax of their logarithms."""
+class Simplex(Coordinates):
+    """Vectors that add up to 1, as the softmax of their logarithms. Any entry can reach 0."""
 
-    def __init__(self, first: Array) -> None:
-        super().__init__(first, Link(0, math.inf, True, False))
+    link, is_natural = Link(0, 1, True, True), True
 
-    def value(self, u: Array) -> Array:
-        weights = super().value(u)
-        return weights / weights.sum(axis=-1, keepdims=True)
+    def free(self, value: Array) -> Array:
+        return np.log(value)
 
-    def pull(self, u: Array, gradient: Array) -> Array:
-        p = self.value(u)
-        terms = np.where(p > 0, p * gradient, 0)
-        return (terms - p * terms.sum(axis=-1, keepdims=True))[self.is_free]
+    def bound(self, u: Array) -> Array:
+        return np.exp(u) / np.exp(u).sum(axis=-1, keepdims=True)
 
     def at_limit(self, u: Array, information: Array) -> Array | None:
-        is_small = self.value(u)[self.is_free] < _NEAR
-        return np.where(is_small & (information.diagonal() < FLAT), -math.inf, u)
+        return np.where((self.value(u).ravel() < _NEAR) & (information < FLAT), -math.inf, u)
+
+
+class LogRatios(Coordinates):
+    """Vectors that add up to 1, by the log ratios to the last entry, with no spare coordinate."""
+
+    is_natural = True
+
+    def free(self, value: Array) -> Array:
+        logs = np.log(np.maximum(value, np.finfo(float).tiny))
+        return logs[..., :-1] - logs[..., -1:]
+
+    def bound(self, u: Array) -> Array:
+        return np.exp(self.log_jacobian(u))
+
+    def log_jacobian(self, u: Array) -> Array:
+        logs = np.concatenate([u, np.zeros((*u.shape[:-1], 1))], -1)
+        return logs - np.logaddexp.reduce(logs, axis=-1, keepdims=True)
 
 
 class Ordered(Coordinates):
     """Rising vectors, by their first entries and the logarithms of their steps."""
 
     def __init__(self, first: Array) -> None:
-        self.shape = first.shape
-        self.start = np.concatenate([first[..., :1], np.log(np.diff(first))], -1).ravel()
+        super().__init__(first)
+        self.is_natural = np.arange(first.shape[-1]) > 0
 
-    def _steps(self, u: Array) -> Array:
-        return np.exp(u.reshape(self.shape)[..., 1:])
+    def free(self, value: Array) -> Array:
+        return np.concatenate([value[..., :1], np.log(np.diff(value))], -1)
 
-    def value(self, u: Array) -> Array:
-        return np.concatenate([u.reshape(self.shape)[..., :1], self._steps(u)], -1).cumsum(-1)
+    def bound(self, u: Array) -> Array:
+        return np.cumsum(np.concatenate([u[..., :1], np.exp(u[..., 1:])], -1), axis=-1)
 
-    def pull(self, u: Array, gradient: Array) -> Array:
-        later = gradient[..., ::-1].cumsum(-1)[..., ::-1]
-        return np.concatenate([later[..., :1], later[..., 1:] * self._steps(u)], -1).ravel()
+    def log_jacobian(self, u: Array) -> Array:
+        return u[..., 1:]
 
 
 class Sphere(Coordinates):
     """Unit vectors, as the directions of any."""
 
-    def __init__(self, first: Array) -> None:
-        self.shape, self.start = first.shape, first.ravel()
+    link = Link(-1, 1, True, True)
 
-    def _lengths(self, u: Array) -> Array:
-        return np.linalg.norm(u.reshape(self.shape), axis=-1, keepdims=True)
+    def free(self, value: Array) -> Array:
+        return value
 
-    def value(self, u: Array) -> Array:
-        return u.reshape(self.shape) / self._lengths(u)
-
-    def pull(self, u: Array, gradient: Array) -> Array:
-        along = self.value(u) * np.vecdot(self.value(u), gradient)[..., None]
-        return ((gradient - along) / self._lengths(u)).ravel()
+    def bound(self, u: Array) -> Array:
+        return u / np.sqrt((u * u).sum(axis=-1, keepdims=True))
 
 
 class Variances(Coordinates):
     """As squares, which makes a variance of 0 an ordinary point."""
 
-    is_spread = True
+    link, is_spread = LOG, True
+
+    def free(self, value: Array) -> Array:
+        return np.sqrt(value)[..., None]
+
+    def bound(self, u: Array) -> Array:
+        return u[..., 0] * u[..., 0]
+
+
+class _Triangles(Coordinates):
+    """Symmetric matrices, by the entries of lower triangles up to the diagonal `top`."""
+
+    top = 0
 
     def __init__(self, first: Array) -> None:
-        self.shape, self.start = first.shape, np.sqrt(first).ravel()
+        size = first.shape[-1]
+        self.lower, self.is_diagonal = np.tril_indices(size, self.top), np.eye(size, dtype=bool)
+        self.places = np.full((size, size), len(self.lower[0]))
+        self.places[self.lower] = np.arange(len(self.lower[0]))
+        super().__init__(first)
 
-    def value(self, u: Array) -> Array:
-        return (u * u).reshape(self.shape)
-
-    def pull(self, u: Array, gradient: Array) -> Array:
-        return 2 * u * gradient.ravel()
+    def triangle(self, u: Array) -> Array:
+        return np.concatenate([u, np.zeros((*u.shape[:-1], 1))], -1)[..., self.places]
 
 
-class Covariances(Coordinates):
-    """Semidefinite matrices, by the lower triangles of their Cholesky factors."""
+def _gram(root: Array) -> Array:
+    matrix = root @ np.swapaxes(root, -1, -2)
+    return matrix / 2 + np.swapaxes(matrix, -1, -2) / 2
+
+
+class Covariances(_Triangles):
+    """Semidefinite matrices, by their Cholesky factors."""
 
     def __init__(self, first: Array) -> None:
-        self.shape, self.lower = first.shape, np.tril_indices(first.shape[-1])
-        units = np.sqrt(first.diagonal(0, -2, -1))[..., None]
+        super().__init__(first)
+        self.is_spread = np.equal(*self.lower)
+
+    def free(self, value: Array) -> Array:
+        units = np.sqrt(value.diagonal(0, -2, -1))[..., None]
         units = np.where(units > 0, units, 1)
-        values, vectors = np.linalg.eigh(first / units / units.mT)
+        values, vectors = np.linalg.eigh(value / units / units.mT)
         root = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
-        self.start = (units * np.linalg.qr(root.mT).R.mT)[..., *self.lower].ravel()
-        self.is_spread = np.resize(np.equal(*self.lower), self.start.size)
+        return (units * np.linalg.qr(root.mT).R.mT)[..., *self.lower]
 
-    def _root(self, u: Array) -> Array:
-        root = np.zeros(self.shape)
-        root[..., *self.lower] = u.reshape(root[..., *self.lower].shape)
-        return root
+    def bound(self, u: Array) -> Array:
+        return _gram(self.triangle(u))
 
-    def value(self, u: Array) -> Array:
-        matrix = self._root(u) @ self._root(u).mT
-        return matrix / 2 + matrix.mT / 2
+    def links(self) -> list[tuple[Link, Array]]:
+        return [(LOG, self.is_diagonal), (IDENTITY, ~self.is_diagonal)]
 
-    def pull(self, u: Array, gradient: Array) -> Array:
-        return ((gradient + gradient.mT) @ self._root(u))[..., *self.lower].ravel()
-
-    def jacobian(self, u: Array) -> Array:
-        is_singular = (self._root(u).diagonal(0, -2, -1) == 0).any(axis=-1)[..., None, None]
-        rows = np.broadcast_to(is_singular, self.shape).reshape(-1, 1)
-        return np.where(rows, np.nan, super().jacobian(u))
+    def has_no_error(self, u: Array) -> Array:
+        return (self.members(u)[..., self.is_spread] == 0).any(axis=-1)[..., None, None]
 
 
-_BY_GEOMETRY: dict[str, Callable[[Array], Coordinates]] = {
-    "simplex": Simplex,
-    "ordered": Ordered,
-    "sphere": Sphere,
-}
+class LogCholesky(_Triangles):
+    """Definite matrices, by their Cholesky factors with the logarithms of the diagonals."""
+
+    def __init__(self, first: Array) -> None:
+        super().__init__(first)
+        self.is_natural = np.equal(*self.lower)
+
+    def free(self, value: Array) -> Array:
+        entries = np.linalg.cholesky(value)[..., *self.lower]
+        return np.log(entries, out=entries, where=np.equal(*self.lower))
+
+    def bound(self, u: Array) -> Array:
+        return _gram(self.triangle(np.where(self.is_natural, np.exp(u * self.is_natural), u)))
+
+    def log_jacobian(self, u: Array) -> Array:
+        return self.is_natural * (math.log(2) + (self.shape[-1] + 1 - self.lower[0]) * u)
 
 
-def coordinates_of(model: Distribution, key: str) -> Coordinates:
-    """From the parameter's domain. In a covariance, what starts semidefinite stays so."""
-    holder, name = model._holders()[key]
-    first = first_value(model, key)
-    if kind := _BY_GEOMETRY.get(holder._params[name].geometry):
-        return kind(first)
-    if holder._params[name].geometry == "logits":
-        return Logits(first, link_of(holder, name))
-    if _is_in_covariance(model, key):
-        if name in ("diag", "multiplier", "diag_update") and (first >= 0).all():
-            return Variances(first)
-        is_matrix = isinstance(holder, Distribution) or type(holder) is Dense
-        is_matrix |= name in ("core", "base")
-        if is_matrix and first.shape[-1] == first.shape[-2] and _is_semidefinite(first):
-            return Covariances(first)
-    return Elementwise(first, link_of(holder, name), name in ("low", "high"))
+class Correlations(_Triangles):
+    """By the Fisher transforms of partial correlations (Lewandowski, Kurowicka and Joe, 2009)."""
 
+    link, is_natural, top = Link(-1, 1, False, False), True, -1
 
-def first_value(model: Distribution, key: str) -> Array:
-    """A parameter of the model that a fit starts from, on the host and in float64."""
-    return np.array(move(model._arrays()[key], "cpu"), float)
+    def __init__(self, first: Array) -> None:
+        super().__init__(first)
+        self.is_constant = self.is_diagonal
 
+    def free(self, value: Array) -> Array:
+        root = np.linalg.cholesky(value)
+        rest = np.sqrt(np.cumsum(root[..., ::-1] ** 2, axis=-1)[..., ::-1])
+        return np.arctanh(root[..., *self.lower] / rest[..., *self.lower])
 
-def link_of(holder: Any, name: str) -> Link:
-    return Link.of(getattr(holder, "domains", {}).get(name, real))
+    def bound(self, u: Array) -> Array:
+        shrinking = np.log(np.cosh(triangle := self.triangle(u)))
+        rest = np.exp(shrinking - np.cumsum(shrinking, axis=-1))
+        return np.where(self.is_diagonal, 1, _gram((np.tanh(triangle) + self.is_diagonal) * rest))
 
-
-def _is_semidefinite(matrices: Array) -> bool:
-    is_symmetric = np.allclose(matrices, matrices.mT, 1e-6, 1e-6 * abs(matrices).max(initial=0))
-    spectrum = np.linalg.eigvalsh(matrices)
-    return is_symmetric and bool((spectrum >= -1e-12 * abs(spectrum).max(initial=0)).all())
-
-
-def _is_in_covariance(part: Any, key: str) -> bool:
-    """Whether it is in a matrix whose axes both run over the event, and in no product there."""
-    found = False
-    for step in key.split("."):
-        if isinstance(part, Composition):
-            return False
-        if isinstance(part, Distribution) and step in part._params:
-            axes = part._params[step].axes
-            found |= isinstance(axes, list) and len(axes) == 2 and axes[0] == axes[1]
-        part = part[int(step)] if isinstance(part, tuple) else vars(part)[step]
-    return found
+    def log_jacobian(self, u: Array) -> Array:
+        return (self.lower[1] - self.shape[-1]) * (np.logaddexp(u, -u) - math.log(2))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probops.arrays.devices import Array, namespace
+from probops.arrays.devices import Array
 from probops.formula.domains import Domain
 
 
@@ -51,7 +51,7 @@ class Link(NamedTuple):
         """From the real line to the domain."""
         if self.is_identity:
             return u
-        exp = namespace(u).exp
+        exp = np.exp
         if math.isinf(self.low) or math.isinf(self.high):
             return self.high - exp(-u) if math.isinf(self.low) else self.low + exp(u)
         return self.low + (self.high - self.low) / (1 + exp(-u))
@@ -63,6 +63,12 @@ class Link(NamedTuple):
         width = self.high - self.low if math.isfinite(self.high - self.low) else 1
         return np.ones(np.shape(value)) if self.is_identity else above * below / width
 
+    def log_slope(self, u: Array) -> Array:
+        """The logarithm of that derivative, at `u`."""
+        if math.isfinite(width := self.high - self.low):
+            return math.log(width) - np.logaddexp(0, u) - np.logaddexp(0, -u)
+        return (math.isinf(self.high) - math.isinf(self.low)) * u
+
     def bend(self, value: Array) -> Array:
         """The second derivative of `bound` over the first."""
         if math.isfinite(self.high - self.low):
@@ -73,6 +79,9 @@ class Link(NamedTuple):
         """That end, or NaN if the domain leaves it out."""
         low = self.low if self.includes_low else math.nan
         return np.where(is_upper, self.high if self.includes_high else math.nan, low)
+
+
+IDENTITY, LOG = Link(-math.inf, math.inf, False, False), Link(0, math.inf, True, False)
 
 
 def by_column(method: Callable[[Link, Array], Array], links: Sequence[Link], rows: Array) -> Array:

@@ -8,11 +8,15 @@ DELAY = 2.0
 """The seconds that a fit runs before it shows."""
 
 
+def is_watched() -> bool:
+    is_terminal = sys.stderr is not None and sys.stderr.isatty()
+    return is_terminal or type(sys.stderr).__module__.startswith("ipykernel")
+
+
 @contextmanager
 def progress(owner: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the log-likelihood after each pass over the data."""
-    is_terminal = sys.stderr is not None and sys.stderr.isatty()
-    if not (is_terminal or type(sys.stderr).__module__.startswith("ipykernel")):
+    if not is_watched():
         yield lambda level: None
         return
     from tqdm import tqdm

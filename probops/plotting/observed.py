@@ -13,6 +13,7 @@ from probops.arrays.inputs import is_dask
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting import Fit
+from probops.fitting.operands import member_data
 from probops.interop.dask.deferred import as_lazy_operand, source_of
 from probops.interop.dask.grid import with_known_sizes
 from probops.plotting.members import Index
@@ -32,18 +33,12 @@ class Observed(NamedTuple):
 
 def observed_in(fit: Fit, index: Index) -> Observed:
     """Of the member at `index`, if it is a batch of fits."""
-    data = fit.data
+    data, weights, dist = fit.data, fit.weights, _with_lazy_parameters(fit.distribution, _read)
+    if index:
+        data, weights = member_data(data, weights, len(dist.event_shape), fit.axis, index)
+        dist = dist[(..., *index)]
     given = [data._given["low"], data._given["high"]] if isinstance(data, CensoredData) else [data]
-    arrays = [_read(value) for value in (1.0 if fit.weights is None else fit.weights, *given)]
-    dist = _with_lazy_parameters(fit.distribution, _read)
-    if not index:
-        return _on_host(dist, arrays)
-
-    weights, *bounds = arrays
-    shape = np.broadcast_shapes(*(array.shape for array in bounds))
-    own = [_along(weights, shape[: len(index) + 1], fit.axis, index)]
-    own += [_along(array, shape, fit.axis, index) for array in bounds]
-    return _on_host(dist[(..., *index)], own)
+    return _on_host(dist, [_read(own) for own in (1.0 if weights is None else weights, *given)])
 
 
 def _read(value: Any) -> Array:
@@ -56,15 +51,6 @@ def _with_lazy_parameters(dist: Distribution, change: Callable[[Array], Array]) 
     if not dist._is_lazy:
         return dist
     return dist.replace({key: change(a) for key, a in dist.parameters.items() if is_dask(a)})
-
-
-def _along(array: Array, shape: Index, axis: int, index: Index) -> Array:
-    """One member's observations. A vector of weights runs along the observations, as in the fit."""
-    if array.shape == (shape[axis],):
-        return array
-    array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
-    own: list[Any] = [*index[:axis], slice(None), *index[axis:]]
-    return array[tuple(0 if n == 1 else i for i, n in zip(own, array.shape, strict=False))]
 
 
 def _on_host(dist: Distribution, arrays: list[Array]) -> Observed:

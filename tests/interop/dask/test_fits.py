@@ -8,7 +8,7 @@ from dask.callbacks import Callback
 
 import probops as po
 from probops import linalg
-from probops.fitting.reading import read_sample
+from probops.fitting.families.reading import read_sample
 from tests.interop.dask.support import assert_same_fit, chunked
 
 pytestmark = pytest.mark.cpu_only

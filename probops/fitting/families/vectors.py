@@ -11,12 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, Placement, join, move, quiet
+from probops.arrays.devices import Array, Placement, first_index, join, move, quiet
 from probops.arrays.inputs import Operand, as_operand
 from probops.distributions.base import Distribution
-from probops.distributions.starts import Rows
-from probops.fitting.checks import read_axis, refuse_where, require_frequencies, require_keys
-from probops.fitting.models import fit_model
+from probops.distributions.starts import Estimate, Rows
+from probops.fitting.checks import (
+    UNUSABLE,
+    read_axis,
+    refuse_where,
+    require_frequencies,
+    require_keys,
+)
+from probops.fitting.models.fit import fit_model
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
 from probops.interop.labels import Entry, Tail, agreed, plain
 from probops.linalg.factors.definiteness import member
@@ -27,8 +33,12 @@ from probops.shapes import ShapeError, Spec, broadcast_named
 @quiet
 def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[Fit, str | None]:
     """In closed form, or else each member of the batch as a model."""
-    rows, placement = _read(cls, x, fixed, weights, axis)
-    owner, estimate, batch = rows.owner, cls._estimate(rows), rows.weights.shape[1:]
+    given, placement = _read(cls, x, fixed, weights, axis)
+    (rows, estimate, is_usable), owner, batch = (
+        _usable(cls, given),
+        given.owner,
+        given.weights.shape[1:],
+    )
     require_keys(owner, "fixed", fixed, estimate.parameters)
     model: Distribution = cls._restored(**{**estimate.parameters, **fixed})
     counts = {name for name, param in cls._params.items() if param.is_count}
@@ -50,7 +60,17 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
     level = rows.xp.asarray(model.log_likelihood(rows.x, weights=rows.weights, axis=0))
     if not rows.xp.isfinite(level).all():
         raise ValueError(f"{owner}: x has observations outside the support that fixed leaves")
-    model = model.to(dtype=placement.dtype)
+    if (index := first_index(~is_usable)) is not None:
+        fault, figures["converged"] = UNUSABLE + member(index), figures["converged"] & is_usable
+
+        def blanked(array: Array) -> Array:
+            mask = is_usable.reshape(batch + (1,) * (array.ndim - len(batch)))
+            return rows.xp.where(rows.xp.asarray(mask), array, np.nan)
+
+        free = {key: blanked(own) for key, own in model.parameters.items() if key not in held}
+        model, level = model._rebuild(free, validate=False), blanked(level)
+        errors = {key: blanked(own) for key, own in errors.items()}
+    model = model._moved(Placement.requested(None, placement.dtype), bool(is_usable.all()))
     return Fit(
         distribution=model,
         parameters=estimates_of(model),
@@ -58,7 +78,7 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
         | {key: placed(e, placement) for key, e in errors.items()},
         log_likelihood=placed(level, placement),
         **{k: placed(v, placement, False) if batch else v.item() for k, v in figures.items()},
-        nobs=placed(rows.weights.sum(axis=0), placement),
+        nobs=placed(given.weights.sum(axis=0), placement),
         fixed=tuple(held),
         data=x,
         weights=weights,
@@ -66,12 +86,37 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
     ), fault
 
 
+def _usable(cls: Any, rows: Rows) -> tuple[Rows, Estimate, Array]:
+    """Which members have data enough, and a start for which the others have borrowed some."""
+
+    def attempt(own: Rows) -> Estimate | ValueError:
+        if not (own.weights.sum(axis=0) > 0).all():
+            return ValueError(f"{own.owner}: too few observations: every weight is 0")
+        try:
+            return cls._estimate(own)
+        except ValueError as error:
+            return error
+
+    is_usable = np.ones(rows.weights.shape[1:], bool)
+    if not isinstance(found := attempt(rows), ValueError):
+        return rows, found, is_usable
+    for index in np.ndindex(is_usable.shape):
+        own = rows._replace(x=rows.x[:, *index], weights=rows.weights[:, *index])
+        is_usable[index] = not isinstance(attempt(own), ValueError)
+    if (lender := first_index(is_usable)) is None:
+        raise found
+    x, weights, mask = rows.x.copy(), rows.weights.copy(), rows.xp.asarray(~is_usable)
+    x[:, mask], weights[:, mask] = x[:, None, *lender], weights[:, None, *lender]
+    rows = rows._replace(x=x, weights=weights)
+    return rows, cls._estimate(rows), is_usable
+
+
 def _fit_each(model: Distribution, rows: Rows, held: list[str]) -> tuple[list[Fit], str | None]:
     """The fit of each member of the batch, and the fault of the first that has one."""
     fits, first = [], None
     for index in np.ndindex(rows.weights.shape[1:]):
         x, weights = rows.x[:, *index], rows.weights[:, *index]
-        fit, fault = fit_model(model[index], x, held, {}, weights, "raise")
+        fit, fault = fit_model(model[index], x, held, weights=weights)
         fits.append(fit)
         if fault and not first:
             first = fault + member(index)
@@ -106,8 +151,6 @@ def _read(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[Rows, 
     refuse_where(owner, "x", data, xp.isnan(data), "not a number", by_entry)
     is_outside = xp.isinf(data) | (is_count & ((data < 0) | (xp.floor(data + 0.0) != data)))
     refuse_where(owner, "x", data, is_outside, "outside the support", by_entry)
-    if not (frequencies.sum(axis=axis) > 0).all():
-        raise ValueError(f"{owner}: too few observations: every weight is 0")
     data = xp.moveaxis(xp.where(by_entry > 0, data, 0).astype(float), axis, 0)
     return Rows(owner, data, xp.moveaxis(frequencies, axis, 0), xp, axis, fixed), placement
 

@@ -13,18 +13,22 @@ from probops.arrays.devices import Array, first_index, namespace
 from probops.arrays.inputs import is_dask
 from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting.checks import refuse_where
-from probops.fitting.likelihood import Likelihood
-from probops.fitting.sample import Sample
+from probops.fitting.families.likelihood import Likelihood
+from probops.fitting.families.sample import Sample
 from probops.interop.dask.grid import elementwise
 from probops.linalg.factors.definiteness import member
 
 
-def checked_points(owner: str, likelihood: Likelihood) -> Sample:
-    """The sample, with a point in place of each interval, once it is known to allow a fit."""
+def checked_points(owner: str, likelihood: Likelihood) -> tuple[Sample, Array]:
+    """The sample, with a point in place of each interval, and which members allow a fit.
+
+    Some member must.
+    """
     sample, cls, needed = likelihood.sample, likelihood.cls, len(likelihood.free)
     xp, x, support = namespace(sample.x), sample.x, cls._support
     sizes = np.maximum(sample.size, sample.count).reshape(sample.batch)
-    if (index := first_index(sizes < needed)) is not None:
+    if (sizes < needed).all():
+        index = first_index(sizes < needed) or ()
         count = int(sizes[index])
         raise ValueError(
             f"{owner}: too few observations{member(index)}: {count} of any weight, "
@@ -46,13 +50,15 @@ def checked_points(owner: str, likelihood: Likelihood) -> Sample:
         refuse_where(owner, "x", x, xp.isnan(x), "not a number", sample.weights)
         fault = f"outside the support, where a value is {support}"
         refuse_where(owner, "x", sample.x, ~contains(x) | xp.isinf(x), fault, sample.weights)
-    is_constant = (points.least == points.most).reshape(sample.batch)
-    if needed > 1 and sample.shares_fixed and (index := first_index(is_constant)) is not None:
+    is_enough = (np.maximum(sample.size, sample.count) >= needed) & (sample.size > 0)
+    is_constant = (points.least == points.most) & (needed > 1) & sample.shares_fixed
+    if not (is_usable := is_enough & ~is_constant).any():
+        index = first_index(is_constant.reshape(sample.batch)) or ()
         raise ValueError(
             f"{owner}: the observations{member(index)} are constant, so they cannot tell "
             f"{' from '.join(likelihood.free[:2])}"
         )
-    return points
+    return points, is_usable
 
 
 def has_no_maximum(sample: Sample, free: int) -> Array:
@@ -69,7 +75,7 @@ def _without_void_intervals(owner: str, sample: Sample, support: Any) -> Sample:
     if not is_void.any():
         return sample
     sample = replace(sample, weights=~is_void * (1.0 if sample.weights is None else sample.weights))
-    if not sample.size.all():
+    if not sample.size.any():
         raise ValueError(f"{owner}: too few observations: every interval holds the whole support")
     return sample
 

@@ -14,15 +14,22 @@ from probops.arrays.devices import Array, first_index, quiet
 from probops.distributions.declaration import fitting_hook
 from probops.distributions.family import Family
 from probops.distributions.starts import Start
-from probops.fitting.checks import censored_end, require_keys, unit_weight
-from probops.fitting.kinks import averaged_variances, bisected
-from probops.fitting.likelihood import Likelihood
+from probops.fitting.checks import UNUSABLE, censored_end, require_keys, unit_weight
+from probops.fitting.families.kinks import averaged_covariance, bisected
+from probops.fitting.families.likelihood import Likelihood
+from probops.fitting.families.newton import (
+    CONVERGED,
+    NO_MAXIMUM,
+    Slope,
+    State,
+    maximise,
+    past_inflections,
+)
+from probops.fitting.families.reading import fixed_values, read_sample
+from probops.fitting.families.sample_checks import checked_points, has_no_maximum, refuse_start
 from probops.fitting.links import Link, by_column
-from probops.fitting.newton import CONVERGED, NO_MAXIMUM, Slope, State, maximise
 from probops.fitting.progress import progress
-from probops.fitting.reading import fixed_values, read_sample
 from probops.fitting.result import Fit, estimates_of, no_errors, placed
-from probops.fitting.sample_checks import checked_points, has_no_maximum, refuse_start
 from probops.linalg.factors.definiteness import member
 
 
@@ -35,42 +42,51 @@ def fit_family(
     free = _free_parameters(owner, cls, fixed)
     sample, placement = read_sample(owner, x, fixed, weights, axis)
     likelihood = Likelihood(cls, sample, free)
-    points = checked_points(owner, likelihood)
+    points, is_usable = checked_points(owner, likelihood)
     start = Start(points, free)
     values, is_held, known_errors = _first_values(owner, likelihood, start)
     if start.sufficient and sample.high is None and points.shares_fixed:
         likelihood = Likelihood(cls, points.reduced_to(start.sufficient), free)
+    values = np.where(is_usable[:, None], values, np.nan)
     units = likelihood.units(values)
     first = likelihood.slope(values, units)
-    if not np.isfinite(first.level).all():
-        refuse_start(owner, likelihood, values, first.level)
+    is_usable = is_usable & (np.isfinite(first.level) | (points.least < points.most))
+    if not (is_usable.any() and np.isfinite(first.level[is_usable]).all()):
+        refuse_start(
+            owner, likelihood, values, np.where(is_usable | ~is_usable.any(), first.level, 0)
+        )
 
-    weight = unit_weight(sample.count / sample.size, lambda: sample.lightest)
+    weight = unit_weight(
+        np.where(is_usable, sample.count / sample.size, 1), lambda: sample.lightest
+    )
     state = _maximised(owner, likelihood, units, values, is_held, first, weight)
     is_endless = not cls._support.integer and has_no_maximum(sample, len(free))
     state = state._replace(status=np.where(is_endless, NO_MAXIMUM, state.status))
-    converged = state.status == CONVERGED
-    fault = None
+    converged, fault = is_usable & (state.status == CONVERGED), None
     if not converged.all():
         index = first_index(~converged.reshape(sample.batch)) or ()
         is_endless = state.status.reshape(sample.batch)[index] == NO_MAXIMUM
         reason = "the likelihood has no maximum" if is_endless else "no step reached a maximum"
-        fault = reason + member(index)
+        fault = (reason if is_usable.reshape(sample.batch)[index] else UNUSABLE) + member(index)
 
-    errors = np.sqrt(state.variance) * likelihood.seeds(state.values, units)
-    errors = np.where(converged[:, None], np.where(state.is_held, known_errors, errors), np.nan)
+    values = np.where(is_usable[:, None], state.values, np.nan)
+    spreads = np.sqrt(state.covariance.diagonal(0, -2, -1))
+    errors = np.where(state.is_held, known_errors, spreads * likelihood.seeds(values, units))
+    errors = np.where(converged[:, None], errors, np.nan)
+    correlation = state.covariance / spreads[:, None] / spreads[..., None]
 
     def result(vector: Array, is_float: bool = True) -> Array:
-        return placed(vector.reshape(sample.batch), placement, is_float)
+        return placed(vector.reshape(sample.batch + vector.shape[1:]), placement, is_float)
 
-    estimates = {name: result(state.values[:, i]) for i, name in enumerate(free)}
-    distribution = cls._restored(**estimates, **fixed_values(sample, fixed)).to(placement.device)
+    estimates = {name: result(values[:, i]) for i, name in enumerate(free)}
+    given = estimates | fixed_values(sample, fixed)
+    distribution = cls._restored(**given, validate=bool(is_usable.all())).to(placement.device)
     stderr = {name: result(errors[:, i]) for i, name in enumerate(free)}
     return Fit(
         distribution=distribution,
         parameters=estimates_of(distribution),
         stderr=no_errors(distribution, placement) | stderr,
-        log_likelihood=result(state.level),
+        log_likelihood=result(np.where(is_usable, state.level, np.nan)),
         converged=result(converged, False) if sample.batch else bool(converged[0]),
         df=len(free),
         nobs=result(sample.count),
@@ -78,6 +94,7 @@ def fit_family(
         data=x,
         weights=weights,
         axis=sample.axis,
+        correlation=result(correlation),
     ), fault
 
 
@@ -100,13 +117,17 @@ def _maximised(
 
         maximise_from = partial(maximise, evaluate, likelihood.links, units, weight)
         state = maximise_from(values, is_held, first)
+        is_higher, values = past_inflections(evaluate, likelihood.links, units, weight, state)
+        if is_higher.any():
+            beyond = maximise_from(values, state.is_held, evaluate(values, True))
+            state = beyond.where(is_higher, state)
         for column, name in enumerate(likelihood.free):
             if likelihood.cls._params[name].geometry == "kink" and not is_held[:, column].all():
                 root = np.sqrt(likelihood.sample.count)
                 state = bisected(evaluate, maximise_from, state, column, units[:, column] / root)
                 error = likelihood.units(state.values)[:, column] / root
                 state = state._replace(
-                    variance=averaged_variances(evaluate, state, units, column, error)
+                    covariance=averaged_covariance(evaluate, state, units, column, error)
                 )
         return state
 

@@ -9,40 +9,21 @@ import numpy as np
 
 from probops.arrays.devices import Array, Placement, join, move, namespace
 from probops.arrays.inputs import Operand, is_dask
-from probops.distributions.composite.censored.data import CensoredData
-from probops.fitting.checks import read_axis, refuse_where, require_frequencies
-from probops.fitting.chunked_sample import ChunkedSample
-from probops.fitting.sample import Sample
+from probops.fitting.checks import read_axis, require_frequencies
+from probops.fitting.families.chunked_sample import ChunkedSample
+from probops.fitting.families.sample import Sample
+from probops.fitting.operands import read_operands
 from probops.interop.dask.deferred import as_lazy_operand, computed, source_of
-from probops.interop.dask.grid import Grid, with_known_sizes
+from probops.interop.dask.grid import Grid
 from probops.interop.labels import Entry, agreed
 from probops.shapes import ShapeError, Spec, broadcast_named
-
-
-def read_operands(
-    owner: str, x: Any, weights: Any, others: Mapping[str, Any]
-) -> dict[str, Operand]:
-    """The data of any fit: ``"x"``, then ``"high"`` and ``"weights"`` if there are such."""
-    given = {"x": x}
-    if isinstance(x, CensoredData):
-        given = {"x": x._given["low"], "high": x._given["high"]}
-    if weights is not None:
-        given["weights"] = weights
-    operands = {
-        name: with_known_sizes(as_lazy_operand(value, f"{owner}: {name}"))
-        for name, value in {**given, **others}.items()
-    }
-    if any(type(operand.array) is Spec for operand in operands.values()):
-        raise TypeError(f"{owner} needs values, not a Spec")
-    if isinstance(x, CensoredData) and x._is_lazy and x._validate:
-        low, high = (source_of(operands[name].array) for name in ("x", "high"))
-        refuse_where("CensoredData", "low", low, low > high, "but low must be at most high")
-    return operands
 
 
 def read_sample(
     owner: str, x: Any, fixed: Mapping[str, Any], weights: Any, axis: int
 ) -> tuple[Sample, Placement]:
+    if x is None:
+        raise TypeError(f"{owner}: x must be the data, not None")
     named = {f"fixed[{name!r}]": value for name, value in fixed.items()}
     operands = read_operands(owner, x, weights, named)
     placement = join(owner, {name: operand.placement for name, operand in operands.items()})

@@ -11,9 +11,9 @@ import numpy as np
 from probops.arrays.devices import Array
 from probops.distributions.composite.censored.distribution import Censored
 from probops.distributions.family import Family
+from probops.fitting.families.newton import Slope
+from probops.fitting.families.sample import Sample
 from probops.fitting.links import Link, by_column
-from probops.fitting.newton import Slope
-from probops.fitting.sample import Sample
 from probops.formula.derivatives import gradient
 from probops.formula.graph import Block, Expr
 from probops.formula.rewrite import compile_ready

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array
-from probops.fitting.sample import Sample
+from probops.fitting.families.sample import Sample
 from probops.interop.dask.grid import Grid
 from probops.runtime.caching import cached
 

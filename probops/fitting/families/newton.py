@@ -23,6 +23,8 @@ _LONGEST, _RUNAWAY = 3.0, 0.3
 _CRAWL = 1e-3
 # Up an exponential tail, each step multiplies the variance by e.
 _FADING = 2.0
+# Beside an inflection, some variance is inflated by more than this.
+_INFLATED = 1e3
 
 
 class Slope(NamedTuple):
@@ -46,7 +48,9 @@ class State(NamedTuple):
     step: Array
     decrement: Array
     """Newton's decrement, squared: twice the step's gain if the likelihood were quadratic."""
-    variance: Array
+    covariance: Array
+    inflation: Array
+    """Each variance over what it would be if the other parameters were known."""
     is_concave: Array
     is_leaving: Array
     """Which parameters would run off, if the likelihood were flat."""
@@ -80,7 +84,8 @@ def maximise(
         """`earlier` and `before` are the last point's decrement and variances."""
         bend = np.where(is_held, 0, slope.gradient * by_column(Link.bend, links, values))
         hessian = slope.hessian + bend[..., None] * np.eye(len(links))
-        step, decrement, variance, is_concave = newton_step(slope.gradient, hessian, is_held)
+        step, decrement, covariance, is_concave = newton_step(slope.gradient, hessian, is_held)
+        variance = covariance.diagonal(0, -2, -1)
         if (decrement > earlier / 2).any():
             # Far from 0, the float nearest to a location's maximum may still have a slope.
             rounding = -hessian.diagonal(0, -2, -1) * np.spacing(abs(values)) / units
@@ -101,7 +106,8 @@ def maximise(
         status = np.where((status == CONVERGED) & ~is_concave, STALLED, status)
         length = _LONGEST / np.maximum(longest, _LONGEST)
         status = np.where(np.isfinite(decrement), status, STALLED)
-        newton = step, decrement, variance, is_concave
+        inflation = np.where(is_held, 1, variance * abs(hessian.diagonal(0, -2, -1)))
+        newton = step, decrement, covariance, inflation, is_concave
         return State(values, is_held, slope.level, *newton, is_leaving, length, status)
 
     def advance(*state: Array) -> State:
@@ -114,7 +120,9 @@ def maximise(
         slope = evaluate(values, (old.status == RUNNING) & ~has_no_end)
 
         earlier = np.where(runs_off.any(axis=-1), np.inf, old.decrement)
-        new = arrive(values, old.is_held | runs_off, slope, earlier, old.variance)
+        new = arrive(
+            values, old.is_held | runs_off, slope, earlier, old.covariance.diagonal(0, -2, -1)
+        )
         rounding = 1e-13 * abs(old.level) + _SETTLED * weight * (old.decrement < _SETTLED * weight)
         is_better = (slope.level >= old.level - rounding) & np.isfinite(slope.level + new.decrement)
         is_spent = old.length * old.decrement < _EXACT * weight
@@ -130,10 +138,40 @@ def maximise(
     return State(*while_loop(is_running, advance, start, maximum_iterations=_MOST_PASSES))
 
 
+def past_inflections(
+    evaluate: Evaluate, links: Sequence[Link], units: Array, weight: Array, state: State
+) -> tuple[Array, Array]:
+    """Which members have a higher point along an all but flat direction, and the values there.
+
+    Newton's method creeps up to an inflection as it does to a maximum.
+    """
+    is_suspect = (state.inflation.max(axis=-1) > _INFLATED) & (state.status != NO_MAXIMUM)
+    best, level = state.values, state.level + _SETTLED * weight + 1e-12 * abs(state.level)
+    if not is_suspect.any():
+        return is_suspect, best
+    rows, worst = np.arange(len(best)), state.inflation.argmax(axis=-1)
+    size = np.sqrt(state.covariance[rows, worst, worst] * state.inflation[rows, worst] / weight)
+    way, u = state.covariance[rows, worst] / size[:, None], by_column(Link.free, links, best)
+    for side in (1, -1):
+        is_open = is_suspect
+        for length in side * 2.0 ** np.arange(-4, 10):
+            values = by_column(Link.bound, links, u + length * way * units)
+            values = np.where(state.is_held, state.values, values)
+            found = evaluate(values, is_open).level
+            is_higher = is_open & (found > level) & np.isfinite(found)
+            best, level = (
+                np.where(is_higher[:, None], values, best),
+                np.where(is_higher, found, level),
+            )
+            if not (is_open := is_open & (found > state.level - 1e-3 * weight)).any():
+                break
+    return is_suspect & (best != state.values).any(axis=-1), best
+
+
 def newton_step(
     gradient: Array, hessian: Array, is_held: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The step, uphill even at a saddle; its decrement; the variances; whether it is concave."""
+    """The step, uphill even at a saddle; its decrement; the covariance; whether it is concave."""
     is_free = ~is_held[:, :, None] & ~is_held[:, None, :]
     information = np.where(is_free, -hessian, np.eye(is_held.shape[-1]))
     size = np.sqrt(abs(information.diagonal(0, -2, -1)))
@@ -149,5 +187,5 @@ def newton_step(
     vectors = vectors / size[:, :, None]
     along = np.einsum("bij,bi->bj", vectors, np.where(is_held, 0, gradient))
     step = np.where(is_held, 0, np.einsum("bij,bj->bi", vectors, along))
-    variance = np.einsum("bij,bij->bi", vectors, vectors)
-    return step, np.einsum("bj,bj->b", along, along), variance, is_concave
+    covariance = np.einsum("bij,bkj->bik", vectors, vectors)
+    return step, np.einsum("bj,bj->b", along, along), covariance, is_concave

@@ -158,9 +158,8 @@ class Sample:
         x = self.rows(self._counted(math.inf), step)
         if self.weights is None:
             return np.quantile(x, levels, axis=-1, method="averaged_inverted_cdf")
-        quantile = partial(
-            np.quantile, axis=-1, weights=self.rows(self.weights), method="inverted_cdf"
-        )
+        weights = self.rows(self.weights) + (self.size == 0)[:, None]  # NumPy refuses all zeros.
+        quantile = partial(np.quantile, axis=-1, weights=weights, method="inverted_cdf")
         return quantile(x, levels) / 2 - quantile(-x, 1 - np.array(levels)) / 2
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.fitting.newton import RUNNING, STALLED, Evaluate, Slope, State, newton_step
+from probops.fitting.families.newton import RUNNING, STALLED, Evaluate, Slope, State, newton_step
 
 _MOST_TURNS = 100
 # In units of the location's rough standard error.
@@ -46,7 +46,7 @@ def bisected(
     return state._replace(is_held=was_held, status=np.where(is_open, STALLED, state.status))
 
 
-def averaged_variances(
+def averaged_covariance(
     evaluate: Evaluate, state: State, units: Array, column: int, error: Array
 ) -> Array:
     """The location's curvature is mostly in its kinks, so it is averaged over many of them."""
@@ -55,5 +55,5 @@ def averaged_variances(
     behind, here, ahead = (evaluate(state.values + side * shift, True) for side in (-1, 0, 1))
     width = 2 * shift[:, [column]] / units[:, [column]]
     here.hessian[:, column] = here.hessian[..., column] = (ahead.gradient - behind.gradient) / width
-    *_, variances, is_concave = newton_step(here.gradient, here.hessian, state.is_held)
-    return np.where(is_concave[:, None], variances, np.nan)
+    *_, covariance, is_concave = newton_step(here.gradient, here.hessian, state.is_held)
+    return np.where(is_concave[:, None, None], covariance, np.nan)

@@ -1,0 +1,1 @@
+"""`fit`: one likelihood of any number of parameters, compiled with its gradient."""
