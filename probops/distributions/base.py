@@ -99,7 +99,8 @@ class Distribution(Compiled):
     def log_hazard(self, x: ArrayLike, *, out: Array | None = None) -> Array:
         """The log of the density over `sf`, or for a count of ``P(X = x) / P(X >= x)``.
 
-        It stays accurate in the upper tail, where ``log_prob(x) - log_sf(x)`` cancels.
+        With a density it stays accurate in the upper tail, where ``log_prob(x) - log_sf(x)``
+        cancels. Most counts lose about 1e-16 of `log_sf` there.
 
         Examples
         --------
@@ -279,11 +280,13 @@ class Distribution(Compiled):
         """The mean of ``function(X)``, by quadrature or summation.
 
         The error is below 1e-10 of the mean of its absolute value. It is ``inf`` where it diverges.
+        A spike of the function that covers less than 1/2000 of the probability can be missed; take
+        the expectation under `Truncated` around it.
 
         Parameters
         ----------
         function
-            Acts on each element of an array, whose last axes are the batch's.
+            Acts on each element of an array of floats, whose last axes are the batch's.
 
         Raises
         ------
@@ -366,7 +369,7 @@ class Distribution(Compiled):
         Raises
         ------
         NotImplementedError
-            If SciPy has no such family.
+            Unless it is a family of scalars that SciPy has too.
 
         Examples
         --------
@@ -430,6 +433,9 @@ class Distribution(Compiled):
             central.append(weighted(spread**n, self._statistic(name) + shift))
         n = int(order)
         value = sum(math.comb(n, k) * own * mean ** (n - k) for k, own in enumerate(central))
+        if is_traced(value) and n != 3:
+            is_valid = ~np.isnan(values_of(self, "cdf", 0.0))
+            return np.where(np.isnan(value) & is_valid, math.inf, value)
         if is_traced(value) or xp.isfinite(value).all():
             return value
         return xp.where(xp.isfinite(value), value, expectations.statistic(self, order))

@@ -48,7 +48,15 @@ def _of_logs(is_upper: bool, dist: Any, log_p: Array) -> Array:
     levels = xp.where(is_lost, 0, p * (1 - margin)), xp.where(is_lost, _SMALLEST, p * (1 + margin))
     ends = [dist._points(xp.asarray(level), side) for level in levels]
     tail = "log_sf" if is_upper else "log_cdf"
-    return bisect(dist, partial(values_of, dist), tail, log_p, xp.minimum(*ends), xp.maximum(*ends))
+
+    def values(method: str, x: Array) -> Array:
+        """A user's formula may overflow far beyond the answer."""
+        found = values_of(dist, method, x)
+        return xp.where(xp.isnan(found), -math.inf, found) if method == tail else found
+
+    x = bisect(dist, values, tail, log_p, xp.minimum(*ends), xp.maximum(*ends))
+    beyond = xp.nextafter(x, math.inf if is_upper else -math.inf)
+    return xp.where(xp.isnan(values_of(dist, tail, beyond)), math.nan, x)
 
 
 def bisect(dist: Any, values: Values, tail: str, p: Array, low: Array, high: Array) -> Array:

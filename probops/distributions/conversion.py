@@ -271,10 +271,14 @@ def from_scipy(frozen: Any) -> Distribution:
 
     if not isinstance(frozen, stats.distributions.rv_frozen):
         kind = type(frozen).__name__
+        if hasattr(frozen, "pk"):
+            raise NotImplementedError("from_scipy: write a table of masses as po.Categorical(pk)")
         if isinstance(frozen, stats.rv_continuous | stats.rv_discrete):
             raise TypeError(f"from_scipy: give {frozen.name} its arguments, as in stats.norm(0, 1)")
         if type(frozen).__module__.startswith("scipy.stats"):
-            raise NotImplementedError(f"from_scipy takes frozen families of scalars, not {kind}")
+            raise NotImplementedError(
+                f"from_scipy takes classic families of scalars, like stats.norm(0, 1), not {kind}"
+            )
         raise TypeError(f"from_scipy takes a frozen distribution of scipy.stats, not {kind}")
     family = frozen.dist
     form = next(
@@ -319,7 +323,19 @@ def _arguments(dist: Any) -> tuple[str, dict[str, Any]]:
             }
     family = next((cls for cls in type(dist).__mro__ if cls in _forms()), None)
     if family is None or dist._users_hooks():
-        raise NotImplementedError(f"SciPy has no family for this {type(dist).__name__}")
+        raise NotImplementedError(
+            f"to_scipy converts families of scalars that SciPy has too, not {type(dist).__name__}"
+        )
+    # Beyond this, the rounding of nbinom's p costs more than the limit does.
+    if (
+        family is NegativeBinomial
+        and (dist.concentration > 1e8 * np.maximum(dist.mu, 1) ** 1.5).all()
+    ):
+        return "poisson", {"mu": np.broadcast_to(dist.mu, dist.batch_shape)[()]}
+    if family is NegativeBinomial and ((dist.concentration > 1e12 * dist.mu) & (dist.mu > 0)).any():
+        raise NotImplementedError(
+            "to_scipy: SciPy's nbinom has no room for members that are Poisson"
+        )
     form = _forms()[family]
     # SciPy draws from a count only if its whole arguments have an integer type.
     counts = {"n", "M", "N", "low", "high"} if family is not NegativeBinomial else set()

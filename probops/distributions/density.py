@@ -74,8 +74,10 @@ class Density:
         self.centre, self.width = map(frozen, self._climb(self._scan()))
 
     def tail(self, x: Expr) -> Tail:
-        upper = x >= self.centre
-        return Tail(upper, *self._beyond(x, upper, self._totals()[1]))
+        """NaN if the total is not 1, for calls that could not check that beforehand."""
+        upper, (total, is_thorough) = x >= self.centre, self._totals()
+        log_scale, factor = self._beyond(x, upper, is_thorough)
+        return Tail(upper, log_scale, where(abs(total - 1) <= TOLERANCE, factor, math.nan))
 
     def total(self) -> Expr:
         return self._totals()[0]

@@ -45,6 +45,8 @@ _FAR = 25
 _PANEL_TOLERANCE, _MOST_PANELS = 1e-13, 2000
 # The intervals of the coarser rule, and the first panel, which it can just do.
 _COARSE, _FIRST_PANEL = 32, 6
+# The first for a rough function, which keeps the nodes within 1/2000 of each other in probability.
+_ROUGH_PANEL = 0.08
 # A sum ends once the tail and the terms have these shares, and becomes an integral after so many.
 _LAST_TAIL, _LAST_SHARE, _MOST_ATOMS = 1e-40, 1e-20, 2**20
 # Log masses below this are about to underflow, and must not pass for the end of the support.
@@ -61,6 +63,8 @@ class Rule(NamedTuple):
     floor: float = 0
     """A size beside which errors count as small, whatever the function's own."""
     is_traced: bool = False
+    is_rough: bool = False
+    """Whether the function is a user's, and so may hide a narrow feature between two nodes."""
 
     def __call__(self, dist: Any, term: Term) -> Array:
         if self.is_traced:
@@ -83,7 +87,11 @@ def expect(dist: Any, function: Callable[[Array], Any]) -> Array:
     batch = tuple(dist.batch_shape)
 
     def term(x: Array, weight: Array) -> Array:
-        values = as_operand(function(x), f"{owner}: what function returns").array
+        try:
+            values = as_operand(function(x), f"{owner}: what function returns").array
+        except (TypeError, ValueError, IndexError) as error:
+            error.add_note(f"{owner} passes function an array of floats; see np.vectorize.")
+            raise
         if values.shape not in ((), x.shape):
             raise ShapeError(
                 f"{owner}: function must act on each element, but for points of shape {x.shape} it "
@@ -95,7 +103,7 @@ def expect(dist: Any, function: Callable[[Array], Any]) -> Array:
         return xp.zeros(batch)
     centre = values_of(dist, "quantile", 0.5)[None]
     is_staged = dist._is_traced or is_traced(term(centre, xp.ones(())))
-    return dist._average(term, Rule(owner, batch, is_traced=is_staged))
+    return dist._average(term, Rule(owner, batch, is_traced=is_staged, is_rough=True))
 
 
 def statistic(dist: Any, name: str | float) -> Array:
@@ -224,6 +232,8 @@ def _outwards(
     for _ in range(_MOST_PANELS):
         if not is_open.any():
             break
+        if rule.is_rough and not origin:
+            step = xp.minimum(step, _ROUGH_PANEL * xp.exp(start / 2))
         terms = terms_at(start + step * nodes)
         part, bulk = (step * (fine * own).sum(axis=0) for own in (terms, abs(terms)))
         error = abs(part - step * (coarse * terms[::2]).sum(axis=0))
@@ -333,7 +343,9 @@ def _traced_integral(dist: Any, term: Term, rule: Rule) -> Array:
     terms = np.where(np.isfinite(terms) | (weights > _PANEL_TOLERANCE), terms, 0)
     total, size = terms.sum(axis=(0, 1)), abs(terms).sum(axis=(0, 1))
     error = abs(total - 2 * terms[:, ::2].sum(axis=(0, 1))) + abs(terms[:, -1]).sum(axis=0)
-    return total if rule.floor else total + raise_if(error > TOLERANCE * size, rule.refusal())
+    if rule.floor:  # For derivatives alone, which a tail that is cut short makes NaN.
+        return total * np.where(abs(terms[:, -1]).sum(axis=0) > TOLERANCE * size, math.nan, 1)
+    return total + raise_if(error > TOLERANCE * size, rule.refusal())
 
 
 def _traced_sum(dist: Any, term: Term, rule: Rule) -> Array:

@@ -461,9 +461,8 @@ class Discrete(Family):
             is_tie = level == p
             if not self._has_exact_ties and self._has("_log_prob"):
                 is_tie |= self._is_near_tie(k, level, p)
-            # A formula that overflows to NaN does so far out, on the side that k is on.
-            is_past = (isnan(level) & (k > 0)) | (~isnan(level) & ((level > p) ^ upper))
-            return (is_tie & ~strict) | (~is_tie & is_past)
+            is_past = (is_tie & ~strict) | (~is_tie & ((level > p) ^ upper))
+            return where(isnan(level), level, where(is_past, 1, 0))
 
         if is_stated:
             guess = self._stated_quantile(p, upper)

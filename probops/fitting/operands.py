@@ -20,6 +20,8 @@ def read_operands(
     owner: str, x: Any, weights: Any, others: Mapping[str, Any]
 ) -> dict[str, Operand]:
     """``"x"``, ``"high"`` and ``"weights"`` where there are such, and then the others."""
+    if type(x).__name__ == "CensoredData" and not isinstance(x, CensoredData):
+        raise TypeError(f"{owner}: write SciPy's censored data as po.CensoredData(low, high)")
     given = {"x": x, "weights": weights}
     if isinstance(x, CensoredData):
         given = {"x": x._given["low"], "high": x._given["high"], "weights": weights}

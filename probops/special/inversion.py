@@ -21,6 +21,7 @@ from probops.formula.operations import (
     sqrt,
     where,
 )
+from probops.formula.primitives import BOOL
 from probops.special.tail import Tail
 from probops.special.units import log_ratio
 
@@ -158,26 +159,38 @@ def search_count(is_enough: Callable[[Expr], Expr], guess: Expr, low: Value, hig
     """The smallest whole number from `low` to `high` that is enough; `high` is taken to be.
 
     It gallops away from the guess until it has a bracket, then bisects. The ends may be infinite,
-    and so is an answer beyond the floats.
+    and so is an answer beyond the floats. A formula that overflows does so far out, so where
+    `is_enough` is NaN a positive number counts as enough, but is never the answer.
     """
 
-    def is_open(probe: Expr, stride: Expr, below: Expr, above: Expr) -> Expr:
+    def is_open(probe: Expr, stride: Expr, below: Expr, above: Expr, doubt: Expr) -> Expr:
         return (probe > below) & (probe < above)
 
-    def narrow(probe: Expr, stride: Expr, below: Expr, above: Expr) -> tuple[Expr, ...]:
-        enough = is_enough(probe)
+    def narrow(
+        probe: Expr, stride: Expr, below: Expr, above: Expr, doubt: Expr
+    ) -> tuple[Expr, ...]:
+        found = is_enough(probe)
+        found = where(found, 1, 0) if found.kind is BOOL else found
+        enough = (found == 1) | (isnan(found) & (probe > 0))
         below, above = where(enough, below, probe), where(enough, probe, above)
         leap = probe + where(enough, -stride, stride)
         probe = where((leap > below) & (leap < above), leap, floor(midpoint(below, above, 1)))
-        return probe, stride * maximum(floor(sqrt(stride) / 8), 2), below, above
+        return (
+            probe,
+            stride * maximum(floor(sqrt(stride) / 8), 2),
+            below,
+            above,
+            where(enough, found, doubt),
+        )
 
     start = clip(where(isnan(guess), 0, floor(guess + 0.5)), -_LARGEST, _LARGEST)
     start = clip(start, low, as_expr(high) - 1)
     stride = maximum(floor(abs(start) * _EPS), 1)
     state = while_loop(
-        is_open, narrow, (start, stride, as_expr(low) - 1, high), maximum_iterations=_MOST_STEPS
+        is_open, narrow, (start, stride, as_expr(low) - 1, high, 0), maximum_iterations=_MOST_STEPS
     )
-    return where(is_open(*state), math.nan, where(state[2] == -math.inf, -math.inf, state[3]))
+    is_unknown = is_open(*state) | isnan(state[4])
+    return where(is_unknown, math.nan, where(state[2] == -math.inf, -math.inf, state[3]))
 
 
 def search_peak(log_density: Callable[[Expr], Value], low: Value, high: Value) -> Expr:

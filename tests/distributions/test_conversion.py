@@ -94,9 +94,14 @@ def test_a_loc_or_scale_that_the_family_lacks_goes_there_and_back(frozen):
         (lambda: po.from_scipy("norm"), TypeError, "not str"),
         (lambda: po.from_scipy(stats.norm(0, -1)), ValueError, "scale must be positive"),
         (lambda: po.Kumaraswamy(1, 2).to_scipy(), NotImplementedError, "Kumaraswamy"),
-        (lambda: (-po.Gamma(1, 2)).to_scipy(), NotImplementedError, "no family"),
+        (lambda: (-po.Gamma(1, 2)).to_scipy(), NotImplementedError, "SciPy has too"),
     ],
 )
 def test_what_has_no_counterpart_is_refused(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_negative_binomial_at_its_limit_is_scipys_poisson():
+    frozen = po.NegativeBinomial(mu=3, concentration=[1e17, np.inf]).to_scipy()
+    np.testing.assert_allclose(frozen.pmf(2), [4.5 * np.exp(-3)] * 2)

@@ -123,3 +123,18 @@ def test_a_parameter_may_share_the_name_of_a_newer_method():
     dist = family(lambda x, median: -abs(x - median) - math.log(2), real, median=real)(median=3)
     assert dist.median == 3
     assert_close(dist.log_prob(put(3.0)), -math.log(2))
+
+
+@pytest.mark.cpu_only
+def test_far_quantiles_and_a_density_that_cannot_be_checked():
+    class Bell(po.Continuous):
+        domains, support = {"total": po.domains.positive}, po.domains.real
+
+        @staticmethod
+        def _log_prob(x, total):
+            return np.log(total / np.sqrt(2 * np.pi)) - x * x / 2
+
+    for method in ("quantile", "isf"):
+        expected = getattr(po.Normal(0, 1), method)([-700, -5000], log=True)
+        assert_close(getattr(Bell(1), method)([-700, -5000], log=True), expected, 1e-10)
+    assert np.isnan(Bell(2, validate=False).cdf(0.1))

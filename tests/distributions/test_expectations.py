@@ -304,3 +304,19 @@ def test_a_sum_stops_at_the_ends_of_the_support():
     mean = po.Binomial(put(5), 0.5).expect(lambda k: sizes.append(k.size) or k)
     assert_close(mean, 2.5)
     assert sum(sizes) < 200
+
+
+def test_a_narrow_window_is_found():
+    low = np.linspace(-3, 3, 41)
+    found = po.Normal(put(0 * low), 1).expect(lambda x: (x > put(low)) & (x < put(low + 0.02)))
+    assert_close(found, stats.norm.cdf(low + 0.02) - stats.norm.cdf(low), 1e-10)
+
+
+@pytest.mark.not_simulated
+def test_what_cannot_be_computed_is_nan_and_what_diverges_is_infinite():
+    assert np.isnan(get(po.Hypergeometric(put(2e11), 1e11, 1e11).median()))
+    assert get(po.jit(lambda s: po.Cauchy(0, s).moment(2))(put(1.0))) == np.inf
+    with po.config(jit=False):
+        mean = po.value_and_grad(lambda a: po.Truncated(po.Lomax(a, 1), 1).mean())
+        assert_close(mean(put(1.5))[1], -8, 1e-9)
+        assert np.isnan(get(mean(put(1.02))[1]))

@@ -260,8 +260,13 @@ class _Zeros(Wrapper):
         if name == "mode":
             if not self._is_discrete():
                 return where(split.chance.p > 0, 0, own(name))
-            other = where(own(name) == 0, 1, own(name))
-            return where(self._traced_log_prob(other) >= split.log_zero, other, 0)
+            # If the parent's mode is 0, its next is beside that or at an end.
+            (low, high), best, top = self._ends(), as_expr(0.0), split.log_zero
+            for other in (low, high, as_expr(-1.0), as_expr(1.0), own(name)):
+                level = self._traced_log_prob(other)
+                is_better = (level > top) | ((level == top) & (other > best))
+                best, top = where(is_better, other, best), where(is_better, level, top)
+            return where(isnan(own(name)), math.nan, best)
         if name == "entropy":
             rest = scaled(factor, own(name) + scaled(exp(split.log_own), split.log_own))
             return (

@@ -45,7 +45,8 @@ class VonMises(Continuous):
     """An angle, with density in proportion to ``exp(concentration * cos(x - loc))``.
 
     The density is periodic, so angles in any range can be scored and fitted. Tails, quantiles,
-    draws and moments are those of the angle within pi of `loc`.
+    draws and moments are those of the angle within pi of `loc`, and so are its truncations and
+    transforms, which are not periodic.
     SciPy: ``vonmises(concentration, loc)``. R: ``circular::dvonmises(x, loc, concentration)``.
 
     Parameters

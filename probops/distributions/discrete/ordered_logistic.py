@@ -21,6 +21,9 @@ class OrderedLogistic(Categories):
     It tells between which cutpoints a `Logistic` variable falls. The support is the whole numbers
     from 0 to ``K - 1``. R: ``MASS::polr`` fits it.
 
+    Only the differences of `loc` and the cutpoints count. So in a fit, fix `loc` or give it
+    covariates with no intercept.
+
     Parameters
     ----------
     loc

@@ -119,3 +119,17 @@ def test_a_regression_recovers_both_parts(family):
 def test_errors_name_the_cause(build, error, message):
     with pytest.raises(error, match=message):
         build()
+
+
+@pytest.mark.cpu_only
+def test_an_atom_on_a_bound_or_in_a_mixture():
+    with po.config(jit=False):
+        rain = po.Hurdle(po.Gamma(2, 1), 0.3)
+        share = 0.3 / (0.3 + 0.7 * stats.gamma.cdf(2, 2))
+        assert_close(po.Truncated(rain, 0, 2).cdf([-1, 0]), [0, share])
+        assert_close(po.Truncated(rain, 0, 2).log_hazard(0), np.log(share))
+        assert_close((-po.Truncated(rain, 0, 2)).cdf(0), 1)
+        mixed = po.Mixture([rain, po.Hurdle(po.Gamma(3, 1), 0.5)], [0.5, 0.5])
+        assert_close(mixed.log_hazard(0), np.log(0.4))
+        assert po.Hurdle(po.Skellam(1, 1.3), 0.01).mode() == -1
+        assert po.Hurdle(po.BetaBinomial(10, 0.4, 0.6), 0.01).mode() == 10

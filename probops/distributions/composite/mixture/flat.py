@@ -125,6 +125,9 @@ class FlatMixture:
         xp, reach = self.xp, self.terms("log_sf", x)
         if self.owner._is_discrete():
             reach = xp.logaddexp(reach, self.terms("log_prob", x))
+        elif self.owner._has_atom():  # Then too, this is the chance of `x` or more.
+            own = self.terms("log_prob", x) - self.terms("log_hazard", x)
+            reach = xp.where(xp.isfinite(own), own, reach)
         log_weights = self.weights.tilted(reach).log
         terms = xp.where(
             log_weights == -math.inf, -math.inf, self.terms("log_hazard", x) + log_weights

@@ -111,17 +111,22 @@ class TruncatedFormulas(Wrapper):
         if self._is_discrete():
             x = self._located(x)
             x = where((floor(x) == x) & before, x - 1, floor(x))
-        has_begun = (x >= span.first) & (x > -math.inf) if self._is_discrete() else x > span.first
+            has_begun, has_ended = (x >= span.first) & (x > -math.inf), x >= span.last
+            before = False
+        else:  # An atom may lie on either bound.
+            is_atom = self._is_atom(x)
+            has_begun = (x > span.first) | ((x == span.first) & is_atom & ~as_expr(before))
+            has_ended = (x > span.last) | ((x == span.last) & ~(is_atom & before))
         return cond(
-            is_known & has_begun & (x < span.last),
-            lambda: self._inner_tail(x),
-            lambda: Tail.of(x >= span.last, where(is_known, 0, math.nan)),
+            is_known & has_begun & ~has_ended,
+            lambda: self._inner_tail(x, before),
+            lambda: Tail.of(has_ended, where(is_known, 0, math.nan)),
         )
 
-    def _inner_tail(self, x: Expr) -> Tail:
+    def _inner_tail(self, x: Expr, before: Expr | bool = False) -> Tail:
         """At a point, or the position of an atom, short of the last."""
         span, whole = self._span, self._span.mass
-        here = self.distribution._tails(self._atom(x) if self._is_discrete() else x)
+        here = self.distribution._tails(self._atom(x) if self._is_discrete() else x, before)
         is_resolved = whole.factor > 100 * whole.noise()
         upper = (is_resolved & (Mass.between(span.before, here).share_of(whole) > 0.5)) | (
             ~is_resolved & (x - span.first > span.last - x)
