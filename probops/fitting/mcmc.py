@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import timeit
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -22,6 +23,9 @@ from probops.runtime.optional import require
 from probops.runtime.settings import settings
 
 Density = Callable[[Array], tuple[float, Array]]
+
+# In seconds. Threads would spend longer than this handing Python's lock to each other.
+_QUICK = 2e-5
 
 
 def mcmc(
@@ -48,7 +52,8 @@ def mcmc(
     draws, tune
         For each chain: the draws that are kept, and those before them, which tune the sampler.
     chains
-        They run in parallel, on up to ``po.config().threads`` threads.
+        They run in parallel, on up to ``po.config().threads`` threads, unless the density is so
+        quick that threads would slow it. That never changes the draws.
     rng
         Whatever `numpy.random.default_rng` takes.
     options
@@ -87,7 +92,11 @@ def mcmc(
         list(blocks),
         make_initial_point_fn=partial(_near, density, start),
     )
-    usual = {"cores": min(chains, settings.threads), "progress_bar": is_watched()}
+    is_quick = min(timeit.repeat(partial(density, start), number=1, repeat=5)) < _QUICK
+    usual = {
+        "cores": 1 if is_quick else min(chains, settings.threads),
+        "progress_bar": is_watched(),
+    }
     result = nutpie.sample(
         compiled, **sizes, seed=seed, **({"save_warmup": False} | usual | options)
     )

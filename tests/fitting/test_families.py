@@ -287,7 +287,7 @@ def test_dtypes_and_pickles():
         (lambda: po.Binomial.fit(put([1, 2])), "total_count is a count"),
         (lambda: po.Normal.fit(put([1.0])), "too few observations"),
         (lambda: po.Exponential.fit(put([1.0]), weights=[0]), "too few observations"),
-        (lambda: po.Normal.fit(put([[1, 2], [3, 2]])), r"at batch index \(1,\) are constant"),
+        (lambda: po.Normal.fit(put([[1, 2], [1, 2]])), r"at batch index \(0,\) are constant"),
         (lambda: po.Normal.fit(put([2, 2]), fixed={"loc": 2}), "constant"),
         (lambda: po.Normal.fit(put([1, 2]), weights=[1, -1]), r"weights\[1\] is -1.0, but must"),
         (lambda: po.Normal.fit(put([1, 2]), fixed={"mu": 0}), "fixed holds 'mu'"),

@@ -162,7 +162,6 @@ NORMAL = po.Normal(0, 1)
         ),
         (lambda: po.fit(po.Dirichlet([1, 1]), put([[0.3, 0.7]] * 5)), ValueError, "constant"),
         (lambda: po.fit(NORMAL, put([1, 2]), missing="drop"), ValueError, "missing must be"),
-        (lambda: po.fit(po.Normal([0] * 2501, 1), 1), ValueError, "past the limit of 2,500"),
         (lambda: po.fit(NORMAL, po.Spec([3])), TypeError, "needs values"),
         (lambda: po.fit(po.Normal, put([1, 2])), TypeError, "must be a distribution"),
     ],

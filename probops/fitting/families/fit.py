@@ -23,6 +23,7 @@ from probops.fitting.families.newton import (
     Slope,
     State,
     maximise,
+    only,
     past_inflections,
 )
 from probops.fitting.families.reading import fixed_values, read_sample
@@ -51,7 +52,7 @@ def fit_family(
     units = likelihood.units(values)
     first = likelihood.slope(values, units)
     is_usable = is_usable & (np.isfinite(first.level) | (points.least < points.most))
-    if not (is_usable.any() and np.isfinite(first.level[is_usable]).all()):
+    if is_usable.size and not (is_usable.any() and np.isfinite(first.level[is_usable]).all()):
         refuse_start(
             owner, likelihood, values, np.where(is_usable | ~is_usable.any(), first.level, 0)
         )
@@ -117,9 +118,14 @@ def _maximised(
 
         maximise_from = partial(maximise, evaluate, likelihood.links, units, weight)
         state = maximise_from(values, is_held, first)
+        if (is_open := state.status == NO_MAXIMUM).any():
+            again = maximise_from(
+                state.values, state.is_held, only(evaluate, state.values, is_open), True
+            )
+            state = again.where(is_open & (again.status == CONVERGED), state)
         is_higher, values = past_inflections(evaluate, likelihood.links, units, weight, state)
         if is_higher.any():
-            beyond = maximise_from(values, state.is_held, evaluate(values, True))
+            beyond = maximise_from(values, state.is_held, only(evaluate, values, is_higher))
             state = beyond.where(is_higher, state)
         for column, name in enumerate(likelihood.free):
             if likelihood.cls._params[name].geometry == "kink" and not is_held[:, column].all():

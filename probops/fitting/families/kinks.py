@@ -7,7 +7,15 @@ from collections.abc import Callable
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.fitting.families.newton import RUNNING, STALLED, Evaluate, Slope, State, newton_step
+from probops.fitting.families.newton import (
+    RUNNING,
+    STALLED,
+    Evaluate,
+    Slope,
+    State,
+    newton_step,
+    only,
+)
 
 _MOST_TURNS = 100
 # In units of the location's rough standard error.
@@ -33,9 +41,7 @@ def bisected(
     for turn in range(_MOST_TURNS):
         if not is_open.any():
             break
-        first = evaluate(values, is_open)
-        # With no slope, the other members stop at once.
-        first = first._replace(gradient=np.where(is_open[:, None], first.gradient, np.nan))
+        first = only(evaluate, values, is_open)
         state = maximise_from(values, was_held | is_location, first).where(is_open, state)
         is_rising = evaluate(state.values, is_open).gradient[:, column] > 0
         here, stride = values[:, column], error * 2.0**turn

@@ -14,7 +14,7 @@ from probops.formula.loops import while_loop
 
 RUNNING, CONVERGED, NO_MAXIMUM, STALLED = range(4)
 
-_MOST_PASSES = 300
+_MOST_PASSES, _APPEAL_PASSES = 300, 20
 # Of the decrement, in nats for each unit of weight.
 _EXACT, _SETTLED, _NOISE = 1e-15, 1e-7, 1e-5
 # On a logarithmic scale, no step is longer than this, and one that stays this long has no end.
@@ -72,11 +72,14 @@ def maximise(
     values: Array,
     is_held: Array,
     first: Slope,
+    is_appeal: bool = False,
 ) -> State:
     """From `values`, where the slope is `first`. `weight` is each member's `unit_weight`.
 
     `units` scale the parameters whose link is the identity. A parameter that runs off to an end
-    of its domain is put there and held, if the end belongs to the domain.
+    of its domain is put there and held, if the end belongs to the domain. A very flat maximum
+    looks the same on the way. So an appeal goes on for a few passes, and accepts nothing but
+    the quadratic convergence that only a maximum gives.
     """
     is_natural = np.array([link.is_natural for link in links])
 
@@ -102,6 +105,13 @@ def maximise(
         longest = np.abs(step * is_natural).max(axis=-1)
         is_noise = (gain < _SETTLED) & (decrement > earlier / 2) & (longest < _CRAWL)
         is_settled = (gain < _EXACT) | is_noise
+        if is_appeal:
+            is_settled = (
+                (gain < _SETTLED)
+                & (decrement < earlier / 1000)
+                & (earlier < np.inf)
+                & (longest < _CRAWL)
+            )
         status = np.where(is_settled & ~is_leaving.any(axis=-1), CONVERGED, RUNNING)
         status = np.where((status == CONVERGED) & ~is_concave, STALLED, status)
         length = _LONGEST / np.maximum(longest, _LONGEST)
@@ -115,6 +125,7 @@ def maximise(
         u = by_column(Link.free, links, old.values) + old.length[:, None] * old.step * units
         values: Array = np.where(old.is_held, old.values, by_column(Link.bound, links, u))
         runs_off = old.is_leaving & (old.decrement / weight < _SETTLED)[:, None]
+        runs_off &= not is_appeal
         values = np.where(runs_off, by_column(Link.end, links, old.step > 0), values)
         has_no_end = (runs_off & np.isnan(values)).any(axis=-1)
         slope = evaluate(values, (old.status == RUNNING) & ~has_no_end)
@@ -127,7 +138,7 @@ def maximise(
         is_better = (slope.level >= old.level - rounding) & np.isfinite(slope.level + new.decrement)
         is_spent = old.length * old.decrement < _EXACT * weight
         is_near = old.is_concave & (old.decrement < _NOISE * weight)
-        ending = np.where(is_near, CONVERGED, STALLED)
+        ending = np.where(is_near & (not is_appeal), CONVERGED, STALLED)
         status = np.select([runs_off.any(axis=-1), is_spent], [NO_MAXIMUM, ending], RUNNING)
         return new.where(is_better, old._replace(length=old.length / 4, status=status))
 
@@ -135,7 +146,14 @@ def maximise(
         return State(*state).status == RUNNING
 
     start = arrive(values, is_held, first, np.inf, np.inf)
-    return State(*while_loop(is_running, advance, start, maximum_iterations=_MOST_PASSES))
+    passes = _APPEAL_PASSES if is_appeal else _MOST_PASSES
+    return State(*while_loop(is_running, advance, start, maximum_iterations=passes))
+
+
+def only(evaluate: Evaluate, values: Array, is_wanted: Array) -> Slope:
+    """A first slope from which the other members stop at once."""
+    slope = evaluate(values, is_wanted)
+    return slope._replace(gradient=np.where(is_wanted[:, None], slope.gradient, np.nan))
 
 
 def past_inflections(

@@ -27,8 +27,7 @@ def checked_points(owner: str, likelihood: Likelihood) -> tuple[Sample, Array]:
     sample, cls, needed = likelihood.sample, likelihood.cls, len(likelihood.free)
     xp, x, support = namespace(sample.x), sample.x, cls._support
     sizes = np.maximum(sample.size, sample.count).reshape(sample.batch)
-    if (sizes < needed).all():
-        index = first_index(sizes < needed) or ()
+    if (sizes < needed).all() and (index := first_index(sizes < needed)) is not None:
         count = int(sizes[index])
         raise ValueError(
             f"{owner}: too few observations{member(index)}: {count} of any weight, "
@@ -52,7 +51,7 @@ def checked_points(owner: str, likelihood: Likelihood) -> tuple[Sample, Array]:
         refuse_where(owner, "x", sample.x, ~contains(x) | xp.isinf(x), fault, sample.weights)
     is_enough = (np.maximum(sample.size, sample.count) >= needed) & (sample.size > 0)
     is_constant = (points.least == points.most) & (needed > 1) & sample.shares_fixed
-    if not (is_usable := is_enough & ~is_constant).any():
+    if not (is_usable := is_enough & ~is_constant).any() and is_usable.size:
         index = first_index(is_constant.reshape(sample.batch)) or ()
         raise ValueError(
             f"{owner}: the observations{member(index)} are constant, so they cannot tell "
@@ -75,7 +74,7 @@ def _without_void_intervals(owner: str, sample: Sample, support: Any) -> Sample:
     if not is_void.any():
         return sample
     sample = replace(sample, weights=~is_void * (1.0 if sample.weights is None else sample.weights))
-    if not sample.size.any():
+    if sample.size.size and not sample.size.any():
         raise ValueError(f"{owner}: too few observations: every interval holds the whole support")
     return sample
 

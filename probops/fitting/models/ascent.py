@@ -7,7 +7,7 @@ confirms the maximum, and probes along flat directions tell it from an inflectio
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,10 +55,11 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
     scale = np.where(is_natural | (u == 0), 1, abs(u))
     if not len(u):
         return Maximum(u, objective(u)[0], Dense(np.eye(0), scale, is_natural), True)
-    level, is_fresh = objective(u)[0], True
+    level, is_fresh, stalls = objective(u)[0], True, 0
     for turn in range(_MOST_ROUNDS):
         scale, norms = equilibrated(objective, u, scale, is_natural, probes)
-        (u, level), before = _quasi_newton(objective, u, scale, 100 << min(turn, 5)), level
+        most = min(100 << turn, 200 + 20 * len(u), 3200)
+        (u, level, is_hemmed), before = _quasi_newton(objective, u, scale, most), level
         # The scales were those of a distant point.
         if level - before > (0 if is_fresh else 1) + _SETTLED and turn < _MOST_ROUNDS - 1:
             is_fresh = False
@@ -75,23 +76,9 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
             rounding = min(float(curvature.information() @ np.spacing(u) ** 2), 0.01)
             is_reached = decrement < (1 if is_kinked.any() else 1000 * _SETTLED + rounding)
             return Maximum(u, level, curvature, is_reached and curvature.has_room)
+        if (stalls := stalls + is_hemmed) > 1:
+            break
     return Maximum(u, level, curvature, False)
-
-
-def widened(objective: Objective, u: Array, is_spread: Array) -> Array:
-    """With these coordinates, which are spreads, doubled for as long as that alone helps.
-
-    Under far too narrow a model, the others would run off to explain what only a spread can.
-    """
-
-    def double(u: Array, level: float, gradient: Array, _: bool) -> tuple[Any, ...]:
-        wish = np.where(is_spread, u * gradient, 0)
-        wider = np.where(wish > max(wish.max() / 10, 1), 2 * u, u)
-        found = objective(wider)
-        return (wider, *found, True) if found[0] > level else (u, level, gradient, False)
-
-    start = u, *objective(u), bool(is_spread.any())
-    return while_loop(lambda *state: state[-1], double, start, maximum_iterations=1000)[0]
 
 
 def equilibrated(
@@ -103,6 +90,7 @@ def equilibrated(
     """
     rng, here = np.random.default_rng(0), objective(u)[1]
     is_apart = len(u) <= 3 or (len(u) <= MOST_DENSE and (lengths > PROBE).any())
+    most = np.where(is_natural, 1, 1e20 * np.maximum(abs(u), 1))
     groups = lengths == np.unique(lengths)[:, None]
 
     def sweep(scale: Array, norms: Array, change: float) -> tuple[Array, Array, float]:
@@ -115,32 +103,39 @@ def equilibrated(
         rows = np.array([scale * (gradient - here) for _, gradient in ends]) / own
         # A short probe that crosses a kink would see it as an enormous curvature.
         norms = np.hypot.reduce(np.where(own < lengths, 0, rows)) / np.linalg.norm(probes, axis=0)
-        wanted = scale * np.clip(np.where(norms > 0, norms, 1e-4) ** -0.5, 1e-4, 1e2)
-        wanted = np.where(is_natural, np.minimum(wanted, 1), wanted)
-        change = float(abs(np.log(wanted / scale))[norms > 0].max(initial=0))
+        wanted = scale * np.clip(np.where(norms > 0, norms, 1e-4) ** -0.5, 1e-6, 1e2)
+        # A probe may be lost in rounding, but the slope still tells how far one nat is.
+        is_lost = (norms == 0) & (here != 0)
+        wanted = np.where(is_lost, np.maximum(scale, 1 / abs(here)), wanted)
+        wanted = np.where(is_natural | (norms == 0) & ~is_lost, np.minimum(wanted, most), wanted)
+        change = float(abs(np.log(wanted / scale))[(norms > 0) | is_lost].max(initial=0))
         return wanted, norms * (wanted / scale) ** 2, change
 
     start = scale, np.ones(len(u)), math.inf
-    return while_loop(lambda *state: state[-1] > 1, sweep, start, maximum_iterations=10)[:2]
+    return while_loop(lambda *state: state[-1] > 1, sweep, start, maximum_iterations=60)[:2]
 
 
-def _quasi_newton(objective: Objective, u: Array, scale: Array, most: int) -> tuple[Array, float]:
+def _quasi_newton(
+    objective: Objective, u: Array, scale: Array, most: int
+) -> tuple[Array, float, bool]:
+    """The best point, its level, and whether the edge of the domain kept getting in the way."""
     from scipy.optimize import minimize
 
     best = [u, objective(u)[0]]
-    origin = best[1]
+    origin, are_outside = best[1], []
 
     def loss(z: Array) -> tuple[float, Array]:
         level, gradient = objective(u + scale * z)
+        are_outside.append(level == -math.inf)
         if level > best[1]:
             best[:] = u + scale * z, level
         if level == -math.inf:  # The line search needs a number, from which it steps back.
             return 1 + abs(origin - best[1]) + z @ z, 2 * z
         return origin - level, -scale * gradient
 
-    options = {"maxiter": most, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
+    options = {"maxiter": most, "maxfun": 2 * most, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
     minimize(loss, np.zeros(len(u)), jac=True, method="L-BFGS-B", options=options)
-    return best[0], best[1]
+    return best[0], best[1], 4 * sum(are_outside) > len(are_outside)
 
 
 def _backtracked(objective: Objective, u: Array, level: float, step: Array) -> tuple[Array, float]:

@@ -29,7 +29,7 @@ _GENTLE = 5e-6
 _WEAK = 1e-3
 # Of a unit vector, the largest part in flat directions that may be their rounding.
 _IDENTIFIED = 1e-3
-_MOST_PRODUCTS = 1000
+_MOST_PRODUCTS, _MOST_SHARPENED = 1000, 8
 
 
 class Curvature:
@@ -70,6 +70,10 @@ class Curvature:
         """
         return 0, 0 * self.scale
 
+    def free_of_cost(self, way: Array) -> list[Array]:
+        """Parts of a step along which the objective should hardly fall."""
+        return [np.where(self.information() * way * way < _WEAK, way, 0)]
+
     def errors(self, jacobian: Any) -> Array:
         """The standard errors of functions of the scaled coordinates; NaN where not identified."""
         size, rows = self._normalised(jacobian)
@@ -98,7 +102,9 @@ def curvature_at(
     """`norms` are estimates of those of its rows."""
     if len(u) > MOST_DENSE:
         return Implicit(objective, u, scale, probes, norms, np.ones(len(u), bool))
-    return Dense.at(objective, u, scale, probes, np.ones(len(u), bool))
+    curvature = Dense.at(objective, u, scale, probes, np.ones(len(u), bool))
+    curvature.sharpen(objective, u)
+    return curvature
 
 
 def _column(
@@ -114,10 +120,52 @@ def _column(
 
 
 class Dense(Curvature):
-    def __init__(self, matrix: Array, scale: Array, is_free: Array, has_room: bool = True) -> None:
+    def __init__(
+        self,
+        matrix: Array,
+        scale: Array,
+        is_free: Array,
+        has_room: bool = True,
+        null: float = _NULL,
+    ) -> None:
         self.matrix, self.scale, self.is_free, self.has_room = matrix, scale, is_free, has_room
         self.values, self.vectors = np.linalg.eigh(matrix[np.ix_(is_free, is_free)])
-        self.nullity = int((self.values <= _NULL).sum())
+        self.null = null
+
+    @property
+    def nullity(self) -> int:  # type: ignore[override]
+        return int((self.values <= self.null).sum())
+
+    def sharpen(self, objective: Objective, u: Array) -> None:
+        """Resolve directions that are weak but not flat, as beside a covariate that is far from 0.
+
+        Ever longer probes measure them, each time free of what the strong directions explain. The
+        result stands only if the objective then falls as it should, a standard error either way.
+        """
+        is_weak, level = self.values < _GENTLE, objective(u)[0]
+        weak, strong = self.vectors[:, is_weak], self.vectors[:, ~is_weak]
+        for length in 100.0 ** np.arange(4 * (0 < is_weak.sum() <= _MOST_SHARPENED)):
+            ends = [
+                [objective(u + side * self.scale * v) for v in weak.T] for side in (-length, length)
+            ]
+            if min(found for own in ends for found, _ in own) == -math.inf:
+                return
+            before, after = (np.array([gradient for _, gradient in own]) for own in ends)
+            products = (self.scale * (before - after)).T / (2 * length)
+            weak = weak - strong @ (strong.T @ products / self.values[~is_weak, None])
+            values, turn = np.linalg.eigh((weak.T @ products + products.T @ weak) / 2)
+            if values[0] * length**2 > 1e-4 and values[0] > 1e-17:
+                steps = self.scale * (weak @ turn / np.sqrt(values)).T
+                falls = [
+                    level - objective(u + side * step)[0] for step in steps for side in (-1, 1)
+                ]
+                if min(falls) > 0.25 and max(falls) < 1:
+                    self.values[is_weak], self.vectors[:, is_weak] = values, weak @ turn
+                    self.matrix, self.null = (
+                        self.vectors * self.values @ self.vectors.T,
+                        values[0] / 2,
+                    )
+                return
 
     @classmethod
     def at(
@@ -137,13 +185,16 @@ class Dense(Curvature):
         return self.matrix[cut, cut] / self.scale[cut] / self.scale[cut, None]
 
     def holding(self, is_held: Array) -> Dense:
-        return Dense(self.matrix, self.scale, self.is_free & ~is_held) if is_held.any() else self
+        is_free = self.is_free & ~is_held
+        return Dense(self.matrix, self.scale, is_free, null=self.null) if is_held.any() else self
 
     def apart(self, is_first: Array) -> Dense:
         """With the first coordinates' errors given the rest, and the rest's errors as they are."""
         own, cross = self.matrix[is_first][:, is_first], self.matrix[is_first] * ~is_first
         matrix = np.where(is_first == is_first[:, None], self.matrix, 0)
-        return Dense(matrix - cross.T @ np.linalg.solve(own, cross), self.scale, self.is_free)
+        return Dense(
+            matrix - cross.T @ np.linalg.solve(own, cross), self.scale, self.is_free, null=self.null
+        )
 
     def _live_scale(self, gradient: Array = 0) -> Array:
         """That of a coordinate that nothing depends on is vast, and would magnify rounding."""
@@ -152,27 +203,40 @@ class Dense(Curvature):
     def newton_step(self, gradient: Array) -> tuple[Array, float]:
         values, vectors, scale = self.values, self.vectors, self._live_scale(gradient)
         along = vectors.T @ (scale * gradient)
-        step = along / np.maximum(abs(values), _NULL)
+        step = along / np.maximum(abs(values), self.null)
         if values[0] < -1000 * _NULL:
             step[0] += math.copysign(1 / math.sqrt(-values[0]), along[0])
             return scale * (vectors @ step), math.inf
-        return scale * (vectors @ np.where(values > _NULL, step, along)), float(along @ step)
+        return scale * (vectors @ np.where(values > self.null, step, along)), float(along @ step)
 
     def weakest(self) -> Array:
-        steps = self.vectors[:, self.values < _WEAK].T * self._live_scale()
-        return steps[steps.any(axis=1)][:6]
+        steps = self._directions(_WEAK).T * self._live_scale()
+        # One that nothing seems to depend on may be at an inflection too, as in a cubic.
+        idle = (
+            np.eye(1, len(self.scale), i)[0] for i in np.flatnonzero(self._live_scale() == 0)[:2]
+        )
+        return np.array([*steps[steps.any(axis=1)][:6], *idle]).reshape(-1, len(self.scale))
+
+    def _directions(self, most: float) -> Array:
+        """The eigenvectors of values up to that, over all the coordinates."""
+        flat = np.zeros((len(self.scale), (self.values <= most).sum()))
+        flat[self.is_free] = self.vectors[:, self.values <= most]
+        return flat
+
+    def free_of_cost(self, way: Array) -> list[Array]:
+        flat = self._directions(_GENTLE)
+        along = np.where(way == 0, 0, self.scale * (flat @ (flat.T @ (way / self.scale))))
+        return [*super().free_of_cost(way), along]
 
     def ridge(self, lengths: Array) -> tuple[int, Array]:
-        directions = self.vectors[:, self.values <= _GENTLE]
-        flat = np.zeros((len(lengths), directions.shape[1]))
-        flat[self.is_free] = directions
+        flat = self._directions(_GENTLE)
         lengths = np.where(np.linalg.norm(flat, axis=-1) < _IDENTIFIED, 0, lengths)
         axis = int(abs(lengths).argmax())
         step = self.scale * (flat @ flat[axis])
         return axis, step * (lengths[axis] / step[axis] if lengths[axis] else 0)
 
     def _inverse(self, rows: Any, is_whole: bool) -> Array:
-        is_known, parts = self.values > _NULL, rows @ self.vectors
+        is_known, parts = self.values > self.null, rows @ self.vectors
         flat, whole = (np.linalg.norm(own, axis=-1) for own in (parts[:, ~is_known], parts))
         root = parts[:, is_known] / np.sqrt(self.values[is_known])
         known = np.where(flat < _IDENTIFIED * whole, 1, np.nan)

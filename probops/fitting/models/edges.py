@@ -21,7 +21,7 @@ from probops.fitting.models.observations import Arrays
 from probops.fitting.models.problem import Measure, Problem
 
 # Shares of the data's range: a gap that may have stopped an ascent, and one that is all but 0.
-_NEAR, _MARGIN = 1e-3, 1e-9
+_NEAR, _MARGIN = 0.05, 1e-9
 
 
 class Edge(NamedTuple):
@@ -36,7 +36,7 @@ class Edge(NamedTuple):
 
 def along_the_edge(problem: Problem, u: Array) -> Edge | None:
     """From where an ascent has stopped short, if an end of the support may have stopped it."""
-    from scipy.optimize import minimize
+    from scipy.optimize import minimize, nnls
 
     start, data = problem.start, problem.data
     if not isinstance(start, Distribution) or start._is_abstract:
@@ -69,19 +69,24 @@ def along_the_edge(problem: Problem, u: Array) -> Edge | None:
     z = minimize(loss, 0 * u, jac=True, method="SLSQP", constraints=inside, options=options).x
     u = u + scale * z
     slopes = _slopes(gaps, u, scale * PROBE) / PROBE
-    is_active = (gaps(u) < 4 * margin) & slopes.any(axis=1)
-    if (level := problem(u)[0]) == -math.inf:
+    is_active = (gaps(u) < 1000 * margin) & slopes.any(axis=1)
+    slopes = slopes[is_active]
+    # SLSQP may end just outside, and it is a maximum only if the ends bear all of the slope.
+    u = u - scale * np.linalg.lstsq(slopes, gaps(u)[is_active] - 2 * margin)[0]
+    level, gradient = problem(u)
+    rest = nnls(slopes.T, -scale * gradient)[1] if is_active.any() else 0
+    if level == -math.inf or (rest > 1e-2 and rest > 1e-4 * np.linalg.norm(scale * gradient)):
         return None
-    step = -scale * np.linalg.lstsq(slopes[is_active], gaps(u)[is_active])[0]
+    step = -scale * np.linalg.lstsq(slopes, gaps(u)[is_active])[0]
     near, far = 0.0, 2.0
     for _ in range(54):
         length = (near + far) / 2
         near, far = (length, far) if problem(u + length * step)[0] > -math.inf else (near, length)
     gain = problem(u + near * step)[0] - level
-    is_held = (abs(slopes[is_active]) > 1e-7 * abs(slopes[is_active]).max(initial=0)).any(axis=0)
-    is_pinned = not is_held.any() or np.linalg.matrix_rank(slopes[is_active]) >= is_held.sum()
-    expected = abs(problem(u)[1] @ step) * near
-    return Edge(u + near * step * (gain > 0), is_held, is_pinned, gain < 1e-3 + 2 * expected)
+    is_held = (abs(slopes) > 1e-7 * abs(slopes).max(initial=0)).any(axis=0)
+    is_pinned = not is_held.any() or np.linalg.matrix_rank(slopes) >= is_held.sum()
+    is_bounded = gain < 1e-3 + 2 * near * abs(gradient @ step)
+    return Edge(u + near * step * (gain > 0), is_held, is_pinned, is_bounded)
 
 
 def _gaps(problem: Problem, u: Array) -> tuple[Callable[[Array], Array], float, float]:

@@ -23,7 +23,7 @@ from probops.fitting.models.regression import Slot
 from probops.formula.domains import real
 from probops.interop.dask.deferred import as_lazy_operand, source_of
 from probops.interop.dask.grid import with_known_sizes
-from probops.linalg import Composition, Dense, LinearOperator
+from probops.linalg import Composition, Dense, LinearOperator, Triangular
 from probops.shapes import Spec
 
 _BY_GEOMETRY = {"simplex": kinds.Simplex, "ordered": kinds.Ordered, "sphere": kinds.Sphere}
@@ -90,6 +90,10 @@ class DistributionForm:
             is_matrix |= name in ("core", "base")
             if is_matrix and first.shape[-1] == first.shape[-2] and _is_semidefinite(first):
                 return kinds.Covariances(first)
+        if type(holder) is Triangular:
+            roots = kinds.Elementwise(first, self.link(key))
+            roots.is_spread = np.eye(first.shape[-1], dtype=bool).ravel()
+            return roots
         kind = kinds.Bounds if name in ("low", "high") else kinds.Elementwise
         return kind(first, _link_of(holder, name))
 

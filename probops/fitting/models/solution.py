@@ -12,7 +12,8 @@ from probops.arrays.devices import Array
 from probops.distributions.base import Distribution
 from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.fitting.coordinates import Logits, Simplex
-from probops.fitting.models.ascent import Maximum, ascend, holding, widened
+from probops.fitting.models.approach import approached
+from probops.fitting.models.ascent import Maximum, ascend, holding
 from probops.fitting.models.curvature import Curvature, Dense, Objective
 from probops.fitting.models.edges import along_the_edge
 from probops.fitting.models.observations import Arrays
@@ -65,7 +66,7 @@ class Solution:
             is_bad = ~np.isfinite(np.array(problem.evaluate(start)[1].tolist()))
             key = self.vector.key_at(int(is_bad.argmax()))
             raise ValueError(f"fit: the gradient is not finite at the start; start {key} elsewhere")
-        start = widened(problem, start, self.vector.flags("is_spread"))
+        start = approached(problem, self.vector)
         maximum, edge = self.climb(problem, start, self.is_held), None
         if not maximum.is_reached and (edge := along_the_edge(problem, maximum.u)):
             self.is_held = edge.is_held
@@ -78,6 +79,7 @@ class Solution:
             self.fault = _NO_MAXIMUM + f"it is infinite where {key} takes the support to the data"
         self.fault = (
             self.fault
+            or self._saturation(maximum)
             or self._endless_ridge(maximum)
             or self._levelling_off()
             or self._lost_weight()
@@ -104,6 +106,21 @@ class Solution:
 
     def _is_as_high(self, u: Array, maximum: Maximum) -> bool:
         return self.problem.level(u) >= maximum.level - 1e-6 - 1e-13 * abs(maximum.level)
+
+    def _saturation(self, maximum: Maximum) -> str | None:
+        """The fault, if real parameters have run to where nothing changes, as under separation.
+
+        By the curvature, the way here cost nothing. Yet the likelihood falls back along it, and not
+        onwards.
+        """
+        vector, u, curvature = self.vector, maximum.u, maximum.curvature
+        is_plain = ~(vector.flags("is_natural") | vector.flags("is_spread") | self.is_held)
+        for way in (u - vector.start, u):
+            for step in curvature.free_of_cost(np.where(is_plain, way, 0)):
+                is_level = step.any() and self._is_as_high(u + step, maximum)
+                if is_level and self.problem.level(u - step) < maximum.level - 0.01:
+                    return _RUNS_OFF.format(vector.key_at(int(abs(step).argmax())))
+        return None
 
     def _endless_ridge(self, maximum: Maximum) -> str | None:
         """The fault, if a flat ridge rose on the way here and goes on without falling.
