@@ -37,6 +37,8 @@ REPORTS = {
     "models": models.report,
     "methods": structure.report,
     "fits": fits.report,
+    "posteriors": fits.posteriors,
+    "coverage": fits.coverage,
     "scaling": scaling.report,
     "startup": startup.report,
     "accuracy": accuracy.report,

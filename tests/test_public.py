@@ -32,7 +32,7 @@ def describe(name, obj):
 
 
 def signatures():
-    for module in (po, po.linalg, po.bijectors, po.covariances, po.formula, testing):
+    for module in (po, po.linalg, po.bijectors, po.covariances, po.domains, po.formula, testing):
         for name in module.__all__:
             obj, path = getattr(module, name), f"{module.__name__}.{name}"
             yield describe(path, obj.__init__ if inspect.isclass(obj) else obj)

@@ -134,6 +134,7 @@ class Fit:
         return self._penalised(2)
 
     @property
+    @quiet
     def bic(self) -> Array:
         """Schwarz's criterion, ``df log(nobs) - 2 log_likelihood``."""
         return self._penalised(self._placement.xp.log(self.nobs))
@@ -189,7 +190,7 @@ class Fit:
             raise ValueError(f"Fit.confint: method must be 'wald' or 'profile', not {method!r}")
         z, intervals = -NormalDist().inv_cdf((1 - level) / 2), {}
         find = uncertainty.wald_interval if method == "wald" else uncertainty.profile_interval
-        with self._working("confint"):
+        with self._working("confint") if method == "profile" else nullcontext():
             for key in self._keys("confint", keys, list(self.parameters)):
                 low = high = self.parameters[key]
                 if key not in self.fixed:
@@ -285,14 +286,16 @@ class Fit:
         require_keys(f"Fit.{method}", "keys", keys, self.parameters)
         return keys
 
-    def _require_covariates(self, method: str) -> None:
+    def _lacks_covariates(self, key: str) -> bool:
         """The first release did not store them."""
-        if self.model is None and not self.covariates:
-            own = self.distribution.parameters
-            if self.labels or any(own[k].shape != self.parameters[k].shape for k in self._free):
-                raise ValueError(
-                    f"Fit.{method}: this fit was stored without its covariates; fit again"
-                )
+        if self.model or self.covariates:
+            return False
+        own = self.distribution.parameters[key]
+        return key in self.labels or own.shape != self.parameters[key].shape
+
+    def _require_covariates(self, method: str) -> None:
+        if any(map(self._lacks_covariates, self._free)):
+            raise ValueError(f"Fit.{method}: this fit was stored without its covariates; fit again")
 
     @cached
     def _solution(self) -> Solution:
@@ -300,9 +303,9 @@ class Fit:
         fixed = {key: self.parameters[key] for key in self.fixed} if self.model else self.fixed
         options = {k: getattr(self, k) for k in ("covariates", "offsets", "weights", "missing")}
         problem = Problem("fit", self.model or self.distribution, self.data, fixed=fixed, **options)
-        solution, level = Solution(problem, self.reml), float(self.log_likelihood)
-        if self.converged and not abs(solution.level - level) < 1e-2 + 1e-5 * abs(level):
-            raise ValueError("the data or the model of this fit has changed since; fit again")
+        solution = Solution(problem, self.reml)
+        if self.converged:
+            solution.require_level(float(self.log_likelihood))
         return solution
 
     def _working(self, method: str) -> AbstractContextManager[Any]:
@@ -317,7 +320,12 @@ class Fit:
             dist = self.distribution[(..., *index)]
             data, weights = member_data(self.data, self.weights, rank, self.axis, index)
             figures = {k: getattr(self, k)[index] for k in ("log_likelihood", "converged", "nobs")}
-            own = {"parameters": estimates_of(dist), "stderr": {}, "df": 0, "fixed": self.fixed}
+            own: Any = {
+                "parameters": estimates_of(dist),
+                "stderr": {},
+                "df": 0,
+                "fixed": self.fixed,
+            }
             yield Fit(distribution=dist, data=data, weights=weights, **own, **figures)
 
     def _title(self) -> str:

@@ -65,7 +65,7 @@ def wald_interval(fit: Fit, key: str, z: float) -> Interval:
     estimates, errors = _host(fit.parameters[key]), _host(fit.stderr[key])
     ends = np.array([estimates, estimates])
     links = [(IDENTITY, True)]
-    if key not in (fit.covariates or ()):
+    if key not in (fit.covariates or ()) and not fit._lacks_covariates(key):
         links = form_of("fit", fit.model or fit.distribution, {}).coordinates(key).links()
     for link, is_own in links:
         reach = np.multiply.outer([-z, z], errors / link.slope(estimates))
@@ -100,7 +100,7 @@ def derived(fit: Fit, function: Callable[[dict[str, Array]], Any]) -> tuple[Arra
     solution = fit._solution
     u, curvature, vector = solution.u, solution.curvature, solution.vector
     slopes, centre = np.zeros((value.size, len(u))), vector.values(u)
-    for i in np.flatnonzero(curvature.is_free):
+    for i in np.flatnonzero(curvature.is_free).tolist():
         key, step = vector.key_at(i), max(PROBE * curvature.scale[i], 4 * np.spacing(abs(u[i])))
         cut, ends = vector.cuts[key], (u[i] - step, u[i] + step)
         points = (np.where(np.arange(cut.start, cut.stop) == i, end, u[cut]) for end in ends)
@@ -149,6 +149,6 @@ def _by_members(
     # What rests on a fit that failed, or on nothing but a boundary, has no standard error.
     failed = ~np.reshape(move(fit.converged, "cpu"), (count, 1))
     if failed.any():
-        sizes = np.concatenate([abs(own).reshape(count, -1) for own in estimates.values()], -1)
-        total = np.where(slope(np.where(failed, 1e-6 * sizes, 0)) == 0, total, math.nan)
+        steps = np.concatenate([abs(own).reshape(count, -1) for own in estimates.values()], -1)
+        total = np.where(slope(np.where(failed, 1e-6 * steps, 0)) == 0, total, math.nan)
     return np.where((total == 0) & np.isnan(errors).any(), math.nan, total)

@@ -67,8 +67,8 @@ def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[
             mask = is_usable.reshape(batch + (1,) * (array.ndim - len(batch)))
             return rows.xp.where(rows.xp.asarray(mask), array, np.nan)
 
-        free = {key: blanked(own) for key, own in model.parameters.items() if key not in held}
-        model, level = model._rebuild(free, validate=False), blanked(level)
+        changes = {key: blanked(own) for key, own in model.parameters.items() if key not in held}
+        model, level = model._rebuild(changes, validate=False), blanked(level)
         errors = {key: blanked(own) for key, own in errors.items()}
     model = model._moved(Placement.requested(None, placement.dtype), bool(is_usable.all()))
     return Fit(

@@ -7,6 +7,7 @@ confirms the maximum, and probes along flat directions tell it from an inflectio
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ _MOST_ROUNDS = 12
 _WIDE_PROBE = 2.0
 # In nats.
 _SETTLED = 1e-8
+# As shares of the level, which grows with the data as the likelihood gets closer to a quadratic: a
+# gain at which L-BFGS-B hands over, and a decrement that leaves the Hessian as good as it was.
+_HANDOVER, _CLOSE = 1e-12, 1e-10
 
 
 class Maximum(NamedTuple):
@@ -67,7 +71,12 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
         curvature = curvature_at(objective, u, scale, probes, norms)
         step, decrement = curvature.newton_step(objective(u)[1])
         (u, level), earlier = _backtracked(objective, u, level, step), level
+        if _SETTLED <= decrement < _CLOSE * min(abs(level), 1e6):
+            step, decrement = curvature.newton_step(objective(u)[1])
+            u, level = _backtracked(objective, u, level, step)
         if decrement < _SETTLED or level - earlier < _SETTLED / 100:
+            if not is_kinked.any():
+                curvature.settle(objective, u)
             if higher := _beyond_flats(objective, u, level, curvature):
                 (u, level), is_fresh = higher, True
                 continue
@@ -125,16 +134,19 @@ def _quasi_newton(
     origin, are_outside = best[1], []
 
     def loss(z: Array) -> tuple[float, Array]:
-        level, gradient = objective(u + scale * z)
+        (level, gradient), before = objective(u + scale * z), best[1]
         are_outside.append(level == -math.inf)
-        if level > best[1]:
+        if level > before:
             best[:] = u + scale * z, level
         if level == -math.inf:  # The line search needs a number, from which it steps back.
-            return 1 + abs(origin - best[1]) + z @ z, 2 * z
+            return 1 + abs(origin - before) + z @ z, 2 * z
+        if z.any() and abs(level - before) < _HANDOVER * min(abs(level), 1e6):
+            raise StopIteration
         return origin - level, -scale * gradient
 
-    options = {"maxiter": most, "maxfun": 2 * most, "maxcor": 30, "ftol": 0, "gtol": 1e-8}
-    minimize(loss, np.zeros(len(u)), jac=True, method="L-BFGS-B", options=options)
+    options = {"maxiter": most, "maxfun": 2 * most, "maxcor": 30, "ftol": 0, "gtol": 1e-7}
+    with suppress(StopIteration):
+        minimize(loss, np.zeros(len(u)), jac=True, method="L-BFGS-B", options=options)
     return best[0], best[1], 4 * sum(are_outside) > len(are_outside)
 
 

@@ -64,7 +64,7 @@ class _Shared:
 
 def _first_copy(token: str, compiled: Compiled) -> _Shared:
     with _lock:
-        shared = _kept[token] = _kept.pop(token, None) or _Shared(token, compiled)
+        shared = _kept[token] = _kept.pop(token, _Shared(token, compiled))
         for old in list(_kept)[:-_MOST_KEPT]:
             del _kept[old]
     return shared

@@ -59,6 +59,12 @@ class Curvature:
         """And its decrement. From a saddle, it leaves along a direction that curves up."""
         raise NotImplementedError
 
+    def settle(self, objective: Objective, u: Array) -> None:
+        """Measure the weakest directions again after Newton's step.
+
+        Beside a level ridge that bends, the slope that was left passed for a curvature along it.
+        """
+
     def weakest(self) -> Array:
         """Steps along the few directions that are known to be all but flat."""
         return np.zeros((0, len(self.scale)))
@@ -136,35 +142,55 @@ class Dense(Curvature):
     def nullity(self) -> int:  # type: ignore[override]
         return int((self.values <= self.null).sum())
 
+    def _measured(
+        self, objective: Objective, u: Array, weak: Array, length: float
+    ) -> tuple[Array, Array] | None:
+        """The curvatures in the span of the weakest eigenvectors, by probes along these.
+
+        Also the vectors, which are freed anew of what the strong directions explain.
+        """
+        ends = [
+            [objective(u + side * self.scale * v) for v in weak.T] for side in (-length, length)
+        ]
+        if min(level for own in ends for level, _ in own) == -math.inf:
+            return None
+        before, after = (np.array([gradient for _, gradient in own]) for own in ends)
+        products, count = (self.scale * (before - after)).T / (2 * length), weak.shape[1]
+        strong = self.vectors[:, count:]
+        weak = weak - strong @ (strong.T @ products / self.values[count:, None])
+        values, turn = np.linalg.eigh((weak.T @ products + products.T @ weak) / 2)
+        return values, weak @ turn
+
+    def _adopt(self, values: Array, vectors: Array) -> None:
+        self.values[: len(values)], self.vectors[:, : len(values)] = values, vectors
+        is_live = self.matrix.any(axis=0)
+        self.matrix = self.vectors * self.values @ self.vectors.T * is_live * is_live[:, None]
+
+    def settle(self, objective: Objective, u: Array) -> None:
+        weak = self.vectors[:, self.values < _WEAK / 10]
+        is_doubtful = (abs(self.values[: weak.shape[1]]) > _NULL / 10).any() and self.null == _NULL
+        if is_doubtful and (found := self._measured(objective, u, weak, PROBE)):
+            self._adopt(*found)
+
     def sharpen(self, objective: Objective, u: Array) -> None:
         """Resolve directions that are weak but not flat, as beside a covariate that is far from 0.
 
-        Ever longer probes measure them, each time free of what the strong directions explain. The
-        result stands only if the objective then falls as it should, a standard error either way.
+        Ever longer probes measure them. The result stands only if the objective then falls as it
+        should, a standard error either way.
         """
-        is_weak, level = self.values < _GENTLE, objective(u)[0]
-        weak, strong = self.vectors[:, is_weak], self.vectors[:, ~is_weak]
-        for length in 100.0 ** np.arange(4 * (0 < is_weak.sum() <= _MOST_SHARPENED)):
-            ends = [
-                [objective(u + side * self.scale * v) for v in weak.T] for side in (-length, length)
-            ]
-            if min(found for own in ends for found, _ in own) == -math.inf:
+        weak, level = self.vectors[:, self.values < _GENTLE], objective(u)[0]
+        for length in 100.0 ** np.arange(4 * (0 < weak.shape[1] <= _MOST_SHARPENED)):
+            if not (found := self._measured(objective, u, weak, length)):
                 return
-            before, after = (np.array([gradient for _, gradient in own]) for own in ends)
-            products = (self.scale * (before - after)).T / (2 * length)
-            weak = weak - strong @ (strong.T @ products / self.values[~is_weak, None])
-            values, turn = np.linalg.eigh((weak.T @ products + products.T @ weak) / 2)
+            values, weak = found
             if values[0] * length**2 > 1e-4 and values[0] > 1e-17:
-                steps = self.scale * (weak @ turn / np.sqrt(values)).T
+                steps = self.scale * (weak / np.sqrt(values)).T
                 falls = [
                     level - objective(u + side * step)[0] for step in steps for side in (-1, 1)
                 ]
                 if min(falls) > 0.25 and max(falls) < 1:
-                    self.values[is_weak], self.vectors[:, is_weak] = values, weak @ turn
-                    self.matrix, self.null = (
-                        self.vectors * self.values @ self.vectors.T,
-                        values[0] / 2,
-                    )
+                    self._adopt(values, weak)
+                    self.null = values[0] / 2
                 return
 
     @classmethod

@@ -85,7 +85,7 @@ def fit_model(
     """The fit, and why it has not converged if it has not."""
     problem = Problem("fit", model, x, fixed=fixed, **options)
     solution, placement = Solution(problem, reml), problem.data.placement
-    fitted = problem.model_at(solution.u)
+    fitted: Any = problem.model_at(solution.u)
     fitted = fitted.to(dtype=placement.dtype) if isinstance(fitted, Distribution) else None
     found = {key: placed(v, placement) for key, v in problem.vector.values(solution.u).items()}
     if isinstance(model, Model):

@@ -128,8 +128,8 @@ class Observations:
             agreed(self.owner, [Entry.of(k, v, []) for k, v in {name: own, **others}.items()])
         try:
             if isinstance(model, Distribution):
-                own = model.replace(changes) if changes else model
-                compare_labels(self.owner, own, self._operands, {"weights": []})
+                lined_up = model.replace(changes) if changes else model
+                compare_labels(self.owner, lined_up, self._operands, {"weights": []})
         except ValueError as error:
             raise type(error)(f"{error}{note}") from None
 

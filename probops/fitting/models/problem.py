@@ -45,6 +45,7 @@ class Problem:
     """
 
     report: Callable[[float], None] = staticmethod(lambda level: None)
+    _latest: tuple[bytes | None, Any] = None, None
 
     def __init__(
         self,
@@ -111,6 +112,12 @@ class Problem:
                 self.start = self.model_at(self.vector.start)
             except ValueError as error:
                 raise type(error)(f"{data.owner}: at the start{where}, {error}") from error
+            is_lazy = is_dask(self.start) or getattr(self.start, "_is_lazy", False)
+            if is_lazy and not any(map(is_dask, [*self._rows.values(), *form.values.values()])):
+                raise TypeError(
+                    f"{data.owner}: the function cannot close over a Dask array. Make that a "
+                    "parameter, and pass its value in fixed=."
+                )
             if isinstance(self.start, Distribution):
                 data.meet(self.start)
             data.check_labels(self.start, {})
@@ -209,7 +216,9 @@ class Problem:
                 vars(self).pop(name, None)
 
     def __call__(self, u: Array) -> tuple[float, Array]:
-        return self.guarded(self.evaluate, u)
+        if (latest := self._latest)[0] != u.tobytes():
+            latest = self._latest = u.tobytes(), self.guarded(self.evaluate, u)
+        return latest[1]
 
     def guarded(self, function: Callable[..., Any], u: Array) -> tuple[float, Array]:
         """Over the unit of weight, and ``-inf`` where the value or its gradient is not finite."""

@@ -25,6 +25,7 @@ def profile_intervals(solution: Solution, key: str, z: float) -> tuple[Array, Ar
     ends = np.where(errors == 0, estimates, np.full((2, *block.shape), np.nan))
     if solution.fault or solution.is_held[cut].any():
         return ends[0], ends[1]
+    solution.require_level(solution.level)
     is_inside = solution.curvature.is_free[cut].all()
     for link, is_own in block.links():
         is_at_end = ~np.isfinite(link.free(estimates))
@@ -32,7 +33,7 @@ def profile_intervals(solution: Solution, key: str, z: float) -> tuple[Array, Ar
         is_known = (
             (errors > 0) | is_at_end | (block.has_no_error(solution.u[cut]) & (not is_inside))
         )
-        for entry in np.flatnonzero(is_own & is_known & (errors != 0)):
+        for entry in np.flatnonzero(is_own & is_known & (errors != 0)).tolist():
             profile = _Profile(solution, key, entry, link, errors.flat[entry])
             ends.reshape(2, -1)[:, entry] = profile.end(-1, z), profile.end(1, z)
     return ends[0], ends[1]

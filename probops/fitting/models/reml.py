@@ -31,7 +31,7 @@ def restrict(problem: Problem) -> Array:
         raise ValueError(f"fit: reml=True needs a MultivariateNormal, not a {kind}")
     if problem.is_lazy:
         raise TypeError("fit: reml=True needs its data in memory; call .compute() on it")
-    is_mean, constant, keys = np.zeros(len(vector.start), bool), 0.0, []
+    is_mean, constant, keys = np.zeros(len(vector.start), bool), 0.0, list[str]()
     for key, block in vector.blocks.items():
         if "loc" not in (moved := problem.moved_by(key)):
             continue
@@ -89,7 +89,10 @@ def _design(problem: Problem, is_mean: Array, keys: list[str]) -> Array:
         return loc + np.zeros(tuple(start.event_shape))
 
     origin, unit = np.where(is_mean, 0, problem.vector.start), _spread(data.values) or 1
-    base, steps = mean(origin), (np.eye(1, len(origin), i)[0] for i in np.flatnonzero(is_mean))
+    base, steps = (
+        mean(origin),
+        (np.eye(1, len(origin), i)[0] for i in np.flatnonzero(is_mean).tolist()),
+    )
     design = np.array([mean(origin + unit * step) - base for step in steps]) / unit
     beta = unit * np.random.default_rng(0).uniform(-3, 3, len(design))
     origin[is_mean] = beta

@@ -177,6 +177,12 @@ class Solution:
         key = vector.key_at(int(is_lost.argmax()))
         return f"a component has lost all its weight in {key}; start it nearer the data, or drop it"
 
+    def require_level(self, level: float) -> None:
+        """A fit does not copy its data. `level` may have been rounded to float32."""
+        found = self.problem.level(self.u) * self.problem.data.unit_weight
+        if not abs(found - level) < 1e-2 + 1e-6 * abs(level):
+            raise ValueError("the data or the model of this fit has changed since; fit again")
+
     def jacobian(self, key: str) -> Any:
         """Of a key's flat estimates, by all the scaled coordinates."""
         from scipy import sparse

@@ -60,7 +60,23 @@ class Cholesky:
 
     @cached
     def _inverse(self) -> Array:
-        return self.adjoint(np.zeros(self.lower.nnz), 1 / self.pivots)
+        """Elimination often ends in a nearly dense block, which LAPACK inverts 5 times as fast."""
+        from scipy.linalg.lapack import dpotri
+
+        lower, n = self.lower, len(self.pivots)
+        below, diagonal = np.zeros(lower.nnz), 1 / self.pivots
+        sizes = np.arange(1.0, n + 1)
+        savings = np.cumsum(np.diff(lower.indptr)[::-1] ** 2.0) - (sizes / 16 + 20) * sizes**2
+        first = n - 1 - int(savings.argmax())
+        if savings.max() <= 0 or not (self.pivots[first:] > 0).all():
+            return self.adjoint(below, diagonal)
+        own, root = slice(lower.indptr[first], None), np.eye(n - first, order="F")
+        places = lower.indices[own] - first, rows_of(lower.indptr[first:] - own.start)
+        root[places] = lower.data[own]
+        root *= np.sqrt(self.pivots[first:])
+        inverse = dpotri(root, lower=True, overwrite_c=True)[0]
+        below[own], diagonal[first:] = inverse[places], inverse.diagonal()
+        return self.adjoint(below, diagonal, first)
 
     def inverse_at(self, rows: Array, columns: Array) -> Array | None:
         """If the factor has all of these entries."""
@@ -75,32 +91,39 @@ class Cholesky:
             outer.at(self.lower.indices, columns) * halves[columns], outer.diagonal() * halves
         )
 
+    @cached
+    def _keys(self) -> Array:
+        n = len(self.order)
+        return np.append(rows_of(self.lower.indptr) * n + self.lower.indices, n * n)
+
     def positions(self, rows: Array, columns: Array) -> Array:
         """In what `adjoint` returns, or -1."""
         n, lower = len(self.order), self.lower
         rows, columns = self.places[rows], self.places[columns]
         positions, is_off = lower.nnz + rows, rows != columns
         if is_off.any():
-            keys = np.append(rows_of(lower.indptr) * n + lower.indices, n * n)
+            keys = self._keys
             wanted = (np.minimum(rows, columns) * n + np.maximum(rows, columns))[is_off]
             found = np.searchsorted(keys, wanted)
             positions[is_off] = np.where(keys[found] == wanted, found, -1)
         return positions
 
-    def adjoint(self, below: Array, diagonal: Array) -> Array:
+    def adjoint(self, below: Array, diagonal: Array, columns: int | None = None) -> Array:
         """The elimination in reverse mode, from these seeds: the triangle, then the diagonal.
 
         From those of the log determinant, this is Takahashi's recursion for the inverse (Takahashi,
-        Fagan and Chin 1973; Smith 1995).
+        Fagan and Chin 1973; Smith 1995). Seeds past `columns` are results already.
         """
         result, lower, n = np.concatenate([below, diagonal]), self.lower, len(diagonal)
+        columns = n if columns is None else columns
         z, on_diagonal = result[: lower.nnz], result[lower.nnz :]
         starts, rows = lower.indptr.astype(np.int64), lower.indices.astype(np.int32)
         if not machine.is_enabled():
-            _takahashi(starts, rows, lower.data, z, on_diagonal)
+            _takahashi(columns, starts, rows, lower.data, z, on_diagonal)
             return result
-        work = np.cumsum(np.diff(starts) ** 2)
-        cuts = [0, *np.searchsorted(work, np.arange(_WORK_AT_ONCE, work[-1], _WORK_AT_ONCE)), n]
+        work = np.cumsum(np.diff(starts[: columns + 1]) ** 2)
+        pauses = np.arange(_WORK_AT_ONCE, work.max(initial=0), _WORK_AT_ONCE)
+        cuts = [0, *np.searchsorted(work, pauses), columns]
         arrays = (
             starts,
             rows,
@@ -121,11 +144,13 @@ def _compiled(target: machine.Machine) -> machine.Native:
     return target.load(files(__package__).joinpath("takahashi.ll").read_text("ascii"), "takahashi")
 
 
-def _takahashi(starts: Array, rows: Array, lower: Array, z: Array, diagonal: Array) -> None:
+def _takahashi(
+    columns: int, starts: Array, rows: Array, lower: Array, z: Array, diagonal: Array
+) -> None:
     """What ``takahashi.ll`` does, where no code is compiled."""
     n = len(diagonal)
     keys = rows_of(starts) * n + rows
-    for j in range(n - 1, -1, -1):
+    for j in range(columns - 1, -1, -1):
         own = slice(starts[j], starts[j + 1])
         below, pairs = rows[own].astype(np.int64), np.triu_indices(starts[j + 1] - starts[j], 1)
         block = np.diag(diagonal[below])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from probops.arrays.devices import Array, Device, Placement, move, namespace, on_gpu
@@ -70,17 +70,34 @@ class Template(Generic[P]):
     def __init__(self, obj: P) -> None:
         self.obj, given = obj._detached(), obj._given_operands()
         self.arrays = {key: own.array for key, own in given.items() if is_traced(own.array)}
-        self.latest: tuple[Device, list[Array], P] | None = None
+        self.latest: dict[int, tuple[Device, list[Array], Any]] = {}
 
     def filled(self, arrays: Sequence[Array]) -> P:
-        """From the first arrays. All the nodes of one call get one object, and so one factor."""
-        device: Device = "gpu" if on_gpu(arrays[0]) else "cpu"
-        own, latest = arrays[: len(self.arrays)], self.latest
+        """From the first arrays."""
+        own = list(arrays[: len(self.arrays)])
+        return self._filled(self.obj, own, "gpu" if on_gpu(arrays[0]) else "cpu")
+
+    def _filled(self, obj: Any, arrays: list[Array], device: Device) -> Any:
+        """It takes its arrays off the list. A part whose arrays are unchanged keeps its factor."""
+        if not obj._is_traced:
+            return obj._at(obj._placement._replace(device=device))
+        count = sum(is_traced(own.array) for own in obj._given_operands().values())
+        own, arrays[:count], latest = arrays[:count], [], self.latest.get(id(obj))
         if latest and latest[0] == device and all(map(_are_equal, own, latest[1])):
             return latest[2]
-        own = [array.copy() for array in own]
-        built = _filled(self.obj, iter(own), device)
-        self.latest = device, own, built
+        kept = [array.copy() for array in own] if obj is self.obj else own
+        own, changes = list(kept), dict[str, Any]()
+        for name, value in obj._given.items():
+            if isinstance(value, Operand):
+                array = own.pop(0) if is_traced(value.array) else move(value.array, device)
+                changes[name] = Operand(array, value.placement._replace(device=device))
+            elif any(parts_of({name: value})):
+                changes[name] = map_parts(vars(obj)[name], lambda p: self._filled(p, own, device))
+        built = obj._rebuild(changes, Placement(None, device), validate=False)
+        built._set(_validate=False)
+        if isinstance(obj, Rounded):
+            built._set(_eps=obj._eps)
+        self.latest[id(obj)] = device, kept, built
         return built
 
     def require_gradients(self, keys: Mapping[str, Any]) -> None:
@@ -94,20 +111,3 @@ class Template(Generic[P]):
 
 def _are_equal(a: Array, b: Array) -> bool:
     return bool((a == b).all())
-
-
-def _filled(obj: P, arrays: Iterator[Array], device: Device) -> P:
-    if not obj._is_traced:
-        return obj._at(obj._placement._replace(device=device))
-    changes: dict[str, Any] = {}
-    for name, value in obj._given.items():
-        if isinstance(value, Operand):
-            array = next(arrays) if is_traced(value.array) else move(value.array, device)
-            changes[name] = Operand(array, value.placement._replace(device=device))
-        elif any(parts_of({name: value})):
-            changes[name] = map_parts(vars(obj)[name], lambda part: _filled(part, arrays, device))
-    built = obj._rebuild(changes, Placement(None, device), validate=False)
-    built._set(_validate=False)
-    if isinstance(obj, Rounded):
-        built._set(_eps=obj._eps)
-    return built

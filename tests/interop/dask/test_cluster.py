@@ -25,6 +25,10 @@ def test_two_worker_processes_match_memory():
             po.fit(po.Exponential(1), lazy, covariates={"rate": chunked(rows[:, 0], 200)}),
             po.fit(po.Exponential(1), x, covariates={"rate": rows[:, 0]}),
         )
+        size = po.Parameter(1, po.domains.positive)
+        model = po.Model(lambda mean, k: po.Gamma(k, k / mean), {"mean": size, "k": size})
+        times = po.CensoredData.right_censored
+        assert_same_fit(po.fit(model, times(lazy, lazy > 7)), po.fit(model, times(x, x > 7)))
         counts = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert len(counts) == 2
     assert min(counts.values()) > 0

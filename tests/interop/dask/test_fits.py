@@ -39,7 +39,19 @@ def spoiled(value, array=X):
     return array
 
 
+SIZE = po.Parameter(1, po.domains.positive)
+MODEL = po.Model(lambda mean, k: po.Gamma(k, k / mean), {"mean": SIZE, "k": SIZE})
+CURVE = po.Model(lambda a, t: po.Exponential(1 / (a + t)), {"a": SIZE, "t": 0})
 FITS = {
+    "Model": lambda a: po.fit(MODEL, a(spoiled(np.nan)), weights=a(WEIGHTS), missing="marginalize"),
+    "Model, covariates": lambda a: po.fit(
+        MODEL, a(X), covariates={"mean": a(DESIGN)}, offsets={"mean": a(WEIGHTS)}
+    ),
+    "Model, fixed rows": lambda a: po.fit(CURVE, a(X), fixed={"t": a(WEIGHTS)}),
+    "Model, own rows": lambda a: po.fit(
+        po.Model(lambda a: po.Exponential(1 / (a + WEIGHTS)), {"a": SIZE}), a(X)
+    ),
+    "an end": lambda a: po.fit(po.Exponential(1.0) + 0.0, a(X)),
     "closed form": lambda a: po.Normal.fit(a(X.astype("float32"))),
     "weights": lambda a: po.Gamma.fit(a(X), weights=a(WEIGHTS)),
     "median": lambda a: po.Laplace.fit(a(X - 3)),
@@ -162,3 +174,9 @@ def test_lazy_errors_of_very_unequal_size(design):
 
     scales = np.r_[1e-5, np.ones(58), 1e-9]
     assert_same_fit(fit(chunked(scales, 17), design), fit(scales, DESIGN))
+
+
+def test_a_function_cannot_close_over_a_dask_array():
+    rows = lazy(DESIGN[:, 1])
+    with pytest.raises(TypeError, match=r"Dask.*fixed="):
+        po.fit(po.Model(lambda a: po.Normal(a * rows, 1), {"a": 0}), lazy(X))

@@ -309,3 +309,10 @@ def test_lecture_ratings():
     assert_close(slopes, [0, 0, 0], 0, 0.05)
     # Scaling the design is scaling the variances twice.
     assert_close(gradients["cov.u.matrix"].sum(), 2 * by_log.sum(), 0, 1e-6)
+
+
+def test_variances_where_the_factor_ends_in_a_dense_block():
+    links = sparse.csr_array(np.random.default_rng(0).random((400, 400)) < 0.02, dtype=float)
+    precision = sparse.csr_array(links @ links.T + sparse.eye_array(400))
+    found = Normal(0, precision=linalg.Sparse(put_sparse(precision))).variance()
+    assert_close(found, np.linalg.inv(precision.toarray()).diagonal())

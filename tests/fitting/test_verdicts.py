@@ -1,0 +1,169 @@
+"""`converged` is true at a maximum, and only there."""
+
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+import probops as po
+from probops import bijectors, domains, linalg
+from probops.formula import log, normal_log_cdf
+from tests.support import assert_close, assert_same, get, put
+
+pytestmark = pytest.mark.not_simulated
+
+SIZE = po.Parameter(1.0, domains.positive)
+RNG = np.random.default_rng(0)
+WAITS, AGES = 7 + RNG.exponential(2.5, 100), RNG.normal(size=100)
+EXCESS = -100 * (1 + np.log(WAITS.mean() - WAITS.min()))
+
+
+def assert_reaches(result, level, atol=1e-8):
+    assert result.converged
+    assert_close(result.log_likelihood, level, 0, atol)
+
+
+def test_one_series_is_enough():
+    truth = linalg.Matern(put(np.arange(60.0)), 0.5, 4.0, 2.0)
+    y = get(po.MultivariateNormal(0, truth).sample(rng=0))
+    result = po.fit(po.MultivariateNormal(0, truth), put(y), fixed=["loc"])
+
+    def loss(logs):
+        cov = np.exp(logs[1] - abs(np.subtract.outer(*[np.arange(60)] * 2)) / np.exp(logs[0]))
+        return -stats.multivariate_normal.logpdf(y, cov=cov)
+
+    assert_reaches(result, -optimize.minimize(loss, [1, 1]).fun)
+    assert result.nobs == 60
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "level"),
+    [
+        (po.Exponential(1.0) + 5.0, WAITS, EXCESS),
+        (po.Model(lambda a, r: a - po.Exponential(r), {"a": 0, "r": SIZE}), -WAITS, EXCESS),
+        (
+            po.TransformedDistribution(po.Exponential(1.0) + 1.0, bijectors.Exp()),
+            np.exp(WAITS),
+            EXCESS - WAITS.sum(),
+        ),
+        (
+            po.Model(lambda c, w: po.Uniform(c - 50 * w, c + 50 * w), {"c": 10, "w": SIZE}),
+            WAITS,
+            -100 * np.log(np.ptp(WAITS)),
+        ),
+    ],
+)
+def test_an_end_of_the_support_goes_to_the_data(model, x, level):
+    assert_reaches(po.fit(model, put(x)), level)
+
+
+def test_a_frontier_is_the_linear_programs():
+    design, y = np.c_[np.ones(100), AGES], WAITS + AGES
+    beta = optimize.linprog(-design.sum(axis=0), design, y, bounds=(None, None)).x
+    result = po.fit(po.Exponential(1.0) + 0.0, put(y), covariates={"bijector.shift": put(design)})
+    assert_reaches(result, -100 * (1 + np.log(np.mean(y - design @ beta))))
+
+
+class Skewed(po.Continuous):
+    domains = {"loc": domains.real, "scale": domains.positive, "skew": domains.real}
+    support = po.domains.real
+
+    @staticmethod
+    def _log_prob(x, loc, scale, skew):
+        z = (x - loc) / scale
+        return normal_log_cdf(skew * z) - z * z / 2 - log(scale * (np.pi / 2) ** 0.5)
+
+
+def test_an_inflection_is_passed():
+    x = -stats.skewnorm.rvs(1.2, size=2000, random_state=1)
+    level = stats.skewnorm.logpdf(x, *stats.skewnorm.fit(x, -1)).sum()
+    assert level > stats.norm.logpdf(x, x.mean(), x.std()).sum() + 1
+    for result in (Skewed.fit(put(x)), *(po.fit(Skewed(0, 1, a), put(x)) for a in (0, 1))):
+        assert_reaches(result, level, 1e-4)
+
+
+def logistic(design):
+    return po.Model(lambda b: po.Bernoulli(logits=design @ b), {"b": np.zeros(2)})
+
+
+IS_FEW = np.arange(100) < 3
+CLUSTERS = np.r_[AGES[:40] - 3, AGES[40:] + 3]
+
+
+@pytest.mark.parametrize(
+    ("model", "x", "reason"),
+    [
+        (po.Model(lambda a: a, {"a": 0}), None, "no step"),
+        (po.Model(lambda a: a**3, {"a": 0}), None, "no step"),
+        (po.Model(lambda a: -np.exp(a), {"a": 0}), None, "a runs off"),
+        (logistic(np.c_[np.ones(100), AGES]), AGES > 0, "b runs off"),
+        (logistic(np.c_[np.ones(100), IS_FEW]), (AGES > 0) | IS_FEW, "b runs off"),
+        (logistic(np.c_[np.ones(100), ~IS_FEW]), (AGES > 0) | IS_FEW, "b runs off"),
+        (po.Weibull(1.0, 1.0) + 0.0, 3 + RNG.weibull(0.6, 100), "infinite where bijector.shift"),
+        (po.Weibull(3.0, 8.0) - 30.0, -WAITS, "no step|runs off"),
+        (po.Mixture(po.Normal([0, 500], 1), [0.5, 0.5]), CLUSTERS, "lost all its weight in probs"),
+    ],
+)
+@pytest.mark.cpu_only
+def test_no_maximum(model, x, reason):
+    with pytest.warns(po.ConvergenceWarning, match=reason):
+        result = po.fit(model, x)
+    assert not result.converged
+    assert np.isnan(result.covariance()).all()
+
+
+def test_a_share_of_zero_is_a_maximum_if_it_hides_nothing():
+    model = po.Mixture([po.Categorical([1]), po.Poisson(1)], [0.5, 0.5])
+    result = po.fit(model, put([1, 2, 2, 3]), fixed=["components.0.probs"])
+    assert_reaches(result, stats.poisson.logpmf([1, 2, 2, 3], 2).sum())
+
+
+@pytest.mark.parametrize("unit", [1e-100, 1e100])
+@pytest.mark.parametrize(
+    "model", [po.Normal(0, 1), po.Logistic(0, 1), po.MultivariateNormal([0, 0], [[1, 0], [0, 1]])]
+)
+def test_the_datas_units_may_be_far_from_the_starts(model, unit):
+    x = WAITS.reshape(50, 2)
+    level = po.fit(model, put(x)).log_likelihood - 100 * np.log(unit)
+    assert_reaches(po.fit(model, put(x * unit)), level)
+
+
+@pytest.mark.parametrize("centre", [2000, 1e7])
+def test_a_covariate_far_from_zero(centre):
+    years, line = put(AGES + centre), stats.linregress(AGES, WAITS)
+    model = po.Model(lambda a, b, s: po.Normal(a + b * years, s), {"a": 0, "b": 0, "s": SIZE})
+    result = po.fit(model, put(WAITS))
+    assert (result.converged, result.df) == (True, 3)
+    assert_close(result.parameters["b"], line.slope, 0, 1e-4 * line.stderr)
+    assert_close(result.stderr["b"], line.stderr * 0.98**0.5, 1e-5)
+
+
+@pytest.mark.parametrize("seed", [86, 102])
+def test_a_very_flat_maximum(seed):
+    x = put(np.random.default_rng(seed).beta(1, 1.8, 40))
+    result = po.TruncatedNormal.fit(x, fixed={"low": 0, "high": 1})
+    assert result.converged
+    assert_close(result.distribution.variance(), x.var(), 1e-7)
+
+
+@pytest.mark.parametrize("family", [po.Gamma, po.Laplace, po.StudentT, po.Uniform, po.Weibull])
+def test_members_with_too_little_data_are_nan(family):
+    x, weights = np.c_[WAITS, WAITS, WAITS, WAITS * 0 + 1], np.ones((100, 4))
+    x[:, 0], weights[:, 0], weights[1:, 2] = np.nan, 0, 0
+    with pytest.warns(po.ConvergenceWarning, match=r"too few or constant.*\(0,\)"):
+        result = family.fit(put(x), weights=put(weights))
+    assert_same(result.converged, [False, True, False, False])
+    for key, expected in family.fit(put(WAITS)).parameters.items():
+        assert_close(result.parameters[key], [np.nan, get(expected), np.nan, np.nan], 1e-7)
+    assert "1 converged" in result.summary()
+    with pytest.raises(ValueError, match=r"too few|constant"):
+        family.fit(put(x[:, [0, 2, 3]]), weights=put(weights[:, [0, 2, 3]]))
+
+
+def test_members_of_vectors_with_too_little_data_are_nan():
+    x, weights = RNG.normal(size=(9, 3, 2)), np.ones((9, 3))
+    weights[:, 0], weights[2:, 2] = 0, 0
+    with pytest.warns(po.ConvergenceWarning, match="too few"):
+        result = po.MultivariateNormal.fit(put(x), weights=put(weights))
+    assert_same(result.converged, [False, True, False])
+    assert_close(result.parameters["loc"], [[np.nan] * 2, x[:, 1].mean(axis=0), [np.nan] * 2])
+    assert_same(result.nobs, [0, 9, 2])
