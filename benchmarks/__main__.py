@@ -7,6 +7,7 @@ off on every side, and construction is included except in the group "call".
 import argparse
 import statistics
 
+import probops as po
 from benchmarks import (
     accuracy,
     elementwise,
@@ -60,6 +61,7 @@ def main():
         parser.error(f"no group {', '.join(unknown)}")
     size = 2 ** (args.log2_size or (26 if args.device == "gpu" else 22))
     bench = Bench(args.device, args.dtype, size, args.validate)
+    po.config(cache=False)  # So that a first call compiles.
     if args.avx2:
         older = machine.Machine(machine.current().triple, "haswell", "+sse4.1,+avx,+avx2,+fma")
         machine.current = lambda: older

@@ -52,6 +52,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_configure(config):
     # For parallel workers, whose BLAS threads would spin on each other's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    po.config(cache=False)  # Until the run has its own folder.
     choice = config.getoption("--device")
     if choice == "simulated":
         from tests.simulated_gpu import install
@@ -59,6 +60,15 @@ def pytest_configure(config):
         install()
     support.THOROUGH = config.getoption("--thorough")
     support.DEVICE = "cpu" if choice == "cpu" else "gpu"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory, worker_id):
+    """One folder for a run, which its workers and their subprocesses share."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "compiled"
+    os.environ["PROBOPS_CACHE"] = str(folder)
+    po.config(cache=folder)
 
 
 def is_skipped(item):

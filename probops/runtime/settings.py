@@ -6,6 +6,7 @@ import operator
 import os
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 
 MAX_THREADS = 1024
 _SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
@@ -15,6 +16,8 @@ _SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off
 class Settings:
     threads: int
     jit: bool
+    cache: Path | bool
+    """``True`` stands for the default folder, which is looked up only when it is needed."""
 
 
 def _checked_threads(threads: int, name: str) -> int:
@@ -44,7 +47,26 @@ def _default_jit() -> bool:
     return _SWITCH[text.lower()]
 
 
-settings = Settings(_default_threads(), _default_jit())
+def _checked_cache(cache: str | os.PathLike[str] | bool) -> Path | bool:
+    if isinstance(cache, bool) or cache == "":
+        return bool(cache)
+    if not isinstance(cache, str | os.PathLike) or "\0" in str(cache):
+        raise TypeError(f"cache must be the path of a folder, True or False, not {cache!r}")
+    return Path(os.path.abspath(os.path.expanduser(cache)))
+
+
+settings = Settings(
+    _default_threads(), _default_jit(), _checked_cache(os.environ.get("PROBOPS_CACHE", True))
+)
+
+
+def folder_of(cache: Path | bool) -> Path | None:
+    if cache is True:
+        from platformdirs import user_cache_path
+
+        return user_cache_path("probops", appauthor=False)
+    return cache or None
+
 
 in_task = ContextVar("in_task", default=False)
 """Whether this is one of Dask's tasks, whose scheduler has the other cores busy."""
@@ -53,7 +75,7 @@ in_task = ContextVar("in_task", default=False)
 class config:
     """Change settings for the whole process, or for the length of a ``with`` block.
 
-    The result shows the settings in force as its attributes ``threads`` and ``jit``.
+    The result shows the settings in force as its attributes ``threads``, ``jit`` and ``cache``.
 
     Parameters
     ----------
@@ -63,6 +85,10 @@ class config:
     jit
         ``False`` evaluates CPU formulas with NumPy calls instead of compiling them. The default
         comes from ``PROBOPS_JIT``.
+    cache
+        The folder that keeps compiled code for later processes. ``False`` or ``""`` keeps none.
+        The default comes from ``PROBOPS_CACHE``, and is otherwise ``True``: a folder in the user's
+        cache folder. One that others can write to is not used.
 
     Examples
     --------
@@ -71,19 +97,32 @@ class config:
     config(threads=1, jit=False)
     """
 
-    def __init__(self, *, threads: int | None = None, jit: bool | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        threads: int | None = None,
+        jit: bool | None = None,
+        cache: str | os.PathLike[str] | bool | None = None,
+    ) -> None:
         if jit not in (None, True, False):
             raise TypeError(f"jit must be True or False, not {jit!r}")
+        folder = settings.cache if cache is None else _checked_cache(cache)
         self.threads = settings.threads if threads is None else _checked_threads(threads, "threads")
         self.jit = settings.jit if jit is None else bool(jit)
-        self._previous = settings.threads, settings.jit
-        settings.threads, settings.jit = self.threads, self.jit
+        self._previous = settings.threads, settings.jit, settings.cache
+        settings.threads, settings.jit, settings.cache = self.threads, self.jit, folder
+        self._cache = folder
+
+    @property
+    def cache(self) -> Path | bool:
+        """The folder, or ``False``."""
+        return folder_of(self._cache) or False
 
     def __enter__(self) -> config:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        settings.threads, settings.jit = self._previous
+        settings.threads, settings.jit, settings.cache = self._previous
 
     def __repr__(self) -> str:
         return f"config(threads={self.threads}, jit={self.jit})"

@@ -64,10 +64,14 @@ def _stretch_mass(z: Expr, start: Expr, end: Expr, scale: Expr, unit: Expr) -> E
     def by_series() -> Expr:
         # The density's Taylor coefficients about the midpoint are Hermite polynomials.
         half = width / 2
-        older, term, total = as_expr(0.0), as_expr(1.0), as_expr(0.0)
-        for n in range(1, _SERIES_TERMS + 1):
-            older, term = term, (fall / 2 * term - half * half * older) * (1 / n)
-            total = total if n % 2 else total + term * (1 / (n + 1))
+
+        def add(n: Expr, odd: Expr, even: Expr, total: Expr) -> tuple[Expr, ...]:
+            odd = (fall / 2 * even - half * half * odd) * (1 / n)
+            even = (fall / 2 * odd - half * half * even) * (1 / (n + 1))
+            return n + 2, odd, even, total + even * (1 / (n + 2))
+
+        turns = _SERIES_TERMS // 2
+        total = while_loop(lambda *_: True, add, (1, 0, 1, 0), maximum_iterations=turns)[-1]
         return (end - start) / unit * exp(-_fall(z, half)) * (1 + total)
 
     def by_tails() -> Expr:

@@ -16,7 +16,7 @@ from functools import cache
 from probops.formula.elementary import EXPANSIONS
 from probops.formula.graph import POSITION, Block, Expr, trace
 from probops.formula.primitives import BITS, BOOL, NEGLIGIBLE, PRIMITIVES, REAL, Kind
-from probops.formula.rewrite import step_cost
+from probops.formula.rewrite import length_of, step_cost
 from probops.kernels.llvm import avx512
 from probops.kernels.llvm.machine import Machine
 from probops.kernels.llvm.snippets import double
@@ -26,6 +26,8 @@ ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 EACH = "^"
 # A branch that costs no more than this is run sooner than it is tested for.
 _CHEAP = 2
+# In steps. LLVM would take about half a second over two registers of a formula this long.
+_LONG = 4000
 ALL_LANES = "splat (i1 true)"
 # Vectors of one lane are written as scalars: LLVM aborts on some masks of that size.
 _ONE_LANE = re.compile(r"<1 x (\w+)>|splat \(\w+ (\w+)\)|\bv1(f64)")
@@ -73,9 +75,11 @@ def kernel_source(formula: Block, machine: Machine, singles: Collection[int] = (
 
 
 def _registers(formula: Block, machine: Machine) -> int:
-    """With AVX-512 and no loop, one is as fast as two, and compiles in two thirds of the time."""
-    has_loop = any(step.op in ("loop", "call") for step in formula.walk())
-    return 1 if machine.has("avx512f") and not has_loop else 2
+    """With AVX-512 and no loop, one is as fast as two. One also compiles in about half the time."""
+    calls = {step.data for step in formula.walk() if step.op == "call"}
+    has_loop = bool(calls) or any(step.op == "loop" for step in formula.walk())
+    is_long = sum(map(length_of, [formula, *calls])) > _LONG
+    return 1 if is_long or (machine.has("avx512f") and not has_loop) else 2
 
 
 @cache

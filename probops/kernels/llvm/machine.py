@@ -9,9 +9,10 @@ import warnings
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
+from probops.runtime.disk import kept
 from probops.runtime.settings import settings
 
 P = ParamSpec("P")
@@ -30,6 +31,7 @@ _may_execute: bool | None = None
 # Calls into the C runtime, such as Windows' stack probe, go through a table of addresses. The
 # memory manager finds room for that table only in a page that holds other writable data.
 _ROOM = "\n@room = global i64 1"
+_OPTIONS = {"opt": 2, "reloc": "pic", "codemodel": "small", "jit": True}
 
 
 def _sheltered(function: Callable[P, T]) -> Callable[P, T]:
@@ -119,7 +121,9 @@ class Machine:
         llvm = _llvm()
         while _unused:
             _unused.pop().close()
-        code = llvm.ObjectFileRef.from_data(self.object_code(source + _ROOM))
+        source += _ROOM
+        description = f"{llvm.llvm_version_info} {self} {_OPTIONS}\n{source}"
+        code = llvm.ObjectFileRef.from_data(kept(description, partial(self.object_code, source)))
         empty, target = llvm.parse_assembly(""), _target_machine(self)
         engine = llvm.create_mcjit_compiler(empty, target, use_lmm=True)
         engine.add_object_file(code)
@@ -184,9 +188,7 @@ def _llvm() -> Any:
 
 def _target_machine(machine: Machine) -> Any:
     target = _llvm().Target.from_triple(machine.triple)
-    return target.create_target_machine(
-        cpu=machine.cpu, features=machine.features, opt=2, reloc="pic", codemodel="small", jit=True
-    )
+    return target.create_target_machine(cpu=machine.cpu, features=machine.features, **_OPTIONS)
 
 
 _compiler = cache(_target_machine)
