@@ -41,9 +41,12 @@ class Coordinates:
     """Which entries the domain itself fixes."""
 
     def __init__(self, first: Array) -> None:
-        self.shape, own = first.shape, self.free(first)
-        self.layout = own.shape
-        self.start = np.nan_to_num(own, posinf=_INSIDE, neginf=-_INSIDE).ravel()
+        self.shape, own = first.shape, self.inside(first)
+        self.layout, self.start = own.shape, own.ravel()
+
+    def inside(self, value: Array) -> Array:
+        """`free`, made finite."""
+        return np.nan_to_num(self.free(value), posinf=_INSIDE, neginf=-_INSIDE)
 
     def free(self, value: Array) -> Array:
         """The coordinates of each member, along a last axis."""
@@ -166,7 +169,7 @@ class LogRatios(Coordinates):
     is_natural = True
 
     def free(self, value: Array) -> Array:
-        logs = np.log(np.maximum(value, np.finfo(float).tiny))
+        logs = np.where(value > 0, np.log(value), -_INSIDE)
         return logs[..., :-1] - logs[..., -1:]
 
     def bound(self, u: Array) -> Array:

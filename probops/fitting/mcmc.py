@@ -26,6 +26,7 @@ Density = Callable[[Array], tuple[float, Array]]
 
 # In seconds. Threads would spend longer than this handing Python's lock to each other.
 _QUICK = 2e-5
+_MIXED = 1.1
 
 
 def mcmc(
@@ -41,7 +42,7 @@ def mcmc(
     """Sample a model's parameters with nutpie's NUTS, which the extra ``mcmc`` installs.
 
     The density is the function as it is written, so a parameter with no prior term has a flat one
-    on its domain. Divergent transitions give a `ConvergenceWarning`.
+    on its domain. Divergent transitions give a `ConvergenceWarning`, as do chains that disagree.
 
     Parameters
     ----------
@@ -78,6 +79,10 @@ def mcmc(
             raise ValueError(f"mcmc: {name} must be a whole number from 1, not {size!r}")
     if taken := {"chain", "draw"} & model.parameters.keys():
         raise ValueError(f"mcmc: ArviZ keeps the name {taken.pop()!r} for an axis; rename it")
+    if "seed" in options:
+        raise TypeError("mcmc: pass the seed as rng=")
+    if unknown := options.keys() & {"fixed", "covariates", "offsets", "weights", "missing", "reml"}:
+        raise TypeError(f"mcmc takes no {unknown.pop()}; write that into the model's function")
     seed = int(np.random.default_rng(rng).integers(2**63))
     density, start = _density(model, x), model.unconstrain()
 
@@ -90,7 +95,7 @@ def mcmc(
         [np.dtype(float)] * len(blocks),
         [block.shape for block in blocks.values()],
         list(blocks),
-        make_initial_point_fn=partial(_near, density, start),
+        make_initial_point_fn=partial(_jittered, density, start),
     )
     is_quick = min(timeit.repeat(partial(density, start), number=1, repeat=5)) < _QUICK
     usual = {
@@ -107,7 +112,25 @@ def mcmc(
             ConvergenceWarning,
             stacklevel=2,
         )
+    rhat, worst = max((_rhat(result.posterior[key].values), key) for key in blocks)
+    if rhat > _MIXED:
+        warnings.warn(
+            f"mcmc: the chains disagree about {worst} (R-hat {rhat:.2f}). Take more draws, "
+            "or see whether the posterior is improper or has several modes.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
     return result
+
+
+@quiet
+def _rhat(draws: Array) -> float:
+    """The largest of Gelman and Rubin's ratios for the halves of chains, or 0 if they are short."""
+    if (length := draws.shape[1] // 2) < 50:
+        return 0
+    halves = draws[:, : 2 * length].reshape(2 * len(draws), length, -1)
+    ratios = halves.mean(axis=1).var(axis=0, ddof=1) / halves.var(axis=1, ddof=1).mean(axis=0)
+    return float(np.sqrt(1 + np.nan_to_num(ratios).max(initial=0)))
 
 
 @quiet
@@ -138,7 +161,7 @@ def _expanded(model: Model, u: Array) -> dict[str, Array]:
     return {name: np.array(value, order="C") for name, value in model._vector.values(u).items()}
 
 
-def _near(density: Density, start: Array, seed: int) -> Array:
+def _jittered(density: Density, start: Array, seed: int) -> Array:
     """Within 1 of each coordinate, or nearer if the density falls too far there."""
     step, lowest = np.random.default_rng(seed).uniform(-1, 1, len(start)), density(start)[0]
     lowest -= 100 + 10 * len(start) + abs(lowest)

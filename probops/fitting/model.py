@@ -14,7 +14,7 @@ import numpy as np
 
 from probops import domains
 from probops.arrays.devices import Array, Placement, first_index, join, move, quiet
-from probops.arrays.inputs import ArrayLike, as_operand, as_written
+from probops.arrays.inputs import ArrayLike, Labelled, as_operand, as_written
 from probops.compilation.functions import value_and_grad
 from probops.distributions.base import Distribution
 from probops.distributions.weights import SUM_TOLERANCE
@@ -97,6 +97,7 @@ class Model:
             array, placements[name] = read_value("Model", name, own.start, own.domain)
             self._parameters[name] = Parameter(array, own.domain)
         self._placement = join("Model", placements)
+        self._labelled = {k: own.start for k, own in given.items() if _has_labels(own.start)}
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -117,7 +118,7 @@ class Model:
     def unconstrain(self, values: Mapping[str, ArrayLike] | None = None) -> Array:
         """The free vector that has these values, and the starts of the other parameters.
 
-        A start at an end of its domain is moved a little inside.
+        A value at an end of its domain is moved a little inside.
         """
         u, values = self._vector.start.copy(), {} if values is None else values
         if not isinstance(values, Mapping):
@@ -130,7 +131,7 @@ class Model:
                 raise ShapeError(
                     f"Model.unconstrain: {name} must have shape {block.shape}, not {array.shape}"
                 )
-            u[self._vector.cuts[name]] = block.free(array.astype(float)).ravel()
+            u[self._vector.cuts[name]] = block.inside(array.astype(float)).ravel()
         return u
 
     @quiet
@@ -216,6 +217,10 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({getattr(self._function, '__name__', 'function')}, {self._describe_start()})"
+
+
+def _has_labels(value: Any) -> bool:
+    return isinstance(as_operand(value, "start"), Labelled)
 
 
 def _check_names(function: Callable[..., Any], parameters: Mapping[str, Any]) -> None:

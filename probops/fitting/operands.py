@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.arrays.inputs import Operand
+from probops.arrays.inputs import Labelled, Operand, labelled
 from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting.checks import refuse_where
 from probops.interop.dask.deferred import as_lazy_operand, source_of
 from probops.interop.dask.grid import with_known_sizes
+from probops.interop.labels import Entry, agreed
 from probops.shapes import Spec
 
 
@@ -61,3 +62,15 @@ def observed(arrays: Mapping[str, Array]) -> Any:
     if "high" in arrays:
         return CensoredData(arrays["x"], arrays["high"], validate=False)
     return arrays["x"]
+
+
+def same_rows(owner: str, given: Mapping[str, Any]) -> None:
+    """Raise if arrays whose first axes are as long disagree about the labels along them."""
+    entries = []
+    for name, value in given.items():
+        own = value if isinstance(value, Operand) else as_lazy_operand(value, name)
+        labels = own.labels if isinstance(own, Labelled) else {}
+        if (first := -(own.array.ndim or 0)) in labels:
+            rows = labelled(Spec(own.array.shape[:1]), own.placement, {-1: labels[first]})
+            entries.append(Entry.of(name, rows, []))
+    agreed(owner, entries)

@@ -42,7 +42,7 @@ class _Errors(Mapping[str, Array]):
         if key not in self.known:
             errors, solution = np.full(fit.parameters[key].shape, np.nan), fit._solution
             if key in solution.vector.blocks:
-                with solution.problem.watched("Fit.stderr"):
+                with solution.watched("Fit.stderr"):
                     errors = solution.errors(key)
             self.known[key] = placed(errors, placement)
         return self.known[key]
@@ -188,14 +188,17 @@ class Fit:
             raise ValueError(f"Fit.confint: level must lie between 0 and 1, not {level!r}")
         if method not in ("wald", "profile"):
             raise ValueError(f"Fit.confint: method must be 'wald' or 'profile', not {method!r}")
-        z, intervals = -NormalDist().inv_cdf((1 - level) / 2), {}
-        find = uncertainty.wald_interval if method == "wald" else uncertainty.profile_interval
-        with self._working("confint") if method == "profile" else nullcontext():
-            for key in self._keys("confint", keys, list(self.parameters)):
-                low = high = self.parameters[key]
-                if key not in self.fixed:
-                    low, high = (placed(end, self._placement) for end in find(self, key, z))
-                intervals[key] = low, high
+        keys, z = (
+            self._keys("confint", keys, list(self.parameters)),
+            -NormalDist().inv_cdf((1 - level) / 2),
+        )
+        find, free = uncertainty.wald_intervals, [key for key in keys if key not in self.fixed]
+        if method == "profile":
+            self._require_covariates("confint")
+            find = uncertainty.profile_intervals
+        intervals = {key: (self.parameters[key], self.parameters[key]) for key in keys}
+        for key, (low, high) in zip(free, find(self, free, z), strict=True):
+            intervals[key] = placed(low, self._placement), placed(high, self._placement)
         return intervals
 
     def derived(self, function: Callable[[dict[str, Array]], ArrayLike]) -> tuple[Array, Array]:
@@ -302,16 +305,19 @@ class Fit:
         """`fit` sets it. After a pickle, or a family's own fit, it is found again."""
         fixed = {key: self.parameters[key] for key in self.fixed} if self.model else self.fixed
         options = {k: getattr(self, k) for k in ("covariates", "offsets", "weights", "missing")}
-        problem = Problem("fit", self.model or self.distribution, self.data, fixed=fixed, **options)
-        solution = Solution(problem, self.reml)
+        model = self.model or self.distribution
+        solution = Solution(
+            partial(Problem, "fit", model, self.data, fixed=fixed, **options), self.reml
+        )
         if self.converged:
             solution.require_level(float(self.log_likelihood))
+        solution.release()
         return solution
 
     def _working(self, method: str) -> AbstractContextManager[Any]:
         self._require_covariates(method)
         solution = vars(self).get("_solution")
-        return solution.problem.watched(f"Fit.{method}") if solution else nullcontext()
+        return solution.watched(f"Fit.{method}") if solution else nullcontext()
 
     def _members(self) -> Iterator[Fit]:
         """Of a batch of fits."""

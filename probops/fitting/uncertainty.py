@@ -13,7 +13,7 @@ from probops.arrays.inputs import as_operand
 from probops.fitting.links import IDENTITY
 from probops.fitting.models.curvature import PROBE
 from probops.fitting.models.forms import form_of, on_device
-from probops.fitting.models.profile import profile_intervals
+from probops.fitting.models.profile import profile_of
 
 if TYPE_CHECKING:
     from probops.fitting.result import Fit
@@ -61,7 +61,7 @@ def covariance(fit: Fit, keys: Sequence[str]) -> Array:
     return np.where(is_zero[:, None] | is_zero, 0, matrix)
 
 
-def wald_interval(fit: Fit, key: str, z: float) -> Interval:
+def _wald_interval(fit: Fit, key: str, z: float) -> Interval:
     estimates, errors = _host(fit.parameters[key]), _host(fit.stderr[key])
     ends = np.array([estimates, estimates])
     links = [(IDENTITY, True)]
@@ -73,14 +73,22 @@ def wald_interval(fit: Fit, key: str, z: float) -> Interval:
     return ends[0], ends[1]
 
 
-def profile_interval(fit: Fit, key: str, z: float) -> Interval:
-    shape = fit.parameters[key].shape
-    if fit.log_likelihood.shape:
-        lows, highs = zip(*(profile_interval(own, key, z) for own in fit._members()), strict=True)
-        return np.reshape(lows, shape), np.reshape(highs, shape)
-    if not fit.converged or key not in fit._solution.vector.blocks:
-        return np.full(shape, math.nan), np.full(shape, math.nan)
-    return profile_intervals(fit._solution, key, z)
+def wald_intervals(fit: Fit, keys: Sequence[str], z: float) -> list[Interval]:
+    return [_wald_interval(fit, key, z) for key in keys]
+
+
+def profile_intervals(fit: Fit, keys: Sequence[str], z: float) -> list[Interval]:
+    found = [np.full((2, *fit.parameters[key].shape), math.nan) for key in keys]
+    if batch := fit.log_likelihood.shape:
+        for index, member in zip(np.ndindex(batch), fit._members(), strict=True):
+            for ends, own in zip(found, profile_intervals(member, keys, z), strict=True):
+                ends[:, *index] = own
+    elif fit.converged and keys:
+        with (solution := fit._solution).watched("Fit.confint", needs_data=True):
+            for ends, key in zip(found, keys, strict=True):
+                if key in solution.vector.blocks:
+                    ends[...] = profile_of(solution, key, z)
+    return [(ends[0], ends[1]) for ends in found]
 
 
 def derived(fit: Fit, function: Callable[[dict[str, Array]], Any]) -> tuple[Array, Array]:
@@ -107,7 +115,7 @@ def derived(fit: Fit, function: Callable[[dict[str, Array]], Any]) -> tuple[Arra
         before, after = (at(centre | {key: vector.blocks[key].value(own)}) for own in points)
         slopes[:, i] = (after - before).ravel() * (curvature.scale[i] / (ends[1] - ends[0]))
     errors = curvature.errors(slopes) * solution.error_unit
-    is_constant = ~slopes.any(axis=1) & curvature.is_free.all() & (not solution.problem.ends)
+    is_constant = ~slopes.any(axis=1) & curvature.is_free.all() & (not solution.has_ends)
     return value, np.where(is_constant, 0, errors).reshape(value.shape)
 
 

@@ -83,3 +83,9 @@ def test_divergences_warn():
 def test_errors_name_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_chains_that_disagree_warn():
+    wells = po.Mixture(po.Normal([-0.8, 0.8], 0.05), [0.5, 0.5])
+    with pytest.warns(po.ConvergenceWarning, match="disagree about a"):
+        po.mcmc(po.Model(lambda a: wells.log_prob(a), {"a": 0}), chains=8, draws=200, rng=0)

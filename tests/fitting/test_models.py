@@ -351,3 +351,43 @@ def test_a_scalar_named_like_a_covariance_is_a_scalar():
             return (po.formula.log(precision) - precision * x * x) / 2
 
     assert_close(po.fit(ByPrecision(1), put([-2.0, 2.0])).parameters["precision"], 0.25, 1e-6)
+
+
+@pytest.mark.cpu_only
+def test_a_class_that_reads_its_arrays_as_it_is_built():
+    class Checked(po.Continuous):
+        domains, support = {"rate": po.domains.positive}, po.domains.positive
+
+        def __init__(self, rate, *, validate=True):
+            super().__init__(rate=np.array(rate, float), validate=validate)
+
+        @staticmethod
+        def _log_prob(x, rate):
+            return np.log(rate) - rate * x
+
+    class Stretch(linalg.LinearOperator):
+        _ranks = {"w": 1}
+
+        def __init__(self, w, *, validate=True):
+            super().__init__(w=w, validate=validate)
+            self._set_shape(len(self.w), len(self.w))
+            if (self.w <= 0).any():
+                raise ValueError("w must be positive")
+
+        def _matvec(self, v):
+            return self.w * v
+
+        def _gradient(self, g, keys):
+            return {"w": g.diagonal()}
+
+    x = np.random.default_rng(0).normal(size=(30, 2))
+    assert_close(po.fit(Checked(1), x * x).parameters["rate"], 1 / (x * x).mean(), 1e-7)
+    result = po.fit(po.MultivariateNormal(0, Stretch([1, 1])), x, fixed=["loc"])
+    assert_close(result.parameters["cov.w"], (x * x).mean(axis=0), 1e-7)
+
+
+@slow
+def test_the_start_allows_for_an_offset():
+    options = {"covariates": {"probs": put(np.ones(4))}, "offsets": {"probs": 40}}
+    result = po.fit(po.Bernoulli(0.5), put([0, 1, 1, 1]), **options)
+    assert_close(result.parameters["probs"], [np.log(3) - 40], 1e-9)

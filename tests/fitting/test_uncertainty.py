@@ -113,6 +113,7 @@ def test_offsets_and_predictions():
     expected = np.exp(beta[0] + beta[1] * np.array([2, 3]))
     assert_close(result.predict({"rate": new}).mean(), expected)
     assert_close(result.predict({"rate": new}, offsets={"rate": np.log(5)}).mean(), 5 * expected)
+    assert_close(result.predict({"rate": new.iloc[0, [0, 2]]}).mean(), expected[:1])
     assert_close(result.predict(offsets={"rate": 0}).mean(), means / EXPOSURE)
     low = result.confint(method="profile")["rate"][0][1]
     offsets = {"rate": np.log(EXPOSURE) + low * DESIGN[:, 1]}
@@ -186,3 +187,19 @@ def test_wald_intervals_of_many_samples_cover():
             abs(np.mean((low < truth.parameters[key]) & (truth.parameters[key] < high)) - 0.95)
             < 0.015
         )
+
+
+@pytest.mark.cpu_only
+def test_rows_in_another_order_are_refused():
+    hours, counts = pd.Series(EXPOSURE), pd.Series(COUNTS)
+    model = po.Model(lambda a, t: po.Poisson(np.exp(a) * t), {"a": 0, "t": hours[::-1]})
+    calls = [
+        lambda: po.fit(model, counts, fixed=["t"]),
+        lambda: po.fit(model, counts, fixed={"t": hours.sort_values()}),
+        lambda: poisson_fit().predict(
+            {"rate": pd.DataFrame(DESIGN)}, offsets={"rate": hours[::-1]}
+        ),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="labels"):
+            call()

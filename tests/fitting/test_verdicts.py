@@ -1,5 +1,7 @@
 """`converged` is true at a maximum, and only there."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -167,3 +169,46 @@ def test_members_of_vectors_with_too_little_data_are_nan():
     assert_same(result.converged, [False, True, False])
     assert_close(result.parameters["loc"], [[np.nan] * 2, x[:, 1].mean(axis=0), [np.nan] * 2])
     assert_same(result.nobs, [0, 9, 2])
+
+
+def test_kinks_in_a_log_density_are_found():
+    x = put(np.random.default_rng(0).laplace(size=101))
+    parameters = {"m": 0.3, "s": SIZE}
+    result = po.fit(po.Model(lambda m, s: po.Laplace(m, s).log_prob(x), parameters))
+    assert_reaches(result, po.Laplace.fit(x).log_likelihood, 1e-3)
+    assert_close(result.stderr["m"], 0.1, 0.4)
+
+
+def test_a_product_of_zeros_is_left():
+    model = po.Model(lambda a, b, c: po.Normal(a * b * c, 1), dict.fromkeys("abc", 0))
+    assert_reaches(po.fit(model, put(WAITS)), stats.norm.logpdf(WAITS, WAITS.mean()).sum())
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(
+    "model",
+    [
+        po.MultivariateNormal(np.zeros(4), linalg.Circulant([1, 0.2, 0.1, 0.2])),
+        po.Model(lambda m: po.Normal(np.exp(-((np.arange(4) - m) ** 2)), 1), {"m": 100}),
+    ],
+)
+def test_a_start_that_cannot_be_left_is_no_maximum(model):
+    with pytest.warns(po.ConvergenceWarning):
+        assert not po.fit(model, AGES.reshape(25, 4)).converged
+
+
+@pytest.mark.cpu_only
+def test_a_curve_that_slides_off_the_data_has_not_converged():
+    age = np.linspace(100, 1600, 35)
+    girth = 190 / (1 + np.exp((730 - age) / 350)) + 20 * AGES[:35]
+
+    def growth(top, middle, span, noise):
+        return po.Normal(top / (1 + np.exp((middle - age) / span)), noise)
+
+    near = {"top": 200, "middle": 700, "span": po.Parameter(300, domains.positive), "noise": SIZE}
+    best = po.fit(po.Model(growth, near), girth).log_likelihood
+    with warnings.catch_warnings(action="ignore", category=po.ConvergenceWarning):
+        result = po.fit(
+            po.Model(growth, {"top": 1, "middle": 1, "span": SIZE, "noise": SIZE}), girth
+        )
+    assert result.converged == (result.log_likelihood > best - 1e-6)

@@ -61,9 +61,9 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
         return Maximum(u, objective(u)[0], Dense(np.eye(0), scale, is_natural), True)
     level, is_fresh, stalls = objective(u)[0], True, 0
     for turn in range(_MOST_ROUNDS):
-        scale, norms = equilibrated(objective, u, scale, is_natural, probes)
+        scale, norms, is_balanced = equilibrated(objective, u, scale, is_natural, probes)
         most = min(100 << turn, 200 + 20 * len(u), 3200)
-        (u, level, is_hemmed), before = _quasi_newton(objective, u, scale, most), level
+        (u, level, is_blocked), before = _quasi_newton(objective, u, scale, most), level
         # The scales were those of a distant point.
         if level - before > (0 if is_fresh else 1) + _SETTLED and turn < _MOST_ROUNDS - 1:
             is_fresh = False
@@ -77,28 +77,30 @@ def ascend(objective: Objective, u: Array, is_natural: Array, is_kinked: Array) 
         if decrement < _SETTLED or level - earlier < _SETTLED / 100:
             if not is_kinked.any():
                 curvature.settle(objective, u)
-            if higher := _beyond_flats(objective, u, level, curvature):
+            if higher := _along_flat_directions(objective, u, level, curvature):
                 (u, level), is_fresh = higher, True
                 continue
             # At a kink the slope on either side promises what the other takes back.
             # Far from 0, the nearest float may be a little short of the maximum.
             rounding = min(float(curvature.information() @ np.spacing(u) ** 2), 0.01)
             is_reached = decrement < (1 if is_kinked.any() else 1000 * _SETTLED + rounding)
-            return Maximum(u, level, curvature, is_reached and curvature.has_room)
-        if (stalls := stalls + is_hemmed) > 1:
+            return Maximum(u, level, curvature, is_reached and curvature.has_room and is_balanced)
+        if (stalls := stalls + is_blocked) > 1:
             break
     return Maximum(u, level, curvature, False)
 
 
 def equilibrated(
     objective: Objective, u: Array, scale: Array, is_natural: Array, lengths: Array
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, bool]:
     """Scales under which the Hessian's rows have a norm near 1 (Bradley and Murray, 2011).
 
-    Also those norms, which stay small for a natural coordinate, whose scale is at most 1.
+    Also those norms, which stay small for a natural coordinate, whose scale is at most 1; and
+    whether the domain had room for the probes that such scales need.
     """
     rng, here = np.random.default_rng(0), objective(u)[1]
     is_apart = len(u) <= 3 or (len(u) <= MOST_DENSE and (lengths > PROBE).any())
+    failures: list[Array] = []
     most = np.where(is_natural, 1, 1e20 * np.maximum(abs(u), 1))
     groups = lengths == np.unique(lengths)[:, None]
 
@@ -107,6 +109,7 @@ def equilibrated(
         probes = np.eye(len(u)) if is_apart else (signs * groups).reshape(-1, len(u))
         ends = [objective(u + lengths * scale * probe) for probe in probes]
         if not all(math.isfinite(level) for level, _ in ends):
+            failures.append(scale)
             return scale / 30, norms, math.inf
         own = abs(lengths * probes).max(axis=1, keepdims=True)
         rows = np.array([scale * (gradient - here) for _, gradient in ends]) / own
@@ -121,7 +124,8 @@ def equilibrated(
         return wanted, norms * (wanted / scale) ** 2, change
 
     start = scale, np.ones(len(u)), math.inf
-    return while_loop(lambda *state: state[-1] > 1, sweep, start, maximum_iterations=60)[:2]
+    scale, norms, change = while_loop(lambda *s: s[-1] > 1, sweep, start, maximum_iterations=60)
+    return scale, norms, change <= 1 or not failures
 
 
 def _quasi_newton(
@@ -158,7 +162,7 @@ def _backtracked(objective: Objective, u: Array, level: float, step: Array) -> t
     return u, level
 
 
-def _beyond_flats(
+def _along_flat_directions(
     objective: Objective, u: Array, level: float, curvature: Curvature
 ) -> tuple[Array, float] | None:
     """A higher point along a direction in which Newton's method sees no curvature.

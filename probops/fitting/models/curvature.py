@@ -42,6 +42,8 @@ class Curvature:
     is_free: Array
     has_room: bool
     """Whether every probe stayed in the domain, whose edge would pass for a steep curve."""
+    is_rough: Array = False
+    """Along which coordinates the slope changes on one side only, as it does at a kink."""
     nullity = 0
     """The number of directions along which it is known to be flat."""
 
@@ -76,7 +78,7 @@ class Curvature:
         """
         return 0, 0 * self.scale
 
-    def free_of_cost(self, way: Array) -> list[Array]:
+    def flat_parts(self, way: Array) -> list[Array]:
         """Parts of a step along which the objective should hardly fall."""
         return [np.where(self.information() * way * way < _WEAK, way, 0)]
 
@@ -114,15 +116,16 @@ def curvature_at(
 
 
 def _column(
-    objective: Objective, u: Array, scale: Array, i: int, probe: float
-) -> tuple[Array, bool]:
+    objective: Objective, u: Array, scale: Array, i: int, probe: float, here: Array
+) -> tuple[Array, float]:
+    """And the difference of its diagonal entry from either side: NaN if one left the domain."""
     ahead, behind, size = u.copy(), u.copy(), max(probe * scale[i], 4 * np.spacing(abs(u[i])))
     ahead[i] += size
     behind[i] -= size
     (first, before), (last, after) = objective(behind), objective(ahead)
-    return scale * (before - after) * (scale[i] / (ahead[i] - behind[i])), min(
-        first, last
-    ) > -math.inf
+    factor = scale * (scale[i] / (ahead[i] - behind[i]))
+    skew = abs(before[i] - 2 * here[i] + after[i]) * factor[i]
+    return factor * (before - after), skew if min(first, last) > -math.inf else math.nan
 
 
 class Dense(Curvature):
@@ -197,12 +200,13 @@ class Dense(Curvature):
     def at(
         cls, objective: Objective, u: Array, scale: Array, probes: Array, is_free: Array
     ) -> Dense:
-        matrix, has_room = np.zeros((len(u), len(u))), True
+        matrix, skews, here = np.zeros((len(u), len(u))), np.zeros(len(u)), objective(u)[1]
         for i in range(len(u)):
-            matrix[i], is_inside = _column(objective, u, scale, i, probes[i])
-            has_room &= is_inside
+            matrix[i], skews[i] = _column(objective, u, scale, i, probes[i], here)
         matrix = np.where(probes[:, None] < probes, matrix.T, matrix)
-        return cls(np.nan_to_num(matrix + matrix.T) / 2, scale, is_free, has_room)
+        found = cls(np.nan_to_num(matrix + matrix.T) / 2, scale, is_free, not np.isnan(skews).any())
+        found.is_rough = (probes == PROBE) & (skews > np.maximum(matrix.diagonal() / 2, _WEAK))
+        return found
 
     def information(self) -> Array:
         return self.matrix.diagonal() / self.scale / self.scale
@@ -214,7 +218,7 @@ class Dense(Curvature):
         is_free = self.is_free & ~is_held
         return Dense(self.matrix, self.scale, is_free, null=self.null) if is_held.any() else self
 
-    def apart(self, is_first: Array) -> Dense:
+    def decoupled(self, is_first: Array) -> Dense:
         """With the first coordinates' errors given the rest, and the rest's errors as they are."""
         own, cross = self.matrix[is_first][:, is_first], self.matrix[is_first] * ~is_first
         matrix = np.where(is_first == is_first[:, None], self.matrix, 0)
@@ -241,7 +245,12 @@ class Dense(Curvature):
         idle = (
             np.eye(1, len(self.scale), i)[0] for i in np.flatnonzero(self._live_scale() == 0)[:2]
         )
-        return np.array([*steps[steps.any(axis=1)][:6], *idle]).reshape(-1, len(self.scale))
+        # And several together, as in a product of factors that are all 0.
+        joint = [1.0 * (self._live_scale() == 0)]
+        found = np.array([*steps[steps.any(axis=1)][:6], *idle, *joint]).reshape(
+            -1, len(self.scale)
+        )
+        return found[found.any(axis=1)]
 
     def _directions(self, most: float) -> Array:
         """The eigenvectors of values up to that, over all the coordinates."""
@@ -249,10 +258,10 @@ class Dense(Curvature):
         flat[self.is_free] = self.vectors[:, self.values <= most]
         return flat
 
-    def free_of_cost(self, way: Array) -> list[Array]:
+    def flat_parts(self, way: Array) -> list[Array]:
         flat = self._directions(_GENTLE)
         along = np.where(way == 0, 0, self.scale * (flat @ (flat.T @ (way / self.scale))))
-        return [*super().free_of_cost(way), along]
+        return [*super().flat_parts(way), along]
 
     def ridge(self, lengths: Array) -> tuple[int, Array]:
         flat = self._directions(_GENTLE)
@@ -291,7 +300,7 @@ class Implicit(Curvature):
 
     def block(self, cut: slice) -> Array:
         point, positions = (self.objective, self.u, self.scale), range(cut.start, cut.stop)
-        rows = np.array([_column(*point, i, self.probes[i])[0][cut] for i in positions])
+        rows = np.array([_column(*point, i, self.probes[i], 0 * self.u)[0][cut] for i in positions])
         return (rows + rows.T) / 2 / self.scale[cut] / self.scale[cut, None]
 
     def holding(self, is_held: Array) -> Implicit:

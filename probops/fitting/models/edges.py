@@ -30,7 +30,7 @@ class Edge(NamedTuple):
     """The coordinates that move an end which has met the data."""
     is_pinned: bool
     """Whether those ends leave them no freedom."""
-    is_bounded: bool
+    is_finite: bool
     """Whether the likelihood is finite there."""
 
 
@@ -85,8 +85,8 @@ def along_the_edge(problem: Problem, u: Array) -> Edge | None:
     gain = problem(u + near * step)[0] - level
     is_held = (abs(slopes) > 1e-7 * abs(slopes).max(initial=0)).any(axis=0)
     is_pinned = not is_held.any() or np.linalg.matrix_rank(slopes) >= is_held.sum()
-    is_bounded = gain < 1e-3 + 2 * near * abs(gradient @ step)
-    return Edge(u + near * step * (gain > 0), is_held, is_pinned, is_bounded)
+    is_finite = gain < 1e-3 + 2 * near * abs(gradient @ step)
+    return Edge(u + near * step * (gain > 0), is_held, is_pinned, is_finite)
 
 
 def _gaps(problem: Problem, u: Array) -> tuple[Callable[[Array], Array], float, float]:

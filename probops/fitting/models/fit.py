@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from probops.arrays.devices import quiet
@@ -83,9 +84,21 @@ def fit_model(
     model: Distribution | Model, x: Any, fixed: Any, reml: bool = False, **options: Any
 ) -> tuple[Fit, str | None]:
     """The fit, and why it has not converged if it has not."""
-    problem = Problem("fit", model, x, fixed=fixed, **options)
-    solution, placement = Solution(problem, reml), problem.data.placement
-    fitted: Any = problem.model_at(solution.u)
+    fixed = (
+        fixed
+        if fixed is None or isinstance(fixed, str)
+        else (dict if isinstance(fixed, Mapping) else list)(fixed)
+    )
+    options = {k: dict(v) if isinstance(v, Mapping) else v for k, v in options.items()}
+    solution = Solution(partial(Problem, "fit", model, x, fixed=fixed, **options), reml)
+    problem, placement = solution.problem, solution.problem.data.placement
+    try:
+        fitted: Any = problem.model_at(solution.u)
+    except ValueError as error:
+        advice = "give its parameters domains that keep it valid"
+        raise ValueError(
+            f"fit: the model is not valid where the fit ends; {advice}. {error}"
+        ) from None
     fitted = fitted.to(dtype=placement.dtype) if isinstance(fitted, Distribution) else None
     found = {key: placed(v, placement) for key, v in problem.vector.values(solution.u).items()}
     if isinstance(model, Model):
@@ -114,4 +127,5 @@ def fit_model(
     vars(result)["_solution"] = solution
     if isinstance(solution.curvature, Dense):
         vars(result)["stderr"] = dict(result.stderr)
+    solution.release()
     return result, solution.fault

@@ -128,6 +128,7 @@ class ModelForm:
         self.owner, self.model, self.placement, self.title = owner, model, model._placement, "Model"
         self.values = {name: own.start for name, own in model.parameters.items()}
         self.has_data: bool | None = None
+        self.labelled = model._labelled | dict(fixed)
         for name, value in fixed.items():
             if is_dask(value):
                 value = source_of(
@@ -152,7 +153,7 @@ class ModelForm:
 
     def holding(self, values: Mapping[str, Array]) -> ModelForm:
         form = copy.copy(self)
-        form.values = self.values | dict(values)
+        form.values, form.labelled = self.values | dict(values), {}
         return form
 
     def first(self, key: str) -> Array:

@@ -22,9 +22,9 @@ from probops.fitting.checks import (
     require_frequencies,
     unit_weight,
 )
-from probops.fitting.operands import observed, read_operands
+from probops.fitting.models.regression import fits_in
+from probops.fitting.operands import observed, read_operands, same_rows
 from probops.interop.dask.deferred import source_of
-from probops.interop.labels import Entry, agreed
 from probops.kernels.rows import weighted
 from probops.objects.calls import compare_labels
 from probops.shapes import ShapeError, Spec, broadcast_named
@@ -108,30 +108,29 @@ class Observations:
             self.arrays["weights"] = as_array(~is_blank * weights)
 
     def check_labels(self, model: Distribution, shapes: Mapping[str, tuple[int, ...]]) -> None:
-        """The rows of covariates are the axis that they become in a parameter of these shapes.
-
-        In a `Model`, they are taken for the first axis of the data, if it is as long.
-        """
+        """The rows of covariates are the axis that they become in a parameter of these shapes."""
         changes, note = {}, ""
-        for key, design in self.designs.items():
+        for key, shape in shapes.items():
+            design, name = self.designs[key], f"covariates[{key!r}]"
             labels = design.labels if isinstance(design, Labelled) else {}
-            shape = shapes.get(key, design.array.shape[:-1] or design.array.shape)
             is_wide = len(shape) >= max(design.array.ndim, 2)
             rows = {-1 - is_wide: labels[min(labels)]} if labels else {}
-            own, name = labelled(Spec(shape), design.placement, rows), f"covariates[{key!r}]"
-            others = {f"offsets[{key!r}]": self.offsets[key]} if key in self.offsets else {}
-            if key in shapes:
-                changes[key] = own
-                note += f" The labels of {key} are the rows of {name}." * bool(rows)
-            elif self.values is not None and self.values.shape == shape:
-                others["x"] = self._operands["x"]
-            agreed(self.owner, [Entry.of(k, v, []) for k, v in {name: own, **others}.items()])
+            changes[key] = labelled(Spec(shape), design.placement, rows)
+            note += f" The labels of {key} are the rows of {name}." * bool(rows)
         try:
-            if isinstance(model, Distribution):
-                lined_up = model.replace(changes) if changes else model
-                compare_labels(self.owner, lined_up, self._operands, {"weights": []})
+            own = model.replace(changes) if changes else model
+            compare_labels(self.owner, own, self._operands, {"weights": []})
         except ValueError as error:
             raise type(error)(f"{error}{note}") from None
+        for key, offset in self.offsets.items():
+            pair = {f"covariates[{key!r}]": self.designs[key], f"offsets[{key!r}]": offset}
+            same_rows(self.owner, pair)
+
+    def check_rows(self, fixed: Mapping[str, Any]) -> None:
+        """In a `Model`, whatever is as long as the data is taken to run along it."""
+        given = {f"covariates[{key!r}]": own for key, own in self.designs.items()}
+        given |= {f"offsets[{key!r}]": own for key, own in self.offsets.items()}
+        same_rows(self.owner, {**self._operands, **given, **fixed})
 
     def ends_of_support(self, model: Distribution, keys: Sequence[str]) -> dict[str, Array]:
         """For free parameters that are finite ends of the support, the data's extremes.
@@ -181,7 +180,7 @@ class Observations:
             start if is_density else start.log_prob(observed(self.arrays), **self.options)
         )
         weights = xp.ones(()) if self.weights is None else as_array(self.weights)
-        if is_density and weights.size > terms.size:
+        if is_density and not fits_in(weights.shape, terms.shape):
             raise ShapeError(f"fit: weights {weights.shape} stretch the log density {terms.shape}")
         self._weights = weights = xp.broadcast_arrays(weights, terms)[0]
         self.rows, total = int((weights > 0).sum()), float(weights.sum(dtype=float))

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from probops.arrays.devices import Array, Placement, move
+from probops.arrays.inputs import Labelled
 from probops.distributions.base import Distribution
 from probops.fitting.checks import require_keys
 from probops.fitting.models.forms import form_of, on_device
 from probops.fitting.models.regression import Slot, checked_design, checked_offset
+from probops.fitting.operands import same_rows
 from probops.interop.dask.deferred import as_lazy_operand, source_of
 from probops.interop.dask.grid import with_known_sizes
 from probops.interop.tables import dimensions_of
@@ -46,15 +48,16 @@ def predicted(fit: Fit, covariates: Any, offsets: Any, fixed: Any) -> Distributi
     for key in keys:
         label, beta = f"{_OWNER}: covariates[{key!r}]", np.asarray(move(values[key], "cpu"), float)
         design = _read(label, covariates[key], placement)
-        design = design[None] if design.shape == beta.shape[:1] != (1,) else design
-        design = _in_order(
-            label, checked_design(label, design), covariates[key], fit.labels.get(key)
-        )
+        names = column_names(covariates[key])
+        if design.shape == beta.shape[:1] != (1,):  # One row, whose own labels name the columns.
+            design, names = design[None], _row_labels(covariates[key])
+        design = _in_order(label, checked_design(label, design), names, fit.labels.get(key))
         if design.shape[-1] != len(beta):
             raise ShapeError(f"{label} has {design.shape[-1]} columns, but the fit had {len(beta)}")
         slot, offset = Slot(form.link(key), *beta.shape[1:]), None
         if key in offsets:
             name = f"{_OWNER}: offsets[{key!r}]"
+            same_rows(_OWNER, {label: covariates[key], name: offsets[key]})
             offset = checked_offset(name, _read(name, offsets[key], placement), slot.shape(design))
         own = slot.predicted(design, beta.reshape(len(beta), -1), offset)
         values[key] = own.astype(placement.dtype)
@@ -71,9 +74,8 @@ def _read(label: str, value: Any, placement: Placement) -> Array:
     return move(source_of(with_known_sizes(as_lazy_operand(value, label)).array), placement.device)
 
 
-def _in_order(label: str, design: Array, given: Any, names: Any) -> Array:
+def _in_order(label: str, design: Array, own: Any, names: Any) -> Array:
     """Where the columns have names both times, they are matched by those."""
-    own = column_names(given)
     if names is None or own is None or own == names or len(set(names)) < len(names):
         return design
     if lacking := [name for name in names if name not in own]:
@@ -90,4 +92,10 @@ def column_names(design: Any) -> tuple[str, ...] | None:
     else:
         name = None if hasattr(design, "numblocks") else getattr(design, "name", None)
         names = None if name is None or name == "" or len(design.shape) != 1 else [name]
+    return None if names is None else tuple(map(str, names))
+
+
+def _row_labels(row: Any) -> tuple[str, ...] | None:
+    own = as_lazy_operand(row, "covariates")
+    names = own.labels[-1].values if isinstance(own, Labelled) else None
     return None if names is None else tuple(map(str, names))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -27,9 +26,12 @@ from probops.fitting.models.regression import (
     fits_in,
     regression_on,
 )
-from probops.fitting.progress import progress
+from probops.fitting.operands import observed
 from probops.fitting.vector import FreeVector
+from probops.interop.dask.deferred import computed
 from probops.interop.dask.grid import event_ranks
+from probops.objects.pickling import is_library
+from probops.objects.trees import parts_of
 from probops.runtime.caching import cached
 from probops.shapes import ShapeError
 
@@ -96,7 +98,9 @@ class Problem:
             if weights is not None and weights.shape == scales.shape:
                 scales = data.placement.xp.where(weights > 0, scales, scales.max())
             shares = scales.min() / scales if scales.shape == shape else None
-        regression, self._rows[f"basis.{key}"] = regression_on(slot, design, first, shares)
+        regression, self._rows[f"basis.{key}"] = regression_on(
+            slot, design, self._rows.get(f"offset.{key}", 0), first, shares
+        )
         return regression
 
     def _check_start(self) -> None:
@@ -120,7 +124,8 @@ class Problem:
                 )
             if isinstance(self.start, Distribution):
                 data.meet(self.start)
-            data.check_labels(self.start, {})
+                data.check_labels(self.start, {})
+            data.check_rows({k: v for k, v in form.labelled.items() if k not in self.free})
         data.check(self.start, where)
         if isinstance(self.start, Distribution):
             holders = self.start._holders().items()
@@ -203,17 +208,32 @@ class Problem:
 
     @cached
     def evaluate(self) -> Callable[[Array], tuple[Array, Array]]:
-        return self.compiled(self.measure)
-
-    @contextmanager
-    def watched(self, owner: str) -> Iterator[None]:
-        """Shows progress. After it the compiled function is freed, with its copy of the data."""
+        compiled = self.compiled(self.measure)
+        if isinstance(self.form, ModelForm) or not _has_users_parts(self.form.model):
+            return compiled
         try:
-            with progress(owner) as self.report:
-                yield
-        finally:
-            for name in ("evaluate", "report"):
-                vars(self).pop(name, None)
+            compiled(self.vector.start)
+        except TypeError:  # A user's class may read its arrays as it is built.
+            if self.measure.func is not log_likelihood:  # type: ignore[attr-defined]
+                raise
+            return self._uncompiled()
+        return compiled
+
+    def _uncompiled(self) -> Callable[[Array], tuple[Array, Array]]:
+        """The distribution's own gradient, and only the chain rule back from its keys compiled."""
+        keys, arrays = list(self.vector.blocks), self.arrays
+
+        def weighed(u: Array, gradients: Arrays) -> Array:
+            values = _values(self.vector, self.data.placement, u, arrays)
+            return sum((values[key] * gradients[key]).sum() for key in keys)
+
+        def evaluate(u: Array) -> tuple[Array, Array]:
+            options = {"wrt": keys, "weights": self.data.weights, **self.data.options}
+            level, found = computed(*self.model_at(u).value_and_grad(observed(arrays), **options))
+            return level, pulled(u, found)[1]
+
+        pulled = CompiledFunction(weighed, 0)
+        return evaluate
 
     def __call__(self, u: Array) -> tuple[float, Array]:
         if (latest := self._latest)[0] != u.tobytes():
@@ -245,6 +265,10 @@ def _prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
 
 
 def _model(form: Any, vector: FreeVector, placement: Placement, u: Array, arrays: Arrays) -> Any:
+    return form.at(_values(vector, placement, u, arrays))
+
+
+def _values(vector: FreeVector, placement: Placement, u: Array, arrays: Arrays) -> dict[str, Array]:
     values = _prefixed("fixed", arrays)
     for key, block in vector.blocks.items():
         own = u[vector.cuts[key]]
@@ -253,7 +277,12 @@ def _model(form: Any, vector: FreeVector, placement: Placement, u: Array, arrays
             values[key] = block.slot.predicted(*rows)
         else:
             values[key] = on_device(block.value(own), placement)
-    return form.at(values)
+    return values
+
+
+def _has_users_parts(obj: Any) -> bool:
+    parts = (part for _, part in parts_of(obj._given))
+    return not is_library(type(obj)) or any(map(_has_users_parts, parts))
 
 
 def _term(

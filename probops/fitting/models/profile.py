@@ -11,21 +11,24 @@ import numpy as np
 from probops.arrays.devices import Array
 from probops.fitting.checks import ConvergenceWarning
 from probops.fitting.links import Link
+from probops.fitting.models.curvature import Dense, Objective
 from probops.fitting.models.solution import Solution
+from probops.runtime.caching import cached
 
 # On a logarithmic scale, an end that is farther than this is the domain's.
 _FARTHEST = 50
 _MOST_DOUBLINGS = 30
+# The entry's standard error over that of the penalty.
+_STIFFNESS = 3
 
 
-def profile_intervals(solution: Solution, key: str, z: float) -> tuple[Array, Array]:
+def profile_of(solution: Solution, key: str, z: float) -> tuple[Array, Array]:
     """Where the highest likelihood that each entry allows has fallen by ``z**2 / 2``."""
     block, cut = solution.vector.blocks[key], solution.vector.cuts[key]
     estimates, errors = block.value(solution.u[cut]), solution.errors(key)
     ends = np.where(errors == 0, estimates, np.full((2, *block.shape), np.nan))
     if solution.fault or solution.is_held[cut].any():
         return ends[0], ends[1]
-    solution.require_level(solution.level)
     is_inside = solution.curvature.is_free[cut].all()
     for link, is_own in block.links():
         is_at_end = ~np.isfinite(link.free(estimates))
@@ -77,15 +80,29 @@ class _Profile:
 
         def objective(u: Array) -> tuple[float, Array]:
             (level, gradient), value = problem(u), self.value(u)
-            if not math.isfinite(miss := 3 * (self.link.free(value) - target) / self.unit):
+            if not math.isfinite(miss := _STIFFNESS * (self.link.free(value) - target) / self.unit):
                 return -math.inf, 0 * u
             gradient = gradient * problem.data.unit_weight
             gradient[self.cut] -= (
-                3 * miss * self.slopes(u) / self.link.slope(value) / self.unit / scale
+                _STIFFNESS * miss * self.slopes(u) / self.link.slope(value) / self.unit / scale
             )
             return level * problem.data.unit_weight - miss * miss / 2, gradient
 
+        if self.root is not None and (u := _polished(objective, start, self.root)) is not None:
+            return u
         return self.solution.climb(objective, start, self.solution.is_held).u
+
+    @cached
+    def root(self) -> Array | None:
+        """Of the inverse of the penalised curvature at the estimate, if that is definite."""
+        curvature = self.solution.curvature
+        if not isinstance(curvature, Dense) or curvature.nullity or not curvature.is_free.all():
+            return None
+        root = curvature.vectors / np.sqrt(curvature.values * self.solution.unit_weight)
+        pull = _STIFFNESS * self.slopes(self.start) @ root[self.cut]
+        pull /= self.link.slope(self.estimate) * self.unit
+        root -= np.outer(root @ pull, pull) * (1 - (1 + pull @ pull) ** -0.5) / (pull @ pull)
+        return curvature.scale[:, None] * root
 
     def end(self, side: int, z: float) -> float:
         from scipy.optimize import brentq
@@ -113,9 +130,27 @@ class _Profile:
             if excess(far) > 0:
                 if excess(near) > 0:
                     return math.nan
-                excess(root := brentq(excess, near, far, xtol=1e-7))
-                return self.value(points[root])
+                brentq(excess, near, far, xtol=1e-4)
+                # Between the nearest points on either side, on the link's scale.
+                inner = max((d for d in points if d == near or (d and excess(d) <= 0)), key=excess)
+                outer = min((d for d in points if d and excess(d) > 0), key=excess)
+                low, high = (self.link.free(self.value(points[d])) for d in (inner, outer))
+                share = excess(inner) / (excess(inner) - excess(outer))
+                return self.link.bound(low + share * (high - low))
             if self.link.is_natural and far * self.unit > _FARTHEST:
                 break
             near, far = far, 2 * far
         return limit
+
+
+def _polished(objective: Objective, start: Array, root: Array) -> Array | None:
+    """The maximum, by BFGS in coordinates that `root` has made round, if that settles quickly."""
+    from scipy.optimize import minimize
+
+    def loss(z: Array) -> tuple[float, Array]:
+        level, gradient = objective(start + root @ z)
+        return (origin - level, -gradient @ root) if level > -math.inf else (1e3 + z @ z, 2 * z)
+
+    origin, options = objective(start)[0], {"maxiter": 30, "gtol": 1e-5, "ftol": 0}
+    found = minimize(loss, 0 * start, jac=True, method="L-BFGS-B", options=options)
+    return start + root @ found.x if abs(found.jac).max() < 1e-4 else None

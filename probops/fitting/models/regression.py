@@ -79,7 +79,7 @@ class Regression(Coordinates):
 
 
 def regression_on(
-    slot: Slot, design: Array, first: Array, shares: Array | None
+    slot: Slot, design: Array, offset: Array, first: Array, shares: Array | None
 ) -> tuple[Regression, Array]:
     """And its basis, which is orthogonal for rows that are multiplied by any `shares`."""
     xp, flat = namespace(design), design.reshape(-1, design.shape[-1]).astype(float)
@@ -92,7 +92,7 @@ def regression_on(
 
     target = np.nan_to_num(slot.link.free(first), posinf=0, neginf=0)
     zeros = np.zeros_like(design[..., 0], dtype=float)
-    target = (zeros if slot.width is None else zeros[..., None]) + xp.asarray(target)
+    target = (zeros if slot.width is None else zeros[..., None]) + xp.asarray(target) - offset
     target = np.broadcast_to(target, slot.shape(design)).reshape(len(flat), -1)
     target = target[:, slot.pinned :] - target[:, : slot.pinned].sum(axis=-1, keepdims=True)
     start = _on_host(basis.T @ as_array(target)) / len(flat)

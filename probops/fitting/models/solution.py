@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -20,12 +22,13 @@ from probops.fitting.models.observations import Arrays
 from probops.fitting.models.problem import Problem
 from probops.fitting.models.regression import Regression
 from probops.fitting.models.reml import restrict
+from probops.fitting.progress import progress
 
 # A figure whose standard error is so many times its size is not identified.
 _UNKNOWN = 100
 _FAR = math.log(1e-6)
 _NO_MAXIMUM = "the likelihood has no maximum: "
-_RUNS_OFF = _NO_MAXIMUM + "it keeps rising as {} runs off"
+_RUNS_OFF = _NO_MAXIMUM + "it keeps rising as {} runs off. If it has one, start elsewhere."
 
 
 class Solution:
@@ -34,22 +37,59 @@ class Solution:
     u: Array
     curvature: Curvature
     fault: str | None
+    _problem: Problem | None
 
-    def __init__(self, problem: Problem, reml: bool) -> None:
-        self.problem, self.vector, start = problem, problem.vector, problem.start
-        is_mean = restrict(problem) if reml else None
+    def __init__(self, pose: Callable[[], Problem], reml: bool) -> None:
+        self._pose, self._reml, self._problem = pose, reml, None
+        problem = self._posed()
+        self.vector, self.unit_weight, start = (
+            problem.vector,
+            problem.data.unit_weight,
+            problem.start,
+        )
+        self.has_ends = bool(problem.ends)
         if isinstance(start, Distribution):
             can_narrow = len(problem.free) > 1 or isinstance(start, Dirichlet)
             can_narrow &= isinstance(problem.form.model, Distribution) and not problem.regressions
             problem.data.require_enough(start, len(self.vector.start), can_narrow)
         self.is_held = np.zeros(len(self.vector.start), bool)
         """The coordinates that keep an end of the support at the data."""
-        with problem.watched("fit"):
+        with progress("fit") as problem.report:
             self._solve()
-            self.level = problem.level(self.u) * problem.data.unit_weight
+        del problem.report
+        self.level = problem.level(self.u) * self.unit_weight
         self.df = len(self.u) - self.curvature.nullity
-        if is_mean is not None and isinstance(self.curvature, Dense) and not self.fault:
-            self.curvature = self.curvature.apart(is_mean)
+        if reml and isinstance(self.curvature, Dense) and not self.fault:
+            self.curvature = self.curvature.decoupled(self._is_mean)
+
+    def _posed(self) -> Problem:
+        problem = self._problem = self._pose()
+        self._is_mean = restrict(problem) if self._reml else None
+        return problem
+
+    @property
+    def problem(self) -> Problem:
+        if (problem := self._problem) is None:
+            problem = self._posed()
+            self.require_level(self.level)
+        return problem
+
+    def release(self) -> None:
+        """Free the problem, with its copies of the data, until it is needed again."""
+        if isinstance(self.curvature, Dense):
+            self._problem = None
+
+    @contextmanager
+    def watched(self, owner: str, needs_data: bool = False) -> Iterator[None]:
+        """Shows the progress of any further passes over the data."""
+        if not needs_data and isinstance(self.curvature, Dense):
+            yield
+            return
+        try:
+            with progress(owner) as self.problem.report:
+                yield
+        finally:
+            self.release()
 
     def climb(self, objective: Objective, u: Array, is_held: Array) -> Maximum:
         flags = self.vector.flags("is_natural"), self.vector.flags("is_kinked")
@@ -68,21 +108,26 @@ class Solution:
             raise ValueError(f"fit: the gradient is not finite at the start; start {key} elsewhere")
         start = approached(problem, self.vector)
         maximum, edge = self.climb(problem, start, self.is_held), None
+        if np.any(is_rough := maximum.curvature.is_rough) and maximum.curvature.has_room:
+            for key, block in self.vector.blocks.items():
+                block.is_kinked |= bool(is_rough[self.vector.cuts[key]].any())
+            maximum = self.climb(problem, maximum.u, self.is_held)
         if not maximum.is_reached and (edge := along_the_edge(problem, maximum.u)):
             self.is_held = edge.is_held
             maximum = self.climb(problem, edge.u, self.is_held)
         self.u, self.fault = self._on_boundaries(maximum)
         self.curvature = maximum.curvature.holding(self.is_held | (self.u != maximum.u))
         self.has_errors = not edge or edge.is_pinned
-        if edge and not edge.is_bounded:
+        if edge and not edge.is_finite:
             key = self.vector.key_at(int(self.is_held.argmax()))
             self.fault = _NO_MAXIMUM + f"it is infinite where {key} takes the support to the data"
         self.fault = (
             self.fault
             or self._saturation(maximum)
             or self._endless_ridge(maximum)
-            or self._levelling_off()
+            or self._vanishing_tails()
             or self._lost_weight()
+            or self._plateau()
         )
 
     def _on_boundaries(self, maximum: Maximum) -> tuple[Array, str | None]:
@@ -110,15 +155,15 @@ class Solution:
     def _saturation(self, maximum: Maximum) -> str | None:
         """The fault, if real parameters have run to where nothing changes, as under separation.
 
-        By the curvature, the way here cost nothing. Yet the likelihood falls back along it, and not
-        onwards.
+        By the curvature, the way here cost nothing. Yet the likelihood changes back along it, and
+        not onwards.
         """
         vector, u, curvature = self.vector, maximum.u, maximum.curvature
         is_plain = ~(vector.flags("is_natural") | vector.flags("is_spread") | self.is_held)
         for way in (u - vector.start, u):
-            for step in curvature.free_of_cost(np.where(is_plain, way, 0)):
+            for step in curvature.flat_parts(np.where(is_plain, way, 0)):
                 is_level = step.any() and self._is_as_high(u + step, maximum)
-                if is_level and self.problem.level(u - step) < maximum.level - 0.01:
+                if is_level and not abs(self.problem.level(u - step) - maximum.level) < 0.01:
                     return _RUNS_OFF.format(vector.key_at(int(abs(step).argmax())))
         return None
 
@@ -144,7 +189,7 @@ class Solution:
             return None
         return _RUNS_OFF.format(self.vector.key_at(axis))
 
-    def _levelling_off(self) -> str | None:
+    def _vanishing_tails(self) -> str | None:
         """The fault, if it looks flat only because the tails that still shrink are tiny.
 
         Where parameters are merely redundant, the tails are known as well as the distribution is.
@@ -177,10 +222,25 @@ class Solution:
         key = vector.key_at(int(is_lost.argmax()))
         return f"a component has lost all its weight in {key}; start it nearer the data, or drop it"
 
+    def _plateau(self) -> str | None:
+        """The fault, if nothing depends on any parameter, or no longer on one that it did."""
+        curvature, advice = self.curvature, "start nearer the data"
+        if len(self.u) == curvature.nullity > 0:
+            return f"the likelihood is flat in every parameter here; {advice}"
+        if not (curvature.nullity and curvature.is_free.all()):
+            return None
+        is_idle = (curvature.information() == 0) & (self.u != self.vector.start)
+        for key, cut in self.vector.cuts.items():
+            if is_idle[cut].all() and is_idle[cut].size and not self.vector.blocks[key].is_kinked:
+                return f"{key} has gone where nothing depends on it; {advice}"
+        return None
+
     def require_level(self, level: float) -> None:
         """A fit does not copy its data. `level` may have been rounded to float32."""
-        found = self.problem.level(self.u) * self.problem.data.unit_weight
+        is_same = len(self.problem.vector.start) == len(self.u)
+        found = self.problem.level(self.u) * self.unit_weight if is_same else math.nan
         if not abs(found - level) < 1e-2 + 1e-6 * abs(level):
+            self.release()
             raise ValueError("the data or the model of this fit has changed since; fit again")
 
     def jacobian(self, key: str) -> Any:
@@ -201,7 +261,7 @@ class Solution:
     @property
     def error_unit(self) -> float:
         has_errors = self.has_errors and not self.fault
-        return 1 / math.sqrt(self.problem.data.unit_weight) if has_errors else math.nan
+        return 1 / math.sqrt(self.unit_weight) if has_errors else math.nan
 
     def errors(self, key: str) -> Array:
         """The standard errors of a key's estimates."""
