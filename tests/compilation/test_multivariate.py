@@ -10,6 +10,7 @@ from probops.graph.native import cholesky
 from probops.graph.operations import cholesky_inverse
 from probops.kernels.llvm.machine import Machine
 from probops.linalg.traced.deferred import Template
+from tests import support
 from tests.catalog.operators import DEFINITE_OPERATORS, OPERATORS, low_rank
 from tests.catalog.values import N, Values
 from tests.compilation.matrices import check, flat
@@ -319,3 +320,22 @@ def test_conditioning_on_an_entry_with_no_noise(core, zeros):
 def test_the_mode_of_a_t_with_a_bad_df_is_nan():
     mode = po.jit(lambda df: StudentT(df, 1, put(np.eye(2))).mode())
     assert_close(mode(put([0.5, 0, -1, np.nan])), [[1, 1]] + [[np.nan] * 2] * 3)
+
+
+@pytest.mark.not_simulated
+@pytest.mark.parametrize(
+    "dist",
+    [
+        po.LKJ(2, [0.5, 3]),
+        po.Wishart([2.5, 3], [[2, 1], [1, 2]]),
+        po.InverseWishart([2.5, 3], np.eye(2)),
+    ],
+)
+@pytest.mark.parametrize("corner", [0.3, 1, 1.5])
+def test_densities_of_matrices_inside_on_and_off_the_boundary(dist, corner):
+    dist, x = dist.to(support.DEVICE), put([[1.0, corner], [corner, 1]])
+    assert_close(po.jit(lambda d, x: d.log_prob(x))(dist, x), dist.log_prob(x))
+    if corner < 1:
+        _, (ours, by_x) = po.value_and_grad(lambda d, x: d.log_likelihood(x), (0, 1))(dist, x)
+        for key, expected in dist.value_and_grad(x, wrt=[*ours, "x"])[1].items():
+            assert_close({**ours, "x": by_x}[key], expected, 1e-10, 1e-13)

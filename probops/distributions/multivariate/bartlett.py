@@ -31,7 +31,7 @@ from probops.distributions.composite.parts import values_of
 from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.keys import branch_key
-from probops.distributions.multivariate.traced import scored
+from probops.distributions.multivariate.traced import by_cholesky, scored
 from probops.distributions.supports import is_definite, positive_definite
 from probops.formula import Domain, Expr, digamma, log, positive, where
 from probops.formula.gamma_function import LOG_2PI
@@ -39,7 +39,7 @@ from probops.graph import operations
 from probops.interop.labels import COLUMNS, ROWS
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import mapped, summed
-from probops.linalg import LinearOperator
+from probops.linalg import Dense, LinearOperator
 from probops.linalg.base import TooLarge
 from probops.linalg.factors.definiteness import DEFINITE, EPS, SEMIDEFINITE
 from probops.linalg.factors.dense import Stored
@@ -143,27 +143,37 @@ class Bartlett(Distribution, Rounded):
 
     def _values(self, method: str, x: Array) -> Array:
         if self._is_traced or is_traced(x):
-            return scored(self, x)
+            # Any other operator has its own rules for the gradient.
+            if self._operator._is_traced and type(self._operator) is not Dense:
+                return scored(self, x)
+            return by_cholesky(self, x, lambda own, lower: own._of_factor(lower)[0])
         return self._density(stored_of(x), self._eps_of(x))[0]
 
     def _eps_of(self, x: Array) -> float:
         return float(np.finfo(x.dtype if x.dtype == np.float32 else self.dtype).eps)
 
-    def _density(self, x: Stored, eps: float) -> tuple[Array, Array]:
-        """The log density, and the diagonal of ``B``."""
+    def _of_factor(self, lower: Array) -> tuple[Array, Array]:
+        """The log density of a definite matrix with that Cholesky factor; and ``B``'s diagonal."""
         xp = self._placement.xp
-        whitened = (
-            lower_inverse(x.lower) @ self._root if self._is_inverse else self._whitener @ x.lower
-        )
+        whitened = lower_inverse(lower) @ self._root if self._is_inverse else self._whitener @ lower
         diagonal = diagonal_of(whitened)
         terms = values_of(self._squares, "log_prob", diagonal**2)
         terms = (terms - 2 * self._jacobian * xp.log(diagonal)).sum(axis=-1)
-        constant = self._pairs * LOG_2PI + (self._size + 1) * self._log_det
-        value = xp.asarray(terms - (self._spread(whitened) + constant) / 2)
+        return xp.asarray(terms - (self._spread(whitened) + self._constant_term) / 2), diagonal
+
+    @property
+    def _constant_term(self) -> Array:
+        return self._pairs * LOG_2PI + (self._size + 1) * self._log_det
+
+    def _density(self, x: Stored, eps: float) -> tuple[Array, Array]:
+        """The same for any matrices."""
+        xp, (value, diagonal) = self._placement.xp, self._of_factor(x.lower)
         is_inside = is_definite(x, eps)
         if is_inside.all():
             return value, diagonal
-        is_unknown = xp.isnan(x.matrices).any(axis=(-2, -1)) | xp.isnan(constant + self._degrees)
+        is_unknown = xp.isnan(x.matrices).any(axis=(-2, -1)) | xp.isnan(
+            self._constant_term + self._degrees
+        )
         outside = xp.where(
             xp.asarray(x.definiteness(eps) >= SEMIDEFINITE), self._limit(x), -math.inf
         )

@@ -14,7 +14,7 @@ from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import diagonal_of, sum_to
 from probops.distributions.base import Distribution
 from probops.distributions.multivariate.bartlett import gram, lower_inverse, stored_of
-from probops.distributions.multivariate.traced import scored
+from probops.distributions.multivariate.traced import by_cholesky
 from probops.distributions.multivariate.wishart import Wishart
 from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import correlations, has_unit_diagonal, is_definite
@@ -75,7 +75,15 @@ class LKJ(Distribution):
         return [own[..., 0] for own in summed(_terms, self.concentration[..., None], later)]
 
     def _values(self, method: str, x: Array) -> Array:
-        return scored(self, x) if self._is_traced or is_traced(x) else self._density(x)[0]
+        if self._is_traced or is_traced(x):
+            return by_cholesky(self, x, LKJ._of_factor)
+        return self._density(x)[0]
+
+    def _of_factor(self, lower: Array) -> Array:
+        log_det = 2 * np.log(diagonal_of(lower)).sum(axis=-1)
+        is_inside = (abs((lower * lower).sum(axis=-1) - 1) < 1e-7).all(axis=-1)
+        value = (cast(self.concentration, FLOAT64) - 1) * log_det - self._sums[0]
+        return np.where(is_inside, value, math.nan)
 
     def _density(self, x: Array) -> tuple[Array, Array, Stored]:
         """With the log determinant."""

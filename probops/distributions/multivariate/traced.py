@@ -7,13 +7,13 @@ routine is in doubt, one node builds the distribution anew and calls what uncomp
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast, namespace
-from probops.arrays.matrices import fold, largest, unfold
+from probops.arrays.matrices import diagonal_of, fold, largest, unfold
 from probops.graph import operations as op
 from probops.graph.nodes import Sizes, Traced, Type
 from probops.linalg import Dense
@@ -44,6 +44,18 @@ def scored(dist: Distribution, x: Array, when: Traced | None = None, **options: 
     leading = x.shape[: x.ndim - len(dist.event_shape)]
     shape = np.broadcast_shapes(leading, tuple(dist.batch_shape))
     return deferred(hosted(dist), values, pulled, shape, {"x": x}, when)
+
+
+def by_cholesky(dist: Distribution, x: Array, density: Callable[[Any, Array], Array]) -> Array:
+    """Of matrices, from their factors if they are all plainly symmetric and definite."""
+    dist, matrices = hosted(dist), cast(op.lift(x), FLOAT64)
+    mirror = np.swapaxes(matrices, -1, -2)
+    lower = np.linalg.cholesky(matrices / 2 + mirror / 2)
+    value, sizes = density(dist, lower), np.sqrt(diagonal_of(matrices))
+    is_symmetric = abs(matrices - mirror) <= 1e-12 * sizes[..., None] * sizes[..., None, :]
+    is_definite = diagonal_of(lower) > float(np.finfo(dist.dtype).eps) ** 0.25 * sizes
+    doubt = (~is_symmetric).sum() + (~is_definite).sum() + (~np.isfinite(value)).sum()
+    return np.where(doubt == 0, value, scored(dist, x, doubt))
 
 
 def log_density(dist: Elliptical, x: Array, missing: Missing) -> Array:
