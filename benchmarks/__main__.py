@@ -6,6 +6,7 @@ off on every side, and construction is included except in the group "call".
 
 import argparse
 import statistics
+import tempfile
 
 import probops as po
 from benchmarks import (
@@ -61,7 +62,8 @@ def main():
         parser.error(f"no group {', '.join(unknown)}")
     size = 2 ** (args.log2_size or (26 if args.device == "gpu" else 22))
     bench = Bench(args.device, args.dtype, size, args.validate)
-    po.config(cache=False)  # So that a first call compiles.
+    folder = tempfile.TemporaryDirectory()  # So that a first call compiles.
+    po.config(cache=folder.name)
     if args.avx2:
         older = machine.Machine(machine.current().triple, "haswell", "+sse4.1,+avx,+avx2,+fma")
         machine.current = lambda: older

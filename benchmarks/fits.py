@@ -4,6 +4,7 @@ import statistics
 import time
 import tracemalloc
 import warnings
+from functools import partial
 
 import jax
 import numpy as np
@@ -74,6 +75,7 @@ def ratings():
 def posteriors(bench):
     """The least bulk effective sample size of 4 chains of 1,000, over the whole call's seconds."""
     import arviz
+    import nutpie  # noqa: F401  No library's import is timed.
     from numpyro.infer import MCMC, NUTS
 
     print(f"{'effective draws a second':30}{'ours':>10}{'NumPyro':>10}{'ratio':>8}")
@@ -84,23 +86,24 @@ def posteriors(bench):
         def by_us(ours=ours, count=count):
             return po.mcmc(po.Model(ours, {"t": np.zeros(count)}), rng=0).posterior["t"].values
 
-        def by_numpyro(theirs=theirs, count=count):
+        def by_numpyro(method, theirs=theirs, count=count):
             options = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4}
             kernel = NUTS(potential_fn=lambda t: -theirs(t))
-            sampler = MCMC(kernel, **options, chain_method="vectorized", progress_bar=False)
+            sampler = MCMC(kernel, **options, chain_method=method, progress_bar=False)
             start = np.random.default_rng(0).uniform(-1, 1, (4, count))
             sampler.run(jax.random.key(0), init_params=start)
             return np.asarray(sampler.get_samples(group_by_chain=True))
 
         rates = []
-        for call in (by_us, by_numpyro):
+        for call in (by_us, partial(by_numpyro, "sequential"), partial(by_numpyro, "vectorized")):
             with warnings.catch_warnings(action="ignore"):
                 draws, seconds, _ = timed(call, 0)
             rates.append(float(arviz.ess(arviz.convert_to_dataset(draws))["x"].min()) / seconds)
-        print(f"{model.__name__:30}{rates[0]:10.0f}{rates[1]:10.0f}{rates[0] / rates[1]:8.1f}")
+        best = max(rates[1:])
+        print(f"{model.__name__:30}{rates[0]:10.0f}{best:10.0f}{rates[0] / best:8.1f}")
 
 
-def coverage(bench, samples=400):
+def coverage(bench, samples=300):
     """The share of 95% intervals that hold the truth, over all of a model's parameters."""
     rng = np.random.default_rng(0)
     dose, design = rng.uniform(0, 1, 60), np.c_[np.ones(100), rng.normal(size=100)]

@@ -70,8 +70,10 @@ def eight_schools(m, rng):
 
 
 def varying_slopes(m, rng, rows=1000, groups=100):
-    group = m.constant(rng.integers(groups, size=rows))
-    x, y = m.constant(rng.normal(size=(2, rows)))
+    index = rng.integers(groups, size=rows)
+    x, noise = rng.normal(size=(2, rows))
+    intercept, slope = rng.normal(size=(2, groups))[:, index]
+    group, x, y = map(m.constant, (index, x, intercept + slope * x + noise))
 
     def log_density(t):
         a, b, scales = t[5 : 5 + groups], t[5 + groups :], m.np.exp(t[2:5])

@@ -1,6 +1,8 @@
 """Fast, accurate, batched probability distributions over structured linear operators."""
 
-from probops import bijectors, covariances, domains, fitting, formula, linalg
+from typing import TYPE_CHECKING, Any
+
+from probops import bijectors, covariances, domains, formula, linalg
 from probops.compilation import jit, scan, to_jax, to_torch, value_and_grad
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
@@ -83,7 +85,6 @@ from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.distributions.multivariate.student_t import MultivariateStudentT
 from probops.distributions.multivariate.von_mises_fisher import VonMisesFisher
 from probops.distributions.multivariate.wishart import Wishart
-from probops.fitting import ConvergenceWarning, Fit, Model, Parameter, fit, mcmc
 from probops.formula.loops import while_loop
 from probops.objects import attachments
 from probops.runtime.optional import on_first_call
@@ -91,13 +92,16 @@ from probops.runtime.publishing import publish
 from probops.runtime.settings import config
 from probops.shapes import Shape, ShapeError, Spec, broadcast_static_shape
 
+if TYPE_CHECKING:
+    from probops.fitting import ConvergenceWarning, Fit, Model, Parameter, fit, mcmc
+
 __version__ = "0.1.0"
 
 # `.fit`, `.plot` and the HTML views belong to classes in layers below the code that does the work.
 attachments.normal = MultivariateNormal
 attachments.affine_image = on_first_call("probops.distributions.composite.arithmetic:affine_image")
 attachments.to_scipy = on_first_call("probops.distributions.conversion:to_scipy")
-attachments.fit_class = fitting.fit_class
+attachments.fit_class = on_first_call("probops.fitting:fit_class")
 attachments.plot_distribution = on_first_call("probops.plotting:plot_distribution")
 attachments.plot_operator = on_first_call("probops.plotting:plot_operator")
 attachments.plot_fit = on_first_call("probops.plotting:plot_fit")
@@ -211,3 +215,16 @@ __all__ = [
     "while_loop",
 ]
 publish(globals())
+
+
+def __getattr__(name: str) -> Any:
+    """The names for fitting, which is a tenth of the time to import, are loaded at first use."""
+    if name not in __all__:
+        raise AttributeError(f"module 'probops' has no attribute {name!r}")
+    import probops.fitting
+
+    return globals().setdefault(name, getattr(probops.fitting, name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from types import CellType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from probops.graph.compiler import compiled, runnable
 from probops.graph.control import key_words
 from probops.graph.nodes import Graph, Trace, Traced, parameter
 
-Generator = np.random.Generator
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 _drawing_calls = itertools.count()
 
@@ -135,7 +136,7 @@ def _generators_read_by(function: Callable[..., Any]) -> list[Generator]:
         return []
     values = [own.__globals__.get(name) for name in own.__code__.co_names]
     values += [cell.cell_contents for cell in own.__closure__ or () if cell != _EMPTY]
-    return [value for value in values if isinstance(value, Generator)]
+    return [value for value in values if isinstance(value, np.random.Generator)]
 
 
 _EMPTY = CellType()

@@ -8,12 +8,14 @@ from probops.distributions.family import Family
 from probops.fitting.checks import ConvergenceWarning, warn_unconverged
 from probops.fitting.families.fit import fit_family
 from probops.fitting.families.vectors import fit_vectors
-from probops.fitting.mcmc import mcmc
 from probops.fitting.model import Model, Parameter
 from probops.fitting.models.fit import fit
+from probops.fitting.posterior import mcmc
 from probops.fitting.result import Fit
+from probops.runtime.publishing import publish
 
 __all__ = ["ConvergenceWarning", "Fit", "Model", "Parameter", "fit", "fit_class", "mcmc"]
+publish(globals(), "probops")
 
 
 def fit_class(cls: type, x: Any, fixed: Any, weights: Any, axis: int) -> Fit:
@@ -30,5 +32,5 @@ def fit_class(cls: type, x: Any, fixed: Any, weights: Any, axis: int) -> Fit:
             f"{owner} cannot tell which model is meant; build one as a start, and pass it to po.fit"
         )
     if fault:
-        warn_unconverged(owner, fault, depth=4)
+        warn_unconverged(owner, fault, depth=5)
     return result

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from numbers import Real
-from statistics import NormalDist
 from typing import Any, Literal
 
 import numpy as np
@@ -184,13 +183,15 @@ class Fit:
         >>> np.round(po.Poisson.fit([0, 2, 1]).confint(method="profile")["rate"], 3)
         array([0.249, 2.593])
         """
+        from scipy.special import ndtri
+
         if not isinstance(level, Real) or not 0 < level < 1:
             raise ValueError(f"Fit.confint: level must lie between 0 and 1, not {level!r}")
         if method not in ("wald", "profile"):
             raise ValueError(f"Fit.confint: method must be 'wald' or 'profile', not {method!r}")
         keys, z = (
             self._keys("confint", keys, list(self.parameters)),
-            -NormalDist().inv_cdf((1 - level) / 2),
+            -ndtri((1 - level) / 2),
         )
         find, free = uncertainty.wald_intervals, [key for key in keys if key not in self.fixed]
         if method == "profile":

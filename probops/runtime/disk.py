@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -57,6 +56,8 @@ def _private_folder() -> Path | None:
 
 
 def _write(path: Path, content: bytes) -> None:
+    import tempfile
+
     folder = path.parent
     _unswept[folder] = _unswept.get(folder, MOST_BYTES) + len(content)
     if _unswept[folder] > MOST_BYTES // 16:

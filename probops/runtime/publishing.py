@@ -28,11 +28,11 @@ def public(cls: Any) -> Callable[..., Any]:
     return PickledCall(resolve_name, _paths[cls]) if cls in _paths else cls
 
 
-def publish(namespace: dict[str, Any]) -> None:
-    """Make a package the public home of the classes that it exports."""
-    package = namespace["__name__"]
+def publish(namespace: dict[str, Any], package: str = "") -> None:
+    """Make a package, by default its own, the public home of the classes that a module exports."""
+    package = package or namespace["__name__"]
     for name in namespace["__all__"]:
-        if not isinstance(cls := namespace[name], type):
+        if not isinstance(cls := namespace.get(name), type):
             continue
         if issubclass(cls, BaseException):
             cls.__module__ = package  # As tracebacks should show it.

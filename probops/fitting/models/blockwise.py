@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import threading
-import uuid
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
@@ -36,7 +36,7 @@ def grid_over(operands: Mapping[str, tuple[Array, int]], whole: Collection[int])
 
 def summed(grid: Grid, compiled: Compiled) -> Compiled:
     """`compiled` takes the free vector and a dict of the grid's operands."""
-    shared, axes = _Shared(uuid.uuid4().hex, compiled), range(len(grid.chunks))
+    shared, axes = _Shared(os.urandom(16).hex(), compiled), range(len(grid.chunks))
 
     def total(u: Array) -> tuple[Array, Array]:
         results = grid.map(partial(shared, tuple(grid.operands), u), "fit")
