@@ -212,3 +212,12 @@ def test_a_curve_that_slides_off_the_data_has_not_converged():
             po.Model(growth, {"top": 1, "middle": 1, "span": SIZE, "noise": SIZE}), girth
         )
     assert result.converged == (result.log_likelihood > best - 1e-6)
+
+
+def test_a_vector_of_which_only_the_direction_counts_does_not_run_off():
+    x = np.random.default_rng(0).normal([0.6, 0.8], 1, (200, 2))
+    model = po.Model(lambda w: po.Normal(w / np.sqrt(w @ w), 1), {"w": [1.0, 2.0]})
+    fit = po.fit(model, x)
+    w, mean = fit.parameters["w"], x.mean(axis=0)
+    assert fit.converged
+    np.testing.assert_allclose(w / np.linalg.norm(w), mean / np.linalg.norm(mean), rtol=1e-6)

@@ -156,14 +156,16 @@ class Solution:
         """The fault, if real parameters have run to where nothing changes, as under separation.
 
         By the curvature, the way here cost nothing. Yet the likelihood changes back along it, and
-        not onwards.
+        not onwards. Where only a direction counts, it changes at 0 alone.
         """
         vector, u, curvature = self.vector, maximum.u, maximum.curvature
         is_plain = ~(vector.flags("is_natural") | vector.flags("is_spread") | self.is_held)
         for way in (u - vector.start, u):
             for step in curvature.flat_parts(np.where(is_plain, way, 0)):
                 is_level = step.any() and self._is_as_high(u + step, maximum)
-                if is_level and not abs(self.problem.level(u - step) - maximum.level) < 0.01:
+                backs = u - step, np.where(abs(step) > abs(u) / 2, 1e-9 * u, u - step)
+                changes = (self.problem.level(back) - maximum.level for back in backs)
+                if is_level and not any(abs(change) < 0.01 for change in changes):
                     return _RUNS_OFF.format(vector.key_at(int(abs(step).argmax())))
         return None
 
