@@ -23,11 +23,14 @@ from tests.simulated_gpu.array import (
 )
 from tests.simulated_gpu.kernel import RawKernel
 
-UFUNCS = "exp exp2 floor isfinite isinf isnan log log1p log2 maximum minimum multiply sign sqrt"
+UFUNCS = (
+    "exp exp2 expm1 floor isfinite isinf isnan log log1p log2 logaddexp maximum minimum multiply "
+    "nextafter sign sqrt"
+)
 # Only names that CuPy 14 has, with the arguments and keywords that it takes for each.
 FUNCTIONS = {
     **dict.fromkeys(UFUNCS.split(), (all_are_elementwise, "out dtype")),
-    **dict.fromkeys(["arange", "empty", "ones", "zeros"], (lambda args: True, "dtype")),
+    **dict.fromkeys(["arange", "empty", "full", "ones", "zeros"], (lambda args: True, "dtype")),
     **dict.fromkeys(["concatenate", "stack"], (lambda args: all_are_arrays(args[0]), "axis dtype")),
     **dict.fromkeys(["argpartition", "sort"], (first_is_an_array, "axis")),
     **dict.fromkeys(["ascontiguousarray", "broadcast_to", "moveaxis"], (first_is_an_array, "")),

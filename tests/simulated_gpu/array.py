@@ -1,5 +1,6 @@
 """An array that, like CuPy's, mixes with no NumPy array and never turns into a scalar."""
 
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,8 @@ from tests.simulated_gpu.device import Device, getDevice, launches
 METHODS = {
     **dict.fromkeys(["all", "any", "max", "min", "argmax", "argmin"], "axis out keepdims"),
     **dict.fromkeys(["mean", "prod", "sum"], "axis dtype out keepdims"),
+    "cumsum": "axis dtype out",
+    "round": "decimals out",
     **dict.fromkeys(["conj", "transpose"], ""),
     "astype": "dtype order copy",
     "copy": "order",
@@ -160,6 +163,12 @@ class ndarray:
             # NumPy's scalars make arrays of themselves to compare.
             inputs = [x[()] if isinstance(x, np.ndarray) else x for x in inputs]
         return lifted(ufunc, all_are_elementwise)(*inputs, **options)
+
+    def __array_function__(self, function, types, args, options):
+        """NumPy's functions go to CuPy's of the same name."""
+        own = getattr(sys.modules["cupy"], function.__name__, function._implementation)
+        is_foreign = any(kind not in (ndarray, np.ndarray) for kind in types)
+        return NotImplemented if is_foreign else own(*args, **options)
 
     def __getitem__(self, index):
         if any(isinstance(entry, np.ndarray | list) for entry in _index(index)):

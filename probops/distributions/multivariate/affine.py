@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
+from probops.arrays.devices import namespace
 from probops.arrays.inputs import ArrayLike, as_operand
 from probops.arrays.sparse import is_sparse
 from probops.distributions.base import Distribution
@@ -20,7 +19,7 @@ def entrywise(dist: Any, symbol: str, operand: ArrayLike) -> Any:
     loc = bijector.forward(dist.loc)
     if symbol in "+-":
         return dist._rebuild({"loc": loc})
-    factor = bijector.forward(np.ones((), dist.dtype))
+    factor = bijector.forward(namespace(loc).ones((), dist.dtype))
     op, form = dist._operator, dist._form
     factor = 1 / factor if form == "precision" else factor
     if factor.ndim and factor.shape[-1] != 1:

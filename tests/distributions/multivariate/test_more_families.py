@@ -99,7 +99,7 @@ def test_directions_at_any_size_and_concentration(size, k):
         depth = -mp.diff(log_width, mp.mpf(k))
         expected = [-log_width(mp.mpf(k)), 1 - depth, log_width(mp.mpf(k)) + k * depth]
     assert_close(
-        [dist.log_prob(put(pole)), dist.mean()[0], dist.entropy()],
+        list(map(float, [dist.log_prob(put(pole)), dist.mean()[0], dist.entropy()])),
         np.array(expected, float),
         1e-12,
         1e-40,
