@@ -54,6 +54,7 @@ def normal(*shape):
     return put(np.random.default_rng(1).normal(size=shape))
 
 
+@pytest.mark.sampled(28)
 @few_on_the_stand_in("name", MODELS, FEW)
 def test_densities_and_moments(name):
     gaps = put(np.where(np.eye(3, N), np.nan, get(normal(3, N)))[:, None])

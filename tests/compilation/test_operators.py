@@ -15,6 +15,7 @@ def normal(*shape):
     return put(np.random.default_rng(1).normal(size=shape))
 
 
+@pytest.mark.sampled(33)
 @few_on_the_stand_in("name", OPERATORS, FEW)
 def test_every_method(name):
     op = OPERATORS[name](Values((2,)))

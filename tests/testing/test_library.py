@@ -54,6 +54,7 @@ def test_bijectors(name):
     run(check_bijector, BIJECTORS[name])
 
 
+@pytest.mark.sampled(22)
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operators(name):
     run(check_operator, OPERATORS[name])
