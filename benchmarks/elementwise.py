@@ -37,7 +37,9 @@ class Family:
         return getattr(torch.distributions, self.name)(*parameters)
 
     def numpyro(self, *parameters):
-        return getattr(numpyro.distributions, self.name)(*parameters)
+        # Unless it validates, its Uniform ignores the support and never reads the data.
+        checks = self.name == "Uniform"
+        return getattr(numpyro.distributions, self.name)(*parameters, validate_args=checks)
 
 
 def between(*ranges):

@@ -11,6 +11,7 @@ import numpy as np
 from probops.arrays.devices import Array, on_gpu
 from probops.arrays.matrices import transposed
 from probops.kernels.llvm import machine
+from probops.kernels.llvm.bordered import MOST_ROWS, bordered_source
 from probops.kernels.llvm.gram import ARGUMENTS, gram_source, tile_shape
 from probops.kernels.llvm.projection import band_shape, projection_source
 from probops.runtime.settings import settings
@@ -20,8 +21,11 @@ from probops.runtime.threads import run_tasks
 _LEAST_ENTRIES, _WIDEST = 1 << 15, 64
 # A task's entries of b. Tasks depend on the shape alone, so threads never change the rounding.
 _TASK = 1 << 18
+# The entries that stay in a second-level cache.
+_STRETCH = 1 << 16
 
 _Gram = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * len(ARGUMENTS))
+_Sums = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 7)
 _Project = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 4)
 
 
@@ -112,6 +116,76 @@ def projected_deviations(x: Array, centre: Array, d: Array, w: Array) -> tuple[A
     run_tasks(list(itertools.starmap(task, starts)), settings.threads)
     total = (parts.sum(axis=0) if len(parts) > 1 else parts[0]).reshape(*x.shape[:-1], k + 1)
     return total[..., :k], total[..., k]
+
+
+def bordered_sums(w: Array, d: Array, x: Array, centre: Array) -> list[Array] | None:
+    """For each member of `w`: ``sum(log(d))``, then ``v.T @ diag(1 / d) @ v`` by its lower rows.
+
+    Here ``v = (w, x - centre)``. ``None`` unless the others have the batch of `w` or none.
+    """
+    if on_gpu(w) or not machine.is_enabled():
+        return None
+    batch, (n, k), target = w.shape[:-2], w.shape[-2:], machine.current()
+    is_flat = all(own.shape in ((n,), (*batch, n)) for own in (d, x, centre))
+    if not (is_flat and k and target.width <= n <= MOST_ROWS):
+        return None
+    dtype = np.result_type(w, d, x, centre, np.float32)
+    arrays = [np.require(own, dtype, ["C", "A"]) for own in (w, d, x, centre)]
+    strides = [n * k, *(n * (own.ndim > 1) for own in arrays[1:])]
+    out = np.empty((2 + (k + 1) * (k + 2) // 2, members := math.prod(batch)))
+    native = _compiled_sums(target, k, "float" if dtype == np.float32 else "double")
+    sums, group = _Sums(native.address), max(_TASK // (n * k), 1)
+    vars(sums)["in_use"] = native, arrays, out  # As in `weighted_product`.
+    steps = [(a.ctypes.data, own * a.itemsize) for a, own in zip(arrays, strides, strict=True)]
+    steps.append((out.ctypes.data, 8))
+
+    def task(first: int) -> list[Callable[[], None]]:
+        addresses = [base + first * step for base, step in steps]
+        return [partial(sums, *addresses, min(group, members - first), n, members, *strides)]
+
+    run_tasks(list(map(task, range(0, members, group))), settings.threads)
+    mantissas, exponents = np.frexp(out[0])
+    out[1] = np.log(2 * mantissas) + (out[1] + exponents - 1) * math.log(2)
+    return list(out[1:].reshape(-1, *batch))
+
+
+def gram_and_projection(w: Array, d: Array, r: Array, has_gram: bool) -> tuple[Array, Array]:
+    """``w.T @ diag(1 / d) @ w`` in its lower triangle, if wanted, and ``w.T @ (r / d)``.
+
+    Both read a stretch of `w` while it is in the cache, where float32 is also converted. `w` is one
+    packed matrix on the CPU; `d` and `r` are packed float64.
+    """
+    (n, k), target = w.shape, machine.current()
+    rows = max(_STRETCH // k, 1)
+    natives = [_compiled(target, *tile_shape(target, p, k, p > 1)) for p in (k, 1)]
+    gram, project = (_Gram(native.address) for native in natives)
+    parts = np.zeros((-(-n // rows), k + 1, k))
+    divisors, residuals, sums = d.ctypes.data, r.ctypes.data, parts.ctypes.data
+
+    def stretch(part: int, in_use: object = (natives, d, r, parts)) -> None:
+        start, out = part * rows, sums + part * parts.strides[0]
+        own = np.asarray(w[start : start + rows], np.float64)
+        b, weights, size = own.ctypes.data, divisors + 8 * start, len(own)
+        shared = 0, 1, 0, k  # The strides of d and b.
+        if has_gram:
+            gram(b, weights, b, out, 1, size, k, k, True, 0, k, 1, *shared)
+        a, last_row = residuals + 8 * start, out + 8 * k * k
+        project(a, weights, b, last_row, 1, size, 1, k, False, 0, 1, 0, *shared)
+
+    run_tasks([[partial(stretch, part)] for part in range(len(parts))], settings.threads)
+    total = parts.sum(axis=0)
+    return total[:k], total[k]
+
+
+def is_long(w: Array) -> bool:
+    """Whether `gram_and_projection` serves."""
+    is_packed = type(w) is np.ndarray and w.ndim == 2 and w.flags.c_contiguous and w.flags.aligned
+    return is_packed and w.size >= _LEAST_ENTRIES and w.shape[1] <= _WIDEST and machine.is_enabled()
+
+
+@cache
+def _compiled_sums(target: machine.Machine, k: int, element: str) -> machine.Native:
+    return target.load(bordered_source(target.width, k, element), "sums")
 
 
 @cache

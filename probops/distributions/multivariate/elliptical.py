@@ -427,9 +427,9 @@ class Elliptical(VectorDistribution, Rounded):
     def _values(self, method: str, x: Array, missing: Missing = "propagate") -> Array:
         if self._is_traced or is_traced(x):
             return traced.log_density(self, x, missing)
-        xp, matrix = self._placement.xp, self._matrix._precise
-        if quick := matrix._quick_score(x, self._centre):
+        if quick := self._matrix._quick_score(x, self._centre):
             return self._radial(quick[0], self._rank) - quick[1] / 2
+        xp, matrix = self._placement.xp, self._matrix._precise
         if found := gaps.in_one_pass(self, x, missing):
             return self._radial(found[0].distance, found[1]) - found[0].logdet / 2
         if missing == "marginalize" and xp.isnan(x).any():

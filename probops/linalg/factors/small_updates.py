@@ -12,6 +12,7 @@ from probops.arrays.devices import Array, namespace
 from probops.formula import Expr, log, where
 from probops.formula.graph import as_expr
 from probops.kernels import evaluate, row_sums
+from probops.kernels.products import bordered_sums
 from probops.linalg.factors.woodbury import MOST_CANCELLATION
 
 _LARGEST_RANK, _LEAST_MEMBERS = 6, 256
@@ -27,7 +28,8 @@ def score_each(d: Array, w: Array, x: Array, centre: Array) -> tuple[Array, Arra
         return None
     if math.prod(np.broadcast_shapes(d.shape, w.shape[:-1], x.shape, centre.shape)[:-1]) != members:
         return None
-    sums = row_sums(_terms, d, x, centre, *(w[..., j] for j in range(w.shape[-1])))
+    columns = (w[..., j] for j in range(w.shape[-1]))
+    sums = bordered_sums(w, d, x, centre) or row_sums(_terms, d, x, centre, *columns)
     distance, logdet = evaluate(_finish, *sums)
     return (distance, logdet) if xp.isfinite(distance).all() else None
 

@@ -23,10 +23,12 @@ from probops.arrays.matrices import (
 )
 from probops.arrays.sparse import is_sparse
 from probops.interop.labels import factor_axes, plain
+from probops.kernels.products import is_long
 from probops.linalg.base import LinearOperator
 from probops.linalg.factors.base import Factor, FunctionFactor
 from probops.linalg.factors.definiteness import ASYMMETRIC, DEFINITE, EPS, SEMIDEFINITE, strict
 from probops.linalg.factors.dense import Stored
+from probops.linalg.factors.long_update import LongUpdate
 from probops.linalg.factors.reduction import Reduction
 from probops.linalg.factors.scaling import in_range, is_extreme
 from probops.linalg.factors.small_updates import score_each
@@ -236,10 +238,15 @@ class Updated(Factors):
         return Capacitance(base, update)
 
     def _quick_score(self, x: Array, centre: Array) -> tuple[Array, Array] | None:
-        parts = self._over_diagonal()
-        if parts is None or not parts[1].is_semidefinite:
+        if type(self._base) is Diag and self._given.keys() == {"base", "u"}:
+            d, w = self._base.diag, self.u  # As they are, in either dtype.
+        elif (parts := self._precise._over_diagonal()) and parts[1].is_semidefinite:
+            d, w = parts[0], parts[1].left
+        else:
             return None
-        return score_each(parts[0], parts[1].left, x, centre)
+        if is_long(w) and x.shape == centre.shape == d.shape == w.shape[:1]:
+            return self._remember("long", lambda: LongUpdate(d, w)).score(x, centre)
+        return score_each(d, w, x, centre)
 
     def _is_semidefinite(self) -> bool:
         base, update = self._split(self._eps)
