@@ -14,6 +14,7 @@ from probops.kernels.llvm import machine
 from probops.kernels.llvm.bordered import MOST_ROWS, bordered_source
 from probops.kernels.llvm.gram import ARGUMENTS, gram_source, tile_shape
 from probops.kernels.llvm.projection import band_shape, projection_source
+from probops.kernels.llvm.stretch import padded, stretch_source
 from probops.runtime.settings import settings
 from probops.runtime.threads import run_tasks
 
@@ -21,11 +22,10 @@ from probops.runtime.threads import run_tasks
 _LEAST_ENTRIES, _WIDEST = 1 << 15, 64
 # A task's entries of b. Tasks depend on the shape alone, so threads never change the rounding.
 _TASK = 1 << 18
-# The entries that stay in a second-level cache.
-_STRETCH = 1 << 16
 
 _Gram = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * len(ARGUMENTS))
 _Sums = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 7)
+_Stretch = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int64)
 _Project = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 4)
 
 
@@ -129,11 +129,10 @@ def bordered_sums(w: Array, d: Array, x: Array, centre: Array) -> list[Array] | 
     is_flat = all(own.shape in ((n,), (*batch, n)) for own in (d, x, centre))
     if not (is_flat and k and target.width <= n <= MOST_ROWS):
         return None
-    dtype = np.result_type(w, d, x, centre, np.float32)
-    arrays = [np.require(own, dtype, ["C", "A"]) for own in (w, d, x, centre)]
+    element, arrays = _packed(w, d, x, centre)
     strides = [n * k, *(n * (own.ndim > 1) for own in arrays[1:])]
     out = np.empty((2 + (k + 1) * (k + 2) // 2, members := math.prod(batch)))
-    native = _compiled_sums(target, k, "float" if dtype == np.float32 else "double")
+    native = _compiled_sums(target, k, element)
     sums, group = _Sums(native.address), max(_TASK // (n * k), 1)
     vars(sums)["in_use"] = native, arrays, out  # As in `weighted_product`.
     steps = [(a.ctypes.data, own * a.itemsize) for a, own in zip(arrays, strides, strict=True)]
@@ -149,32 +148,42 @@ def bordered_sums(w: Array, d: Array, x: Array, centre: Array) -> list[Array] | 
     return list(out[1:].reshape(-1, *batch))
 
 
-def gram_and_projection(w: Array, d: Array, r: Array, has_gram: bool) -> tuple[Array, Array]:
-    """``w.T @ diag(1 / d) @ w`` in its lower triangle, if wanted, and ``w.T @ (r / d)``.
+def gram_and_projection(
+    w: Array, d: Array, x: Array, centre: Array, has_gram: bool
+) -> tuple[Array, Array]:
+    """``w.T @ diag(1 / d) @ w`` in its lower triangle, if wanted, and ``w.T @ ((x - centre) / d)``.
 
-    Both read a stretch of `w` while it is in the cache, where float32 is also converted. `w` is one
-    packed matrix on the CPU; `d` and `r` are packed float64.
+    `w` is one matrix on the CPU.
     """
-    (n, k), target = w.shape, machine.current()
-    rows = max(_STRETCH // k, 1)
-    natives = [_compiled(target, *tile_shape(target, p, k, p > 1)) for p in (k, 1)]
-    gram, project = (_Gram(native.address) for native in natives)
-    parts = np.zeros((-(-n // rows), k + 1, k))
-    divisors, residuals, sums = d.ctypes.data, r.ctypes.data, parts.ctypes.data
+    (n, k), (element, arrays) = w.shape, _packed(w, d, x, centre)
+    native, rows = _compiled_stretch(machine.current(), k, element, has_gram), _TASK // k
+    parts = np.zeros((-(-n // rows), padded(k) + 1, padded(k)))
+    sums = _Stretch(native.address)
+    vars(sums)["in_use"] = native, arrays, parts  # As in `weighted_product`.
+    steps = [(own.ctypes.data, rows * own.strides[0]) for own in arrays]
+    steps.append((parts.ctypes.data, parts.strides[0]))
 
-    def stretch(part: int, in_use: object = (natives, d, r, parts)) -> None:
-        start, out = part * rows, sums + part * parts.strides[0]
-        own = np.asarray(w[start : start + rows], np.float64)
-        b, weights, size = own.ctypes.data, divisors + 8 * start, len(own)
-        shared = 0, 1, 0, k  # The strides of d and b.
-        if has_gram:
-            gram(b, weights, b, out, 1, size, k, k, True, 0, k, 1, *shared)
-        a, last_row = residuals + 8 * start, out + 8 * k * k
-        project(a, weights, b, last_row, 1, size, 1, k, False, 0, 1, 0, *shared)
+    def task(part: int) -> list[Callable[[], None]]:
+        addresses = [base + part * step for base, step in steps]
+        return [partial(sums, *addresses, min(rows, n - part * rows))]
 
-    run_tasks([[partial(stretch, part)] for part in range(len(parts))], settings.threads)
+    run_tasks(list(map(task, range(len(parts)))), settings.threads)
     total = parts.sum(axis=0)
-    return total[:k], total[k]
+    return total[:k, :k], total[-1, :k]
+
+
+def _packed(*arrays: Array) -> tuple[str, list[Array]]:
+    """In one dtype, with LLVM's name for it."""
+    dtype = np.result_type(*arrays, np.float32)
+    element = "float" if dtype == np.float32 else "double"
+    return element, [np.require(own, dtype, ["C", "A"]) for own in arrays]
+
+
+@cache
+def _compiled_stretch(
+    target: machine.Machine, k: int, element: str, has_gram: bool
+) -> machine.Native:
+    return target.load(stretch_source(target.width, k, element, has_gram), "sums")
 
 
 def is_long(w: Array) -> bool:

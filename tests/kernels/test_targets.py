@@ -8,10 +8,12 @@ from llvmlite import binding
 
 import probops as po
 from probops.kernels.llvm import machine
+from probops.kernels.llvm.bordered import bordered_source
 from probops.kernels.llvm.codegen import kernel_source
 from probops.kernels.llvm.gram import gram_source, tile_shape
 from probops.kernels.llvm.projection import band_shape, projection_source
 from probops.kernels.llvm.runtime import drive_source, mover_source
+from probops.kernels.llvm.stretch import stretch_source
 from tests.catalog.families import CORE
 from tests.catalog.values import Values
 from tests.support import assert_close, get, put
@@ -78,6 +80,8 @@ def test_the_runtime_compiles_for_aarch64(arm):
         drive_source(),
         projection_source(arm.width, *band_shape(arm, 9, 9), "float"),
         gram_source(*tile_shape(arm, 9, 9, False)),
+        bordered_source(arm.width, 3, "float"),
+        stretch_source(arm.width, 9, "float", True),
         *(mover_source(r, np.dtype(d)) for r, d in movers),
     ):
         assert_is_arm_code(arm.object_code(source))

@@ -17,7 +17,7 @@ class LongUpdate:
     """``diag(d) + w @ w.T``. Its first vector also gives the capacitance, which later ones use."""
 
     def __init__(self, d: Array, w: Array) -> None:
-        self.d, self.w = np.ascontiguousarray(d, float), w
+        self.d, self.w = d, w
         self.known: tuple[Array, Array] | None = None
         """The capacitance's Cholesky factor and the log determinant, NaN if they are not sound."""
 
@@ -27,9 +27,8 @@ class LongUpdate:
 
         if (known := self.known) and not math.isfinite(known[1]):
             return None
-        residuals = np.subtract(x, centre, dtype=float)
-        gram, projection = gram_and_projection(self.w, self.d, residuals, known is None)
-        whole, logdet = row_sums(_terms, self.d, residuals)
+        gram, projection = gram_and_projection(self.w, self.d, x, centre, known is None)
+        whole, logdet = row_sums(_terms, self.d, x, centre)
         if known is None:
             lower, failure = dpotrf(capacitance := gram + np.eye(len(gram)), lower=True)
             pivots = lower.diagonal() ** 2
@@ -41,5 +40,6 @@ class LongUpdate:
         return (np.asarray(distance), known[1]) if is_sound else None
 
 
-def _terms(d: Expr, residual: Expr) -> tuple[Expr, Expr]:
+def _terms(d: Expr, x: Expr, centre: Expr) -> tuple[Expr, Expr]:
+    residual = x - centre
     return residual * (1 / d) * residual, where(d > 1e-300, log(d), math.nan)

@@ -34,7 +34,15 @@ def by_qr(x, loc, d, u):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(
     ("batch", "n", "k"),
-    [((300,), 8, 1), ((20, 15), 13, 3), ((257,), 1000, 6), ((), 40_001, 1), ((), 5003, 33)],
+    [
+        ((300,), 8, 1),
+        ((20, 15), 13, 3),
+        ((257,), 1000, 6),
+        ((), 40_001, 1),
+        ((), 5003, 33),
+        ((), 2001, 20),
+        ((), 601, 64),
+    ],
 )
 def test_against_an_orthogonal_factorisation(batch, n, k, dtype, each_machine):
     x, *parameters = arrays(batch, n, k, dtype)
