@@ -35,6 +35,8 @@ class Coordinates:
     """See `Link.is_natural`."""
     is_spread: Array = False
     """Which coordinates are the roots of variances."""
+    is_enclosed = False
+    """Whether its entries lie between two finite ends."""
     is_kinked = False
     """Whether the likelihood's slope jumps at each observation."""
     is_constant: Array = False
@@ -111,6 +113,7 @@ class Elementwise(Coordinates):
 
     def __init__(self, first: Array, link: Link) -> None:
         self.link, self.is_natural = link, link.is_natural
+        self.is_enclosed = bool(np.isfinite(link.high - link.low).all())
         super().__init__(first)
 
     def free(self, value: Array) -> Array:

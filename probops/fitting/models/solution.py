@@ -107,7 +107,7 @@ class Solution:
             key = self.vector.key_at(int(is_bad.argmax()))
             raise ValueError(f"fit: the gradient is not finite at the start; start {key} elsewhere")
         start = approached(problem, self.vector)
-        maximum, edge = self.climb(problem, start, self.is_held), None
+        maximum, edge = self._unstuck(self.climb(problem, start, self.is_held)), None
         if np.any(is_rough := maximum.curvature.is_rough) and maximum.curvature.has_room:
             for key, block in self.vector.blocks.items():
                 block.is_kinked |= bool(is_rough[self.vector.cuts[key]].any())
@@ -129,6 +129,15 @@ class Solution:
             or self._lost_weight()
             or self._plateau()
         )
+
+    def _unstuck(self, maximum: Maximum) -> Maximum:
+        """A link flattens towards the end of an interval, so a step that overshoots sticks."""
+        is_stuck = self.vector.flags("is_enclosed") & (abs(maximum.u) > -_FAR)
+        inside = np.where(is_stuck, self.vector.start, maximum.u)
+        if not is_stuck.any() or self.problem(inside)[0] == -math.inf:
+            return maximum
+        again = self.climb(self.problem, inside, self.is_held)
+        return again if again.level > maximum.level + 1e-6 else maximum
 
     def _on_boundaries(self, maximum: Maximum) -> tuple[Array, str | None]:
         """The maximum, moved onto the boundaries that it has all but reached, and any fault."""
