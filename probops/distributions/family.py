@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -88,6 +88,8 @@ class Family(ScalarDistribution):
     _hooks = {"domains", "_support", *FORMULAS}
     _kl_unless: ClassVar[tuple[str, str] | None] = None
 
+    _stable: ClassVar[Collection[str]] = ("log_prob",)
+    """The methods that keep their tolerance in float32 arithmetic, with their derivatives."""
     _like: ClassVar[type[Family] | None] = None
     _derivations: ClassVar[list[type[Family]]] = []
     """The families whose `_derived` run, in turn."""
@@ -189,6 +191,9 @@ class Family(ScalarDistribution):
             raise MissingFormula(type(self), name)
         wanted = {key: self._terms[key] for key in wanted_terms(type(self), name, self._terms)}
         return partial(getattr(type(self), name), **wanted)
+
+    def _is_stable(self, method: str) -> bool:
+        return method.removeprefix("_traced_") in self._stable and not self._users_hooks()
 
     def _call_hook(self, name: str, x: Expr) -> Any:
         if name in ("domains", "_support"):

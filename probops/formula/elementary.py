@@ -4,8 +4,9 @@ Each is within 2 ULP and has no branches. The reductions are those of Cody and W
 """
 
 import math
-import sys
 from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
 
 from probops.formula import tables
 from probops.formula.graph import Expr
@@ -27,56 +28,91 @@ LOG2_HIGH = float.fromhex("0x1.62e42fee00000p-1")
 LOG2_LOW = float.fromhex("0x1.a39ef35793c76p-33")
 # Adding this rounds to a whole number, and leaves that number in the low bits.
 ROUNDER = 1.5 * 2.0**52
-_BIAS = 1023
-_ONE = _BIAS << 52
-_ROOT_HALF = 0x3FE6A09E667F3BCD
 
 
-def _reduce_exp(x: Expr) -> tuple[Expr, Expr, Expr]:
+class Format(NamedTuple):
+    """A binary floating-point format, and what the functions need to reach its precision."""
+
+    fraction: int
+    """The bits that follow the exponent."""
+    bias: int
+    log2: tuple[float, float]
+    exp_range: tuple[float, float]
+    """Beyond these, ``exp`` is 0 or infinite."""
+    exp: tuple[float, ...]
+    atanh: tuple[float, ...]
+
+    @property
+    def rounder(self) -> float:
+        return 1.5 * 2.0**self.fraction
+
+    @property
+    def one(self) -> int:
+        return self.bias << self.fraction
+
+    @property
+    def negligible(self) -> float:
+        """Below this, ``expm1`` and ``log1p`` are their argument."""
+        return 2.0 ** -(self.fraction + 2)
+
+
+DOUBLE = Format(52, 1023, (LOG2_HIGH, LOG2_LOW), (-745.2, 710), tables.EXP, tables.ATANH)
+_LOG2_SHORT = float.fromhex("0x1.62e4p-1")
+SINGLE = Format(
+    23, 127, (_LOG2_SHORT, math.log(2) - _LOG2_SHORT), (-104, 89), tables.EXP[:6], tables.ATANH[:4]
+)
+
+
+def _reduce_exp(form: Format, x: Expr) -> tuple[Expr, Expr, Expr]:
     """``k`` and ``r`` with ``x = k log(2) + r``, and ``expm1(r) - r``."""
-    k = fma(x, 1 / math.log(2), ROUNDER) - ROUNDER
-    r = fma(k, -LOG2_LOW, fma(k, -LOG2_HIGH, x))
-    return k, r, r * r * polynomial(r, tables.EXP)
+    k = fma(x, 1 / math.log(2), form.rounder) - form.rounder
+    r = fma(k, -form.log2[1], fma(k, -form.log2[0], x))
+    return k, r, r * r * polynomial(r, form.exp)
 
 
-def _power_of_two(k: Expr) -> Expr:
-    return from_bits(to_bits(k + (ROUNDER + _BIAS)) << 52)
+def _power_of_two(form: Format, k: Expr) -> Expr:
+    return from_bits(to_bits(k + (form.rounder + form.bias)) << form.fraction)
 
 
-def _exp(x: Expr) -> Expr:
+def _exp(form: Format, x: Expr) -> Expr:
+    least, most = form.exp_range
     # A product that underflows stalls the processor, so lanes bound for 0 get there by selection.
-    is_zero = x < -745.2
-    k, r, rest = _reduce_exp(where(is_zero, 0, where(x > 710, 710, x)))
-    # Two factors reach both the subnormals and 2^1024.
-    half = fma(k, 0.5, ROUNDER) - ROUNDER
-    return where(is_zero, 0, (1 + (r + rest)) * _power_of_two(half) * _power_of_two(k - half))
+    is_zero = x < least
+    k, r, rest = _reduce_exp(form, where(is_zero, 0, where(x > most, most, x)))
+    # Two factors reach both the subnormals and the first power that overflows.
+    half = fma(k, 0.5, form.rounder) - form.rounder
+    power = (1 + (r + rest)) * _power_of_two(form, half) * _power_of_two(form, k - half)
+    return where(is_zero, 0, power)
 
 
-def _expm1(x: Expr) -> Expr:
-    k, r, rest = _reduce_exp(clip(x, -40, 710))
-    half_scale = _power_of_two(k - 1)
+def _expm1(form: Format, x: Expr) -> Expr:
+    k, r, rest = _reduce_exp(form, clip(x, -40, form.exp_range[1]))
+    half_scale = _power_of_two(form, k - 1)
     result = 2 * fma(half_scale, rest, fma(half_scale, r, half_scale - 0.5))
-    return where(abs(x) < 2.0**-54, x, result)
+    return where(abs(x) < form.negligible, x, result)
 
 
-def _reduce_log(x: Expr) -> tuple[Expr, Expr]:
+def _reduce_log(form: Format, x: Expr) -> tuple[Expr, Expr]:
     """``k`` and ``f`` with ``x = 2^k (1 + f)``, ``1 + f`` within a factor of sqrt(2) of 1."""
-    shifted = to_bits(x) + (_ONE - _ROOT_HALF)
-    k = from_bits((shifted >> 52) | to_bits(2.0**52)) - (2.0**52 + _BIAS)
-    return k, from_bits((shifted & (2**52 - 1)) + _ROOT_HALF) - 1
+    unit = 1 << form.fraction
+    root_half = form.one - 2 * unit + round(math.sqrt(2) * unit)
+    shifted = to_bits(x) + (form.one - root_half)
+    # The last bits of the float `unit` count whole numbers.
+    biased = from_bits((shifted >> form.fraction) | (form.one + form.fraction * unit))
+    return biased - (unit + form.bias), from_bits((shifted & (unit - 1)) + root_half) - 1
 
 
-def _reduce_any_log(x: Expr) -> tuple[Expr, Expr]:
-    is_subnormal = x < sys.float_info.min
-    k, f = _reduce_log(x * where(is_subnormal, 2.0**54, 1))
-    return where(is_subnormal, k - 54, k), f
+def _reduce_any_log(form: Format, x: Expr) -> tuple[Expr, Expr]:
+    is_subnormal, shift = x < 2.0 ** (1 - form.bias), form.fraction + 2
+    k, f = _reduce_log(form, x * where(is_subnormal, 2.0**shift, 1))
+    return where(is_subnormal, k - shift, k), f
 
 
-def _log_from_parts(k: Expr, f: Expr, low: Expr) -> Expr:
+def _log_from_parts(form: Format, k: Expr, f: Expr, low: Expr) -> Expr:
     # log(1 + f) = 2 atanh(s), and 2 s = f - s f keeps the rounding of s out of the leading term.
     s = f / (2 + f)
     z = s * s
-    return fma(k, LOG2_HIGH, f + fma(s, fma(z, polynomial(z, tables.ATANH), -f), low))
+    return fma(k, form.log2[0], f + fma(s, fma(z, polynomial(z, form.atanh), -f), low))
 
 
 def _with_log_limits(x: Expr, result: Expr) -> Expr:
@@ -84,20 +120,20 @@ def _with_log_limits(x: Expr, result: Expr) -> Expr:
     return where((x > 0) & (x < math.inf), result, limit)
 
 
-def _log(x: Expr) -> Expr:
-    k, f = _reduce_any_log(x)
-    return _with_log_limits(x, _log_from_parts(k, f, k * LOG2_LOW))
+def _log(form: Format, x: Expr) -> Expr:
+    k, f = _reduce_any_log(form, x)
+    return _with_log_limits(x, _log_from_parts(form, k, f, k * form.log2[1]))
 
 
-def _log1p(x: Expr) -> Expr:
+def _log1p(form: Format, x: Expr) -> Expr:
     total = 1 + x
-    k, f = _reduce_log(total)
+    k, f = _reduce_log(form, total)
     # What 1 + x rounded away is added back; while k is 0, x itself is the reduced argument.
     # It is a last bit, for which a reciprocal within an eighth will do, with no division.
-    rough = from_bits(2 * _ONE - to_bits(total))
+    rough = from_bits(2 * form.one - to_bits(total))
     lost = where((k == 0) | (k > 64), 0, (x - (total - 1)) * rough)
-    result = _log_from_parts(k, where(k == 0, x, f), fma(k, LOG2_LOW, lost))
-    return where(abs(x) < 2.0**-54, x, _with_log_limits(total, result))
+    result = _log_from_parts(form, k, where(k == 0, x, f), fma(k, form.log2[1], lost))
+    return where(abs(x) < form.negligible, x, _with_log_limits(total, result))
 
 
 def _two_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
@@ -107,7 +143,7 @@ def _two_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
 
 def _pow(x: Expr, y: Expr) -> Expr:
     """``exp(y log x)`` with the logarithm in two parts, since ``y`` magnifies its rounding."""
-    k, f = _reduce_any_log(x)
+    k, f = _reduce_any_log(DOUBLE, x)
     divisor, divisor_low = _two_sum(2 + 0 * f, f)
     s = f / divisor
     s_low = (f - s * divisor - product_error(s, divisor) - s * divisor_low) / divisor
@@ -124,7 +160,7 @@ def _pow(x: Expr, y: Expr) -> Expr:
 
     exponent = y * _with_log_limits(x, high)
     is_ordinary = (abs(exponent) < 709.78) & (abs(y) < 1e290)
-    power = _exp(exponent)
+    power = _exp(DOUBLE, exponent)
     power = where(is_ordinary, fma(power, fma(y, low, product_error(y, high)), power), power)
     return where((y == 0) | (x == 1), 1, where(isnan(y), y, power))
 
@@ -134,12 +170,14 @@ def _floor(x: Expr) -> Expr:
     return where(abs(x) < 2.0**52, where(nearest > x, nearest - 1, nearest), x)
 
 
-EXPANSIONS: dict[str, Callable[..., Expr]] = {
-    "exp": _exp,
-    "expm1": _expm1,
-    "log": _log,
-    "log1p": _log1p,
-    "pow": _pow,
-    "floor": _floor,
-    "product_error": split_product_error,
-}
+@cache
+def expansions(form: Format) -> dict[str, Callable[..., Expr]]:
+    functions: dict[str, Callable[..., Expr]] = {
+        "exp": partial(_exp, form),
+        "expm1": partial(_expm1, form),
+        "log": partial(_log, form),
+        "log1p": partial(_log1p, form),
+    }
+    if form is DOUBLE:
+        functions |= {"pow": _pow, "floor": _floor, "product_error": split_product_error}
+    return functions

@@ -181,6 +181,8 @@ class Block:
     params: tuple[Expr, ...] = ()
     steps: list[Expr] = field(default_factory=list)
     results: tuple[Expr, ...] = ()
+    single: Block | None = None
+    """The same results, then whether they may be computed in float32. A target may ignore it."""
 
     def walk(self) -> Iterator[Expr]:
         """Every step, those of branches and loops before the step that holds them."""

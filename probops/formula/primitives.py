@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Kind(Enum):
-    """The type of a value. All arithmetic is in float64, whatever the arrays hold."""
+    """The type of a value. Arithmetic is in float64, but see `probops.formula.single`."""
 
     REAL = np.float64
     BOOL = np.bool_

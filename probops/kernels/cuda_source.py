@@ -4,16 +4,16 @@ No thread talks to another, so the same source also runs on a host, one thread a
 """
 
 import itertools
-import struct
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from probops.arrays.cuda import CONVERSIONS, THREADS
 from probops.arrays.devices import FLOAT32, DType
 from probops.formula.graph import POSITION, Block, Expr
 from probops.formula.primitives import BITS, BOOL, NEGLIGIBLE, PRIMITIVES, REAL
 
-_TYPES = {REAL: "double", BOOL: "bool", BITS: "unsigned long long"}
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _OPERATORS = {
     "add": "+",
@@ -113,8 +113,19 @@ def _module(
     params = ", ".join(pointers + [f"long long {name}" for name in counts])
     head = f'extern "C" __global__ void kernel({params}) {{'
     writer = _Writer()
-    writer.define("__forceinline__ void scalar", "unsigned long long position, ", formula)
+    first = _in_float32(formula.single) if formula.single else []
+    writer.define("__forceinline__ void scalar", "unsigned long long position, ", formula, first)
     return "\n".join([CONVERSIONS, *writer.definitions, head, *lines, "}"])
+
+
+def _in_float32(formula: Block) -> list[str]:
+    """Lines that return with the results, if they hold. Subnormals would count as 0."""
+    names = [f"f{j}" for j in range(len(formula.params))]
+    lines = ["{", *(f"const float {name} = narrow(x[{j}]);" for j, name in enumerate(names))]
+    *results, holds = _SingleWriter().block(formula, names, lines)
+    normal = [f"(__float_as_uint({name}) << 1) - 1 >= 0xffffffu" for name in names]
+    stores = [f"y[{j}] = widen({result});" for j, result in enumerate(results)]
+    return [*lines, f"if ({' && '.join([holds, *normal])}) {{", *stores, "return;", "}", "}"]
 
 
 def _c_type(dtype: DType) -> str:
@@ -156,6 +167,8 @@ def _element(j: int, operand: Access, rank: int) -> str:
 class _Writer:
     """Writes scalar functions. Those of call nodes pass every kind of value in a double."""
 
+    types = {REAL: "double", BOOL: "bool", BITS: "unsigned long long"}
+
     def __init__(self) -> None:
         self.definitions: list[str] = []
         self.subroutines: dict[Block, str] = {}
@@ -163,8 +176,8 @@ class _Writer:
         self.names: dict[Expr, str] = {POSITION: "position"}
         self.items: dict[Expr, list[str]] = {}
 
-    def define(self, head: str, extra: str, block: Block) -> None:
-        lines: list[str] = []
+    def define(self, head: str, extra: str, block: Block, first: Sequence[str] = ()) -> None:
+        lines = [*first]
         args = [_unboxed(f"x[{j}]", param) for j, param in enumerate(block.params)]
         results = self.block(block, args, lines)
         lines += [
@@ -179,15 +192,18 @@ class _Writer:
 
     def declare(self, like: Expr, value: str, lines: list[str]) -> str:
         name = f"v{next(self.numbers)}"
-        lines.append(f"{_TYPES[like.kind]} {name} = {value};")
+        lines.append(f"{self.types[like.kind]} {name} = {value};")
         return name
 
     def read(self, value: Expr) -> str:
         if value.op != "const":
             return self.names[value]
         if value.kind is REAL:
-            return f"__longlong_as_double((long long)0x{struct.pack('>d', value.data).hex()}ULL)"
+            return self.number(value.data)
         return f"{int(value.data)}ULL" if value.kind is BITS else str(bool(value.data)).lower()
+
+    def number(self, value: np.float64) -> str:
+        return f"__longlong_as_double((long long)0x{value.view(np.uint64):016x}ULL)"
 
     def block(self, block: Block, args: Sequence[str], lines: list[str]) -> list[str]:
         self.names.update(zip(block.params, args, strict=True))
@@ -243,6 +259,16 @@ class _Writer:
         return [_unboxed(f"{y}[{j}]", result) for j, result in enumerate(block.results)]
 
 
+class _SingleWriter(_Writer):
+    """In float32, to which C++ finds the overloads of the functions."""
+
+    types = {REAL: "float", BOOL: "bool"}
+
+    def number(self, value: np.float64) -> str:
+        with np.errstate(all="ignore"):
+            return f"__uint_as_float(0x{np.float32(value).view(np.uint32):08x}u)"
+
+
 def _primitive(op: str, args: Sequence[str]) -> str:
     if op in _SPECIAL:
         return _SPECIAL[op].format(*args)
@@ -256,4 +282,8 @@ def _boxed(name: str, value: Expr) -> str:
 
 
 def _unboxed(name: str, value: Expr) -> str:
-    return _primitive("to_bits", [name]) if value.kind is BITS else f"({_TYPES[value.kind]}){name}"
+    return (
+        _primitive("to_bits", [name])
+        if value.kind is BITS
+        else f"({_Writer.types[value.kind]}){name}"
+    )

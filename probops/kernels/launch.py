@@ -22,6 +22,7 @@ from probops.arrays.devices import (
 from probops.formula.graph import Block
 from probops.formula.hoisting import hoist, worth_hoisting
 from probops.formula.rewrite import compile_ready
+from probops.formula.single import guarded, is_plain, with_single
 from probops.kernels import cuda_target, llvm_target, numpy_target
 from probops.kernels.layout import Arrays, Layout, Layouts, Sizes, Sum, layouts_of, summed_shape
 from probops.kernels.llvm.machine import is_enabled
@@ -57,12 +58,18 @@ class Launch(NamedTuple):
     """Takes the parameters, and gives those that `run` reads and the terms hoisted from them."""
 
 
+Stage = tuple[Block, Layouts, Callable[[Arrays], Arrays]]
+"""The formula that is left after hoisting, its constants' layouts, and how to make them."""
+
+
 class Kernel(NamedTuple):
     """A formula of some data followed by some parameters, and the parameters' arrays."""
 
     formula: Block
     parameters: Arrays
     device: Device | None
+    is_single: bool = False
+    """Whether the results are wanted in float32, and the formula is stable in it."""
 
     def prepare(self, data: Sequence[Array], shape: Sizes, dtype: DType) -> Launch:
         """A launch that returns the formula's one result, as a public method does."""
@@ -77,7 +84,7 @@ class Kernel(NamedTuple):
 
     def _prepare(self, data: Sequence[Array], shape: Sizes, outputs: Layouts) -> Launch:
         layouts = layouts_of(data), layouts_of(self.parameters), outputs
-        return _launch(target_for(self.device), self.formula, shape, *layouts)
+        return _launch(target_for(self.device), self.formula, self.is_single, shape, *layouts)
 
     def map(self, data: Sequence[Array], shape: Sizes, dtype: DType) -> list[Array]:
         """Each result of the formula at every element of `shape`."""
@@ -132,13 +139,15 @@ class Kernel(NamedTuple):
             zeros = Placement(None, self.device).xp.zeros
             return Launch(lambda arrays: [zeros(own, dtype) for own in shapes], lambda arrays: ())
         layouts = layouts_of(data), layouts_of(self.parameters)
-        return _totals(target_for(self.device), self.formula, shape, *layouts, tuple(shapes), dtype)
+        target = target_for(self.device)
+        return _totals(target, self.formula, self.is_single, shape, *layouts, tuple(shapes), dtype)
 
 
 @lru_cache(maxsize=512)
 def _totals(
     target: Target,
     formula: Block,
+    is_single: bool,
     shape: Sizes,
     data: Layouts,
     parameters: Layouts,
@@ -147,7 +156,7 @@ def _totals(
 ) -> Launch:
     padded = [(1,) * (len(shape) - len(own)) + own for own in shapes]
     sums = tuple(Sum(own, dtype if own == shape else FLOAT64) for own in padded)
-    rest, layouts, constants = _hoisted(target, formula, shape, len(data), parameters)
+    rest, layouts, constants = _planned(target, formula, is_single, shape, data, parameters)
     total = target.prepare_total(rest, shape, tuple(map(Layout._make, data + layouts)), sums)
 
     def run(arrays: Arrays) -> list[Array]:
@@ -160,6 +169,7 @@ def _totals(
 def _launch(
     target: Target,
     formula: Block,
+    is_single: bool,
     shape: Sizes,
     data: Layouts,
     parameters: Layouts,
@@ -167,22 +177,39 @@ def _launch(
 ) -> Launch:
     if 0 in shape:
         return Launch(lambda arrays: None, lambda arrays: ())
-    rest, layouts, constants = _hoisted(target, formula, shape, len(data), parameters)
+    rest, layouts, constants = _planned(target, formula, is_single, shape, data, parameters)
     inputs, outputs = (tuple(map(Layout._make, own)) for own in (data + layouts, outputs))
     return Launch(target.prepare_map(rest, shape, inputs, outputs), constants)
+
+
+def _planned(
+    target: Target,
+    formula: Block,
+    is_single: bool,
+    shape: Sizes,
+    data: Layouts,
+    parameters: Layouts,
+) -> Stage:
+    small, _ = worth_hoisting([own for own, _, _ in parameters], shape, bool(data))
+    large = (*data, *(own for i, own in enumerate(parameters) if i not in small))
+    # Hoisted terms are computed, and guarded, in float64. Other operands must lose nothing.
+    if not (is_single and is_plain(formula)) or any(dtype == FLOAT64 for _, _, dtype in large):
+        return _hoisted(target, formula, shape, len(data), parameters)
+    rest, layouts, constants = _hoisted(target, guarded(formula), shape, len(data), parameters)
+    return with_single(rest, tuple(range(len(formula.results)))), layouts, constants
 
 
 @lru_cache(maxsize=512)
 def _hoisted(
     target: Target, formula: Block, shape: Sizes, offset: int, parameters: Layouts
-) -> tuple[Block, Layouts, Callable[[Arrays], Arrays]]:
-    """The formula that is left after hoisting, its constants' layouts, and how to make them."""
+) -> Stage:
     chosen, joint = worth_hoisting([own for own, _, _ in parameters], shape, offset > 0)
     stages = hoist(formula, offset, tuple(offset + i for i in chosen)) if chosen else None
     if not stages or not stages.terms.results:
         return formula, parameters, tuple
     layouts = (Layout.packed(joint, FLOAT64),) * len(stages.terms.results)
-    first = _launch(target, stages.terms, joint, (), tuple(parameters[i] for i in chosen), layouts)
+    own = tuple(parameters[i] for i in chosen)
+    first = _launch(target, stages.terms, False, joint, (), own, layouts)
     read = [position - offset for position in stages.reads]
 
     def constants(arrays: Arrays) -> Arrays:

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from probops.arrays.devices import FLOAT64, Array, Device, DType, Placement, move, on_gpu
+from probops.arrays.devices import FLOAT32, FLOAT64, Array, Device, DType, Placement, move, on_gpu
 from probops.arrays.inputs import ArrayLike, Operand
 from probops.formula.graph import Block, Expr, as_expr, trace
 from probops.formula.primitives import REAL
@@ -53,7 +53,12 @@ class Compiled(Parametrized):
             formula = self._remember(form, lambda: _formula(*form, self._edition()))
         else:
             formula = _formula(*form, ())
-        return Kernel(formula, arrays, placement.device)
+        is_single = placement.dtype == FLOAT32 and self._is_stable(method)
+        return Kernel(formula, arrays, placement.device, is_single)
+
+    def _is_stable(self, method: str) -> bool:
+        """Whether that formula, and its derivatives, keep their tolerance in float32 arithmetic."""
+        return False
 
     def _constant(self, method: str, placement: Placement) -> list[Array]:
         """A formula of the parameters alone, over the whole batch."""

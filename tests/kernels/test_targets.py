@@ -9,8 +9,8 @@ from llvmlite import binding
 import probops as po
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.bordered import bordered_source
-from probops.kernels.llvm.codegen import kernel_source
 from probops.kernels.llvm.gram import gram_source, tile_shape
+from probops.kernels.llvm.kernel import kernel_source
 from probops.kernels.llvm.projection import band_shape, projection_source
 from probops.kernels.llvm.runtime import drive_source, mover_source
 from probops.kernels.llvm.stretch import stretch_source

@@ -226,7 +226,7 @@ def _binary(name):
 
 for _name, _keywords in METHODS.items():
     setattr(ndarray, _name, lifted(getattr(np.ndarray, _name), keywords=_keywords))
-for _name in ["neg", "abs", "invert", "bool", "int", "float", "len", "repr"]:
+for _name in ["neg", "pos", "abs", "invert", "bool", "int", "float", "len", "repr"]:
     setattr(ndarray, f"__{_name}__", lifted(getattr(np.ndarray, f"__{_name}__")))
 for _name in [*COMPARISONS.split(), *(p + n for n in OPERATORS.split() for p in ("", "r", "i"))]:
     setattr(ndarray, f"__{_name}__", _binary(f"__{_name}__"))

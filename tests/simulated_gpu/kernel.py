@@ -29,6 +29,12 @@ extern "C" {
 double exp(double), expm1(double), log(double), log1p(double), sqrt(double), fabs(double),
     floor(double), pow(double, double), copysign(double, double), fma(double, double, double);
 }
+#define ONE(f) inline float f(float a) { return __builtin_##f##f(a); }
+ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(sqrt) ONE(fabs) ONE(floor)
+inline float copysign(float a, float b) { return __builtin_copysignf(a, b); }
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+#define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
+#define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
 #define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
 static struct { unsigned x; } blockIdx, threadIdx;

@@ -57,6 +57,7 @@ class ExponentiallyModifiedNormal(Continuous):
     scale = Param(positive)
     rate = Param(positive)
     support = real
+    _stable = ()  # Terms much larger than their sum cancel.
 
     def __init__(
         self, loc: ArrayLike, scale: ArrayLike, rate: ArrayLike, *, validate: bool = True

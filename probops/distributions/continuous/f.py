@@ -36,6 +36,7 @@ class F(Continuous, like=BetaPrime):
     df1 = Param(extended_positive)
     df2 = Param(extended_positive)
     support = nonnegative
+    _stable = ()  # Terms much larger than their sum cancel.
 
     def __init__(self, df1: ArrayLike, df2: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(df1=df1, df2=df2, validate=validate)

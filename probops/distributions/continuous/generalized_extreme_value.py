@@ -60,6 +60,7 @@ class GeneralizedExtremeValue(Continuous):
     scale = Param(positive)
     concentration = Param(real)
     support = real
+    _stable = ()  # A rounding would move the end of the support.
 
     def __init__(
         self, loc: ArrayLike, scale: ArrayLike, concentration: ArrayLike, *, validate: bool = True

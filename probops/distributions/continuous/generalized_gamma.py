@@ -58,6 +58,7 @@ class GeneralizedGamma(Continuous):
     power = Param(positive)
     scale = Param(positive)
     support = nonnegative
+    _stable = ()  # Terms much larger than their sum cancel.
 
     def __init__(
         self, concentration: ArrayLike, power: ArrayLike, scale: ArrayLike, *, validate: bool = True

@@ -48,6 +48,7 @@ class GeneralizedPareto(Continuous):
     scale = Param(positive)
     concentration = Param(real)
     support = Domain("loc", includes_low=True)
+    _stable = ()  # A rounding would move the end of the support.
 
     def __init__(
         self, loc: ArrayLike, scale: ArrayLike, concentration: ArrayLike, *, validate: bool = True

@@ -37,6 +37,7 @@ class Normal(Continuous):
     loc = Param(real)
     scale = Param(positive)
     support = real
+    _stable = "log_prob", "cdf", "sf", "quantile", "isf"
 
     def __init__(self, loc: ArrayLike, scale: ArrayLike, *, validate: bool = True) -> None:
         super().__init__(loc=loc, scale=scale, validate=validate)

@@ -52,6 +52,7 @@ class BetaBinomial(Discrete):
     concentration1 = Param(positive)
     concentration0 = Param(positive)
     support = Domain(0, "total_count", includes_low=True, includes_high=True, integer=True)
+    _stable = ()  # Terms much larger than their sum cancel.
 
     def __init__(
         self,

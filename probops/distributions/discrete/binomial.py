@@ -60,6 +60,10 @@ class Binomial(Discrete):
 
     _derived = staticmethod(chance_terms)
 
+    def _is_stable(self, method: str) -> bool:
+        """Logits near 0 hold more digits of the mean than float32 probabilities can."""
+        return "probs" in self._given and super()._is_stable(method)
+
     @staticmethod
     def _log_prob(x: Expr, total_count: Expr, chance: Chance) -> Expr:
         return binomial_log_mass(x, total_count, chance)

@@ -55,6 +55,7 @@ class Hypergeometric(Discrete):
     successes = Param(Domain(0, "population", includes_low=True, includes_high=True, integer=True))
     draws = Param(Domain(0, "population", includes_low=True, includes_high=True, integer=True))
     support = count
+    _stable = ()  # Terms much larger than their sum cancel.
 
     def __init__(
         self,

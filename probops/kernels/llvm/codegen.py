@@ -10,13 +10,13 @@ are discarded.
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from probops.formula.elementary import EXPANSIONS
-from probops.formula.graph import POSITION, Block, Expr, trace
+from probops.formula.elementary import DOUBLE, expansions
+from probops.formula.graph import Block, Expr, trace
 from probops.formula.primitives import BITS, BOOL, NEGLIGIBLE, PRIMITIVES, REAL, Kind
-from probops.formula.rewrite import length_of, step_cost
+from probops.formula.rewrite import step_cost
 from probops.kernels.llvm import avx512
 from probops.kernels.llvm.machine import Machine
 from probops.kernels.llvm.snippets import double
@@ -26,12 +26,9 @@ ATTRIBUTES = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
 EACH = "^"
 # A branch that costs no more than this is run sooner than it is tested for.
 _CHEAP = 2
-# In steps. LLVM would take about half a second over two registers of a formula this long.
-_LONG = 4000
 ALL_LANES = "splat (i1 true)"
 # Vectors of one lane are written as scalars: LLVM aborts on some masks of that size.
 _ONE_LANE = re.compile(r"<1 x (\w+)>|splat \(\w+ (\w+)\)|\bv1(f64)")
-_ELEMENTS = {REAL: "double", BOOL: "i1", BITS: "i64"}
 _INSTRUCTIONS = {
     "add": "fadd",
     "sub": "fsub",
@@ -63,30 +60,11 @@ _INTRINSICS = {
 }
 
 
-def kernel_source(formula: Block, machine: Machine, singles: Collection[int] = ()) -> str:
-    """A module that defines ``void kernel(void **slots, i64 count, i64 start)``.
-
-    The slots are the inputs, then the outputs, each with room for whole vectors. Those in `singles`
-    hold float32, and the others float64. `start` is the position of the first element.
-    """
-    module = Module(machine, _registers(formula, machine))
-    Function(module).define_kernel(formula, singles)
-    return "\n".join([*module.definitions, ATTRIBUTES])
-
-
-def _registers(formula: Block, machine: Machine) -> int:
-    """With AVX-512 and no loop, one is as fast as two. One also compiles in about half the time."""
-    calls = {step.data for step in formula.walk() if step.op == "call"}
-    has_loop = bool(calls) or any(step.op == "loop" for step in formula.walk())
-    is_long = sum(map(length_of, [formula, *calls])) > _LONG
-    return 1 if is_long or (machine.has("avx512f") and not has_loop) else 2
-
-
 @cache
 def _expansions(machine: Machine, width: int) -> dict[str, Callable[..., Expr]]:
     """The primitives that this machine has no instruction for."""
     native = {"floor": machine.has_floor, "product_error": machine.has_fma}
-    functions = EXPANSIONS | (avx512.EXPANSIONS if width == 8 else {})
+    functions = expansions(DOUBLE) | (avx512.EXPANSIONS if width == 8 else {})
     return {op: function for op, function in functions.items() if not native.get(op)}
 
 
@@ -97,8 +75,7 @@ def _traced(function: Callable[..., Expr], arity: int) -> Block:
 
 class Module:
     def __init__(self, machine: Machine, registers: int, width: int | None = None) -> None:
-        self.width, self.registers = width or machine.width, registers
-        self.expansions = _expansions(machine, self.width)
+        self.machine, self.width, self.registers = machine, width or machine.width, registers
         self.definitions: list[str] = []
         self.subroutines: dict[Block, str] = {}
 
@@ -114,9 +91,12 @@ class Module:
 class Function:
     """Writes one function. Values are the names of their registers."""
 
+    elements = {REAL: "double", BOOL: "i1", BITS: "i64"}
+    suffix = "f64"
+
     def __init__(self, module: Module) -> None:
-        self.module = module
-        self.types = {kind: f"<{module.width} x {element}>" for kind, element in _ELEMENTS.items()}
+        self.module, self.expansions = module, _expansions(module.machine, module.width)
+        self.types = {kind: f"<{module.width} x {own}>" for kind, own in self.elements.items()}
         self.lines = ["entry:"]
         self.label = "%entry"
         self.numbers = itertools.count()
@@ -124,34 +104,6 @@ class Function:
         self.items: dict[Expr, list[str]] = {}
         self.addresses: dict[Expr, tuple[str, bool]] = {}
         self.single = f"<{module.width} x float>"
-
-    def define_kernel(self, formula: Block, singles: Collection[int]) -> None:
-        width, real = self.module.width, self.types[REAL]
-        slots = [
-            self.once(f"load ptr, ptr {self.once(f'getelementptr ptr, ptr %slots, i64 {slot}')}")
-            for slot in range(len(formula.params) + len(formula.results))
-        ]
-        self.lines.append("br label %vector")
-        self.enter("%vector")
-        head = len(self.lines)
-        index = self.emit(f"add i64 %i, {self.emit(f'mul i64 {EACH}, {width}')}")
-        places = []
-        for j, slot in enumerate(slots):
-            element = "float" if j in singles else "double"
-            place = self.emit(f"getelementptr {element}, ptr {slot}, i64 {index}")
-            places.append((place, j in singles))
-        self.addresses = dict(zip(formula.params, places, strict=False))
-        self.values[POSITION] = self.counting_from(self.emit(f"add i64 %start, {index}"))
-
-        results = self.block(formula, (), ALL_LANES)
-        for result, (place, is_single) in zip(results, places[len(formula.params) :], strict=True):
-            stored = f"{self.single} {self.narrowed(result)}" if is_single else f"{real} {result}"
-            self.lines.append(f"store {stored}, ptr {place}, align 1")
-        self.lines.insert(head, f"%i = phi i64 [0, %entry], [%next, {self.label}]")
-        self.lines.append(f"%next = add i64 %i, {width * self.module.registers}")
-        self.branch(self.once("icmp slt i64 %next, %count"), "%vector", "%done")
-        self.enter("%done")
-        self.finish("void @kernel(ptr %slots, i64 %count, i64 %start)", "ret void")
 
     def counting_from(self, first: str) -> str:
         width, bits = self.module.width, self.types[BITS]
@@ -208,9 +160,12 @@ class Function:
     def arguments(self, mask: str, block: Block, args: Sequence[str]) -> str:
         return ", ".join(self.each([f"{self.types[BOOL]} {mask}", *self.typed(block.params, args)]))
 
+    def constant(self, value: float, kind: Kind) -> str:
+        return f"splat ({double(value) if kind is REAL else f'{self.elements[kind]} {int(value)}'})"
+
     def read(self, value: Expr) -> str:
         if value.op == "const":
-            return _constant(value.data, value.kind)
+            return self.constant(value.data, value.kind)
         if value in self.addresses:
             # Loading at each use keeps the operands of rare branches out of the main path.
             place, is_single = self.addresses[value]
@@ -233,7 +188,7 @@ class Function:
                 self.values[step] = self.items[step.args[0]][step.data]
                 continue
             operands = [self.read(arg) for arg in step.args]
-            if function := self.module.expansions.get(step.op):
+            if function := self.expansions.get(step.op):
                 (self.values[step],) = self.block(_traced(function, len(operands)), operands, mask)
             elif step.op == avx512.INSTRUCTION:
                 self.values[step] = self.emit(step.data.format(*self.typed(step.args, operands)))
@@ -254,7 +209,7 @@ class Function:
             case "where":
                 return self.select(REAL, *args)
             case "not":
-                return self.primitive("xor", [*args, _constant(True, BOOL)])
+                return self.primitive("xor", [*args, self.constant(True, BOOL)])
             case "to_bits" | "from_bits":
                 return self.emit(
                     f"bitcast {source} {args[0]} to {self.types[PRIMITIVES[op].result]}"
@@ -266,13 +221,13 @@ class Function:
                 return self.intrinsic("fma", [*args, product])
             case "negligible":
                 term, total = (self.intrinsic("fabs", [arg]) for arg in args)
-                bound = self.primitive("mul", [total, _constant(NEGLIGIBLE, REAL)])
+                bound = self.primitive("mul", [total, self.constant(NEGLIGIBLE, REAL)])
                 return self.emit(f"fcmp ule {real} {term}, {bound}")
         raise NotImplementedError(op)
 
     def intrinsic(self, name: str, args: Sequence[str]) -> str:
         real = self.types[REAL]
-        function = f"{real} @llvm.{name}.v{self.module.width}f64"
+        function = f"{real} @llvm.{name}.v{self.module.width}{self.suffix}"
         return self.emit(f"call {function}({', '.join(f'{real} {arg}' for arg in args)})")
 
     def select(self, kind: Kind, test: str, if_true: str, if_false: str) -> str:
@@ -354,9 +309,3 @@ class Function:
         for slot, value in enumerate(self.each(values)):
             self.lines.append(f"{value} = extractvalue {record} {result}, {slot}")
         return values
-
-
-def _constant(value: float, kind: Kind) -> str:
-    if kind is REAL:
-        return f"splat ({double(value)})"
-    return f"splat ({_ELEMENTS[kind]} {int(value)})"

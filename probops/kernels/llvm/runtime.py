@@ -19,7 +19,8 @@ import numpy as np
 from probops.arrays.devices import FLOAT32, Array, DType
 from probops.formula.graph import Block
 from probops.kernels.layout import Layout, Layouts, Sizes, coalesce
-from probops.kernels.llvm.codegen import ATTRIBUTES, kernel_source
+from probops.kernels.llvm.codegen import ATTRIBUTES
+from probops.kernels.llvm.kernel import kernel_source
 from probops.kernels.llvm.machine import Machine, Native
 
 # Tiles are multiples of the widest vector, and each buffer has that much room to spare.

@@ -73,7 +73,7 @@ def _in_turn(flat: FlatMixture, chosen: Array, key: Sequence[Array]) -> Array:
 
 def _by_parameters(dist: Any, chosen: Array, key: Sequence[Array], dtype: Any) -> Array:
     """One kernel, on the chosen components' parameters."""
-    formula, parameters, device = dist._kernel("_traced_sample", 2, dist._placement)
+    formula, parameters, device, _ = dist._kernel("_traced_sample", 2, dist._placement)
     own = tuple(
         look_up(p, chosen) if p.ndim and p.shape[-1] > 1 else p.reshape(p.shape[:-1])
         for p in parameters

@@ -1,0 +1,73 @@
+"""Where float32 arithmetic may stand in for float64.
+
+That is only in a formula whose roundings do no more harm than a few roundings of its operands, and
+only for operands of ordinary size: its own guards against overflow and underflow suit float64.
+"""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+
+from probops.formula.graph import Block, Expr, as_expr
+from probops.formula.operations import exp, fma, log, where
+from probops.formula.rewrite import Replay, compile_ready, inlined, needed
+
+# float32 holds every count below this, and any product of five ordinary numbers.
+ORDINARY = 2.0**24
+# Two ordinary factors cannot carry a subnormal this far.
+_SMALL = 2.0**-126 * ORDINARY**2
+
+
+@lru_cache(maxsize=256)
+def is_plain(formula: Block) -> bool:
+    """Whether it has no step that is written for the bits or the precision of float64."""
+    return {"loop", "call", "pow", "to_bits"}.isdisjoint(step.op for step in formula.walk())
+
+
+@lru_cache(maxsize=256)
+def guarded(formula: Block) -> Block:
+    """The formula with a last result: whether its operands are ordinary and its results finite."""
+
+    def run(*operands: Expr) -> list[Expr]:
+        results, holds = inlined(formula, operands), as_expr(True)
+        # The parameters come first, so that their share is hoisted as one term.
+        for operand in reversed(operands):
+            size = abs(operand)
+            holds &= (size < ORDINARY) & ((size > 1 / ORDINARY) | (size == 0))
+        return [*results, holds & (sum(map(abs, results[1:]), abs(results[0])) < math.inf)]
+
+    return compile_ready(run, len(formula.params))
+
+
+@lru_cache(maxsize=256)
+def with_single(formula: Block, positions: tuple[int, ...]) -> Block:
+    """These results of a `guarded` formula, for a target to try in float32 first."""
+
+    def part(replay: type[Replay], positions: tuple[int, ...]) -> Block:
+        results = [formula.results[position] for position in positions]
+        live = needed(formula, results)
+        return compile_ready(
+            lambda *params: replay(live).block(formula, params, results), len(formula.params)
+        )
+
+    exact = part(Replay, positions)
+    exact.single = part(_InSingle, (*positions, -1))
+    return exact
+
+
+class _InSingle(Replay):
+    """Where an overflow or underflow would pass unseen, NaN leaves the element to float64."""
+
+    def step(self, step: Expr) -> None:
+        if step in self.live and step.op in _CHECKED:
+            self.values[step] = _CHECKED[step.op](*(self[arg] for arg in step.args))
+        else:
+            super().step(step)
+
+
+_CHECKED: dict[str, Callable[..., Expr]] = {
+    "div": lambda top, bottom: top / fma(bottom, 0, bottom),
+    "log": lambda x: log(where(x < _SMALL, math.nan, x)),
+    "exp": lambda x: exp(where(x < math.log(_SMALL), math.nan, x)),
+    "round32": lambda x: x,
+}
