@@ -1,9 +1,11 @@
 """The transcendental primitives in terms of arithmetic, for a target with no vector library.
 
-Each is within 2 ULP and has no branches. The reductions are those of Cody and Waite (1980).
+Each is within 2 ULP and has no branches. The reductions are those of Cody and Waite (1980). In
+float32, `probops.formula.single` keeps the logarithms from 0, and they are NaN at infinity.
 """
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
@@ -102,10 +104,10 @@ def _reduce_log(form: Format, x: Expr) -> tuple[Expr, Expr]:
     return biased - (unit + form.bias), from_bits((shifted & (unit - 1)) + root_half) - 1
 
 
-def _reduce_any_log(form: Format, x: Expr) -> tuple[Expr, Expr]:
-    is_subnormal, shift = x < 2.0 ** (1 - form.bias), form.fraction + 2
-    k, f = _reduce_log(form, x * where(is_subnormal, 2.0**shift, 1))
-    return where(is_subnormal, k - shift, k), f
+def _reduce_any_log(x: Expr) -> tuple[Expr, Expr]:
+    is_subnormal = x < sys.float_info.min
+    k, f = _reduce_log(DOUBLE, x * where(is_subnormal, 2.0**54, 1))
+    return where(is_subnormal, k - 54, k), f
 
 
 def _log_from_parts(form: Format, k: Expr, f: Expr, low: Expr) -> Expr:
@@ -115,14 +117,16 @@ def _log_from_parts(form: Format, k: Expr, f: Expr, low: Expr) -> Expr:
     return fma(k, form.log2[0], f + fma(s, fma(z, polynomial(z, form.atanh), -f), low))
 
 
-def _with_log_limits(x: Expr, result: Expr) -> Expr:
+def _with_log_limits(form: Format, x: Expr, result: Expr) -> Expr:
+    if form is SINGLE:
+        return fma(x, 0, result)
     limit = where(x == 0, -math.inf, where(x < 0, math.nan, x))
     return where((x > 0) & (x < math.inf), result, limit)
 
 
 def _log(form: Format, x: Expr) -> Expr:
-    k, f = _reduce_any_log(form, x)
-    return _with_log_limits(x, _log_from_parts(form, k, f, k * form.log2[1]))
+    k, f = _reduce_any_log(x) if form is DOUBLE else _reduce_log(form, x)
+    return _with_log_limits(form, x, _log_from_parts(form, k, f, k * form.log2[1]))
 
 
 def _log1p(form: Format, x: Expr) -> Expr:
@@ -133,7 +137,7 @@ def _log1p(form: Format, x: Expr) -> Expr:
     rough = from_bits(2 * form.one - to_bits(total))
     lost = where((k == 0) | (k > 64), 0, (x - (total - 1)) * rough)
     result = _log_from_parts(form, k, where(k == 0, x, f), fma(k, form.log2[1], lost))
-    return where(abs(x) < form.negligible, x, _with_log_limits(total, result))
+    return where(abs(x) < form.negligible, x, _with_log_limits(form, total, result))
 
 
 def _two_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
@@ -143,7 +147,7 @@ def _two_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
 
 def _pow(x: Expr, y: Expr) -> Expr:
     """``exp(y log x)`` with the logarithm in two parts, since ``y`` magnifies its rounding."""
-    k, f = _reduce_any_log(DOUBLE, x)
+    k, f = _reduce_any_log(x)
     divisor, divisor_low = _two_sum(2 + 0 * f, f)
     s = f / divisor
     s_low = (f - s * divisor - product_error(s, divisor) - s * divisor_low) / divisor
@@ -158,7 +162,7 @@ def _pow(x: Expr, y: Expr) -> Expr:
     low = k * LOG2_LOW + 2 * s_low / (1 - z) + third_low + cube_low * (2 / 3) + first + second
     high, low = _two_sum(high, rest + low)
 
-    exponent = y * _with_log_limits(x, high)
+    exponent = y * _with_log_limits(DOUBLE, x, high)
     is_ordinary = (abs(exponent) < 709.78) & (abs(y) < 1e290)
     power = _exp(DOUBLE, exponent)
     power = where(is_ordinary, fma(power, fma(y, low, product_error(y, high)), power), power)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from probops.formula.graph import Block, Expr, as_expr
-from probops.formula.operations import exp, fma, log, where
+from probops.formula.operations import exp, fma, log, log1p, where
 from probops.formula.rewrite import Replay, compile_ready, inlined, needed
 
 # float32 holds every count below this, and any product of five ordinary numbers.
@@ -67,7 +67,8 @@ class _InSingle(Replay):
 
 _CHECKED: dict[str, Callable[..., Expr]] = {
     "div": lambda top, bottom: top / fma(bottom, 0, bottom),
-    "log": lambda x: log(where(x < _SMALL, math.nan, x)),
-    "exp": lambda x: exp(where(x < math.log(_SMALL), math.nan, x)),
+    "log": lambda x: where(x < _SMALL, math.nan, log(x)),
+    "log1p": lambda x: where(x <= -1, math.nan, log1p(x)),
+    "exp": lambda x: where(x < math.log(_SMALL), math.nan, exp(x)),
     "round32": lambda x: x,
 }

@@ -96,7 +96,8 @@ def members():
 
 @pytest.mark.parametrize("name", FORMS)
 def test_densities_keep_the_tolerance(name):
-    family, given = inputs(name, "log_prob", members(), 0)
+    # A quadrature's quantiles are slow, and it stays in float64.
+    family, given = inputs(name, "log_prob", 30 if name == "NoncentralT" else members(), 0)
     assert excess(family, "log_prob", given).max() <= 1
     unhoisted = {key: np.broadcast_to(own, given["x"].shape) for key, own in given.items()}
     assert excess(family, "log_prob", unhoisted).max() <= 1
@@ -148,3 +149,11 @@ def test_a_users_formula_stays_in_float64():
 
     x = put([0.1, 0.2], np.float32)
     assert_close(Shifted(2.0).log_prob(x), np.log(2) - 2 * get(x).astype(float), 1e-7)
+
+
+@pytest.mark.parametrize("method", ["log_cdf", "sf", "quantile"])
+def test_other_methods_are_rounded_once(method):
+    family, given = inputs("Gamma", method, 200, 3)
+    with np.errstate(all="ignore"):
+        rounded = evaluate(family, method, given).astype(np.float32)
+    assert_same(evaluate(family, method, given, np.float32), rounded)

@@ -7,6 +7,7 @@ import pytest
 from llvmlite import binding
 
 import probops as po
+from probops.formula.single import guarded, with_single
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.bordered import bordered_source
 from probops.kernels.llvm.gram import gram_source, tile_shape
@@ -16,7 +17,7 @@ from probops.kernels.llvm.runtime import drive_source, mover_source
 from probops.kernels.llvm.stretch import stretch_source
 from tests.catalog.families import CORE
 from tests.catalog.values import Values
-from tests.support import assert_close, get, put
+from tests.support import assert_close, assert_near, get, put
 
 METHODS = ["log_prob", "log_cdf", "sf", "quantile"]
 every_family = pytest.mark.parametrize("factory", CORE.values(), ids=CORE)
@@ -37,6 +38,23 @@ def test_the_targets_agree(factory, each_machine):
             assert_close(results[method], getattr(plain, method)(arguments[method]), atol=1e-14)
 
 
+@every_family
+def test_float32_arithmetic_agrees(factory, each_machine):
+    compiled = factory(Values((1001,), dtype="float32"))
+    x = compiled.sample(rng=1)
+    found, (_, gradients) = compiled.log_prob(x), compiled.value_and_grad(x)
+    with po.config(jit=False):
+        assert_close(found, compiled.to("cpu").log_prob(get(x)), 1e-5, 1e-5)
+        for key, expected in compiled.to("cpu").value_and_grad(get(x))[1].items():
+            assert_near(gradients[key], expected, 1e-4)
+
+
+def single_source(target):
+    family = po.StudentT(1)
+    formula = family._kernel("_traced_log_prob", 1, family._placement).formula
+    return kernel_source(with_single(guarded(formula), (0,)), target, (0, 4), (1,))
+
+
 @pytest.mark.cpu_only
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="no back end for it")
 def test_kernels_compile_for_avx512_on_any_x86():
@@ -45,6 +63,8 @@ def test_kernels_compile_for_avx512_on_any_x86():
     source = kernel_source(family._kernel("_traced_log_cdf", 1, family._placement).formula, target)
     assert "avx512" in source
     assert target.object_code(source)[:4] == b"\x7fELF"
+    assert "<16 x float>" in single_source(target)
+    assert target.object_code(single_source(target))[:4] == b"\x7fELF"
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +98,7 @@ def test_the_runtime_compiles_for_aarch64(arm):
     movers = [("read", "f4"), ("read", "i8"), ("write", "i8"), ("add", "f8")]
     for source in (
         drive_source(),
+        single_source(arm),
         projection_source(arm.width, *band_shape(arm, 9, 9), "float"),
         gram_source(*tile_shape(arm, 9, 9, False)),
         bordered_source(arm.width, 3, "float"),

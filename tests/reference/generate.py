@@ -2,7 +2,7 @@
 
 In float64 the tolerance is ``1e-13 |f| + 16 eps sum(|input * df/dinput|)`` over the real inputs,
 at least 1e-13 for a log density or an entropy, and 0 for the quantile of a count. In float32 the
-inputs are float32 numbers, and the tolerance grows by one rounding of the result.
+inputs are float32 numbers, eps is float32's, and 1e-6 stands for 1e-13.
 """
 
 import csv
@@ -263,16 +263,17 @@ def make_row(family, draw, method, dtype):
         for _ in range(4):  # Newton's method, from the point whose tail was rounded to p.
             inputs["x"] += (p - evaluate(family, forward, **inputs)) / density
         x, value = p, inputs["x"]
+    share = 1e-6 if dtype is np.float32 else 1e-13
     tolerance = max(
-        1e-13 * abs(value) + 16 * 2.0**-52 * spread, 1e-13 * (forward in ("log_prob", "entropy"))
+        share * abs(value) + 16 * float(limits.eps) * spread,
+        share * (forward in ("log_prob", "entropy")),
     )
-    tolerance += abs(value) * 2.0**-24 * (dtype is np.float32)
     return (parameters, x, float(value), float(tolerance)) if abs(value) < limits.max else None
 
 
 def rows():
     for position, (family, make) in enumerate(FAMILIES):
-        # A float32 kernel differs only in how it loads and stores.
+        # test_float32.py holds the other families' float32 results to their float64 ones.
         for dtype in (np.float64, np.float32)[: 2 if position < CORE else 1]:
             for method in METHODS[: -1 if family.__name__ in COUNTS else None]:
                 for regime in REGIMES:

@@ -123,11 +123,14 @@ class Function:
         self.finish(f"internal fastcc {record} {name}({params})", f"ret {record} {result}")
 
     def finish(self, signature: str, last: str) -> None:
-        lines = (self.each([line]) if EACH in line else [line] for line in self.lines)
-        text = "\n".join([f"define {signature} #0 {{", *itertools.chain(*lines), last, "}"])
+        text = "\n".join([f"define {signature} #0 {{", *self.written_out(), last, "}"])
         self.module.definitions.append(
             _ONE_LANE.sub(r"\1\2\3", text) if self.module.width == 1 else text
         )
+
+    def written_out(self) -> list[str]:
+        lines = (self.each([line]) if EACH in line else [line] for line in self.lines)
+        return list(itertools.chain(*lines))
 
     def each(self, texts: Iterable[str]) -> list[str]:
         return [text.replace(EACH, str(i)) for text in texts for i in range(self.module.registers)]

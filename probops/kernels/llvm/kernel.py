@@ -1,6 +1,7 @@
 """A formula's loop over the vectors of one tile."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -18,34 +19,27 @@ Place = tuple[str, bool]
 """An operand's address, and whether it holds float32."""
 
 
-def kernel_source(formula: Block, machine: Machine, singles: Collection[int] = ()) -> str:
+def kernel_source(
+    formula: Block, machine: Machine, singles: Collection[int] = (), scalars: Collection[int] = ()
+) -> str:
     """A module that defines ``void kernel(void **slots, i64 count, i64 start)``.
 
     The slots are the inputs, then the outputs, each with room for whole vectors. Those in `singles`
-    hold float32, and the others float64. `start` is the position of the first element.
+    hold float32, and the others float64. Those in `scalars` repeat one value. `start` is the
+    position of the first element.
     """
     single = formula.single if machine.has_fma else None
-    # One register of float32 has the lanes of two of float64.
-    module = Module(machine, 2 if single else _registers(formula, machine))
-    code, width = Function(module), machine.width
-    slots = [
-        code.once(f"load ptr, ptr {code.once(f'getelementptr ptr, ptr %slots, i64 {slot}')}")
-        for slot in range(len(formula.params) + len(formula.results))
-    ]
-    code.lines.append("br label %vector")
-    code.enter("%vector")
-    head = len(code.lines)
-    index = code.emit(f"add i64 %i, {code.emit(f'mul i64 {EACH}, {width}')}")
-    places = []
-    for j, slot in enumerate(slots):
-        element = "float" if j in singles else "double"
-        places.append(
-            (code.emit(f"getelementptr {element}, ptr {slot}, i64 {index}"), j in singles)
-        )
-    code.addresses = dict(zip(formula.params, places, strict=False))
-    code.values[POSITION] = code.counting_from(code.emit(f"add i64 %start, {index}"))
+    # Beside float32, float64 is rare, and one register compiles fastest.
+    module = Module(machine, 1 if single else _registers(formula, machine))
+    code, slots = Function(module), []
+    for j in range(len(formula.params) + len(formula.results)):
+        slot = code.once(f"load ptr, ptr {code.once(f'getelementptr ptr, ptr %slots, i64 {j}')}")
+        slots.append((slot, j in singles))
 
-    def compute() -> None:
+    def compute(first: str) -> None:
+        index, places = _places(code, slots, first)
+        code.addresses = dict(zip(formula.params, places, strict=False))
+        code.values[POSITION] = code.counting_from(code.emit(f"add i64 %start, {index}"))
         results = code.block(formula, (), ALL_LANES)
         for result, (place, is_single) in zip(results, places[len(formula.params) :], strict=True):
             stored = code.narrowed(result) if is_single else result
@@ -53,15 +47,33 @@ def kernel_source(formula: Block, machine: Machine, singles: Collection[int] = (
             code.lines.append(f"store {vector} {stored}, ptr {place}, align 1")
 
     if single:
-        _SingleFunction(code).attempt(single, places, compute)
+        _SingleFunction(code, single, slots).loop_over_tile(scalars, compute)
     else:
-        compute()
-    code.lines.insert(head, f"%i = phi i64 [0, %entry], [%next, {code.label}]")
-    code.lines.append(f"%next = add i64 %i, {width * module.registers}")
-    code.branch(code.once("icmp slt i64 %next, %count"), "%vector", "%done")
-    code.enter("%done")
+        _loop(code, "0", "%count", module.width * module.registers, compute)
     code.finish("void @kernel(ptr %slots, i64 %count, i64 %start)", "ret void")
     return "\n".join([*module.definitions, ATTRIBUTES])
+
+
+def _loop(code: Function, start: str, stop: str, step: int, body: Callable[[str], None]) -> None:
+    """Runs at least once."""
+    before, turn, after, first = code.label, code.name(), code.name(), code.name()
+    code.lines.append(f"br label {turn}")
+    code.enter(turn)
+    head = len(code.lines)
+    body(first)
+    following = code.once(f"add i64 {first}, {step}")
+    code.lines.insert(head, f"{first} = phi i64 [{start}, {before}], [{following}, {code.label}]")
+    code.branch(code.once(f"icmp slt i64 {following}, {stop}"), turn, after)
+    code.enter(after)
+
+
+def _places(code: Function, slots: Sequence[Place], first: str) -> tuple[str, list[Place]]:
+    """The index of each register's first element, and where that lies in each slot."""
+    index = code.emit(f"add i64 {first}, {code.emit(f'mul i64 {EACH}, {code.module.width}')}")
+    return index, [
+        (code.emit(f"getelementptr {'float' if own else 'double'}, ptr {slot}, i64 {index}"), own)
+        for slot, own in slots
+    ]
 
 
 def _registers(formula: Block, machine: Machine) -> int:
@@ -73,50 +85,61 @@ def _registers(formula: Block, machine: Machine) -> int:
 
 
 class _SingleFunction(Function):
-    """Writes float32 arithmetic into another function, over the lanes of both of its registers."""
+    """Writes float32 arithmetic into a function of float64, with twice the lanes in a register."""
 
     elements = {REAL: "float", BOOL: "i1", BITS: "i32"}
     suffix = "f32"
 
-    def __init__(self, outer: Function) -> None:
-        super().__init__(Module(outer.module.machine, 1, 2 * outer.module.width))
-        self.outer, self.expansions = outer, expansions(SINGLE)
-        self.lines, self.numbers, self.label = outer.lines, outer.numbers, outer.label
+    def __init__(self, outer: Function, formula: Block, slots: Sequence[Place]) -> None:
+        machine = outer.module.machine
+        super().__init__(Module(machine, _registers(formula, machine), 2 * machine.width))
+        self.outer, self.formula, self.slots = outer, formula, slots
+        self.expansions, self.lines, self.numbers = expansions(SINGLE), [], outer.numbers
         self.wide = f"<{self.module.width} x double>"
+        self.lanes = self.module.width * self.module.registers
 
-    def attempt(self, formula: Block, places: Sequence[Place], exactly: Callable[[], None]) -> None:
-        """Store the results of the lanes that hold, and what `exactly` stores in the others."""
-        places = [(place.replace(EACH, "0"), is_single) for place, is_single in places]
-        self.addresses = dict(zip(formula.params, places, strict=False))
-        outputs = places[len(formula.params) :]
-        *results, holds = self.block(formula, (), ALL_LANES)
-        typed = [
-            (self.single, result)
+    def loop_over_tile(self, scalars: Collection[int], exactly: Callable[[str], None]) -> None:
+        """`exactly` stores one vector of results in float64 arithmetic."""
+        self.values = {self.formula.params[j]: self.load(self.slots[j]) for j in scalars}
+        self.hand_over()
+        _loop(self.outer, "0", "%count", self.lanes, partial(self.attempt, exactly))
+
+    def attempt(self, exactly: Callable[[str], None], first: str) -> None:
+        self.label, (_, places) = self.outer.label, _places(self, self.slots, first)
+        self.addresses = dict(zip(self.formula.params, places, strict=False))
+        *results, holds = self.block(self.formula, (), ALL_LANES)
+        outputs = [
+            (self.single, value, place)
             if is_single
-            else (self.wide, self.emit(f"fpext {self.single} {result} to {self.wide}"))
-            for result, (_, is_single) in zip(results, outputs, strict=True)
+            else (self.wide, self.emit(f"fpext {self.single} {value} to {self.wide}"), place)
+            for value, (place, is_single) in zip(results, places[-len(results) :], strict=True)
         ]
         quick, slow, done = self.name(), self.name(), self.name()
         self.branch(self.any(self.primitive("not", [holds])), slow, quick)
+        self.enter(quick)
+        self.store(outputs, done)
 
         # An output may be an input too, so nothing is stored before all is read.
         self.outer.enter(slow)
-        exactly()
-        for (vector, value), (place, _) in zip(typed, outputs, strict=True):
+        stop = self.outer.once(f"add i64 {first}, {self.lanes}")
+        _loop(self.outer, first, stop, self.outer.module.width, exactly)
+        for i, (vector, value, place) in enumerate(outputs):
             exact = self.emit(f"load {vector}, ptr {place}, align 1")
-            own = self.emit(
-                f"select {self.types[BOOL]} {holds}, {vector} {value}, {vector} {exact}"
-            )
-            self.lines.append(f"store {vector} {own}, ptr {place}, align 1")
-        self.lines.append(f"br label {done}")
-        self.enter(quick)
-        for (vector, value), (place, _) in zip(typed, outputs, strict=True):
-            self.lines.append(f"store {vector} {value}, ptr {place}, align 1")
-        self.lines.append(f"br label {done}")
+            choice = f"select {self.types[BOOL]} {holds}, {vector} {value}, {vector} {exact}"
+            outputs[i] = vector, self.emit(choice), place
+        self.store(outputs, done)
         self.outer.enter(done)
 
-    def emit(self, instruction: str, suffix: str = "") -> str:
-        return super().emit(instruction, "")
+    def store(self, outputs: Sequence[tuple[str, str, str]], onward: str) -> None:
+        self.lines += [
+            f"store {kind} {value}, ptr {place}, align 1" for kind, value, place in outputs
+        ]
+        self.lines.append(f"br label {onward}")
+        self.hand_over()
+
+    def hand_over(self) -> None:
+        self.outer.lines += self.written_out()
+        self.lines = []
 
     def constant(self, value: float, kind: Kind) -> str:
         with np.errstate(all="ignore"):
@@ -124,8 +147,11 @@ class _SingleFunction(Function):
         return super().constant(rounded, kind).replace("double", "float")
 
     def read(self, value: Expr) -> str:
-        if value not in self.addresses:
-            return super().read(value)
-        place, is_single = self.addresses[value]
+        if value in self.values:
+            return self.values[value]
+        return self.load(self.addresses[value]) if value in self.addresses else super().read(value)
+
+    def load(self, operand: Place) -> str:
+        place, is_single = operand
         loaded = self.emit(f"load {self.single if is_single else self.wide}, ptr {place}, align 1")
         return loaded if is_single else self.emit(f"fptrunc {self.wide} {loaded} to {self.single}")

@@ -67,7 +67,12 @@ class Plan:
         self.size = math.prod(shape)
         inputs = len(layouts) - len(added)
         singles = tuple(j for j, (_, _, dtype) in enumerate(layouts) if dtype == FLOAT32)
-        kernel, drive = _kernel(machine, formula, singles), _drive(machine)
+        # Only float32 arithmetic gains by knowing them: it rounds each once, ahead of its loop.
+        inputs_of_single = layouts[:inputs] if formula.single else ()
+        scalars = tuple(
+            j for j, (own, _, _) in enumerate(inputs_of_single) if j and math.prod(own) == 1
+        )
+        kernel, drive = _kernel(machine, formula, singles, scalars), _drive(machine)
         self._drive = _Drive(drive.address)
         roles = ["read"] * inputs + ["add" if is_added else "write" for is_added in added]
         operands = list(zip(map(Layout._make, layouts), roles, strict=True))
@@ -139,8 +144,8 @@ def _tile(size: int, operands: int, periods: list[int]) -> int:
 
 
 @lru_cache(maxsize=512)
-def _kernel(machine: Machine, formula: Block, singles: tuple[int, ...]) -> Native:
-    return machine.load(kernel_source(formula, machine, singles), "kernel")
+def _kernel(machine: Machine, formula: Block, singles: Sizes, scalars: Sizes) -> Native:
+    return machine.load(kernel_source(formula, machine, singles, scalars), "kernel")
 
 
 def _source(name: str, **fields: object) -> str:
