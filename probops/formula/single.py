@@ -8,12 +8,13 @@ import math
 from collections.abc import Callable
 from functools import lru_cache
 
-from probops.formula.graph import Block, Expr, as_expr
+from probops.formula.graph import Block, Expr, apply, as_expr
 from probops.formula.operations import exp, fma, log, log1p, where
 from probops.formula.rewrite import Replay, compile_ready, inlined, needed
 
 # float32 holds every count below this, and any product of five ordinary numbers.
 ORDINARY = 2.0**24
+_LARGEST = 2.0**127
 # Two ordinary factors cannot carry a subnormal this far.
 _SMALL = 2.0**-126 * ORDINARY**2
 
@@ -34,7 +35,7 @@ def guarded(formula: Block) -> Block:
         for operand in reversed(operands):
             size = abs(operand)
             holds &= (size < ORDINARY) & ((size > 1 / ORDINARY) | (size == 0))
-        return [*results, holds & (sum(map(abs, results[1:]), abs(results[0])) < math.inf)]
+        return [*results, holds & (sum(map(abs, results[1:]), abs(results[0])) < _LARGEST)]
 
     return compile_ready(run, len(formula.params))
 
@@ -61,8 +62,21 @@ class _InSingle(Replay):
     def step(self, step: Expr) -> None:
         if step in self.live and step.op in _CHECKED:
             self.values[step] = _CHECKED[step.op](*(self[arg] for arg in step.args))
+        elif step in self.live and _tests_range(step):
+            # An infinity then takes the ordinary path, and shows in the result.
+            self.values[step] = apply(step.op, *(a if a.op == "const" else 0 for a in step.args))
         else:
             super().step(step)
+
+
+def _tests_range(step: Expr) -> bool:
+    """Whether it compares with a number beyond float32, or asks if an operand is NaN."""
+    if step.op not in ("lt", "le", "eq"):
+        return False
+    a, b = step.args
+    return (a is b and a.op == "param") or any(
+        own.op == "const" and abs(own.data) > _LARGEST for own in (a, b)
+    )
 
 
 _CHECKED: dict[str, Callable[..., Expr]] = {
