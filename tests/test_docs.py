@@ -4,13 +4,17 @@ import doctest
 import importlib
 import inspect
 import pkgutil
+import re
 import runpy
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
 import probops as po
+import probops.testing
+from tests.catalog.families import FAMILIES
 
 pytestmark = pytest.mark.cpu_only
 
@@ -39,7 +43,22 @@ EXAMPLES = dict(examples())
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_example(name):
     parsed = doctest.DocTestParser().get_doctest(EXAMPLES[name], dict(NAMES), name, None, 0)
-    assert doctest.DocTestRunner().run(parsed).failed == 0
+    plt.switch_backend("agg")
+    failed = doctest.DocTestRunner().run(parsed).failed
+    plt.close("all")
+    assert failed == 0
+
+
+def test_the_gallery_has_every_scalar_family():
+    drawn = set(re.findall(r"po\.(\w+)\(", (ROOT / "docs" / "gallery.md").read_text("utf-8")))
+    assert drawn == {name.partition(",")[0] for name in FAMILIES}
+
+
+def test_the_manual_has_every_public_name():
+    pages = " ".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    modules = po, po.linalg, po.bijectors, po.covariances, po.domains, po.formula, probops.testing
+    names = {name for own in modules for name in own.__all__}
+    assert names <= set(re.findall(r"\w+", pages))
 
 
 def test_the_quickstart_recognises_digits(capsys):

@@ -193,7 +193,8 @@ class Family(ScalarDistribution):
         return partial(getattr(type(self), name), **wanted)
 
     def _is_stable(self, method: str) -> bool:
-        return method.removeprefix("_traced_") in self._stable and not self._users_hooks()
+        name = method.removeprefix("_traced_").removeprefix("weighted_")
+        return name in self._stable and not self._users_hooks()
 
     def _call_hook(self, name: str, x: Expr) -> Any:
         if name in ("domains", "_support"):

@@ -38,6 +38,7 @@ from probops.shapes.spec import is_traced
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
+_LIKELIHOODS = {1: "_traced_log_prob", 2: "_traced_weighted_log_prob"}
 _OF_TAILS = {
     *("cdf", "sf", "log_cdf", "log_sf", "log_hazard", "log_mass"),
     *("quantile", "isf", "point", "sample"),
@@ -169,21 +170,19 @@ class ScalarDistribution(Distribution):
     ) -> Array:
         if not self._is_formula:
             return super()._total(data, shape, axes, placement)
-        return self._likelihood(len(data), placement).total(data, shape, axes)[0]
-
-    def _likelihood(self, data: int, placement: Placement) -> Kernel:
-        method = "_traced_log_prob" if data == 1 else "_traced_weighted_log_prob"
-        return self._kernel(method, data, placement)
+        return self._kernel(_LIKELIHOODS[len(data)], len(data), placement).total(data, shape, axes)[
+            0
+        ]
 
     def _prepare_sums(self, terms: Terms, keys: Sequence[str] | None, of: str) -> Launch:
         """In one pass, the sum and then any gradients."""
         data, shape, placement = terms.data, tuple(terms.shape), terms.placement
         shapes = [summed_shape(shape, terms.axes)]
         if keys is None:
-            kernel = self._likelihood(len(data), placement)
+            kernel = self._final_kernel(_LIKELIHOODS[len(data)], len(data), placement)
             return kernel.prepare_totals(data, shape, shapes, placement.dtype)
         method = f"_implicit_{of}" if of in ("quantile", "isf") else f"_traced_{of}"
-        kernel = self._kernel(method, 1, placement)
+        kernel = self._final_kernel(method, 1, placement)
         operands, names = [data[0], *kernel.parameters], ["x", *self._arrays()]
         positions = tuple(map(names.index, keys))
         formula = _weighted_gradient(kernel.formula, positions, len(data) > 1)

@@ -1,7 +1,7 @@
 """The transcendental primitives in terms of arithmetic, for a target with no vector library.
 
-Each is within 2 ULP and has no branches. The reductions are those of Cody and Waite (1980). In
-float32, `probops.formula.single` keeps the logarithms from 0, and they are NaN at infinity.
+Each is within 2 ULP and has no branches. The reductions are those of Cody and Waite (1980). The
+float32 logarithms serve positive normal numbers alone; `probops.formula.single` sees to the rest.
 """
 
 import math

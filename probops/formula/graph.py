@@ -182,7 +182,8 @@ class Block:
     steps: list[Expr] = field(default_factory=list)
     results: tuple[Expr, ...] = ()
     single: Block | None = None
-    """The same results, then whether they may be computed in float32. A target may ignore it."""
+    """The same in float32 arithmetic, which a target may ignore. It takes the operands rounded,
+    then what each lost by that. Its last result says whether the others hold."""
 
     def walk(self) -> Iterator[Expr]:
         """Every step, those of branches and loops before the step that holds them."""

@@ -6,16 +6,17 @@ only for operands of ordinary size: its own guards against overflow and underflo
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 from probops.formula.graph import Block, Expr, apply, as_expr
 from probops.formula.operations import exp, fma, log, log1p, where
-from probops.formula.rewrite import Replay, compile_ready, inlined, needed
+from probops.formula.rewrite import Replay, compile_ready, inlined, needed, with_results
 
 # float32 holds every count below this, and any product of five ordinary numbers.
 ORDINARY = 2.0**24
 _LARGEST = 2.0**127
-# Two ordinary factors cannot carry a subnormal this far.
+# A smaller number may be a subnormal, with its digits lost, times two ordinary factors.
 _SMALL = 2.0**-126 * ORDINARY**2
 
 
@@ -41,28 +42,41 @@ def guarded(formula: Block) -> Block:
 
 
 @lru_cache(maxsize=256)
-def with_single(formula: Block, positions: tuple[int, ...]) -> Block:
-    """These results of a `guarded` formula, for a target to try in float32 first."""
+def with_single(formula: Block, wide: tuple[int, ...]) -> Block:
+    """A `guarded` formula, to be tried in float32 first. The `wide` operands are float64."""
+    count = len(formula.params)
 
-    def part(replay: type[Replay], positions: tuple[int, ...]) -> Block:
-        results = [formula.results[position] for position in positions]
-        live = needed(formula, results)
-        return compile_ready(
-            lambda *params: replay(live).block(formula, params, results), len(formula.params)
-        )
+    def run(*params: Expr) -> list[Expr]:
+        replay = _InSingle(needed(formula, formula.results))
+        replay.lost = {formula.params[j]: params[count + j] for j in wide}
+        return replay.block(formula, params, formula.results)
 
-    exact = part(Replay, positions)
-    exact.single = part(_InSingle, (*positions, -1))
-    return exact
+    exact = with_results(formula, tuple(range(len(formula.results) - 1)))
+    return replace(exact, single=compile_ready(run, 2 * count))
+
+
+@lru_cache(maxsize=256)
+def part_of(formula: Block, positions: tuple[int, ...]) -> Block:
+    """As `with_results`, but it keeps the float32 form."""
+    single = formula.single and with_results(formula.single, (*positions, -1))
+    return replace(with_results(formula, positions), single=single)
 
 
 class _InSingle(Replay):
     """Where an overflow or underflow would pass unseen, NaN leaves the element to float64."""
 
+    lost: dict[Expr, Expr]
+    """What rounding took from a float64 operand. A difference like ``x - loc`` shows it."""
+
     def step(self, step: Expr) -> None:
-        if step in self.live and step.op in _CHECKED:
+        if step not in self.live:
+            return
+        if step.op in _CHECKED:
             self.values[step] = _CHECKED[step.op](*(self[arg] for arg in step.args))
-        elif step in self.live and _tests_range(step):
+        elif step.op == "sub" and self.lost.keys() & step.args:
+            a, b = step.args
+            self.values[step] = (self[a] - self[b]) - (self.lost.get(b, 0) - self.lost.get(a, 0))
+        elif _tests_range(step):
             # An infinity then takes the ordinary path, and shows in the result.
             self.values[step] = apply(step.op, *(a if a.op == "const" else 0 for a in step.args))
         else:
@@ -80,6 +94,7 @@ def _tests_range(step: Expr) -> bool:
 
 
 _CHECKED: dict[str, Callable[..., Expr]] = {
+    # An infinite divisor becomes NaN, where a quotient of 0 would hide its overflow.
     "div": lambda top, bottom: top / fma(bottom, 0, bottom),
     "log": lambda x: where(x < _SMALL, math.nan, log(x)),
     "log1p": lambda x: where(x <= -1, math.nan, log1p(x)),

@@ -120,9 +120,10 @@ def _module(
 
 def _in_float32(formula: Block) -> list[str]:
     """Lines that return with the results, if they hold. Subnormals would count as 0."""
-    names = [f"f{j}" for j in range(len(formula.params))]
+    names = [f"f{j}" for j in range(len(formula.params) // 2)]
     lines = ["{", *(f"const float {name} = narrow(x[{j}]);" for j, name in enumerate(names))]
-    *results, holds = _SingleWriter().block(formula, names, lines)
+    lost = [f"narrow(x[{j}] - widen({name}))" for j, name in enumerate(names)]
+    *results, holds = _SingleWriter().block(formula, names + lost, lines)
     normal = [f"(__float_as_uint({name}) << 1) - 1 >= 0xffffffu" for name in names]
     stores = [f"y[{j}] = widen({result});" for j, result in enumerate(results)]
     return [*lines, f"if ({' && '.join([holds, *normal])}) {{", *stores, "return;", "}", "}"]

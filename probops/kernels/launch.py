@@ -196,7 +196,9 @@ def _planned(
     if not (is_single and is_plain(formula)) or any(dtype == FLOAT64 for _, _, dtype in large):
         return _hoisted(target, formula, shape, len(data), parameters)
     rest, layouts, constants = _hoisted(target, guarded(formula), shape, len(data), parameters)
-    return with_single(rest, tuple(range(len(formula.results)))), layouts, constants
+    operands = enumerate((*data, *layouts))
+    wide = tuple(j for j, (_, _, dtype) in operands if dtype == FLOAT64)
+    return with_single(rest, wide), layouts, constants
 
 
 @lru_cache(maxsize=512)

@@ -53,8 +53,12 @@ class Compiled(Parametrized):
             formula = self._remember(form, lambda: _formula(*form, self._edition()))
         else:
             formula = _formula(*form, ())
+        return Kernel(formula, arrays, placement.device)
+
+    def _final_kernel(self, method: str, data: int, placement: Placement) -> Kernel:
+        """The same, for a result that no further step reads, and that may so be only float32."""
         is_single = placement.dtype == FLOAT32 and self._is_stable(method)
-        return Kernel(formula, arrays, placement.device, is_single)
+        return self._kernel(method, data, placement)._replace(is_single=is_single)
 
     def _is_stable(self, method: str) -> bool:
         """Whether that formula, and its derivatives, keep their tolerance in float32 arithmetic."""
@@ -90,7 +94,7 @@ class Compiled(Parametrized):
             if call.is_traced:
                 kernel = call.obj._kernel(self._differentiable(method), 1, call.placement)
                 return kernel.map(call.arrays, tuple(shape), call.placement.dtype)[0]
-            kernel = self._kernel(f"_traced_{method}", 1, call.placement)
+            kernel = self._final_kernel(f"_traced_{method}", 1, call.placement)
             if out is None:
                 launch = kernel.prepare(call.arrays, tuple(shape), call.placement.dtype)
                 return self._launch(method, launch, call, x)

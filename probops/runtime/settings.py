@@ -55,9 +55,12 @@ def _checked_cache(cache: str | os.PathLike[str] | bool) -> Path | bool:
     return Path(os.path.abspath(os.path.expanduser(cache)))
 
 
-settings = Settings(
-    _default_threads(), _default_jit(), _checked_cache(os.environ.get("PROBOPS_CACHE", True))
-)
+def _default_cache() -> Path | bool:
+    text = os.environ.get("PROBOPS_CACHE", "1")
+    return _checked_cache(_SWITCH.get(text.strip().lower(), text))
+
+
+settings = Settings(_default_threads(), _default_jit(), _default_cache())
 
 
 def folder_of(cache: Path | bool) -> Path | None:

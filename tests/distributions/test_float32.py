@@ -157,3 +157,28 @@ def test_other_methods_are_rounded_once(method):
     with np.errstate(all="ignore"):
         rounded = evaluate(family, method, given).astype(np.float32)
     assert_same(evaluate(family, method, given, np.float32), rounded)
+
+
+def test_a_location_keeps_the_digits_that_float32_lacks():
+    dist, x = po.Normal(100000.003, 0.001), put([1e5, 1e5], np.float32)
+    assert_close(dist.cdf(x), [0.0013498980] * 2, 1e-5)
+    assert_close(dist.log_prob(x), dist.log_prob(x.astype(float)), 1e-5)
+    assert_close(dist.value_and_grad(x)[1]["loc"], -6000.0, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("dist", "x"),
+    [(po.Logistic(0, 1), [1, 60]), (po.Gamma(2.5, 0.7), [1, 1e-30]), (po.Beta(2, 3), [0.5, 0])],
+)
+def test_sums_take_in_the_elements_that_float64_computes(dist, x):
+    x, weights = put(x, np.float32), put([1, 3], np.float32)
+    terms = get(dist.log_prob(x.astype(float)))
+    assert_close(dist.log_likelihood(x), terms.sum(), 1e-6)
+    assert_close(dist.log_likelihood(x, weights=weights), terms @ [1, 3], 1e-6)
+    assert_close(dist.value_and_grad(x)[0], terms.sum(), 1e-6)
+
+
+def test_a_mixture_compares_its_components_in_float64():
+    mixture = po.Mixture(po.Normal(put([0, 1e-3], np.float32), 1.25), [0.5, 0.5])
+    x = put([100, 1000, 3000], np.float32)
+    assert_close(mixture.responsibilities(x), mixture.responsibilities(x.astype(float)), 1e-6)

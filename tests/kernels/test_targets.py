@@ -52,7 +52,7 @@ def test_float32_arithmetic_agrees(factory, each_machine):
 def single_source(target):
     family = po.StudentT(1)
     formula = family._kernel("_traced_log_prob", 1, family._placement).formula
-    return kernel_source(with_single(guarded(formula), (0,)), target, (0, 4), (1,))
+    return kernel_source(with_single(guarded(formula), (1, 2, 3)), target, (0, 4), (1,))
 
 
 @pytest.mark.cpu_only

@@ -37,6 +37,7 @@ def test_defaults_come_from_the_environment():
     assert run("po.config()", OMP_NUM_THREADS="5,2").stdout == "config(threads=5, jit=True)\n"
     chosen = run("po.config()", OMP_NUM_THREADS="5", PROBOPS_THREADS="3", PROBOPS_JIT="0")
     assert chosen.stdout == "config(threads=3, jit=False)\n"
+    assert run("po.config().cache", PROBOPS_CACHE="off").stdout == "False\n"
     assert "PROBOPS_THREADS must be" in run("0", PROBOPS_THREADS="many").stderr
 
 

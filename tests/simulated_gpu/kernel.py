@@ -29,7 +29,7 @@ extern "C" {
 double exp(double), expm1(double), log(double), log1p(double), sqrt(double), fabs(double),
     floor(double), pow(double, double), copysign(double, double), fma(double, double, double);
 }
-#define ONE(f) inline float f(float a) { return __builtin_##f##f(a); }
+#define ONE(name) inline float name(float a) { return __builtin_##name##f(a); }
 ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(sqrt) ONE(fabs) ONE(floor)
 inline float copysign(float a, float b) { return __builtin_copysignf(a, b); }
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }

@@ -103,7 +103,7 @@ class Function:
         self.values: dict[Expr, str] = {}
         self.items: dict[Expr, list[str]] = {}
         self.addresses: dict[Expr, tuple[str, bool]] = {}
-        self.single = f"<{module.width} x float>"
+        self.single, self.wide = (f"<{module.width} x {own}>" for own in ("float", "double"))
 
     def counting_from(self, first: str) -> str:
         width, bits = self.module.width, self.types[BITS]
@@ -179,10 +179,10 @@ class Function:
         return self.values[value]
 
     def narrowed(self, value: str) -> str:
-        return self.emit(f"fptrunc {self.types[REAL]} {value} to {self.single}")
+        return self.emit(f"fptrunc {self.wide} {value} to {self.single}")
 
     def widened(self, value: str) -> str:
-        return self.emit(f"fpext {self.single} {value} to {self.types[REAL]}")
+        return self.emit(f"fpext {self.single} {value} to {self.wide}")
 
     def block(self, block: Block, args: Sequence[str], mask: str) -> list[str]:
         self.values.update(zip(block.params, args, strict=False))

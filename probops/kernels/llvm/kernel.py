@@ -90,28 +90,28 @@ class _SingleFunction(Function):
     elements = {REAL: "float", BOOL: "i1", BITS: "i32"}
     suffix = "f32"
 
-    def __init__(self, outer: Function, formula: Block, slots: Sequence[Place]) -> None:
+    def __init__(self, outer: Function, formula: Block, slots: list[Place]) -> None:
         machine = outer.module.machine
         super().__init__(Module(machine, _registers(formula, machine), 2 * machine.width))
         self.outer, self.formula, self.slots = outer, formula, slots
         self.expansions, self.lines, self.numbers = expansions(SINGLE), [], outer.numbers
-        self.wide = f"<{self.module.width} x double>"
+        self.inputs = len(formula.params) // 2
         self.lanes = self.module.width * self.module.registers
 
     def loop_over_tile(self, scalars: Collection[int], exactly: Callable[[str], None]) -> None:
         """`exactly` stores one vector of results in float64 arithmetic."""
-        self.values = {self.formula.params[j]: self.load(self.slots[j]) for j in scalars}
+        self.locate(self.slots)
+        own = [self.formula.params[j + shift] for j in scalars for shift in (0, self.inputs)]
+        self.values = {param: self.read(param) for param in own}
         self.hand_over()
         _loop(self.outer, "0", "%count", self.lanes, partial(self.attempt, exactly))
 
     def attempt(self, exactly: Callable[[str], None], first: str) -> None:
         self.label, (_, places) = self.outer.label, _places(self, self.slots, first)
-        self.addresses = dict(zip(self.formula.params, places, strict=False))
+        self.locate(places)
         *results, holds = self.block(self.formula, (), ALL_LANES)
         outputs = [
-            (self.single, value, place)
-            if is_single
-            else (self.wide, self.emit(f"fpext {self.single} {value} to {self.wide}"), place)
+            (self.single, value, place) if is_single else (self.wide, self.widened(value), place)
             for value, (place, is_single) in zip(results, places[-len(results) :], strict=True)
         ]
         quick, slow, done = self.name(), self.name(), self.name()
@@ -130,6 +130,9 @@ class _SingleFunction(Function):
         self.store(outputs, done)
         self.outer.enter(done)
 
+    def locate(self, places: list[Place]) -> None:
+        self.addresses = dict(zip(self.formula.params, 2 * places[: self.inputs], strict=True))
+
     def store(self, outputs: Sequence[tuple[str, str, str]], onward: str) -> None:
         self.lines += [
             f"store {kind} {value}, ptr {place}, align 1" for kind, value, place in outputs
@@ -147,11 +150,12 @@ class _SingleFunction(Function):
         return super().constant(rounded, kind).replace("double", "float")
 
     def read(self, value: Expr) -> str:
-        if value in self.values:
-            return self.values[value]
-        return self.load(self.addresses[value]) if value in self.addresses else super().read(value)
-
-    def load(self, operand: Place) -> str:
-        place, is_single = operand
-        loaded = self.emit(f"load {self.single if is_single else self.wide}, ptr {place}, align 1")
-        return loaded if is_single else self.emit(f"fptrunc {self.wide} {loaded} to {self.single}")
+        if value in self.values or value not in self.addresses:
+            return self.values.get(value) or super().read(value)
+        place, is_single = self.addresses[value]
+        if is_single:  # No formula asks what such an operand lost.
+            return self.emit(f"load {self.single}, ptr {place}, align 1")
+        wide = self.emit(f"load {self.wide}, ptr {place}, align 1")
+        if value not in set(self.formula.params[: self.inputs]):
+            wide = self.emit(f"fsub {self.wide} {wide}, {self.widened(self.narrowed(wide))}")
+        return self.narrowed(wide)
