@@ -99,7 +99,9 @@ def test_large_sums_of_several_shapes_in_one_pass(shapes, dtype):
     ]:
         axes = tuple(a for a in (-2, -1) if len(shape) < -a or shape[a] == 1)
         assert gradients[key].dtype == dtype
-        assert_close(gradients[key], (terms / scale).sum(axes).reshape(shape), rtol, 1e-12)
+        # In float32 arithmetic, each term of about 1 has a rounding of its own.
+        atol = 1e-12 if dtype == "float64" else 2.0**-23 * x.size / np.prod(shape)
+        assert_close(gradients[key], (terms / scale).sum(axes).reshape(shape), rtol, atol)
     with po.config(threads=1):
         assert_same(
             normal.value_and_grad(put(x), wrt=["scale", "x", "loc"], axis=1)[1]["loc"],
