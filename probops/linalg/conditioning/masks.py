@@ -29,7 +29,7 @@ class MaskedBlocks(NamedTuple):
             return own
         if len(indices) <= min(_FEW, self.op._rows**0.5):
             return linalg.conditioning.dense.DenseBlocks(self.op).submatrix(indices)
-        return linalg.operators.conditional.conditional(self.op, indices, indices[:0])
+        return linalg.operators.conditional.marginal(self.op, indices)
 
     def split(self, observed: Array, wanted: Array) -> Regression:
         return _Split(self, observed, wanted)
@@ -38,7 +38,7 @@ class MaskedBlocks(NamedTuple):
 class _Split(Regression):
     def __init__(self, blocks: MaskedBlocks, given: Array, wanted: Array) -> None:
         self.op, self.given, self.wanted = blocks.op, given, wanted
-        self.observed = linalg.operators.conditional.conditional(self.op, given, given[:0])
+        self.observed = linalg.operators.conditional.marginal(self.op, given)
         self.whole = blocks.masked(mask_of(given, self.op))
 
     def shift(self, deviations: Array) -> Array:

@@ -67,7 +67,7 @@ class _Rest(Regression):
 
     def __init__(self, op: Inverse, block: LinearOperator, given: Array, wanted: Array) -> None:
         self.op, self.block, self.given, self.wanted = op, block, given, wanted
-        self.observed = linalg.operators.conditional.conditional(op, given, given[:0])
+        self.observed = linalg.operators.conditional.marginal(op, given)
 
     def require_definite(self, owner: str, name: str) -> None:
         self.block._require_definiteness(DEFINITE, f"{owner}: the other entries' precision")

@@ -12,6 +12,7 @@ from probops.arrays.matrices import (
     largest,
     matvec,
     solve_triangular,
+    symmetric_part,
     transposed,
 )
 from probops.linalg.factors.base import Factor, LogDet
@@ -110,7 +111,7 @@ class Stored:
 
     @cached
     def symmetric_part(self) -> Array:
-        return self.matrices / 2 + transposed(self.matrices) / 2
+        return symmetric_part(self.matrices)
 
     @cached
     def lower(self) -> Array:

@@ -56,7 +56,6 @@ class Reduction(Factor):
         self.scales = xp.where(size == 0, 1, size)
         self.signs = xp.where(is_aside, 0, xp.sign(d))
         self.has_zero_row = ((d == 0) & ~is_aside).any(axis=-1)
-        self.has_zero = (d == 0).any(axis=-1)
         self.negatives = (self.signs < 0).sum(axis=-1)
 
         bases, ghosts, levels = [aside.astype(d.dtype)], [], []
@@ -80,7 +79,7 @@ class Reduction(Factor):
         rows = self.factor_rows = transposed(concatenate(coordinates, 2))
         self.small: _Squares | _Spectral
         if update.is_semidefinite and not (d < 0).any():
-            self.small = _Squares(diagonal, rows, self.has_zero)
+            self.small = _Squares(diagonal, rows, may_be_singular=(d == 0).any(axis=-1))
         elif update.right is None:
             self.small = _Spectral(diagonal, Update(rows, update.signs, None))
         else:

@@ -58,6 +58,11 @@ def conditional(op: LinearOperator, wanted: Array, given: Array) -> LinearOperat
     return op._derive(Conditional, operator=op, wanted=Indices.of(wanted), given=Indices.of(given))
 
 
+def marginal(op: LinearOperator, indices: Array) -> LinearOperator:
+    """The block of a symmetric operator at these indices, as a view."""
+    return conditional(op, indices, indices[:0])
+
+
 def selection(like: LinearOperator, indices: Array) -> LinearOperator:
     """The rows of the identity at these indices, on the host."""
     count = len(indices)
@@ -175,7 +180,7 @@ class Conditional(LinearOperator):
         wanted = selection(op, self.wanted.array)
         if not len(given):
             return wanted
-        seen, inverse = selection(op, given), conditional(op, given, given[:0])._inverse()
+        seen, inverse = selection(op, given), marginal(op, given)._inverse()
         fitted = self._derive(Composition, operators=(wanted * -1, op, seen.T, inverse, seen))
         return self._derive(Sum, operators=(wanted, fitted))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -82,8 +83,7 @@ class Markov(LinearOperator):
         return self
 
     def _dense(self) -> Array:
-        matrix = super()._dense()
-        return symmetric_part(matrix)
+        return symmetric_part(super()._dense())
 
     def _diagonal(self) -> Array:
         series = self._precise._structure
@@ -201,7 +201,8 @@ class Matern(Stationary):
     length = Param(positive)
     order: float
     _rates = ("length",)
-    _orders: ClassVar = {0.5: dynamics.matern12, 1.5: dynamics.matern32, 2.5: dynamics.matern52}
+    # One function for each order, since compiled recursions are kept under its identity.
+    _orders: ClassVar = {states - 0.5: partial(dynamics.matern, states) for states in (1, 2, 3)}
 
     def __init__(
         self,
@@ -285,7 +286,7 @@ class ARMA(Markov):
     ar = Param(rank=1, axes=[()])
     ma = Param(rank=1, axes=[()])
     variance = Param(nonnegative)
-    _dynamics = staticmethod(dynamics.constant)
+    _dynamics = staticmethod(dynamics.Motion)  # The lanes are the motion itself.
 
     def __init__(
         self,
@@ -407,7 +408,7 @@ class StateSpace(Markov):
     noise = Param(rank=2, axes=[("state",)] * 2)
     observation = Param(rank=1, axes=[("state",)])
     initial = Param(rank=2, axes=[("state",)] * 2)
-    _dynamics = staticmethod(dynamics.constant)
+    _dynamics = staticmethod(dynamics.Motion)  # The lanes are the motion itself.
     _amplitudes = "noise", "initial"
 
     def __init__(

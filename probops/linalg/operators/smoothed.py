@@ -23,7 +23,7 @@ from probops.linalg.gradients.pullbacks import (
 )
 from probops.linalg.operators.block import BlockRow
 from probops.linalg.operators.composition import Composition
-from probops.linalg.operators.conditional import Indices, conditional, selection
+from probops.linalg.operators.conditional import Indices, marginal, selection
 from probops.linalg.operators.diagonal import Diag, Identity
 from probops.linalg.operators.sum import Sum
 from probops.objects import attachments
@@ -69,7 +69,7 @@ class Smoothed(LinearOperator):
     @cached
     def _marginal(self) -> LinearOperator:
         """The covariance of the measurements."""
-        return conditional(self._noisy, self.measured.array, self.measured.array[:0])
+        return marginal(self._noisy, self.measured.array)
 
     @cached
     def _is_measured(self) -> Array:
@@ -146,13 +146,9 @@ class Smoothed(LinearOperator):
     def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:
         inner = within("operator", keys)
         wanted = [*under("operator.operators.0", dict.fromkeys(inner)), "operator.operators.1.diag"]
-        marginal = logdet_gradient(self._marginal, -weights, wanted)
-        by_noise = marginal[wanted[-1]][..., self._xp.asarray(self.measured.array)]
+        noisy = logdet_gradient(self._marginal, -weights, wanted)
         prior = logdet_gradient(self.operator, weights, inner)
-        gradients = under(
-            "operator",
-            {key: prior[key] + marginal[path] for key, path in zip(inner, wanted, strict=False)},
-        )
-        return gradients | {
-            "noise": by_noise + sum_to(weigh(weights, 1 / self.noise, 1), self.noise.shape)
-        }
+        by_prior = {key: prior[key] + noisy[path] for key, path in zip(inner, wanted, strict=False)}
+        by_noise = noisy[wanted[-1]][..., self._xp.asarray(self.measured.array)]
+        by_noise = by_noise + sum_to(weigh(weights, 1 / self.noise, 1), self.noise.shape)
+        return under("operator", by_prior) | {"noise": by_noise}

@@ -38,23 +38,7 @@ class Motion(NamedTuple):
     """By default the first entry of the state is seen."""
 
 
-def constant(transition: Array, noise: Array, initial: Array, observation: Array) -> Motion:
-    return Motion(transition, noise, initial, observation)
-
-
-def matern12(gap: Array, length: Array, variance: Array) -> Motion:
-    return _matern(1, gap, length, variance)
-
-
-def matern32(gap: Array, length: Array, variance: Array) -> Motion:
-    return _matern(2, gap, length, variance)
-
-
-def matern52(gap: Array, length: Array, variance: Array) -> Motion:
-    return _matern(3, gap, length, variance)
-
-
-def _matern(size: int, gap: Array, length: Array, variance: Array) -> Motion:
+def matern(size: int, gap: Array, length: Array, variance: Array) -> Motion:
     """White noise through `size` equal first-order filters, whose outputs are the state.
 
     Then a step's noise is the stationary covariance times incomplete gamma functions.

@@ -19,6 +19,7 @@ from probops.linalg.factors.definiteness import (
     INDEFINITE,
     SEMIDEFINITE,
     last_bits,
+    strict,
 )
 from probops.linalg.factors.dense import DOUBTFUL_PIVOT
 from probops.linalg.factors.refinement import has_no_digits, probes
@@ -181,9 +182,7 @@ class StoredSparse:
     def masked(self, is_seen: Array) -> StoredSparse:
         kept = self.matrix.tocoo(copy=True)
         kept.data *= is_seen[kept.row] & is_seen[kept.col]
-        return StoredSparse(
-            total([kept, diagonal_matrix(~is_seen)]), self.is_symmetric(last_bits(EPS) ** 2)
-        )
+        return StoredSparse(total([kept, diagonal_matrix(~is_seen)]), self.is_symmetric(strict(EPS)))
 
     def predicted(self, masked: StoredSparse, rows: Array) -> Array:
         return self.product(masked.solve(rows))

@@ -14,7 +14,7 @@ from probops.linalg.conditioning.blocks import Regression
 from probops.linalg.conditioning.choice import blocks_of
 from probops.linalg.factors.definiteness import EPS
 from probops.linalg.operators.composition import Composition
-from probops.linalg.operators.conditional import conditional, selection
+from probops.linalg.operators.conditional import conditional, marginal, selection
 from probops.linalg.operators.dense import Dense
 from probops.linalg.operators.diagonal import Diag
 from probops.linalg.operators.low_rank import LowRankUpdate
@@ -47,7 +47,7 @@ def submatrix(op: Any, indices: Array) -> LinearOperator:
         base = op._base and submatrix(op._base, indices)
         return op._like(base, u=u, diag_update=op.diag_update, v=v, core=op.core)
     if has_own_blocks(op):
-        return conditional(op, indices, indices[:0])
+        return marginal(op, indices)
     if type(op) is Sum:
         return op._each(lambda term: submatrix(term, indices))
     if not op._is_traced:
@@ -71,7 +71,7 @@ def _observed(op: Any, indices: Array) -> LinearOperator:
     if type(op) is not Inverse:
         return submatrix(op, indices)
     if has_own_blocks(op):
-        return conditional(op, indices, indices[:0])
+        return marginal(op, indices)
     choice = selection(op, indices)
     return op._derive(Composition, operators=(choice, op, choice.T))
 

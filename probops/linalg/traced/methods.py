@@ -19,6 +19,7 @@ from probops.graph import operations
 from probops.graph.nodes import Sizes, Traced
 from probops.graph.products import compressed_product
 from probops.linalg.factors.base import LogDet, NotConverged
+from probops.linalg.factors.kronecker_spectrum import kron
 from probops.linalg.gradients.cotangents import Cotangent, Entries, OnDiagonal, weigh
 from probops.linalg.gradients.pullbacks import Gradients, Keys, form_gradient, logdet_gradient, pull
 from probops.linalg.operators.block import BlockDiag, BlockRow
@@ -189,12 +190,10 @@ def estimated(op: Any, estimate: Callable[[Any], Any]) -> list[Array]:
 
 def diagonal(op: Any) -> Array:
     kind, size = type(op), min(op._rows, op._columns)
-    if not op._is_traced or kind in (*DIAGONALS, *STORED, Toeplitz, Circulant):
-        return op._diagonal()
-    if is_plain_kernel(op):
+    if not op._is_traced or kind in DIAGONALS or _has_traceable_entries(op):
         return op._diagonal()
     if kind in UPDATES:
-        update = dot(op._weighted(op.u[..., :size, :]), op._right[..., :size, :])
+        update = op._on(None)._diagonal()
         return update if op._base is None else update + diagonal(op._base)
     if kind is Sum:
         return reduce(add, map(diagonal, op.operators))
@@ -203,21 +202,20 @@ def diagonal(op: Any) -> Array:
     if kind is BlockDiag and op._all_square:
         return concatenate(list(map(diagonal, op.operators)))
     if kind is Kronecker and op._all_square:
-        return reduce(_all_products, map(diagonal, op.operators))
+        return kron(list(map(diagonal, op.operators)))
     if kind is Composition and op._half and type(op._half) in STORED:
         return dot(op._half._dense(), op._half._dense())
     pulled = _by_entries(lambda own, g: OnDiagonal(g, own))
     return deferred(op, kind._diagonal, pulled, (*op.batch_shape, size))
 
 
-def _all_products(a: Array, b: Array) -> Array:
-    products = a[..., :, None] * b[..., None, :]
-    return products.reshape((*products.shape[:-2], a.shape[-1] * b.shape[-1]))
+def _has_traceable_entries(op: Any) -> bool:
+    return type(op) in (*STORED, Toeplitz, Circulant) or is_plain_kernel(op)
 
 
 def dense(op: Any) -> Array:
     kind = type(op)
-    if not op._is_traced or kind in (*STORED, Toeplitz, Circulant) or is_plain_kernel(op):
+    if not op._is_traced or _has_traceable_entries(op):
         return op._dense()
     if kind in DIAGONALS:
         return np.where(np.eye(op._rows, dtype=bool), op._values[..., None, :], 0.0)
