@@ -19,7 +19,7 @@ from probops.formula.domains import nonzero, real
 from probops.interop.labels import LEFT_FACTOR, RIGHT_FACTOR, Entry, agreed, plain
 from probops.linalg.base import LinearOperator
 from probops.linalg.collapse import settled
-from probops.linalg.operators.bands import Bands
+from probops.linalg.operators.constant_diagonals import ConstantDiagonals
 from probops.linalg.operators.block import BlockDiag
 from probops.linalg.operators.circulant import Circulant
 from probops.linalg.operators.composition import Composition
@@ -208,11 +208,11 @@ def _add_diagonals(a: Diagonal, b: Any) -> LinearOperator | None:
     return a._with_values(a._values + b._values) if isinstance(b, Diagonal) else None
 
 
-def _add_bands(a: Any, b: Any) -> LinearOperator | None:
+def _add_toeplitz(a: Any, b: Any) -> LinearOperator | None:
     """Toeplitz and circulant matrices, with each other or with noise."""
     if isinstance(b, Diagonal) and (level := b._level) is not None:
         column = row = concatenate([level, a._xp.zeros(a._rows - 1, a.dtype)])
-    elif isinstance(b, Bands) and (type(a), type(b)) != (Circulant, Toeplitz):
+    elif isinstance(b, ConstantDiagonals) and (type(a), type(b)) != (Circulant, Toeplitz):
         column, row = b.column, b._row
     else:
         return None
@@ -235,7 +235,7 @@ def _stored_as(a: Any, b: Any, matrix: Array) -> LinearOperator:
 
 
 def _add_to_stored(a: Dense, b: Any) -> LinearOperator | None:
-    if isinstance(b, Dense | Diagonal | Bands | Sparse):
+    if isinstance(b, Dense | Diagonal | ConstantDiagonals | Sparse):
         return _stored_as(a, b, a._dense() + b._full(b._dense(), b._rows, b._columns))
     return None
 
@@ -268,7 +268,7 @@ def _add_blocks(a: BlockDiag, b: Any) -> LinearOperator | None:
 _SUM_RULES: dict[type[LinearOperator], Rule] = {
     Updated: _gather_updates,
     Diagonal: _add_diagonals,
-    Bands: _add_bands,
+    ConstantDiagonals: _add_toeplitz,
     Dense: _add_to_stored,
     Sparse: _add_sparse,
     BlockDiag: _add_blocks,

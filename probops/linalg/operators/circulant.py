@@ -14,13 +14,13 @@ from probops.linalg.factors.fourier import from_spectrum, spectrum_of
 from probops.linalg.factors.scaling import in_range
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
-from probops.linalg.operators.bands import Bands
+from probops.linalg.operators.constant_diagonals import ConstantDiagonals
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Size
 
 
-class Circulant(Bands):
+class Circulant(ConstantDiagonals):
     """The matrix whose first column is `column`, each further one being the last rolled down.
 
     Examples

@@ -28,7 +28,7 @@ from probops.linalg.operators.views import Inverse, Scaled
 from probops.linalg.sparse.matrices import (
     each,
     is_sparse_kind,
-    is_thin,
+    has_sparse_form,
     matrices_of,
     mirrored,
     times,
@@ -91,7 +91,7 @@ class Effects(low_rank.Factors):
 
     def _diagonal(self) -> Array:
         u, core, _ = self._effect
-        if not (is_thin(u) and self._is_mirrored and u.shape.size):
+        if not (has_sparse_form(u) and self._is_mirrored and u.shape.size):
             return self._formed._diagonal()
         index, columns = np.arange(self._rows), matrices_of(u.T)
         entries = times(mirrored(times(partial(_entries_at, core._precise), columns)), columns)
@@ -116,7 +116,7 @@ class Effects(low_rank.Factors):
 
     @cached
     def _structure(self) -> Structure | None:
-        return self._apart(mixed_of) if is_thin(self._effect[0]) else None
+        return self._apart(mixed_of) if has_sparse_form(self._effect[0]) else None
 
     @property
     def _solver(self) -> LinearOperator:
@@ -125,7 +125,7 @@ class Effects(low_rank.Factors):
     def _simplest(self) -> LinearOperator:
         u, core, _ = self._effect
         is_small = max(u.shape.size, core.shape.size) <= linalg.base.DENSE_LIMIT
-        return self._formed if is_small and not is_thin(u) else self
+        return self._formed if is_small and not has_sparse_form(u) else self
 
     def _factorise(self) -> Factor:
         return self._solver._factor

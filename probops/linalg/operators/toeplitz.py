@@ -15,13 +15,13 @@ from probops.linalg.factors.refinement import refined
 from probops.linalg.factors.scaling import in_range
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
-from probops.linalg.operators.bands import Bands
+from probops.linalg.operators.constant_diagonals import ConstantDiagonals
 from probops.linalg.operators.circulant import Circulant
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 
 
-class Toeplitz(Bands):
+class Toeplitz(ConstantDiagonals):
     """The matrix that is constant along its diagonals, with this first column and first row.
 
     Without `row` it is symmetric. As in SciPy, the first entry of `row` is not read.

@@ -171,16 +171,16 @@ def cholesky(matrix: Any) -> Cholesky | None:
         bands = np.zeros((width, n), order="F")
         bands[lags, columns] = values
         with suppress(np.linalg.LinAlgError):
-            return _Bands(bands)
+            return _Banded(bands)
     starts = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=n))])
     with suppress(RuntimeError):
-        return _General(
+        return _QDLDL(
             compressed_rows(values, columns, starts.astype(columns.dtype), matrix.shape).T
         )
     return None
 
 
-class _General(Cholesky):
+class _QDLDL(Cholesky):
     def __init__(self, upper: Any) -> None:
         import qdldl
 
@@ -206,7 +206,7 @@ def _take_idle(pattern: Any) -> Any:
     return None
 
 
-class _Bands(Cholesky):
+class _Banded(Cholesky):
     def __init__(self, bands: Array) -> None:
         from scipy.linalg import cho_solve_banded, cholesky_banded
 

@@ -19,8 +19,8 @@ At = Callable[[Array, Array], Array]
 
 
 def is_sparse_kind(op: Any) -> bool:
-    """Whether it is made of sparse and diagonal parts, not all diagonal. This reads no values."""
-    return _has_sparse_part(op) and is_thin(op)
+    """Whether it has a sparse form, and its parts are not all diagonal. This reads no values."""
+    return _has_sparse_part(op) and has_sparse_form(op)
 
 
 def _parts(op: Any) -> Sequence[Any]:
@@ -35,13 +35,16 @@ def _has_sparse_part(op: Any) -> bool:
     return isinstance(op, linalg.Sparse | linalg.Banded) or any(map(_has_sparse_part, _parts(op)))
 
 
-def is_thin(op: Any) -> bool:
-    """A stored matrix may be a block or a Kronecker factor, where it fills only its share."""
+def has_sparse_form(op: Any) -> bool:
+    """Whether it is made of sparse and diagonal parts.
+
+    A stored matrix may be a block or a Kronecker factor, where it fills only its share.
+    """
     if isinstance(op, linalg.Sparse | linalg.Banded | linalg.operators.diagonal.Diagonal):
         return True
     is_share = isinstance(op, linalg.Kronecker | linalg.BlockDiag | linalg.BlockRow)
-    thin = [is_thin(own) for own in _parts(op) if not (is_share and isinstance(own, linalg.Dense))]
-    return bool(thin) and all(thin)
+    parts = [own for own in _parts(op) if not (is_share and isinstance(own, linalg.Dense))]
+    return bool(parts) and all(map(has_sparse_form, parts))
 
 
 def each(function: Callable[..., Any], *members: Array) -> Array:

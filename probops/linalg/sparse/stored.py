@@ -84,10 +84,10 @@ class StoredSparse:
     def is_symmetric(self, eps: float) -> bool:
         return self.asymmetry <= eps**0.5
 
-    def lifted(self, eps: float, times: float = 1) -> Cholesky | None:
+    def lifted(self, eps: float, multiple: float = 1) -> Cholesky | None:
         """The factor with the diagonal raised by its rounding, if that makes it definite."""
         lifts = np.where(self.diagonal == 0, 1, self.diagonal) * max(last_bits(EPS), 4 * eps)
-        factor = StoredSparse(total([self.matrix, diagonal_matrix(times * lifts)])).cholesky
+        factor = StoredSparse(total([self.matrix, diagonal_matrix(multiple * lifts)])).cholesky
         is_loose = (abs(self.matrix) @ (self.diagonal == 0)).any()
         return factor if factor and not is_loose and (factor.pivots > 0).all() else None
 

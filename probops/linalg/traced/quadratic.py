@@ -14,7 +14,7 @@ import numpy as np
 from probops.arrays.devices import Array
 from probops.arrays.matrices import diagonal_of
 from probops.formula import Expr, where
-from probops.graph import operations as op
+from probops.graph.operations import cholesky, cholesky_inverse, each, lift, map_node, matmul, solve_triangular, sum_to, with_vjp
 from probops.graph.nodes import Traced, Type
 from probops.kernels import formula_of
 from probops.linalg.factors.definiteness import EPS
@@ -38,16 +38,16 @@ class Quadratic(NamedTuple):
 
 def quadratic(matrix: Any, form: str, columns: Array) -> Quadratic | None:
     """For a ``"scale"``, a ``"precision"`` or else a covariance, if its structure has a routine."""
-    columns = op.lift(columns)
+    columns = lift(columns)
     if not matrix._rows or 0 in matrix.batch_shape:
         return None
     if form == "scale":
         return _of_scale(matrix, columns)
     if is_unstructured(matrix):
-        return _of_dense(op.lift(dense(matrix)), columns, form == "precision", matrix._eps)
+        return _of_dense(lift(dense(matrix)), columns, form == "precision", matrix._eps)
     if (parts := over_diagonal(matrix)) is None:
         return None
-    d, w = op.lift(parts.d), op.lift(parts.w)
+    d, w = lift(parts.d), lift(parts.w)
     if not w.shape[-1]:
         return _of_diagonal(1 / d if form == "precision" else d, columns)
     if form == "precision" or w.shape[-1] > matrix._rows:
@@ -57,7 +57,7 @@ def quadratic(matrix: Any, form: str, columns: Array) -> Quadratic | None:
 
 
 def _count(test: Any, *operands: Any) -> Traced:
-    return op.each(test, *operands, to=(), dtype=np.dtype(np.intp))
+    return each(test, *operands, to=(), dtype=np.dtype(np.intp))
 
 
 def _is_extreme(x: Expr) -> Expr:
@@ -78,7 +78,7 @@ def _unless(doubt: Expr, x: Expr) -> Expr:
 
 def _trusted(doubt: Traced, gradients: list[Traced], inputs: list[Traced]) -> list[Traced]:
     pairs = zip(gradients, inputs, strict=False)
-    return [op.sum_to(op.each(_unless, doubt, g), x.shape) for g, x in pairs]
+    return [sum_to(each(_unless, doubt, g), x.shape) for g, x in pairs]
 
 
 def _pivots(triangle: Traced) -> Traced:
@@ -95,14 +95,14 @@ def _of_diagonal(d: Traced, columns: Traced) -> Quadratic:
 
 def _of_scale(scale: Any, columns: Traced) -> Quadratic | None:
     if type(scale) in DIAGONALS:
-        return _of_diagonal(op.lift(scale._diagonal()) ** 2, columns)
+        return _of_diagonal(lift(scale._diagonal()) ** 2, columns)
     if type(scale) not in (Dense, Triangular) or scale._rows != scale._columns:
         return None
     # A stored scale is mostly a Cholesky factor; any other is left to its own rules.
-    matrix, is_lower = op.lift(scale.matrix), getattr(scale, "lower", True)
+    matrix, is_lower = lift(scale.matrix), getattr(scale, "lower", True)
     pivots = abs(_pivots(matrix))
     doubt = _count(_is_extreme, pivots)
-    white = op.solve_triangular(matrix, columns, is_lower)
+    white = solve_triangular(matrix, columns, is_lower)
     logdet = 2 * np.log(pivots).sum(axis=-1)
     if type(scale) is Dense:
         sizes = abs(matrix).sum(axis=-1)
@@ -112,7 +112,7 @@ def _of_scale(scale: Any, columns: Traced) -> Quadratic | None:
     doubt += _count(_is_not_finite, distances)
     if type(scale) is Dense:
         known = [matrix, columns, doubt, white]
-        distances, logdet = op.with_vjp([distances, logdet], known, _scale_vjp)
+        distances, logdet = with_vjp([distances, logdet], known, _scale_vjp)
     return Quadratic(distances, logdet, doubt)
 
 
@@ -120,8 +120,8 @@ def _scale_vjp(inputs: list[Traced], _: Any, cotangents: list[Traced], wanted: l
     """The zeros above the diagonal have derivatives too."""
     (lower, _, doubt, white), (g, h) = inputs, cotangents
     weighted, units = 2 * g[..., None, :] * white, np.eye(lower.shape[-1])
-    inner = 2 * h[..., None, None] * units - op.matmul(weighted, white.mT)
-    found = [op.solve_triangular(lower.mT, own, lower=False) for own in (inner, weighted)]
+    inner = 2 * h[..., None, None] * units - matmul(weighted, white.mT)
+    found = [solve_triangular(lower.mT, own, lower=False) for own in (inner, weighted)]
     return _trusted(doubt, found, inputs)
 
 
@@ -131,8 +131,8 @@ def checked_cholesky(matrix: Traced, eps: float) -> tuple[Traced, Traced]:
     limits = eps**0.25 * np.sqrt(variances)
     operands = matrix, matrix.mT, limits[..., :, None], limits[..., None, :]
     types = Type(matrix.shape), Type(batch, np.dtype(np.intp))
-    mean, faults = op.map_node(formula_of(_symmetrised, 4), operands, matrix.shape, types)
-    lower = op.cholesky(mean.mT)  # The native factorisation reads the transpose by rows.
+    mean, faults = map_node(formula_of(_symmetrised, 4), operands, matrix.shape, types)
+    lower = cholesky(mean.mT)  # The native factorisation reads the transpose by rows.
     is_clear = _DOUBTFUL_PIVOT * variances < _pivots(lower) ** 2
     return lower, faults[..., 0, 0] + (~is_clear).sum(axis=-1)
 
@@ -145,14 +145,14 @@ def _of_dense(matrix: Traced, columns: Traced, is_precision: bool, eps: float) -
     lower, faults = checked_cholesky(matrix, eps)
     logdet = 2 * np.log(_pivots(lower)).sum(axis=-1)
     if is_precision:
-        white, logdet = op.matmul(lower.mT, columns), -logdet
+        white, logdet = matmul(lower.mT, columns), -logdet
     else:
-        white = op.solve_triangular(lower, columns, lower=True)
+        white = solve_triangular(lower, columns, lower=True)
     distances = (white * white).sum(axis=-2)
     doubt = faults.sum() + _count(_is_extreme, diagonal_of(matrix))
     doubt += _count(_is_not_finite, distances)
     vjp = _precision_vjp if is_precision else _covariance_vjp
-    distances, logdet = op.with_vjp(
+    distances, logdet = with_vjp(
         [distances, logdet], [matrix, columns, doubt, lower, white], vjp
     )
     return Quadratic(distances, logdet, doubt)
@@ -160,41 +160,41 @@ def _of_dense(matrix: Traced, columns: Traced, is_precision: bool, eps: float) -
 
 def _covariance_vjp(inputs: list[Traced], _: Any, cotangents: list[Traced], wanted: Any) -> Any:
     (*_, doubt, lower, white), (g, h) = inputs, cotangents
-    solutions = op.solve_triangular(lower.mT, white, lower=False)
+    solutions = solve_triangular(lower.mT, white, lower=False)
     weighted = g[..., None, :] * solutions
-    by_matrix = h[..., None, None] * op.cholesky_inverse(lower) - _outer(weighted, solutions)
+    by_matrix = h[..., None, None] * cholesky_inverse(lower) - _outer(weighted, solutions)
     return _trusted(doubt, [by_matrix, 2 * weighted], inputs)
 
 
 def _precision_vjp(inputs: list[Traced], _: Any, cotangents: list[Traced], wanted: Any) -> Any:
     (_, columns, doubt, lower, white), (g, h) = inputs, cotangents
     g = g[..., None, :]
-    by_matrix = _outer(g * columns, columns) - h[..., None, None] * op.cholesky_inverse(lower)
-    return _trusted(doubt, [by_matrix, 2 * g * op.matmul(lower, white)], inputs)
+    by_matrix = _outer(g * columns, columns) - h[..., None, None] * cholesky_inverse(lower)
+    return _trusted(doubt, [by_matrix, 2 * g * matmul(lower, white)], inputs)
 
 
 def _outer(left: Traced, right: Traced) -> Traced:
     """``left @ right.T``, which for one column joins the map that reads it."""
-    return left * right.mT if left.shape[-1] == 1 else op.matmul(left, right.mT)
+    return left * right.mT if left.shape[-1] == 1 else matmul(left, right.mT)
 
 
 def _of_low_rank(d: Traced, w: Traced, columns: Traced, doubt: Traced) -> Quadratic:
     """By Woodbury's identity, as the least ``|x - w y|^2 / d + |y|^2``, which cannot cancel."""
     reciprocals = (1 / d)[..., None]
     divided = w * reciprocals
-    capacitance = op.matmul(w.mT, divided) + np.eye(w.shape[-1])
-    lower = op.cholesky(capacitance)
+    capacitance = matmul(w.mT, divided) + np.eye(w.shape[-1])
+    lower = cholesky(capacitance)
     pivots = _pivots(lower) ** 2
-    gain = op.matmul(divided, op.cholesky_inverse(lower))
-    shares = op.matmul(gain.mT, columns)
-    residuals = columns - op.matmul(w, shares)
+    gain = matmul(divided, cholesky_inverse(lower))
+    shares = matmul(gain.mT, columns)
+    residuals = columns - matmul(w, shares)
     distances = (residuals * residuals * reciprocals).sum(axis=-2) + (shares * shares).sum(axis=-2)
     logdet = np.log(d).sum(axis=-1) + np.log(pivots).sum(axis=-1)
     doubt += _count(_is_not_below, diagonal_of(capacitance), MOST_CANCELLATION * pivots)
     doubt += _count(_is_not_below, (w * divided).sum(axis=-1), MOST_CANCELLATION)
     doubt += _count(_is_not_finite, distances)
     known = [d, w, columns, doubt, reciprocals, gain, shares, residuals]
-    distances, logdet = op.with_vjp([distances, logdet], known, _low_rank_vjp)
+    distances, logdet = with_vjp([distances, logdet], known, _low_rank_vjp)
     return Quadratic(distances, logdet, doubt)
 
 
@@ -205,5 +205,5 @@ def _low_rank_vjp(inputs: list[Traced], _: Any, cotangents: list[Traced], wanted
     of_logdet = h * (1 - (gain * w).sum(axis=-1, keepdims=True))
     squares = (weighted * residuals).sum(axis=-1, keepdims=True)
     by_d = (of_logdet - squares * reciprocals) * reciprocals
-    by_w = 2 * (h * gain - op.matmul(residuals, (g[..., None, :] * shares).mT) * reciprocals)
+    by_w = 2 * (h * gain - matmul(residuals, (g[..., None, :] * shares).mT) * reciprocals)
     return _trusted(doubt, [by_d[..., 0], by_w, 2 * weighted * reciprocals], inputs)

@@ -13,7 +13,7 @@ from probops.linalg.gradients.pullbacks import Inverted
 from probops.runtime.caching import cached
 
 
-class Bands(LinearOperator):
+class ConstantDiagonals(LinearOperator):
     column: Array
 
     @cached
@@ -51,10 +51,10 @@ class Bands(LinearOperator):
         return self._row is self.column or bool(self._is_mirrored(eps).all())
 
     def _inverted(self) -> Cotangent:
-        return _InvertedBands(self)
+        return _InvertedToeplitz(self)
 
 
-class _InvertedBands(Inverted):
+class _InvertedToeplitz(Inverted):
     """The inverse, summed along its diagonals from two solves.
 
     With ``Z`` the downward shift, ``T Z - Z T`` has rank 2, and so the inverse is ``L(x) U(p) +
@@ -62,7 +62,7 @@ class _InvertedBands(Inverted):
     Semencul, this one divides by no entry, and holds for every regular matrix.
     """
 
-    op: Bands
+    op: ConstantDiagonals
 
     @cached
     def _generators(self) -> tuple[Array, Array]:
