@@ -1,6 +1,7 @@
 """Structured linear operators: batches of matrices, exact at the cost of their structure."""
 
-from probops.linalg import collapse as collapse  # `base` looks these two up here.
+# Modules that would import each other look one another up here, at the time of a call.
+from probops.linalg import collapse as collapse
 from probops.linalg import conditioning as conditioning
 from probops.linalg import sparse as sparse
 from probops.linalg.algebra import add
@@ -26,7 +27,7 @@ from probops.linalg.operators.triangular import Triangular
 from probops.linalg.solvers.conjugate_gradients import CG
 from probops.linalg.solvers.lanczos import Lanczos
 from probops.linalg.solvers.preconditioner import pivoted_cholesky
-from probops.linalg.traced import roots as _roots  # noqa: F401 (`base` looks them up too)
+from probops.linalg.traced import roots as _roots  # noqa: F401
 from probops.runtime.publishing import publish
 
 __all__ = [

@@ -19,11 +19,11 @@ from probops.formula.domains import nonzero, real
 from probops.interop.labels import LEFT_FACTOR, RIGHT_FACTOR, Entry, agreed, plain
 from probops.linalg.base import LinearOperator
 from probops.linalg.collapse import settled
-from probops.linalg.operators.constant_diagonals import ConstantDiagonals
 from probops.linalg.operators.block import BlockDiag
 from probops.linalg.operators.circulant import Circulant
 from probops.linalg.operators.composition import Composition
 from probops.linalg.operators.compound import Memberwise
+from probops.linalg.operators.constant_diagonals import ConstantDiagonals
 from probops.linalg.operators.dense import Dense, to_operator
 from probops.linalg.operators.diagonal import Diag, Diagonal, Identity, ScaledIdentity
 from probops.linalg.operators.low_rank import Factors, Updated

@@ -19,7 +19,7 @@ class Structure(LinearOperator):
         return False
 
     def _blocks(self, owner: LinearOperator) -> Blocks:
-        """Those of the operator that it stands for."""
+        """The marginals and conditionals of `owner`, the operator that it stands for."""
         raise NotImplementedError
 
     def _own_blocks(self) -> Blocks:

@@ -29,7 +29,7 @@ class Regression:
         return roots(self.remainder()._diagonal())
 
     def remainder(self) -> LinearOperator:
-        """The covariance that the wanted entries keep. One by masks need not have it."""
+        """The covariance that the wanted entries keep. A regression by masks need not have it."""
         raise NotImplementedError
 
 
@@ -43,7 +43,8 @@ class Blocks(Protocol):
         """By a batch of masks. A gap is observed as an independent unit normal; all are wanted."""
 
     @property
-    def entries_per_mask(self) -> int: ...
+    def entries_per_mask(self) -> int:
+        """About how many numbers `masked` holds for each mask."""
 
 
 def roots(variances: Array) -> Array:

@@ -6,13 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import (
-    by_columns,
-    dot,
-    matvec,
-    symmetric_part,
-    transposed,
-)
+from probops.arrays.matrices import by_columns, dot, matvec, symmetric_part, transposed
 from probops.linalg.base import LinearOperator
 from probops.linalg.conditioning.blocks import Blocks, Regression, roots, unless_indefinite
 from probops.linalg.conditioning.dense import DenseBlocks

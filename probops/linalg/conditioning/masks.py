@@ -83,9 +83,8 @@ class Masked(Cotangent):
         return own.of_process(process, weights)
 
     def factor(self, product: Any, position: int) -> Cotangent:
-        if not (
-            isinstance(product, linalg.operators.effects.Effects) and self.inner.skips_gaps(product)
-        ):
+        is_effects = isinstance(product, linalg.operators.effects.Effects)
+        if not (is_effects and self.inner.skips_gaps(product)):
             return super().factor(product, position)
         inner = self.inner.factor(product, position)
 

@@ -41,11 +41,9 @@ class Selected(Cotangent):
 
     @property
     def T(self) -> Cotangent:
-        return (
-            self
-            if self.is_symmetric
-            else Selected(mirrored(self.entries), self.shape[::-1], self.op)
-        )
+        if self.is_symmetric:
+            return self
+        return Selected(mirrored(self.entries), self.shape[::-1], self.op)
 
     def factor(self, product: Any, position: int) -> Cotangent:
         """An entry of a Kronecker factor occurs once for each stored entry of the others."""
@@ -63,13 +61,10 @@ class Selected(Cotangent):
 
         def at(rows: Array, columns: Array) -> Array:
             self.op._require_room(len(rows) * corner.nnz, "a gradient")
-            places = (
-                rows[:, None] * strides[0] + corner.row,
-                columns[:, None] * strides[1] + corner.col,
-            )
-            entries = self.at(*(own.ravel() for own in places))
-            return entries.reshape(
-                (*entries.shape[:-1], len(rows), corner.nnz)
-            ) @ self.op._xp.asarray(corner.data)
+            down = rows[:, None] * strides[0] + corner.row
+            across = columns[:, None] * strides[1] + corner.col
+            entries = self.at(down.ravel(), across.ravel())
+            entries = entries.reshape((*entries.shape[:-1], len(rows), corner.nnz))
+            return entries @ self.op._xp.asarray(corner.data)
 
         return Selected(at, shape, self.op)

@@ -138,9 +138,8 @@ class Conditional(LinearOperator):
 
     def _matvec(self, v: Array) -> Array:
         own = self._precise
-        whole = own.operator._matvec(
-            own._scattered(cast(v if own.seen is None else v * own.seen, FLOAT64))
-        )
+        seen = cast(v if own.seen is None else v * own.seen, FLOAT64)
+        whole = own.operator._matvec(own._scattered(seen))
         if own._prior:
             whole = whole - own._prior.shift(whole * own._is_given)
         product = cast(whole[..., own._wanted], self.dtype)
@@ -210,9 +209,9 @@ class Conditional(LinearOperator):
 
         def compute(keys: Keys) -> Gradients:
             joint = of_block(self._is_known, weights, keys)
-            return (
-                added([joint, of_block(self._is_given, -weights, keys)]) if self._prior else joint
-            )
+            if not self._prior:
+                return joint
+            return added([joint, of_block(self._is_given, -weights, keys)])
 
         return of_part("operator", keys, compute)
 

@@ -27,8 +27,8 @@ from probops.linalg.operators.diagonal import Diag, Identity
 from probops.linalg.operators.views import Inverse, Scaled
 from probops.linalg.sparse.matrices import (
     each,
-    is_sparse_kind,
     has_sparse_form,
+    is_sparse_kind,
     matrices_of,
     mirrored,
     times,
@@ -185,7 +185,7 @@ class Effects(low_rank.Factors):
 
     @property
     def _precision(self) -> tuple[LinearOperator, Array] | None:
-        """A sparse one and a multiplier, if the core is that multiple of its inverse.
+        """A sparse precision and a multiplier, if the core is that multiple of its inverse.
 
         Then the cotangent that counts as the core's is the precision's.
         """
@@ -217,11 +217,9 @@ class Effects(low_rank.Factors):
         if not self._precision:
             return g
         inverse, multiplier = self._precision[0]._inverse().T, self._precision[1]
-        return (
-            g.after(inverse)
-            if position == MULTIPLIER
-            else g.between(inverse, inverse).scaled(-multiplier)
-        )
+        if position == MULTIPLIER:
+            return g.after(inverse)
+        return g.between(inverse, inverse).scaled(-multiplier)
 
     def _part_shape(self, position: int) -> tuple[int, int]:
         part = self._effect[CORE if position == MULTIPLIER else position]
@@ -230,9 +228,8 @@ class Effects(low_rank.Factors):
 
 def _entries_at(core: LinearOperator, rows: Array, columns: Array) -> Array:
     if isinstance(core, Scaled):
-        return move(core.multiplier, "cpu")[..., None] * move(
-            _entries_at(core.operator, rows, columns), "cpu"
-        )
+        entries = move(_entries_at(core.operator, rows, columns), "cpu")
+        return move(core.multiplier, "cpu")[..., None] * entries
     if isinstance(core, Inverse):
         return core.operator._inverted().at(*map(core._xp.asarray, (columns, rows)))
     members = each(

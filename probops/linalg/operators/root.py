@@ -56,9 +56,10 @@ class Root(LinearOperator):
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         structure, outer = self.operator._structure, (g.T if self.is_transposed else g).as_outer()
-        inner = (
-            structure._through_root(outer) if structure else outer.scaled(self._full(self._xp.nan))
-        )
+        if structure:
+            inner = structure._through_root(outer)
+        else:
+            inner = outer.scaled(self._full(self._xp.nan))
         return pull_part("operator", self.operator, inner, keys)
 
     def _logdet_gradient(self, weights: Array, keys: Keys) -> Gradients:

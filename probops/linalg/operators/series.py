@@ -74,10 +74,8 @@ class Markov(LinearOperator):
 
     def _matvec(self, v: Array) -> Array:
         series = self._precise._structure
-        return cast(
-            series._matvec(cast(v, FLOAT64)) if series else self._full(0.0, self._rows) * v,
-            self.dtype,
-        )
+        product = series._matvec(cast(v, FLOAT64)) if series else self._full(0.0, self._rows) * v
+        return cast(product, self.dtype)
 
     def _transpose(self) -> LinearOperator:
         return self
@@ -166,9 +164,8 @@ class Stationary(Markov):
 
     def _restricted(self, indices: Array) -> LinearOperator:
         arguments = {name: vars(self)[name] for name in self._given}
-        return self._derive(
-            builder_of(type(self)), **arguments | {"times": self.times[..., indices]}
-        )
+        arguments["times"] = self.times[..., indices]
+        return self._derive(builder_of(type(self)), **arguments)
 
 
 def _has_long_integers(times: Any) -> bool:
@@ -301,10 +298,8 @@ class ARMA(Markov):
         super().__init__(n=n, ar=ar, ma=ma, variance=variance, validate=validate)
         self._set_shape(n, n)
         self._check_domains(self.domains)
-        if (
-            self._checks("ar")
-            and (index := first_index(~_is_stationary(self._host("ar")))) is not None
-        ):
+        index = first_index(~_is_stationary(self._host("ar"))) if self._checks("ar") else None
+        if index is not None:
             raise ValueError(
                 f"ARMA: ar{member(index)} is not stationary: 1 - ar[0] z - ar[1] z^2 - ... has a "
                 "root on or inside the unit circle. Difference the series, or use StateSpace."
@@ -349,16 +344,14 @@ class ARMA(Markov):
         equations, moments = self._yule_walker
         p, rows = self.ar.shape[-1], np.arange(self._states + 1)
         by_moment = np.stack([by_initial[..., self._lags == lag].sum(axis=-1) for lag in rows], -1)
-        by_variance = by_noise[..., 0, 0] + sum_to(
-            (by_moment * moments).sum(axis=-1), by_noise.shape[:-2]
-        )
+        through_initial = sum_to((by_moment * moments).sum(axis=-1), by_noise.shape[:-2])
         by_moment = sum_to(by_moment * self._host("variance")[..., None], moments.shape)
         adjoint = np.linalg.solve(transposed(equations), by_moment[..., None])
         shifted = moments[..., abs(rows[:, None] - np.arange(1, p + 1))]
         gradients = {
             "ar": by_transition[..., 0, :p] + (adjoint * shifted).sum(axis=-2),
             "ma": by_lane[3][..., 0, 1 : 1 + self.ma.shape[-1]],
-            "variance": by_variance,
+            "variance": by_noise[..., 0, 0] + through_initial,
         }
         return {key: self._xp.asarray(own) for key, own in gradients.items()}
 
@@ -409,6 +402,7 @@ class StateSpace(Markov):
     observation = Param(rank=1, axes=[("state",)])
     initial = Param(rank=2, axes=[("state",)] * 2)
     _dynamics = staticmethod(dynamics.Motion)  # The lanes are the motion itself.
+    _matrices = "transition", "noise", "initial"
     _amplitudes = "noise", "initial"
 
     def __init__(
@@ -444,8 +438,6 @@ class StateSpace(Markov):
         for name in self._amplitudes if self._checks() else ():
             self._part(name)._require_definiteness(SEMIDEFINITE, f"StateSpace: {name}")
 
-    _matrices = "transition", "noise", "initial"
-
     def _part(self, name: str) -> LinearOperator:
         return self._remember(name, lambda: as_operator(self, vars(self)[name]))
 
@@ -465,9 +457,8 @@ class StateSpace(Markov):
 
     def _from_lanes(self, by_lane: list[Array], in_order: Reorder, back: Reorder) -> Gradients:
         gradients = dict(zip(self._matrices, (own[..., 0, :, :] for own in by_lane), strict=False))
-        gradients |= {
-            name: (gradients[name] + transposed(gradients[name])) / 2 for name in self._amplitudes
-        }
+        for name in self._amplitudes:
+            gradients[name] = (gradients[name] + transposed(gradients[name])) / 2
         gradients["observation"] = by_lane[3][..., 0, :]
         return {key: self._xp.asarray(own) for key, own in gradients.items()}
 

@@ -81,9 +81,8 @@ class OnRange(LinearOperator):
         That is the matrix's own, the basis's, which may keep half of its digits, and the point's.
         """
         outside, slack = self._structure._outside(x - centre)
-        return largest(outside) > slack + eps**0.5 * largest(x - centre) + last_bits(eps) * largest(
-            x
-        )
+        allowed = slack + eps**0.5 * largest(x - centre) + last_bits(eps) * largest(x)
+        return largest(outside) > allowed
 
     def _matvec(self, v: Array) -> Array:
         return self.operator._matvec(v)
@@ -116,21 +115,18 @@ def _spectral(op: LinearOperator, is_precision: bool) -> _Spectral:
         values = values**2
     else:
         matrix = op._fallback("singular=True")
-        is_symmetric = largest(matrix - transposed(matrix), (-2, -1)) <= tolerance * largest(
-            matrix, (-2, -1)
-        )
+        asymmetry = largest(matrix - transposed(matrix), (-2, -1))
+        is_symmetric = asymmetry <= tolerance * largest(matrix, (-2, -1))
         values, vectors = decompose("eigh", symmetric_part(matrix))
     top, noise = largest(values)[..., None], largest(xp.minimum(values, 0))[..., None]
     # A covariance has SciPy's cutoff. A precision's least eigenvalues are its most important.
-    cutoff = (
-        8 * spectral_noise(values, eps)
-        if is_precision
-        else (1e6 if eps == EPS else 1e3) * eps * top
-    )
+    if is_precision:
+        cutoff = 8 * spectral_noise(values, eps)
+    else:
+        cutoff = (1e6 if eps == EPS else 1e3) * eps * top
     is_kept = values > xp.maximum(cutoff, noise)
-    levels = xp.where(
-        is_symmetric, xp.where(noise <= tolerance * top, DEFINITE, INDEFINITE)[..., 0], ASYMMETRIC
-    )
+    levels = xp.where(noise <= tolerance * top, DEFINITE, INDEFINITE)[..., 0]
+    levels = xp.where(is_symmetric, levels, ASYMMETRIC)
     dropped = xp.maximum(largest(xp.where(is_kept, 0, values)), eps * top[..., 0])
     values = xp.where(levels[..., None] == DEFINITE, xp.where(is_kept, values, 0), math.nan)
     return op._derive(

@@ -15,12 +15,7 @@ from probops.linalg.conditioning.choice import blocks_of
 from probops.linalg.conditioning.masks import mask_of
 from probops.linalg.factors.base import Factor, FunctionFactor, LogDet
 from probops.linalg.gradients.cotangents import Cotangent, weigh
-from probops.linalg.gradients.pullbacks import (
-    Gradients,
-    Keys,
-    logdet_gradient,
-    pull_part,
-)
+from probops.linalg.gradients.pullbacks import Gradients, Keys, logdet_gradient, pull_part
 from probops.linalg.operators.block import BlockRow
 from probops.linalg.operators.composition import Composition
 from probops.linalg.operators.conditional import Indices, marginal, selection
@@ -92,9 +87,8 @@ class Smoothed(LinearOperator):
     def _diagonal(self) -> Array:
         op = self._precise
         regression, noise = blocks_of(op._noisy).masked(op._is_measured), op._spread_out(op.noise)
-        variances = noise * op._xp.maximum(
-            1 - noise * regression.observed._inverted().diagonal(), 0
-        )
+        shares = op._xp.maximum(1 - noise * regression.observed._inverted().diagonal(), 0)
+        variances = noise * shares
         if len(op.measured.array) < op._rows:
             variances = op._xp.where(op._is_measured, variances, regression.stddevs() ** 2)
         return cast(variances, self.dtype)
@@ -136,9 +130,8 @@ class Smoothed(LinearOperator):
 
     def _gradient(self, g: Cotangent, keys: Keys) -> Gradients:
         # The gain is the one of least variance, so its own change has no effect.
-        gradients = pull_part(
-            "operator", self.operator, g.between(self._residual.T, self._residual), keys
-        )
+        inner = g.between(self._residual.T, self._residual)
+        gradients = pull_part("operator", self.operator, inner, keys)
         if "noise" in keys:
             gradients["noise"] = g.between(self._gain.T, self._gain).diagonal()
         return gradients

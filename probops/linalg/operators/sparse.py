@@ -106,17 +106,16 @@ class Sparse(LinearOperator):
         return self._rearranged(lambda matrix: matrix.T)
 
     def _restricted(self, indices: Array) -> LinearOperator:
-        return self._rearranged(
-            lambda matrix: matrix[move(indices, "cpu")][:, move(indices, "cpu")]
-        )
+        kept = move(indices, "cpu")
+        return self._rearranged(lambda matrix: matrix[kept][:, kept])
 
     def _rearranged(self, change: Callable[[Any], Any]) -> LinearOperator:
         if not self._is_traced:
             return self._like(change(self._on_host))
         values = vars(self)["matrix"]
-        order, pattern = read_sparse(
-            change(compressed_rows(np.arange(1.0, len(values) + 1), *self._pattern))
-        )
+        # SciPy cannot move traced values, so it moves their positions, of which none may be 0.
+        positions = compressed_rows(np.arange(1.0, len(values) + 1), *self._pattern)
+        order, pattern = read_sparse(change(positions))
         moved = Operand(values[order.array.astype(np.intp) - 1], self._placement)
         return self._derive(Sparse, matrix=Compressed(moved, pattern))
 

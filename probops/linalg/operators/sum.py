@@ -140,9 +140,9 @@ class Sum(Compound):
     def _symmetry(self, eps: float) -> bool | None:
         if self._merged:
             return self._merged._symmetry(eps)
-        return self._all_symmetric(eps) or (
-            self._structure._symmetry(eps) if self._structure else None
-        )
+        if self._all_symmetric(eps):
+            return True
+        return self._structure._symmetry(eps) if self._structure else None
 
     @in_range(0)
     def _known_definiteness(self, eps: float) -> Array | None:

@@ -15,8 +15,8 @@ from probops.linalg.factors.refinement import refined
 from probops.linalg.factors.scaling import in_range
 from probops.linalg.gradients.cotangents import Cotangent
 from probops.linalg.gradients.pullbacks import Gradients, Keys
-from probops.linalg.operators.constant_diagonals import ConstantDiagonals
 from probops.linalg.operators.circulant import Circulant
+from probops.linalg.operators.constant_diagonals import ConstantDiagonals
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 

@@ -199,9 +199,8 @@ class Scaled(View):
             return False
         if (self.multiplier > 0).all() or self.operator._is_semidefinite():
             return self.operator._is_semidefinite()
-        levels = self.operator._known_definiteness(
-            self._eps
-        )  # A multiple by 0 has none of its own.
+        # A multiple by 0 has no known definiteness of its own, so the operator's must tell.
+        levels = self.operator._known_definiteness(self._eps)
         return levels is not None and bool((levels >= SEMIDEFINITE).all())
 
     def _inverted(self) -> Cotangent:

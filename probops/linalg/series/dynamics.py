@@ -90,10 +90,8 @@ def _poisson_terms(first: Expr, x: Expr, count: int) -> list[Expr]:
 
 def oscillator(gap: Array, frequency: Array, quality: Array, variance: Array) -> Motion:
     """The state is the position, and the velocity over the frequency."""
-    entries, variance = (
-        _mapped(_oscillator_step, gap * frequency, 0.5 / quality),
-        variance[:, None, None],
-    )
+    entries = _mapped(_oscillator_step, gap * frequency, 0.5 / quality)
+    variance = variance[:, None, None]
     return Motion(_matrices(entries[:4]), variance * _matrices(entries[4:]), variance * np.eye(2))
 
 

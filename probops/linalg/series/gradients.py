@@ -63,11 +63,10 @@ class InvertedSeries(Inverted):
         series = self.op
         if not self.skips_gaps(process):
             return super().of_process(process, weights)
-        if self.latest is None or not np.array_equal(self.latest[0], move(weights, "cpu")):
+        on_host = move(weights, "cpu")
+        if self.latest is None or not np.array_equal(self.latest[0], on_host):
             own = series._each_noise, series._seen, np.zeros(1)
             recursion = series._recursion(kalman.score, *own, batch=weights.shape)
-            gradients = recursion.gradients(
-                [Lane(np.zeros(1)), Lane(np.ones(1))], move(weights, "cpu")
-            )
-            self.latest = move(weights, "cpu"), series._pulled(gradients)
+            gradients = recursion.gradients([Lane(np.zeros(1)), Lane(np.ones(1))], on_host)
+            self.latest = on_host, series._pulled(gradients)
         return self.latest[1].of_process(process, weights)

@@ -157,10 +157,8 @@ def gains(model: Model, covariance: Array, reach: Array, noise: Array, seen: Arr
     prior = model.predicted(covariance)
     cross, variance, is_null, reach = _innovation(model, prior, reach, noise)
     gain = cross / np.where(is_null, math.inf, variance)
-    return (_updated(model, prior, seen * gain, noise, seen), reach), (
-        np.where(is_null, 0.0, variance),
-        gain,
-    )
+    carry = _updated(model, prior, seen * gain, noise, seen), reach
+    return carry, (np.where(is_null, 0.0, variance), gain)
 
 
 @_step(2, 1, 0, finish=lambda surprise, pivot: (surprise * (surprise / pivot), np.log(pivot)))
@@ -224,9 +222,8 @@ def later_information(
     rows, weights = model.carried(rows), model.carried(weights)
     loads = rows @ gain
     result = weights @ (loads * loads)
-    rows = model.backward(
-        np.concatenate([rows - (seen * loads)[:, None] * model.h, model.h[None]]).T
-    ).T
+    rows = np.concatenate([rows - (seen * loads)[:, None] * model.h, model.h[None]])
+    rows = model.backward(rows.T).T
     weights, triangle, pivots = np.concatenate([weights, weight[None]]), [], []
     for j in range(len(gain)):
         products = (weights * rows[:, 0]) @ rows

@@ -49,11 +49,9 @@ def series_of(op: LinearOperator) -> Series | None:
 
 
 def _terms(op: LinearOperator) -> list[LinearOperator]:
-    return (
-        [own for term in op.operators for own in _terms(term)]
-        if isinstance(op, linalg.Sum)
-        else [op]
-    )
+    if not isinstance(op, linalg.Sum):
+        return [op]
+    return [own for term in op.operators for own in _terms(term)]
 
 
 class Series(Structure):
@@ -116,9 +114,9 @@ class Series(Structure):
 
     def _run(self, step: kalman.Step, *own: Lane | Array) -> Array:
         recursion = self._recursion(step, *own)
-        return (
-            recursion.outputs()[0] if recursion.count else np.zeros((*recursion.batch, self._rows))
-        )
+        if not recursion.count:
+            return np.zeros((*recursion.batch, self._rows))
+        return recursion.outputs()[0]
 
     @cached
     def _filter(self) -> tuple[Array, Lane]:
@@ -147,9 +145,8 @@ class Series(Structure):
 
     def _matvec(self, v: Array) -> Array:
         if not v.size:
-            return self._xp.zeros(
-                (*np.broadcast_shapes(v.shape[:-1], tuple(self.batch_shape)), self._rows)
-            )
+            batch = np.broadcast_shapes(v.shape[:-1], tuple(self.batch_shape))
+            return self._xp.zeros((*batch, self._rows))
         loadings = self._run(kalman.loadings, _where_seen(self._seen, self._sorted(v), 0.0))
         product = self._unsorted(self._run(kalman.covariances, Lane(loadings, 1)))
         return _where_seen(self.seen, product + self.noise * v, v)
@@ -173,9 +170,8 @@ class Series(Structure):
 
     def _known_definiteness(self, eps: float) -> Array:
         least = self._pivots.min(axis=-1)
-        return self._xp.asarray(
-            np.select([least > 0, least == 0], [DEFINITE, SEMIDEFINITE], INDEFINITE)
-        )
+        levels = np.select([least > 0, least == 0], [DEFINITE, SEMIDEFINITE], INDEFINITE)
+        return self._xp.asarray(levels)
 
     def _factorise(self) -> Factor:
         return _Innovations(self)
@@ -188,9 +184,8 @@ class Series(Structure):
             seen = self.seen * is_observed
             return _Smoother(self._derive(Series, terms=self.terms, noise=self.noise, seen=seen))
 
-        return MaskedBlocks(
-            owner, masked, self._rows * (4 + sum(own._states for own in self.terms))
-        )
+        states = sum(own._states for own in self.terms)
+        return MaskedBlocks(owner, masked, self._rows * (4 + states))
 
     def _inverted(self) -> Cotangent:
         return InvertedSeries(self)
@@ -216,7 +211,7 @@ class Series(Structure):
         return self._pulled(recursion.gradients([Lane(left)]))
 
     def _columns_of(self, g: Outer) -> list[Array]:
-        """Ahead of the batch."""
+        """The columns of its two sides, in the order of time, along an axis ahead of the batch."""
         rank = max(g.left.ndim, g.right.ndim, len(self.shape))
         sides = (side.reshape((1,) * (rank - side.ndim) + side.shape) for side in (g.left, g.right))
         return [self._sorted(self._xp.moveaxis(side, -1, 0)) for side in sides]
@@ -237,20 +232,16 @@ class Series(Structure):
     def _of_products(self, g: Outer, weights: Array) -> Gradients:
         """Those of a series of one term."""
         is_first = (np.arange(self._rows) == 0).astype(float)
-        recursion = self._recursion(
-            kalman.bilinear, is_first, *self._columns_of(g), batch=weights.shape
-        )
-        return self._pulled(
-            recursion.gradients([Lane(np.ones(1))], move(weights, "cpu"))[:-3]
-        ).by_term[0]
+        own = is_first, *self._columns_of(g)
+        recursion = self._recursion(kalman.bilinear, *own, batch=weights.shape)
+        gradients = recursion.gradients([Lane(np.ones(1))], move(weights, "cpu"))
+        return self._pulled(gradients[: -len(own)]).by_term[0]
 
     def _of_variances(self, g: Array, weights: Array) -> Gradients:
-        recursion = self._recursion(
-            kalman.variances, batch=np.broadcast_shapes(g.shape[:-1], weights.shape)
-        )
-        return self._pulled(
-            recursion.gradients([Lane(self._sorted(g))], move(weights, "cpu"))
-        ).by_term[0]
+        batch = np.broadcast_shapes(g.shape[:-1], weights.shape)
+        recursion = self._recursion(kalman.variances, batch=batch)
+        gradients = recursion.gradients([Lane(self._sorted(g))], move(weights, "cpu"))
+        return self._pulled(gradients).by_term[0]
 
 
 def _taken(v: Array, order: Array | None) -> Array:
@@ -267,13 +258,12 @@ def _where_seen(seen: Array, values: Array, others: Any) -> Array:
 
 
 class _Innovations(Factor):
-    logdet = LogDet(math.nan, math.nan)
+    logdet = LogDet(math.nan, math.nan)  # Hides the protocol's property, which cannot be set.
 
     def __init__(self, series: Series) -> None:
         self.series, pivots = series, series._pivots
-        self.logdet = LogDet(
-            *map(series._xp.asarray, (np.sign(pivots.min(axis=-1)), np.log(pivots).sum(axis=-1)))
-        )
+        sign, size = np.sign(pivots.min(axis=-1)), np.log(pivots).sum(axis=-1)
+        self.logdet = LogDet(series._xp.asarray(sign), series._xp.asarray(size))
 
     def solve(self, vectors: Array) -> Array:
         series = self.series
@@ -296,9 +286,8 @@ class _Smoother(Regression):
         series = self.observed
         y = series._sorted(deviations)
         surprises, solution = series._smoothed(y)
-        return series._unsorted(
-            np.where(series._seen, y, -surprises - series._filter[0] * solution)
-        )
+        shifts = np.where(series._seen, y, -surprises - series._filter[0] * solution)
+        return series._unsorted(shifts)
 
     def stddevs(self) -> Array:
         series = self.observed

@@ -124,15 +124,8 @@ class Cholesky:
         work = np.cumsum(np.diff(starts[: columns + 1]) ** 2)
         pauses = np.arange(_WORK_AT_ONCE, work.max(initial=0), _WORK_AT_ONCE)
         cuts = [0, *np.searchsorted(work, pauses), columns]
-        arrays = (
-            starts,
-            rows,
-            np.ascontiguousarray(lower.data),
-            z,
-            on_diagonal,
-            np.zeros(n),
-            np.zeros(n, np.int64),
-        )
+        scratch = np.zeros(n), np.zeros(n, np.int64)
+        arrays = starts, rows, np.ascontiguousarray(lower.data), z, on_diagonal, *scratch
         run = _Takahashi(_compiled(machine.current()).address)
         for high, low in zip(cuts[:0:-1], cuts[-2::-1], strict=True):
             run(high, low, *(array.ctypes.data for array in arrays))
@@ -154,9 +147,8 @@ def _takahashi(
         own = slice(starts[j], starts[j + 1])
         below, pairs = rows[own].astype(np.int64), np.triu_indices(starts[j + 1] - starts[j], 1)
         block = np.diag(diagonal[below])
-        block[pairs] = block[pairs[::-1]] = z[
-            np.searchsorted(keys, below[pairs[0]] * n + below[pairs[1]])
-        ]
+        places = np.searchsorted(keys, below[pairs[0]] * n + below[pairs[1]])
+        block[pairs] = block[pairs[::-1]] = z[places]
         z[own] -= block @ lower[own]
         diagonal[j] -= z[own] @ lower[own]
 

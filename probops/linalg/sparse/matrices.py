@@ -79,10 +79,8 @@ def matrices_of(op: Any) -> Array:
     if isinstance(op, linalg.operators.views.Scaled):
         return each(mul, parts[0], members_of(op.multiplier, 0))
     if isinstance(op, linalg.Kronecker):
-        op._require_room(
-            np.prod([max((m.nnz for m in own.flat), default=0) for own in parts], dtype=float),
-            "a sparse form",
-        )
+        counts = [max((m.nnz for m in own.flat), default=0) for own in parts]
+        op._require_room(np.prod(counts, dtype=float), "a sparse form")
     joins: dict[type, Callable[..., Any]] = {
         linalg.operators.views.Transpose: lambda own: own[0].T,
         linalg.Sum: total,
@@ -118,7 +116,7 @@ def from_entries(values: Array, rows: Array, columns: Array, shape: tuple[int, i
 def times(at: At, matrix: Any) -> At:
     """The entries of a product, from those of the first factor that meet the sparse second's.
 
-    That is one matrix, or an array of them.
+    The second factor is one matrix, or an array of them.
     """
     batch, members = (
         (matrix.shape, list(matrix.flat)) if type(matrix) is np.ndarray else ((), [matrix])

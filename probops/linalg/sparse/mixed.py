@@ -85,12 +85,9 @@ def _terms_of(op: Effects) -> Array:
 
     def by_precision(design: Any, precision: Any, multiplier: float) -> Term | None:
         ones, penalty = np.ones(design.shape[1]), StoredSparse(precision)
-        is_valid = multiplier >= 0 and penalty.definiteness(EPS) == DEFINITE
-        return (
-            Term(op, design, diagonal_matrix(ones), ones * multiplier**0.5, penalty)
-            if is_valid
-            else None
-        )
+        if not (multiplier >= 0 and penalty.definiteness(EPS) == DEFINITE):
+            return None
+        return Term(op, design, diagonal_matrix(ones), ones * multiplier**0.5, penalty)
 
     precision, multiplier = op._precision
     return each(by_precision, matrices_of(u), matrices_of(precision), members_of(multiplier, 0))
@@ -100,9 +97,8 @@ def _by_eigenvalues(owner: Effects | None, design: Any, core: Any) -> Term | Non
     """Those of each block that the core falls into, a batch for each size of block."""
     from scipy.sparse.csgraph import connected_components
 
-    if not np.isfinite(core.data).all() or not StoredSparse(core).is_symmetric(
-        EPS if owner is None else owner._eps
-    ):
+    eps = EPS if owner is None else owner._eps
+    if not np.isfinite(core.data).all() or not StoredSparse(core).is_symmetric(eps):
         return None
     labels = connected_components(core, directed=False)[1]
     order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
@@ -115,7 +111,7 @@ def _by_eigenvalues(owner: Effects | None, design: Any, core: Any) -> Term | Non
             own.ravel() for own in np.broadcast_arrays(blocks[..., None], blocks[:, None])
         )
         values, vectors = np.linalg.eigh(np.reshape(core[rows, columns], (-1, size, size)))
-        if (values < -spectral_noise(values, EPS if owner is None else owner._eps)).any():
+        if (values < -spectral_noise(values, eps)).any():
             return None
         variances[blocks] = np.maximum(values, 0)
         entries.append((vectors.ravel(), rows, columns))
@@ -185,9 +181,8 @@ class Mixed:
         return self.system.inverse_at(rows, columns) * self.scales[rows] * self.scales[columns]
 
     def inverse_at(self, rows: Array, columns: Array) -> Array:
-        return (rows == columns) / self.noise[rows] - congruent(self._posterior, self.divided)(
-            rows, columns
-        )
+        explained = congruent(self._posterior, self.divided)
+        return (rows == columns) / self.noise[rows] - explained(rows, columns)
 
     def masked(self, is_seen: Array) -> Mixed:
         return Mixed(self.noise, self.terms, is_seen)
@@ -211,10 +206,8 @@ class Mixed:
     def by_part(self, index: int, position: int) -> At:
         """The derivative of the log determinant by a term's left factor, core or right factor."""
         term, start = self.terms[index], sum(len(own.scales) for own in self.terms[:index])
-        if position in (
-            LEFT,
-            RIGHT,
-        ):  # The inverse times the design and the core, which is the effects' gain.
+        if position in (LEFT, RIGHT):
+            # The inverse times the design and the core, which is the effects' gain.
             gain = mirrored(times(lambda i, j: self._posterior(i + start, j), self.divided.T))
             return times(gain, term.basis.T)
         if (penalty := term.penalty) and position == CORE:

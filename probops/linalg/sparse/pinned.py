@@ -83,12 +83,8 @@ class Pinned(StoredSparse):
     def _basis(self) -> Any:
         basis, parts = self._null[0], self._labels.max() + 1
         rows, columns = np.nonzero(basis)
-        return from_entries(
-            basis[rows, columns],
-            rows * parts + self._labels[columns],
-            columns,
-            (len(basis) * parts, self.n),
-        )
+        vectors = rows * parts + self._labels[columns]
+        return from_entries(basis[rows, columns], vectors, columns, (len(basis) * parts, self.n))
 
     def outside(self, rows: Array) -> Array:
         """The parts in the null space."""
@@ -119,9 +115,8 @@ class Pinned(StoredSparse):
         solved -= self.outside(solved) / 2
         pairs = zip(basis, solved, strict=True)
         projected = sum(a[rows] * b[columns] + b[rows] * a[columns] for a, b in pairs)
-        return self.firm.inverse_at(rows, columns) - projected * (
-            self._labels[rows] == self._labels[columns]
-        )
+        is_connected = self._labels[rows] == self._labels[columns]
+        return self.firm.inverse_at(rows, columns) - projected * is_connected
 
 
 class PinnedBatch(SparseBatch):

@@ -182,7 +182,9 @@ class StoredSparse:
     def masked(self, is_seen: Array) -> StoredSparse:
         kept = self.matrix.tocoo(copy=True)
         kept.data *= is_seen[kept.row] & is_seen[kept.col]
-        return StoredSparse(total([kept, diagonal_matrix(~is_seen)]), self.is_symmetric(strict(EPS)))
+        return StoredSparse(
+            total([kept, diagonal_matrix(~is_seen)]), self.is_symmetric(strict(EPS))
+        )
 
     def predicted(self, masked: StoredSparse, rows: Array) -> Array:
         return self.product(masked.solve(rows))

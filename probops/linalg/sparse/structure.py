@@ -53,7 +53,7 @@ class Member(Protocol):
         """The conditional means, from deviations that are 0 in the gaps of `masked`."""
 
     def variances_at(self, masked: Any, gaps: Array) -> Array:
-        """The conditional ones."""
+        """The conditional variances of the entries at these indices."""
 
 
 class Members(NamedTuple):

@@ -147,11 +147,9 @@ def trace_of_quotient(top: Any, bottom: Any) -> Array:
         if (form := low_rank_form(simple)) is not None:
             d, left, right = form
             total = dot(d, methods.diagonal(other))
-            return (
-                total + (left * methods.times(other, right)).sum(axis=(-2, -1))
-                if left.size
-                else total
-            )
+            if not left.size:
+                return total
+            return total + (left * methods.times(other, right)).sum(axis=(-2, -1))
     if is_unstructured(top):
         return np.trace(methods.times(inverse, methods.dense(top)), axis1=-2, axis2=-1)
     return methods.diagonal(top._derive(Composition, operators=(inverse, top))).sum(axis=-1)

@@ -82,7 +82,8 @@ class Template(Generic[P]):
         if not obj._is_traced:
             return obj._at(obj._placement._replace(device=device))
         count = sum(is_traced(own.array) for own in obj._given_operands().values())
-        own, arrays[:count], latest = arrays[:count], [], self.latest.get(id(obj))
+        own, latest = arrays[:count], self.latest.get(id(obj))
+        del arrays[:count]
         if latest and latest[0] == device and all(map(_are_equal, own, latest[1])):
             return latest[2]
         kept = [array.copy() for array in own] if obj is self.obj else own

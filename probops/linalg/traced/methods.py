@@ -158,21 +158,17 @@ def definite_logdet(op: Any, eps: float, least: int, when: Traced | None = None)
         is_valid = own._factor.is_definite or own._definiteness(eps) >= least
         return own._xp.where(own._xp.asarray(is_valid), 0.0, math.nan)
 
+    def logdet(own: Any, *_: Array) -> Array:
+        return own._logdet.logabsdet + invalid(own)
+
     def pulled(own: Any, keys: Keys, g: Array) -> Gradients:
         return logdet_gradient(own, g + weigh(g, invalid(own), 0), keys)
 
     if not op._is_traced and when is None:
-        return op._logdet.logabsdet + invalid(op)
+        return logdet(op)
     # A constant operator has no array by which to tell the device.
     operands = {} if op._is_traced else {_VECTORS: np.zeros(())}
-    return deferred(
-        op,
-        lambda own, *_: own._logdet.logabsdet + invalid(own),
-        pulled,
-        tuple(op.batch_shape),
-        operands,
-        when,
-    )
+    return deferred(op, logdet, pulled, tuple(op.batch_shape), operands, when)
 
 
 def estimated(op: Any, estimate: Callable[[Any], Any]) -> list[Array]:

@@ -14,8 +14,18 @@ import numpy as np
 from probops.arrays.devices import Array
 from probops.arrays.matrices import diagonal_of
 from probops.formula import Expr, where
-from probops.graph.operations import cholesky, cholesky_inverse, each, lift, map_node, matmul, solve_triangular, sum_to, with_vjp
 from probops.graph.nodes import Traced, Type
+from probops.graph.operations import (
+    cholesky,
+    cholesky_inverse,
+    each,
+    lift,
+    map_node,
+    matmul,
+    solve_triangular,
+    sum_to,
+    with_vjp,
+)
 from probops.kernels import formula_of
 from probops.linalg.factors.definiteness import EPS
 from probops.linalg.factors.woodbury import MOST_CANCELLATION
@@ -152,9 +162,7 @@ def _of_dense(matrix: Traced, columns: Traced, is_precision: bool, eps: float) -
     doubt = faults.sum() + _count(_is_extreme, diagonal_of(matrix))
     doubt += _count(_is_not_finite, distances)
     vjp = _precision_vjp if is_precision else _covariance_vjp
-    distances, logdet = with_vjp(
-        [distances, logdet], [matrix, columns, doubt, lower, white], vjp
-    )
+    distances, logdet = with_vjp([distances, logdet], [matrix, columns, doubt, lower, white], vjp)
     return Quadratic(distances, logdet, doubt)
 
 
