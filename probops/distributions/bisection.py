@@ -5,10 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from probops.arrays.devices import FLOAT64, Array, cast
-from probops.distributions.composite.parts import values_of
+from probops.distributions.composite.parts import values_of, values_shape
 from probops.distributions.staging import in_python, moving_as
 from probops.formula import Expr, exp, floor, isnan, minimum, where
 from probops.formula.derivatives import frozen_slope
@@ -28,8 +26,7 @@ _SMALLEST = 1e-300
 
 def of_logs(dist: Any, method: str, log_p: Array) -> Array:
     """``"quantile"`` or ``"isf"``, with the derivatives of the equation that it solves."""
-    shape = np.broadcast_shapes(log_p.shape, tuple(dist.batch_shape))
-    x = in_python(partial(_of_logs, method == "isf"), dist, [log_p], shape)
+    x = in_python(partial(_of_logs, method == "isf"), dist, [log_p], values_shape(dist, log_p))
     if dist._is_discrete():
         return x
     return moving_as(x, lambda: drift(partial(values_of, dist), x, log_p, method == "isf"))
@@ -60,7 +57,7 @@ def _of_logs(is_upper: bool, dist: Any, log_p: Array) -> Array:
 
 
 def bisect(dist: Any, values: Values, tail: str, p: Array, low: Array, high: Array) -> Array:
-    """On exactly what that method returns, so that ``quantile(cdf(k))`` is ``k``."""
+    """It compares exactly what the method `tail` returns, so that ``quantile(cdf(k))`` is ``k``."""
     xp, dtype, is_whole = dist._placement.xp, dist.dtype, dist._draws_counts()
     is_rounded, sign = xp.asarray(cast(p, dtype) == p), 1 if tail.endswith("cdf") else -1
     low, high = xp.asarray(low), xp.asarray(high)
@@ -80,7 +77,7 @@ def bisect(dist: Any, values: Values, tail: str, p: Array, low: Array, high: Arr
 
 
 def drift(values: Values, x: Array, log_p: Array = 0.0, is_upper: bool = False) -> Array:
-    """It has the derivatives that keep the log of a tail at `x` a fixed amount from `log_p`."""
+    """An array with the derivatives of an `x` that moves to keep ``log(tail) - log_p`` fixed."""
     level = values("log_sf" if is_upper else "log_cdf", x)
     return mapped(_drift, level, log_p, values("log_prob", x), -1.0 if is_upper else 1.0)[0]
 

@@ -21,7 +21,7 @@ from probops.distributions.declaration import (
 )
 from probops.distributions.density import TOLERANCE, Density
 from probops.distributions.divergence import FormulaRule, register_kl
-from probops.distributions.scalar import ScalarDistribution
+from probops.distributions.scalar import ScalarDistribution, last_count
 from probops.formula.control import cond
 from probops.formula.derivatives import with_tangent
 from probops.formula.domains import Domain, all_hold, count
@@ -238,7 +238,7 @@ class Family(ScalarDistribution):
     def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
         low, high = self._ends()
         if self._is_discrete():
-            x = where((floor(x) == x) & before, x - 1, floor(x))
+            x = last_count(x, before)
         # A `_tail` is also asked at the end itself, which may be an exp that has underflowed.
         is_closed = self._is_discrete() or not self._has(*TAILS)
         has_begun = (x >= low) & (x > -math.inf) if is_closed else x > low
@@ -280,9 +280,8 @@ class Family(ScalarDistribution):
             return
         own = self._precise
         total = own._remember("total", lambda: own._constant("_traced_total", own._placement)[0])
-        if (
-            index := first_index(own._placement.xp.asarray(~(abs(total - 1) < TOLERANCE)))
-        ) is not None:
+        is_wrong = own._placement.xp.asarray(~(abs(total - 1) < TOLERANCE))
+        if (index := first_index(is_wrong)) is not None:
             owner, found = type(self).__name__, float(total[index])
             fault = "does not converge" if math.isnan(found) else f"finds a total of {found:.12g}"
             raise NotImplementedError(
@@ -328,11 +327,9 @@ class Family(ScalarDistribution):
         return where(self._is_valid(), value, math.nan)
 
     def _moment_of(self, order: float) -> Array:
-        return (
-            self._values("raw_moment", self._placement.xp.asarray(order))
-            if self._states("raw_moment")
-            else super()._moment_of(order)
-        )
+        if not self._states("raw_moment"):
+            return super()._moment_of(order)
+        return self._values("raw_moment", self._placement.xp.asarray(order))
 
 
 class Continuous(Family):
@@ -389,9 +386,9 @@ class Continuous(Family):
             return search(self._formula("_guess")(minimum(p, 1 - p), upper ^ (p > 0.5)))
         if not self._has("_quantile", "_isf"):
             return search(math.nan if self._has(*TAILS) else self._density().centre)
-        if not self._has(*TAILS):
-            return self._stated_quantile(p, upper)
         stated = self._stated_quantile(p, upper)
+        if not self._has(*TAILS):
+            return stated
         has_lower = self._has("_quantile")
         if has_lower and (self._has("_isf") or takes_side(type(self))):
             return stated
@@ -443,7 +440,7 @@ class Discrete(Family):
         tail, (low, high) = super()._tails(x, before), self._ends()
         if not self._has("_log_prob"):
             return tail
-        k = where((floor(x) == x) & before, x - 1, floor(x))
+        k = last_count(x, before)
 
         def beside_a_sure_count() -> Tail:
             """An empty tail has no logarithm to differentiate, but that count's mass has."""

@@ -14,27 +14,19 @@ from probops.arrays.devices import FLOAT64, Array, Placement, as_result
 from probops.arrays.inputs import ArrayLike
 from probops.distributions import expectations
 from probops.distributions.base import Distribution
+from probops.distributions.composite.parts import values_shape
+from probops.distributions.staging import is_staged
 from probops.distributions.sums import call_sum
 from probops.distributions.terms import Terms
 from probops.formula import softplus
 from probops.formula.control import cond
 from probops.formula.derivatives import frozen, frozen_slope, gradient, slope, with_tangent
 from probops.formula.graph import Block, Expr, as_expr
-from probops.formula.operations import (
-    clip,
-    exp,
-    floor,
-    isnan,
-    log,
-    scaled,
-    strictly_inside,
-    where,
-)
+from probops.formula.operations import clip, exp, floor, isnan, log, scaled, strictly_inside, where
 from probops.formula.rewrite import compile_ready, loops_on
 from probops.kernels.launch import Kernel, Launch
 from probops.kernels.layout import Arrays, Sizes, summed_shape
 from probops.objects.calls import Call
-from probops.shapes.spec import is_traced
 from probops.special.philox import Stream
 from probops.special.tail import Tail
 
@@ -114,17 +106,14 @@ class ScalarDistribution(Distribution):
         return super()._kernel(method, data, placement)
 
     def _points(self, p: Array, upper: Array) -> Array:
-        if not self._is_formula or self._is_traced or is_traced(p):
+        if not self._is_formula or is_staged(self, p):
             return super()._points(p, upper)
         shape = np.broadcast_shapes(p.shape, upper.shape, tuple(self.batch_shape))
         return self._kernel("_traced_point", 2, self._placement).map([p, upper], shape, FLOAT64)[0]
 
     def _values(self, method: str, x: Array) -> Array:
-        shape = np.broadcast_shapes(x.shape, tuple(self.batch_shape))
-        name = (
-            self._differentiable(method) if self._is_traced or is_traced(x) else f"_traced_{method}"
-        )
-        return self._kernel(name, 1, self._placement).map([x], shape, FLOAT64)[0]
+        name = self._differentiable(method) if is_staged(self, x) else f"_traced_{method}"
+        return self._kernel(name, 1, self._placement).map([x], values_shape(self, x), FLOAT64)[0]
 
     def _differentiable(self, method: str) -> str:
         is_searched = method in ("quantile", "isf", "sample") and self._searches(method)
@@ -170,9 +159,8 @@ class ScalarDistribution(Distribution):
     ) -> Array:
         if not self._is_formula:
             return super()._total(data, shape, axes, placement)
-        return self._kernel(_LIKELIHOODS[len(data)], len(data), placement).total(data, shape, axes)[
-            0
-        ]
+        kernel = self._kernel(_LIKELIHOODS[len(data)], len(data), placement)
+        return kernel.total(data, shape, axes)[0]
 
     def _prepare_sums(self, terms: Terms, keys: Sequence[str] | None, of: str) -> Launch:
         """In one pass, the sum and then any gradients."""
@@ -302,6 +290,11 @@ class ScalarDistribution(Distribution):
     _traced_kurtosis = partialmethod(_valid_moment, "kurtosis")
     _traced_mode = partialmethod(_valid_moment, "mode")
     _traced_entropy = partialmethod(_valid_moment, "entropy")
+
+
+def last_count(x: Expr, before: Expr | bool) -> Expr:
+    """The largest whole number up to `x`, or with `before` the largest below it."""
+    return where((floor(x) == x) & before, x - 1, floor(x))
 
 
 def _purpose(options: dict[str, Any]) -> Any:

@@ -7,13 +7,12 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
-
 from probops.arrays.blocks import cut, slices_of
 from probops.arrays.devices import FLOAT64, Array, Placement, as_result, cast, full
 from probops.arrays.matrices import sum_to
 from probops.compilation.arguments import Leaves, refilled
 from probops.distributions.blockwise import lazy_sum
+from probops.distributions.composite.parts import values_shape
 from probops.distributions.staging import is_staged, stated
 from probops.distributions.terms import (
     Terms,
@@ -72,7 +71,7 @@ def _differentiate(dist: Any, terms: Terms, wrt: Sequence[str], of: str, **optio
     if dist._draws_counts():  # float32 must not round them.
         placement = Placement("float64", placement.device)
     weight = xp.asarray(weights[0], float) if weights else xp.ones(())
-    if (own := _shape(dist, x)) != shape:
+    if (own := values_shape(dist, x)) != shape:
         weight = sum_to(xp.broadcast_to(weight, shape), own)
     # Scalars go to kernels, which see a list or a count unrounded, as they do in `log_prob`.
     points = cast(x, placement.dtype if dist.event_shape else FLOAT64)
@@ -83,10 +82,6 @@ def _differentiate(dist: Any, terms: Terms, wrt: Sequence[str], of: str, **optio
         key: as_result(full(sum_to(found[key], arrays[key].shape), arrays[key].shape, dtype))
         for key in wrt
     }
-
-
-def _shape(dist: Any, x: Array) -> tuple[int, ...]:
-    return np.broadcast_shapes(x.shape[: x.ndim - len(dist.event_shape)], tuple(dist.batch_shape))
 
 
 def score(
@@ -100,7 +95,7 @@ def score(
     def run(x: Array, weights: Array, is_common: bool) -> tuple[Array, dict[str, Array]]:
         leaves = Leaves(call := (dist, x, weights), "value_and_grad")
         form = function.args, _editions(dist), settings.jit, is_common
-        kept = _kept(leaves.key, form)
+        kept = _program_slot(leaves.key, form)
         if not kept:
             graph = Trace(math.inf).run(_graph, function, call, leaves)
             kept.append(runnable(graph, dist.device, is_common))
@@ -112,7 +107,7 @@ def score(
     xp, batch, rank = dist._placement.xp, tuple(dist.batch_shape), len(dist.event_shape)
     # A mixture has a term for each of its components.
     counts = {id(own): getattr(own, "_count", 0) for own, _ in dist._holders().values()}
-    shape, cost = _shape(dist, x), math.prod(dist.event_shape) * max(sum(counts.values()), 1)
+    shape, cost = values_shape(dist, x), math.prod(dist.event_shape) * max(sum(counts.values()), 1)
     if len(blocks := list(slices_of(x, shape, batch, cost))) == 1:
         return run(x, weights, False)
     values, arrays = xp.empty(shape), {**dist._arrays(), "x": x}
@@ -127,7 +122,8 @@ def score(
 
 
 @lru_cache(maxsize=64)
-def _kept(*key: Hashable) -> list[Runner]:
+def _program_slot(*key: Hashable) -> list[Runner]:
+    """Where the caller keeps the program for this key: empty at first."""
     return []
 
 
@@ -153,7 +149,7 @@ def _recorded(
         found = op.sum_to(op.lift(dist.replace(own)._values(of, points, **dict(options))), shape)
         return stated(found, [found, weights], _weighed)
 
-    arrays, shape = {**dist._arrays(), "x": x}, _shape(dist, x)
+    arrays, shape = {**dist._arrays(), "x": x}, values_shape(dist, x)
     value, found = gradients(values, [op.lift(arrays[key]) for key in keys], [True] * len(keys))
     return value, dict(zip(keys, found, strict=True))
 

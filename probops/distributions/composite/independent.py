@@ -120,9 +120,9 @@ class Independent(VectorDistribution):
 
     def _statistic(self, name: str) -> Array:
         value, axes = self.distribution._statistic(name), tuple(range(-self.ndims, 0))
-        return (
-            self._full(value.sum(axis=axes, dtype=float)) if name == "entropy" and axes else value
-        )
+        if name == "entropy" and axes:
+            return self._full(value.sum(axis=axes, dtype=float))
+        return value
 
     @classmethod
     def _usual_axes(cls, given: Mapping[str, Any], path: str, rank: int) -> Tail:

@@ -49,7 +49,7 @@ class Mass(NamedTuple):
         return scaled(self.factor, exp(self.log_scale - whole.log_scale)) / whole.factor
 
 
-class Rule(NamedTuple):
+class MassRule(NamedTuple):
     """When and how a density is added up."""
 
     narrow: float

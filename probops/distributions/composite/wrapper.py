@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from probops.arrays.devices import Array
 from probops.distributions import expectations
+from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.expectations import Term
 from probops.distributions.scalar import ScalarDistribution
 from probops.formula.control import cond
 from probops.formula.graph import Expr
+from probops.formula.operations import minimum, rounded, where
 from probops.kernels.layout import Sizes
 from probops.runtime.caching import cached
+from probops.shapes import ShapeError
+from probops.special.tail import Tail
 
 # In steps between atoms. A point further off is between them, however much was rounded.
 _MOST_BLUR = 1 / 16
@@ -27,6 +32,12 @@ class Wrapper(ScalarDistribution):
     @cached
     def _flat(self) -> FlatMixture:
         raise NotImplementedError
+
+    def _around_components(self, cls: type[Wrapper], **arrays: Array) -> FlatMixture:
+        """The mixture that `distribution` is, with each component in a `cls` of these arrays."""
+        flat: FlatMixture = self.distribution._flat
+        own = {name: a[..., None] if flat.is_stacked else a for name, a in arrays.items()}
+        return flat.wrapped(self, lambda part: self._derive(cls, distribution=part, **own))
 
     @cached
     def _is_formula(self) -> bool:
@@ -69,6 +80,19 @@ class Wrapper(ScalarDistribution):
 
     def _blur(self, x: Expr, eps: float) -> tuple[Expr, Expr]:
         return self.distribution._blur(x, eps)
+
+    def _reaches(self, tail: Tail, p: Expr, upper: Expr, strict: Expr) -> Expr:
+        """Whether the atom that has this tail is at or past the point that `_invert` seeks."""
+        # What cdf or sf returns, so that quantile(cdf(k)) is k; and a tie despite its rounding.
+        level = tail.probability(upper)
+        level = where(rounded(p, self.dtype) == p, rounded(level, self.dtype), level)
+        is_tie = abs(level - p) <= 8 * sys.float_info.epsilon * minimum(p, 1 - p)
+        return (is_tie & ~strict) | (~is_tie & ((level > p) ^ upper))
+
+
+def require_scalar_events(owner: str, distribution: Distribution) -> None:
+    if event := require_distribution(distribution, f"{owner}: distribution").event_shape:
+        raise ShapeError(f"{owner}: distribution must have scalar events, not {event}")
 
 
 def is_near(x: Expr, point: Expr, blur_of: Callable[[], tuple[Expr, Expr]], eps: float) -> Expr:

@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import math
-import sys
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from probops.arrays.devices import Array, anywhere, as_result, first_index
 from probops.arrays.inputs import ArrayLike
 from probops.distributions import expectations
-from probops.distributions.base import Distribution, require_distribution
+from probops.distributions.base import Distribution
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.composite.parts import values_of
-from probops.distributions.composite.wrapper import Wrapper
+from probops.distributions.composite.wrapper import Wrapper, require_scalar_events
 from probops.distributions.discrete.bernoulli import Bernoulli
 from probops.distributions.expectations import Term
+from probops.distributions.scalar import last_count
 from probops.formula import (
     Domain,
     Expr,
     cond,
     exp,
     expm1,
-    floor,
     isnan,
     maximum,
     minimum,
@@ -33,10 +32,9 @@ from probops.formula import (
 from probops.formula.domains import all_hold, extended_real
 from probops.formula.functions import log1m_exp, log_add_exp
 from probops.formula.graph import as_expr
-from probops.formula.operations import clip, rounded, scaled, strictly_inside
+from probops.formula.operations import clip, scaled, strictly_inside
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
-from probops.shapes import ShapeError
 from probops.special.inversion import search_count
 from probops.special.logistic import Chance, chance_terms
 from probops.special.philox import Stream
@@ -60,11 +58,7 @@ class _Zeros(Wrapper):
         validate: bool = True,
     ) -> None:
         owner = type(self).__name__
-        require_distribution(distribution, f"{owner}: distribution")
-        if distribution.event_shape:
-            raise ShapeError(
-                f"{owner}: distribution must have scalar events, not {distribution.event_shape}"
-            )
+        require_scalar_events(owner, distribution)
         if distribution._is_discrete() != distribution._draws_counts() or distribution._has_atom():
             raise ValueError(f"{owner}: distribution must be of counts, or have a density")
         super().__init__(distribution=distribution, probs=probs, logits=logits, validate=validate)
@@ -102,11 +96,7 @@ class _Zeros(Wrapper):
     @cached
     def _flat(self) -> FlatMixture:
         """Each component gets the same zeros. A hurdle also reweights them, by what they keep."""
-        flat = self.distribution._flat
-        own = {
-            k: v[..., None] if flat.is_stacked else v for k, v in self._chance_arguments().items()
-        }
-        flat = flat.wrapped(self, lambda part: self._derive(type(self), distribution=part, **own))
+        flat = self._around_components(type(self), **self._chance_arguments())
         return replace(flat, is_atomic=False, cuts=(*flat.cuts, flat.parts))
 
     def _average(self, term: Term, rule: expectations.Rule) -> Array:
@@ -132,11 +122,8 @@ class _Zeros(Wrapper):
             else as_expr(-math.inf)
         )
         if self._keeps_zeros:
-            return {
-                "split": _Split(
-                    chance, own, log_add_exp(chance.log_p, chance.log_q + own), as_expr(0.0)
-                )
-            }
+            log_zero = log_add_exp(chance.log_p, chance.log_q + own)
+            return {"split": _Split(chance, own, log_zero, as_expr(0.0))}
         return {"split": _Split(chance, own, chance.log_p, log1m_exp(own))}
 
     @property
@@ -166,11 +153,8 @@ class _Zeros(Wrapper):
 
     def _traced_log_prob(self, x: Expr) -> Expr:
         split, own = self._split, self.distribution._traced_log_prob(x)
-        value = where(
-            x == 0,
-            split.log_zero,
-            where(split.log_factor == -math.inf, -math.inf, split.log_factor + own),
-        )
+        elsewhere = where(split.log_factor == -math.inf, -math.inf, split.log_factor + own)
+        value = where(x == 0, split.log_zero, elsewhere)
         return where(self._is_valid() & ~isnan(x), value, math.nan)
 
     def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
@@ -184,7 +168,7 @@ class _Zeros(Wrapper):
             level = tail.log_probability(~upper)
             if not self._keeps_zeros and self._is_discrete():
                 # The parent's own zeros are taken out. If that leaves no count, it leaves nothing.
-                last = where((floor(x) == x) & before, x - 1, floor(x))
+                last = last_count(x, before)
                 low, high = self.distribution._ends()
                 is_empty = (upper & (last == 0) & (low >= 0)) | (
                     ~upper & (last == -1) & (high <= 0)
@@ -222,10 +206,7 @@ class _Zeros(Wrapper):
             return x
 
         def is_enough(k: Expr) -> Expr:
-            level = self._tails(k).probability(upper)
-            level = where(rounded(p, self.dtype) == p, rounded(level, self.dtype), level)
-            is_tie = abs(level - p) <= 8 * sys.float_info.epsilon * minimum(p, 1 - p)
-            return (is_tie & ~strict) | (~is_tie & ((level > p) ^ upper))
+            return self._reaches(self._tails(k), p, upper, strict)
 
         return search_count(is_enough, x, *self._ends())
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from probops.arrays.devices import FLOAT64, Array, cast, namespace
 from probops.arrays.matrices import diagonal_of, fold, largest, unfold
+from probops.distributions.composite.parts import values_shape
 from probops.graph import operations as op
 from probops.graph.nodes import Sizes, Traced, Type
 from probops.linalg import Dense
@@ -41,9 +42,7 @@ def scored(dist: Distribution, x: Array, when: Traced | None = None, **options: 
     def pulled(own: Distribution, keys: Keys, g: Array, x: Array) -> Gradients:
         return own._score(cast(x, own.dtype), g, keys, "log_prob", **options)[1]
 
-    leading = x.shape[: x.ndim - len(dist.event_shape)]
-    shape = np.broadcast_shapes(leading, tuple(dist.batch_shape))
-    return deferred(hosted(dist), values, pulled, shape, {"x": x}, when)
+    return deferred(hosted(dist), values, pulled, values_shape(dist, x), {"x": x}, when)
 
 
 def by_cholesky(dist: Distribution, x: Array, density: Callable[[Any, Array], Array]) -> Array:

@@ -7,7 +7,7 @@ import math
 from probops.arrays.devices import Array
 from probops.arrays.inputs import ArrayLike
 from probops.distributions.base import Distribution
-from probops.distributions.composite.masses import Rule
+from probops.distributions.composite.masses import MassRule
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.composite.parts import values_of
 from probops.distributions.composite.wrapper import Wrapper
@@ -17,7 +17,7 @@ from probops.runtime.caching import cached
 from probops.special.tail import Tail
 
 # Coarser than a truncation's, since every observation has an interval of its own.
-_RULE = Rule(1e-3, nodes=3)
+_RULE = MassRule(1e-3, nodes=3)
 
 
 class Censored(Wrapper):
@@ -66,13 +66,7 @@ class Censored(Wrapper):
 
     @cached
     def _flat(self) -> FlatMixture:
-        flat: FlatMixture = self.distribution._flat
-        high = self.high[..., None] if flat.is_stacked else self.high
-        return flat.wrapped(self, lambda part: self._derive(Censored, distribution=part, high=high))
-
-    def _either(self, low: Array, exact: Array, mass: Array) -> Array:
-        xp = self._placement.xp
-        return xp.where(low == self.high, exact, xp.where(low < self.high, mass, math.nan))
+        return self._around_components(Censored, high=self.high)
 
     def _values(self, method: str, x: Array) -> Array:
         if self._is_formula:
@@ -80,4 +74,5 @@ class Censored(Wrapper):
         mass = self._flat.values("log_mass", x)
         if method == "log_mass":
             return mass
-        return self._either(x, values_of(self.distribution, method, x), mass)
+        xp, exact = self._placement.xp, values_of(self.distribution, method, x)
+        return xp.where(x == self.high, exact, xp.where(x < self.high, mass, math.nan))

@@ -133,9 +133,8 @@ class FlatMixture:
             log_weights == -math.inf, -math.inf, self.terms("log_hazard", x) + log_weights
         )
         peak = highest(terms)
-        return mapped(_added, peak, xp.log(xp.exp(terms - peak).sum(axis=-1, keepdims=True)))[0][
-            ..., 0
-        ]
+        rest = xp.log(xp.exp(terms - peak).sum(axis=-1, keepdims=True))
+        return mapped(_added, peak, rest)[0][..., 0]
 
     def expectation(self, term: Term, rule: expectations.Rule) -> Array:
         def by_component(x: Array, weight: Array) -> Array:

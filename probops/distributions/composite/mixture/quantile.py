@@ -6,10 +6,9 @@ import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.distributions.bisection import MARGIN, bisect, drift, middle
+from probops.distributions.composite.parts import values_shape
 from probops.distributions.staging import in_python, moving_as
 from probops.formula import Expr, exp, expm1, isnan, log, log1p, minimum, where
 from probops.formula.operations import scaled
@@ -35,8 +34,7 @@ def of(flat: FlatMixture, method: str, p: Array) -> Array:
         ends = xp.where(p == is_upper, low, high)
         return xp.where((p > 0) & (p < 1), drift(flat.values, x, xp.log(p), is_upper), ends)
 
-    shape = np.broadcast_shapes(p.shape, tuple(flat.owner.batch_shape))
-    x = in_python(search, flat.owner, [p], shape)
+    x = in_python(search, flat.owner, [p], values_shape(flat.owner, p))
     return x if flat.owner._is_discrete() else moving_as(x, like)
 
 

@@ -11,16 +11,16 @@ from typing import Any
 from probops.arrays.devices import Array, anywhere, as_result, first_index, quiet
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.storage import narrowed_if_exact
-from probops.distributions.base import Distribution, require_distribution
+from probops.distributions.base import Distribution
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.composite.parts import values_of
 from probops.distributions.composite.truncated.formulas import WIDE, TruncatedFormulas
+from probops.distributions.composite.wrapper import require_scalar_events
 from probops.distributions.staging import raise_if
 from probops.formula.domains import Domain, extended_real
 from probops.kernels.layout import Sizes
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
-from probops.shapes import ShapeError
 
 # Log densities are rounded to 1e-16 of their size, so past this their differences are noise.
 _LEAST_LOG_MASS = -1e12
@@ -65,11 +65,7 @@ class Truncated(TruncatedFormulas):
         *,
         validate: bool = True,
     ) -> None:
-        require_distribution(distribution, "Truncated: distribution")
-        if distribution.event_shape:
-            raise ShapeError(
-                f"Truncated: distribution must have scalar events, not {distribution.event_shape}"
-            )
+        require_scalar_events("Truncated", distribution)
         if not (distribution._is_formula or hasattr(type(distribution), "_flat")):
             raise TypeError(f"Truncated: {type(distribution).__name__} has no cdf")
         if distribution._is_discrete():
@@ -127,12 +123,7 @@ class Truncated(TruncatedFormulas):
     @cached
     def _kept(self) -> FlatMixture:
         """The truncated components, still under the weights that they had."""
-        flat = self.distribution._flat
-        bounds = {
-            name: vars(self)[name][..., None] if flat.is_stacked else vars(self)[name]
-            for name in self.domains
-        }
-        return flat.wrapped(self, lambda part: self._derive(Truncated, distribution=part, **bounds))
+        return self._around_components(Truncated, low=self.low, high=self.high)
 
     @cached
     def _flat(self) -> FlatMixture:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from probops.arrays.devices import FLOAT64
-from probops.distributions.composite.masses import Mass, Rule, either
+from probops.distributions.composite.masses import Mass, MassRule, either
 from probops.distributions.composite.wrapper import Wrapper, is_near
+from probops.distributions.scalar import last_count
 from probops.formula import Expr, cond, exp, floor, isnan, log, log1p, maximum, minimum, where
 from probops.formula.graph import as_expr
 from probops.formula.operations import clip, rounded, strictly_inside
@@ -23,7 +24,7 @@ from probops.special.tail import Tail
 _EPS = sys.float_info.epsilon
 # A difference that is below this share of its terms has lost more than five bits.
 _NARROW = 1 / 32
-_RULE = Rule(_NARROW, nodes=8)
+_RULE = MassRule(_NARROW, nodes=8)
 # A draw may lose ten bits of its uniform number before it is worth a search.
 _NARROW_FOR_DRAWS = 2.0**-10
 _SMALLEST_TAIL = 1e-300
@@ -109,8 +110,7 @@ class TruncatedFormulas(Wrapper):
     def _tails(self, x: Expr, before: Expr | bool = False) -> Tail:
         span, is_known = self._span, self._is_valid() & ~isnan(x)
         if self._is_discrete():
-            x = self._located(x)
-            x = where((floor(x) == x) & before, x - 1, floor(x))
+            x = last_count(self._located(x), before)
             has_begun, has_ended = (x >= span.first) & (x > -math.inf), x >= span.last
             before = False
         else:  # An atom may lie on either bound.
@@ -202,11 +202,7 @@ class TruncatedFormulas(Wrapper):
 
     def _search_atom(self, p: Expr, upper: Expr, strict: Expr, rough: Expr) -> Expr:
         def is_enough(number: Expr) -> Expr:
-            # What cdf or sf returns, so that quantile(cdf(k)) is k; and a tie despite its rounding.
-            level = self._inner_tail(number).probability(upper)
-            level = where(rounded(p, self.dtype) == p, rounded(level, self.dtype), level)
-            is_tie = abs(level - p) <= 8 * _EPS * minimum(p, 1 - p)
-            return (is_tie & ~strict) | (~is_tie & ((level > p) ^ upper))
+            return self._reaches(self._inner_tail(number), p, upper, strict)
 
         span = self._span
         near = where(span.before.upper, span.first, span.last)
