@@ -144,8 +144,7 @@ class Distribution(Compiled):
         owner = f"{type(self).__name__}.interval"
         array = as_lazy_operand(level, f"{owner}: level").array
         unit_interval._check(owner, "level", {"level": array})
-        is_plain = isinstance(level, list | tuple)
-        tail = (1 - level) / 2 if not is_plain else ((1 - array) / 2).tolist()
+        tail = ((1 - array) / 2).tolist() if isinstance(level, list | tuple) else (1 - level) / 2
         return self.quantile(tail), self.isf(tail)
 
     def log_likelihood(

@@ -98,11 +98,8 @@ def _form(family: Any, name: str, there: Any, back: Any) -> tuple[type, Form]:
 
 @cache
 def _forms() -> dict[type, Form]:
-    place, c, shapes = (
-        ("loc", "scale"),
-        "concentration",
-        {"a": "concentration1", "b": "concentration0"},
-    )
+    place, c = ("loc", "scale"), "concentration"
+    shapes = {"a": "concentration1", "b": "concentration0"}
     return dict(
         [
             _renamed(AsymmetricLaplace, "laplace_asymmetric", *place, kappa="asymmetry"),
@@ -318,24 +315,22 @@ def _arguments(dist: Any) -> tuple[str, dict[str, Any]]:
         if not dist.event_shape and (is_whole if dist._is_discrete() else (factor > 0).all()):
             name, own = _arguments(dist.distribution)
             own["loc"] = np.broadcast_to(shift + factor * own.get("loc", 0), dist.batch_shape)[()]
-            return name, own if dist._is_discrete() else own | {
-                "scale": factor * own.get("scale", 1)
-            }
+            if not dist._is_discrete():
+                own["scale"] = factor * own.get("scale", 1)
+            return name, own
     family = next((cls for cls in type(dist).__mro__ if cls in _forms()), None)
     if family is None or dist._users_hooks():
         raise NotImplementedError(
             f"to_scipy converts families of scalars that SciPy has too, not {type(dist).__name__}"
         )
-    # Beyond this, the rounding of nbinom's p costs more than the limit does.
-    if (
-        family is NegativeBinomial
-        and (dist.concentration > 1e8 * np.maximum(dist.mu, 1) ** 1.5).all()
-    ):
-        return "poisson", {"mu": np.broadcast_to(dist.mu, dist.batch_shape)[()]}
-    if family is NegativeBinomial and ((dist.concentration > 1e12 * dist.mu) & (dist.mu > 0)).any():
-        raise NotImplementedError(
-            "to_scipy: SciPy's nbinom has no room for members that are Poisson"
-        )
+    if family is NegativeBinomial:
+        # Beyond this, the rounding of nbinom's p costs more than the limit does.
+        if (dist.concentration > 1e8 * np.maximum(dist.mu, 1) ** 1.5).all():
+            return "poisson", {"mu": np.broadcast_to(dist.mu, dist.batch_shape)[()]}
+        if ((dist.concentration > 1e12 * dist.mu) & (dist.mu > 0)).any():
+            raise NotImplementedError(
+                "to_scipy: SciPy's nbinom has no room for members that are Poisson"
+            )
     form = _forms()[family]
     # SciPy draws from a count only if its whole arguments have an integer type.
     counts = {"n", "M", "N", "low", "high"} if family is not NegativeBinomial else set()

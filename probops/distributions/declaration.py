@@ -19,7 +19,7 @@ OF_PARAMETERS = (
     *("_gamma_type", "_support_ends"),
 )
 FORMULAS = *_OF_ONE_ARGUMENT, *OF_PARAMETERS
-# Methods that came after users could name parameters so.
+# A parameter may hide these methods, since a user's family may be older than they are.
 _MAY_BE_HIDDEN = {"median", "interval", "skewness", "kurtosis", "moment", "expect", "log_hazard"}
 _DEFINITION = {"domains", "support", "_derived", *FORMULAS, "log_prob", "_values", "_radial"}
 

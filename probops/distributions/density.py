@@ -237,15 +237,10 @@ class Density:
             is_spent = last < total.log_scale + log(_LAST_SHARE * total.factor)
             is_spent &= ~is_thorough | (u > _THOROUGH)
             grown = step * where(error <= allowed / 64, 3, 1)
+            grown = where(is_thorough & (u < _THOROUGH), minimum(grown, 0.5), grown)
             return (
                 frozen(where(is_good, where(step < limit - u, u + step, limit), u)),
-                frozen(
-                    where(
-                        is_good,
-                        where(is_thorough & (u < _THOROUGH), minimum(grown, 0.5), grown),
-                        step / 4,
-                    )
-                ),
+                frozen(where(is_good, grown, step / 4)),
                 *(where(is_good, *pair) for pair in zip(total, (log_scale, factor), strict=True)),
                 is_good & is_spent,
             )

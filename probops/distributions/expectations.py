@@ -281,20 +281,14 @@ def _outwards(
 
 def _atoms(dist: Any, term: Term, numbers: Array, rule: Rule) -> tuple[Array, ...]:
     """The terms of the atoms with these numbers, the atoms, and their log masses."""
-    shape = (len(numbers), *rule.batch)
-    x, log_mass = dist._kernel("_traced_numbered", 1, dist._placement).map(
-        [numbers], shape, FLOAT64
-    )
+    kernel = dist._kernel("_traced_numbered", 1, dist._placement)
+    x, log_mass = kernel.map([numbers], (len(numbers), *rule.batch), FLOAT64)
     return term(x, dist._placement.xp.exp(log_mass)), x, log_mass
-
-
-def _middle(dist: Any) -> Array:
-    return values_of(dist, "position", _centre_and_unit(dist)[0])
 
 
 def _sum(dist: Any, term: Term, rule: Rule) -> Array:
     """Outwards from the median. Far out, the terms vary slowly enough to be joined by lines."""
-    xp, middle = dist._placement.xp, _middle(dist)
+    xp, middle = dist._placement.xp, values_of(dist, "position", _centre_and_unit(dist)[0])
     most = max(2**22 // math.prod(rule.batch), 64)
 
     def side(sign: int) -> Array:
@@ -311,11 +305,8 @@ def _sum(dist: Any, term: Term, rule: Rule) -> Array:
         total, size, done = 0 * middle, 0, int(sign < 0)
         while True:
             terms, x, level = at(rule.leading(xp, done + xp.arange(min(max(done, 64), most))))
-            total, size, done = (
-                total + terms.sum(axis=0),
-                size + abs(terms).sum(axis=0),
-                done + len(x),
-            )
+            total, size = total + terms.sum(axis=0), size + abs(terms).sum(axis=0)
+            done += len(x)
             if ((level < _UNDERFLOW) & (abs(terms) > TOLERANCE * (rule.floor + size))).any():
                 raise NotImplementedError(rule.refusal())
             tail = values_of(dist, "sf" if sign > 0 else "cdf", x[-1])

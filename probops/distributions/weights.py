@@ -17,14 +17,7 @@ from probops.formula.operations import exp, log, log1p, scaled, where
 from probops.interop.labels import Subscript
 from probops.kernels import Kernel, formula_of
 from probops.kernels.layout import Sizes
-from probops.kernels.rows import (
-    highest,
-    look_up,
-    mapped,
-    row_numbers,
-    running_sums,
-    summed,
-)
+from probops.kernels.rows import highest, look_up, mapped, row_numbers, running_sums, summed
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import ShapeError, Size

@@ -110,10 +110,8 @@ class GeneralizedNormal(Continuous):
     @staticmethod
     def _fit_start(start: Start) -> None:
         loc = start.set("loc", start.quartiles()[0])
-        power, reach = (
-            start.set("power", 1.5),
-            np.maximum(start.sample.most - loc, loc - start.sample.least),
-        )
+        power = start.set("power", 1.5)
+        reach = np.maximum(start.sample.most - loc, loc - start.sample.least)
         start.set("scale", np.maximum(start.spread_about(loc), reach * 30 ** (-1 / power)))
 
 

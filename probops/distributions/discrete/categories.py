@@ -63,12 +63,8 @@ class Categories(Distribution):
         if method == "log_hazard":
             return -xp.logaddexp(0, self._values("log_sf", x) - self._values("log_prob", x))
         table = self._remember(method, lambda: self._table(method))
-        return look_up(table, self._slot(x, method))
-
-    def _slot(self, x: Array, method: str) -> Array:
-        """Where `_table` has the method's value at `x`."""
-        formula = _mass_slot if method == "log_prob" else _tail_slot
-        return evaluate(formula, x, self._placement.xp.asarray(self._size), dtype=_INDEX)[0]
+        slot = _mass_slot if method == "log_prob" else _tail_slot
+        return look_up(table, evaluate(slot, x, xp.asarray(self._size), dtype=_INDEX)[0])
 
     def _table(self, method: str) -> Array:
         """The method at each category, then at a point below them all, then at NaN."""

@@ -156,11 +156,8 @@ class Hypergeometric(Discrete):
 
     @staticmethod
     def _kurtosis(population: Expr, successes: Expr, draws: Expr, spread: Expr) -> Expr:
-        n, items, taken = (
-            population,
-            successes * (population - successes),
-            draws * (population - draws),
-        )
+        n = population
+        items, taken = successes * (n - successes), draws * (n - draws)
         top = (n * (n + 1) - 6 * items - 6 * taken) / spread + 6 * (5 * n - 6)
         # Up to three items leave only two counts, whose kurtosis their variance gives.
         return where(n > 3, top / ((n - 2) * (n - 3)), 1 / spread - 6)

@@ -32,6 +32,7 @@ from probops.distributions.continuous.gamma import Gamma
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.keys import branch_key
 from probops.distributions.multivariate.traced import by_cholesky, scored
+from probops.distributions.staging import is_staged
 from probops.distributions.supports import is_definite, positive_definite
 from probops.formula import Domain, Expr, digamma, log, positive, where
 from probops.formula.gamma_function import LOG_2PI
@@ -142,15 +143,12 @@ class Bartlett(Distribution, Rounded):
         return summed(_square_if, flat, is_below)[0][..., 0]
 
     def _values(self, method: str, x: Array) -> Array:
-        if self._is_traced or is_traced(x):
+        if is_staged(self, x):
             # Any other operator has its own rules for the gradient.
             if self._operator._is_traced and type(self._operator) is not Dense:
                 return scored(self, x)
             return by_cholesky(self, x, lambda own, lower: own._of_factor(lower)[0])
-        return self._density(stored_of(x), self._eps_of(x))[0]
-
-    def _eps_of(self, x: Array) -> float:
-        return float(np.finfo(x.dtype if x.dtype == np.float32 else self.dtype).eps)
+        return self._density(stored_of(x), data_eps(self, x))[0]
 
     def _of_factor(self, lower: Array) -> tuple[Array, Array]:
         """The log density of a definite matrix with that Cholesky factor; and ``B``'s diagonal."""
@@ -239,6 +237,11 @@ class _Symmetric(Stored):
         vars(self).update(symmetric_part=matrices, asymmetry=self.xp.zeros(matrices.shape[:-2]))
 
 
+def data_eps(dist: Distribution, x: Array) -> float:
+    """The precision by which matrices count as symmetric and definite."""
+    return float(np.finfo(x.dtype if x.dtype == np.float32 else dist.dtype).eps)
+
+
 def stored_of(x: Array) -> Stored:
     return (_Symmetric if (x == transposed(x)).all() else Stored)(cast(x, FLOAT64))
 
@@ -251,8 +254,7 @@ def lower_inverse(lower: Array) -> Array:
 
 
 def gram(half: Array) -> Array:
-    product = transposed(half) @ half
-    return symmetric_part(product)
+    return symmetric_part(transposed(half) @ half)
 
 
 def _square_if(entry: Expr, is_wanted: Expr) -> tuple[Expr]:

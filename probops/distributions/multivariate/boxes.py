@@ -47,10 +47,8 @@ def probability(dist: Elliptical, high: Array, low: Array, atol: float, seed: in
     size, batch = dist._size, np.broadcast_shapes(low.shape[:-1], high.shape[:-1], df.shape)
     count = math.prod(batch)
     low, high = (np.broadcast_to(own, (*batch, size)).reshape(count, size) for own in (low, high))
-    correlation, df = (
-        np.broadcast_to(correlation, (*batch, size, size)),
-        np.broadcast_to(df, batch).ravel(),
-    )
+    correlation = np.broadcast_to(correlation, (*batch, size, size))
+    df = np.broadcast_to(df, batch).ravel()
     is_known = ~np.isnan(np.maximum(low, high)).any(axis=-1) & (df > 0)
     result = np.where(is_known, 0.0, math.nan)
     is_open = is_known & (low < high).all(axis=-1)

@@ -20,6 +20,7 @@ from probops.distributions.base import Distribution
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate import affine, boxes, gaps, traced
 from probops.distributions.multivariate.score import Score
+from probops.distributions.staging import is_staged
 from probops.distributions.vector import VectorDistribution
 from probops.formula.domains import real
 from probops.interop.labels import EVENT, Tail
@@ -425,7 +426,7 @@ class Elliptical(VectorDistribution, Rounded):
         return xp.where(xp.asarray(matrix._definiteness(self._matrix._eps) >= least), 0.0, math.nan)
 
     def _values(self, method: str, x: Array, missing: Missing = "propagate") -> Array:
-        if self._is_traced or is_traced(x):
+        if is_staged(self, x):
             return traced.log_density(self, x, missing)
         if quick := self._matrix._quick_score(x, self._centre):
             return self._radial(quick[0], self._rank) - quick[1] / 2

@@ -66,10 +66,8 @@ def _log_density(dist: Elliptical, x: Array) -> Array:
         block = dist._blocks.masked(is_observed).observed
         logdet, is_whole = block._logdet.logabsdet, xp.asarray(size == dist._size)
         if dist._range:
-            logdet, size = (
-                xp.where(is_whole, -math.inf, logdet),
-                xp.where(is_whole, dist._rank, size),
-            )
+            logdet = xp.where(is_whole, -math.inf, logdet)
+            size = xp.where(is_whole, dist._rank, size)
         # A scale can be regular when, to rounding, the blocks of its square are not.
         if is_lost := bool((logdet == -math.inf).any()):
             logdet = xp.where(is_whole, whole._logdet.logabsdet, logdet)

@@ -6,14 +6,11 @@ import math
 from collections.abc import Sequence
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import (
-    diagonal_of,
-    sum_to,
-    transposed,
-)
+from probops.arrays.matrices import diagonal_of, sum_to, transposed
 from probops.distributions.divergence import register_kl
 from probops.distributions.multivariate.bartlett import (
     Bartlett,
+    data_eps,
     divergence,
     gram,
     lower_inverse,
@@ -57,7 +54,7 @@ class InverseWishart(Bartlett):
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
         stored, op = stored_of(x), self._operator._precise
-        values, diagonal = self._density(stored, self._eps_of(x))
+        values, diagonal = self._density(stored, data_eps(self, x))
         weights, gradients = gradient_weights(weights, values), {}
         each, df = weights[..., None, None], self._degrees[..., None, None]
         inverse = gram(lower_inverse(stored.lower))
@@ -96,14 +93,14 @@ class InverseWishart(Bartlett):
     def _estimate(rows: Rows) -> Estimate:
         xp = rows.xp
         counts = rows.weights[..., None, None] > 0
-        inverses = gram(
-            lower_inverse(stored_of(xp.where(counts, rows.x, xp.eye(rows.x.shape[-1]))).lower)
-        )
-        start = Wishart._estimate(
-            rows._replace(x=xp.where(xp.isnan(inverses), 0, inverses))
-        ).parameters
-        dispersion = gram(lower_inverse(stored_of(start["dispersion"]).lower))
-        return Estimate({"df": start["df"], "dispersion": dispersion})
+        inverses = _inverse(xp.where(counts, rows.x, xp.eye(rows.x.shape[-1])))
+        inverted = rows._replace(x=xp.where(xp.isnan(inverses), 0, inverses))
+        start = Wishart._estimate(inverted).parameters
+        return Estimate({"df": start["df"], "dispersion": _inverse(start["dispersion"])})
+
+
+def _inverse(matrices: Array) -> Array:
+    return gram(lower_inverse(stored_of(matrices).lower))
 
 
 register_kl(InverseWishart, InverseWishart)(divergence)

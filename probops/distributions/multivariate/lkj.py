@@ -13,9 +13,10 @@ from probops.arrays.devices import FLOAT64, Array, cast
 from probops.arrays.inputs import ArrayLike
 from probops.arrays.matrices import diagonal_of, sum_to
 from probops.distributions.base import Distribution
-from probops.distributions.multivariate.bartlett import gram, lower_inverse, stored_of
+from probops.distributions.multivariate.bartlett import data_eps, gram, lower_inverse, stored_of
 from probops.distributions.multivariate.traced import by_cholesky
 from probops.distributions.multivariate.wishart import Wishart
+from probops.distributions.staging import is_staged
 from probops.distributions.starts import Estimate, Rows
 from probops.distributions.supports import correlations, has_unit_diagonal, is_definite
 from probops.distributions.terms import gradient_weights
@@ -28,7 +29,6 @@ from probops.linalg.factors.dense import Stored
 from probops.objects.parameters import Param
 from probops.runtime.caching import cached
 from probops.shapes import Shape
-from probops.shapes.spec import is_traced
 from probops.special.gamma_function import digamma_rise
 
 
@@ -75,7 +75,7 @@ class LKJ(Distribution):
         return [own[..., 0] for own in summed(_terms, self.concentration[..., None], later)]
 
     def _values(self, method: str, x: Array) -> Array:
-        if self._is_traced or is_traced(x):
+        if is_staged(self, x):
             return by_cholesky(self, x, LKJ._of_factor)
         return self._density(x)[0]
 
@@ -87,8 +87,7 @@ class LKJ(Distribution):
 
     def _density(self, x: Array) -> tuple[Array, Array, Stored]:
         """With the log determinant."""
-        xp, stored = self._placement.xp, stored_of(x)
-        eps = float(np.finfo(x.dtype if x.dtype == np.float32 else self.dtype).eps)
+        xp, stored, eps = self._placement.xp, stored_of(x), data_eps(self, x)
         is_regular = is_definite(stored, eps)
         log_det = xp.where(
             is_regular, 2 * xp.log(diagonal_of(stored.lower)).sum(axis=-1), -math.inf
@@ -117,9 +116,8 @@ class LKJ(Distribution):
         """The correlations of a Wishart matrix."""
         own, xp = self._precise, self._placement.xp
         df = xp.asarray(2 * own.concentration + (self.n - 1))
-        matrix = own._derive(Wishart, df=df, dispersion=own._derive(Identity, n=self.n))._draw(
-            shape, key
-        )
+        wishart = own._derive(Wishart, df=df, dispersion=own._derive(Identity, n=self.n))
+        matrix = wishart._draw(shape, key)
         # A few roundings less off the diagonal keep a nearly singular draw positive definite.
         root = xp.sqrt(diagonal_of(matrix) * (1 + 2 * self.n * float(np.finfo(self.dtype).eps)))
         ones = 1 + 0 * root[..., None]
@@ -138,10 +136,8 @@ class LKJ(Distribution):
             is_known = eta > (name == "mode" and self.n > 1)
             return self._full(xp.where(is_known, identity, math.nan), self.event_shape)
         variance = 1 / (2 * eta + (self.n - 1))
-        return self._full(
-            (1 - identity) * (variance if name == "variance" else xp.sqrt(variance)),
-            self.event_shape,
-        )
+        spread = variance if name == "variance" else xp.sqrt(variance)
+        return self._full((1 - identity) * spread, self.event_shape)
 
     @staticmethod
     def _estimate(rows: Rows) -> Estimate:

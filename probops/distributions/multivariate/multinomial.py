@@ -154,9 +154,8 @@ class Multinomial(Weighted, VectorDistribution):
         totals = rows.x.sum(axis=-1)
         estimate = rows.proportions((rows.x * rows.weights[..., None]).sum(axis=0))
         most = totals.max(axis=0)
-        counts = (most if ((totals == most) | (rows.weights == 0)).all() else totals).astype(
-            np.int64
-        )
+        is_shared = ((totals == most) | (rows.weights == 0)).all()
+        counts = (most if is_shared else totals).astype(np.int64)
         return estimate._replace(parameters={"total_count": counts, **estimate.parameters})
 
 

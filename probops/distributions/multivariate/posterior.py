@@ -11,13 +11,7 @@ import numpy as np
 
 from probops.arrays.devices import Array
 from probops.arrays.inputs import as_operand
-from probops.arrays.matrices import (
-    decompose,
-    largest,
-    matvec,
-    symmetric_part,
-    transposed,
-)
+from probops.arrays.matrices import decompose, largest, matvec, symmetric_part, transposed
 from probops.arrays.sparse import is_sparse
 from probops.formula.domains import nonnegative
 from probops.linalg import (
@@ -60,11 +54,9 @@ def read_noise(owner: str, noise: Any, count: Size, validate: bool) -> LinearOpe
     if not array.ndim:
         return ScaledIdentity(count, noise, validate=validate)
     own = Diag(noise, validate=validate)
-    return (
-        own._derive(ScaledIdentity, n=count, multiplier=own.diag[..., 0])
-        if array.shape[-1] == 1
-        else own
-    )
+    if array.shape[-1] == 1:
+        return own._derive(ScaledIdentity, n=count, multiplier=own.diag[..., 0])
+    return own
 
 
 def is_definite(op: LinearOperator) -> bool:
@@ -128,7 +120,7 @@ def without_rounding(prior: MultivariateNormal, cov: LinearOperator) -> LinearOp
 
 
 class Observation(NamedTuple):
-    """In float64. Each method gives the change of the mean, and a matrix of the posterior."""
+    """What `observe` was given, in float64."""
 
     matrix: LinearOperator
     noise: LinearOperator
@@ -160,6 +152,7 @@ class Observation(NamedTuple):
         )
 
     def of_covariance(self, cov: LinearOperator, owner: str) -> tuple[Array, LinearOperator]:
+        """The change of the mean and the posterior's covariance, by one of three methods."""
         prior = cov.operator if isinstance(cov, Smoothed) else cov
         has_structure = any(map(is_structure, terms_of(prior)))
         if has_structure and (measured := self._measured()) is not None and is_definite(self.noise):
@@ -197,15 +190,15 @@ class Observation(NamedTuple):
         half = _over_root(
             root, cov._derive(Dense, matrix=symmetric_part(inner) + cov._xp.eye(root.shape[-1]))
         )
-        return matvec(half, matvec(transposed(half), self.score)), cov._derive(
-            Dense, matrix=half @ transposed(half)
-        )
+        shift = matvec(half, matvec(transposed(half), self.score))
+        return shift, cov._derive(Dense, matrix=half @ transposed(half))
 
     def _through_gain(self, cov: LinearOperator, owner: str) -> tuple[Array, LinearOperator]:
         columns, noise = _formed(self.matrix.T), _formed(self.noise)
         cross = methods.times(cov, columns)
         marginal = cov._derive(Dense, matrix=symmetric_part(transposed(columns) @ cross + noise))
-        _require_density(marginal, owner)
+        if marginal._checks():
+            marginal._require_definiteness(DEFINITE, f"{owner}: the covariance of the values")
         gain = transposed(methods.times(marginal._inverse(), transposed(cross)))
         shift = matvec(gain, self.residuals)
         # Past a quarter of the entries, the matrix is about as cheap as a low-rank term.
@@ -230,11 +223,6 @@ def _is_noisy(noise: Array, marginal: Dense) -> bool:
     if marginal._is_traced or is_traced(noise):
         return is_traced(noise) or bool(noise.any())
     return is_definite(marginal._derive(Dense, matrix=noise - EPS**0.5 * marginal.matrix))
-
-
-def _require_density(marginal: LinearOperator, owner: str) -> None:
-    if marginal._checks():
-        marginal._require_definiteness(DEFINITE, f"{owner}: the covariance of the values")
 
 
 def _formed(op: LinearOperator) -> Array:

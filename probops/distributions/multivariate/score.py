@@ -151,10 +151,7 @@ class Score:
             blocks = self.dist._density_blocks
             if precision := self.dist._precision:
                 gaps = Completion(precision, blocks, is_observed)
-                deviations, size = (
-                    gaps.completed(deviations),
-                    size - self.dist._nullity,
-                )
+                deviations, size = gaps.completed(deviations), size - self.dist._nullity
             else:
                 matrix = blocks.masked(is_observed).observed
 

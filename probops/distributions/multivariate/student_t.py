@@ -106,12 +106,8 @@ class MultivariateStudentT(Elliptical):
         return evaluate(_entropy, self.df, self._placement.xp.asarray(self._size))[0]
 
     def _stretch(self, shape: Sizes, key: Sequence[Array]) -> Array:
-        kernel = Kernel(
-            formula_of(_moving_stretch if is_traced(self.df) else _stretch, 3),
-            (self.df,),
-            self._placement.device,
-        )
-        return kernel.map(key, shape, FLOAT64)[0]
+        formula = formula_of(_moving_stretch if is_traced(self.df) else _stretch, 3)
+        return Kernel(formula, (self.df,), self._placement.device).map(key, shape, FLOAT64)[0]
 
     def _conditional(self, distance: Array, size: Array) -> tuple[Array, Array]:
         of_mean, of_variance = evaluate(_moment_factors, self.df, size, distance)

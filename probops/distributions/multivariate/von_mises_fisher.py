@@ -117,21 +117,15 @@ class VonMisesFisher(VectorDistribution):
     def _values(self, method: str, x: Array) -> Array:
         length, (log_width,) = _length(x), self._of_concentration(_log_width)
         (square,) = summed(_squared_gap, x, length, self._pole)
-        operands = (
-            square,
-            length,
-            self.concentration[..., None],
-            log_width + 0 * _length(self._pole),
-        )
-        return mapped(_log_density, *operands)[0][..., 0]
+        k, log_width = self.concentration[..., None], log_width + 0 * _length(self._pole)
+        return mapped(_log_density, square, length, k, log_width)[0][..., 0]
 
     def _draw(self, shape: Sizes, key: Sequence[Array]) -> Array:
         size, own = self.event_shape[0], self._precise._placement
         operands = self.concentration, own.xp.asarray(float(size))
         formula = formula_of(_moving_depth if self._is_traced else _depth, 4)
-        depth = Kernel(formula, operands, own.device).map(branch_key(key, 0), shape, FLOAT64)[0][
-            ..., None
-        ]
+        kernel = Kernel(formula, operands, own.device)
+        depth = kernel.map(branch_key(key, 0), shape, FLOAT64)[0][..., None]
         across = _NORMAL._at(own)._draw((*shape, size), branch_key(key, 1))
         for _ in range(2):  # A draw that is nearly along the pole leaves rounding there at first.
             across = across - dot(across, self._pole)[..., None] * self._pole

@@ -6,14 +6,11 @@ import math
 from collections.abc import Sequence
 
 from probops.arrays.devices import Array
-from probops.arrays.matrices import (
-    diagonal_of,
-    sum_to,
-    transposed,
-)
+from probops.arrays.matrices import diagonal_of, sum_to, transposed
 from probops.distributions.divergence import register_kl
 from probops.distributions.multivariate.bartlett import (
     Bartlett,
+    data_eps,
     divergence,
     gram,
     lower_inverse,
@@ -67,7 +64,7 @@ class Wishart(Bartlett):
         self, x: Array, weights: Array, keys: Sequence[str], of: str
     ) -> tuple[Array, dict[str, Array]]:
         stored, size = stored_of(x), self._size
-        values, diagonal = self._density(stored, self._eps_of(x))
+        values, diagonal = self._density(stored, data_eps(self, x))
         weights, gradients = gradient_weights(weights, values), {}
         each, df = weights[..., None, None], self._degrees[..., None, None]
         if "df" in keys:
