@@ -77,6 +77,12 @@ def test_divergent_moments_and_modes_at_the_ends():
     assert_same(po.Bernoulli(logits=put([-1e-30, 0, 1])).mode(), [0, 1, 1])
 
 
+def test_a_hypergeometric_count_that_cannot_vary_has_no_skewness_or_kurtosis():
+    sure = po.Hypergeometric(put([5, 5, 3, 1, 0]), [0, 2, 0, 1, 0], [2, 5, 1, 1, 0])
+    assert_same(sure.skewness(), [NAN] * 5)
+    assert_same(sure.kurtosis(), [NAN] * 5)
+
+
 def test_limits_of_the_counts(target):
     k = put(np.arange(40.0))
     poisson, limit = po.Poisson(put(7.5)), po.NegativeBinomial(mu=put(7.5), concentration=INF)

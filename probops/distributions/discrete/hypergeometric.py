@@ -152,7 +152,8 @@ class Hypergeometric(Discrete):
     @staticmethod
     def _skewness(population: Expr, successes: Expr, draws: Expr, spread: Expr) -> Expr:
         n = population
-        return (n - 2 * successes) * (n - 2 * draws) / (n * maximum(n - 2, 1)) / sqrt(spread)
+        lean = (n - 2 * successes) * (n - 2 * draws) / (n * maximum(n - 2, 1))
+        return where(spread > 0, lean / sqrt(spread), math.nan)
 
     @staticmethod
     def _kurtosis(population: Expr, successes: Expr, draws: Expr, spread: Expr) -> Expr:
@@ -160,4 +161,5 @@ class Hypergeometric(Discrete):
         items, taken = successes * (n - successes), draws * (n - draws)
         top = (n * (n + 1) - 6 * items - 6 * taken) / spread + 6 * (5 * n - 6)
         # Up to three items leave only two counts, whose kurtosis their variance gives.
-        return where(n > 3, top / ((n - 2) * (n - 3)), 1 / spread - 6)
+        value = where(n > 3, top / ((n - 2) * (n - 3)), 1 / spread - 6)
+        return where(spread > 0, value, math.nan)
