@@ -12,6 +12,7 @@ from probops.distributions.base import Distribution, require_distribution
 from probops.distributions.composite.mixture.flat import FlatMixture
 from probops.distributions.composite.parts import joint_log_density, values_of
 from probops.distributions.divergence import check_shapes, kl_divergence, register_kl, shape_checks
+from probops.distributions.expectations import Rule, Term
 from probops.distributions.supports import constrained, holds_events
 from probops.distributions.vector import VectorDistribution
 from probops.distributions.weights import Weights
@@ -90,6 +91,12 @@ class Independent(VectorDistribution):
 
     def _draws_counts(self) -> bool:
         return self.distribution._draws_counts()
+
+    def _has_atom(self) -> bool:
+        return not self.ndims and self.distribution._has_atom()
+
+    def _average(self, term: Term, rule: Rule) -> Array:
+        return self.distribution._average(term, rule)
 
     def _values(self, method: str, x: Array) -> Array:
         if not self.ndims:

@@ -242,6 +242,7 @@ def test_independent_members():
     assert_close(vectors.log_prob(put(x)), dist.log_prob(put(x)))
     assert_same(vectors.distribution.covariance().diagonal(), np.full((2, 3, 4), 4))
     assert_same(po.Independent(po.Normal(put(0.0), 1), 0).cdf(0), 0.5)
+    assert_close(po.Independent(po.Poisson(put(2.0)), 0).expect(lambda k: k * k), 6)
     with pytest.raises(po.ShapeError, match=r"ndims is 4.*\(2, 3, 4\)"):
         po.Independent(dist.distribution, 4)
     with pytest.raises(po.ShapeError, match="must end in"):

@@ -87,6 +87,15 @@ def test_the_mass_stays_one_under_a_map_and_inside_the_support():
         assert_close(po.Truncated(dist, 0).prob(0), 0.2 / (1 - below))
 
 
+def test_a_map_of_independent_entries_does_not_stretch_their_masses():
+    with po.config(jit=put(0).__class__ is not np.ndarray):
+        rain = po.Hurdle(po.Gamma(put([2.0, 3.0]), 1), 0.3)
+        image = 2 * po.Independent(rain, 1)
+        assert_close(image.prob([0, 1]), 0.3 * 0.7 * stats.gamma.pdf(1, 3, scale=2))
+        assert_close(image.entropy(), get(rain.entropy()).sum() + 2 * 0.7 * np.log(2))
+        assert_close(image.mean(), [2.8, 4.2])
+
+
 @pytest.mark.parametrize("family", [po.Hurdle, po.ZeroInflated])
 def test_a_regression_recovers_both_parts(family):
     design = put(np.c_[np.ones(4000), np.linspace(-1, 1, 4000)])

@@ -121,8 +121,10 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
         base: Distribution = self.distribution
         if self._event_override and base.batch_shape:
             base = base[(..., *(None for _ in self._event_override))]
-        if isinstance(base, Independent) and base._is_discrete() and not base._members.event_shape:
-            base = _entries_of(base)
+        if isinstance(base, Independent) and not base._members.event_shape:
+            # A mass takes no Jacobian, so each entry must be mapped as the scalar that it is.
+            has_masses = base._is_discrete() or base._members._has_atom()
+            base = _entries_of(base) if has_masses and not self.bijector.event_ndims else base
         return TransformedVectors(self, base, self.bijector)
 
     @cached
