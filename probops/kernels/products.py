@@ -3,16 +3,18 @@
 import ctypes
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
+from operator import mul
 
 import numpy as np
 
 from probops.arrays.devices import Array, on_gpu
 from probops.arrays.matrices import transposed
+from probops.kernels.layout import Sizes
 from probops.kernels.llvm import machine
 from probops.kernels.llvm.bordered import MOST_ROWS, bordered_source
-from probops.kernels.llvm.gram import ARGUMENTS, gram_source, tile_shape
+from probops.kernels.llvm.gram import gram_source, tile_shape
 from probops.kernels.llvm.projection import band_shape, projection_source
 from probops.kernels.llvm.stretch import padded, stretch_source
 from probops.runtime.settings import settings
@@ -22,11 +24,6 @@ from probops.runtime.threads import run_tasks
 _LEAST_ENTRIES, _WIDEST = 1 << 15, 64
 # A task's entries of b. Tasks depend on the shape alone, so threads never change the rounding.
 _TASK = 1 << 18
-
-_Gram = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * len(ARGUMENTS))
-_Sums = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 7)
-_Stretch = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, ctypes.c_int64)
-_Project = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5, *[ctypes.c_int64] * 4)
 
 
 def weighted_product(a: Array, d: Array, b: Array) -> Array:
@@ -53,26 +50,14 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
     columns = p if p <= _WIDEST else max(_TASK // (n * height), 1) * height
     group = max(_TASK // (rows * max(p, k)), 1) if p <= _WIDEST else 1
     parts = np.zeros((-(-n // rows), members, p, k))
-    native = _compiled(machine.current(), height, width)
-    gram = _Gram(native.address)
-    # Each operand's address, and its bytes from one task's member, part and column to the next.
     steps = [
-        (a.ctypes.data, a.strides[0], rows * a.strides[1], a.strides[2]),
-        (d.ctypes.data, d.strides[0], rows * d.strides[1], 0),
-        (b.ctypes.data, b.strides[0], rows * b.strides[1], 0),
-        (parts.ctypes.data, parts.strides[1], parts.strides[0], parts.strides[2]),
+        (a, (group * a.strides[0], rows * a.strides[1], columns * a.strides[2])),
+        (d, (group * d.strides[0], rows * d.strides[1], 0)),
+        (b, (group * b.strides[0], rows * b.strides[1], 0)),
+        (parts, (group * parts.strides[1], parts.strides[0], columns * parts.strides[2])),
     ]
-    # A worker that a second interrupt leaves running must keep what those addresses point into.
-    vars(gram)["in_use"] = native, a, d, b, parts
-
-    def task(member: int, part: int, column: int) -> list[Callable[[], None]]:
-        addresses = [base + member * i + part * j + column * c for base, i, j, c in steps]
-        counts = min(group, members - member), min(rows, n - part * rows), min(columns, p - column)
-        return [partial(gram, *addresses, *counts, k, is_symmetric, *strides)]
-
-    starts = range(0, members, group), range(len(parts)), range(0, p, columns)
-    tasks = list(itertools.starmap(task, itertools.product(*starts)))
-    run_tasks(tasks, settings.threads)
+    gram = _compiled(machine.current(), "gram", gram_source, height, width)
+    _run(gram, [(members, group), (n, rows), (p, columns)], steps, k, is_symmetric, *strides)
     total = parts.sum(axis=0) if len(parts) > 1 else parts[0]
     if is_symmetric and k > width:
         total = np.where(np.tri(k, dtype=bool), total, transposed(total))
@@ -95,25 +80,18 @@ def projected_deviations(x: Array, centre: Array, d: Array, w: Array) -> tuple[A
     rows, target = x.size // n, machine.current()
     centre, d, w = (np.ascontiguousarray(array, np.float64) for array in (centre, d, w))
     height, vectors = band_shape(target, rows, k)
-    native = _compiled_projection(target, height, vectors, x.itemsize)
-    project = _Project(native.address)
+    specification = target.width, height, vectors, _element(x)
+    project = _compiled(target, "project", projection_source, *specification)
     # A task takes as much of w as stays in the cache, and some bands of x.
     length = min(n, _TASK // 2 // k)
     group = max(2 * _TASK // (length * height), 1) * height
     parts = np.zeros((-(-n // length), rows, k + 1))
-    data, means, divisors, factor, sums = (a.ctypes.data for a in (x, centre, d, w, parts))
-    vars(project)["in_use"] = native, x, centre, d, w, parts  # As in `weighted_product`.
-
-    def task(part: int, row: int) -> list[Callable[[], None]]:
-        start = part * length
-        read = data + x.itemsize * (row * n + start), means + 8 * start, divisors + 8 * start
-        rest = factor + 8 * k * start, sums + 8 * (k + 1) * (part * rows + row)
-        return [
-            partial(project, *read, *rest, min(group, rows - row), min(length, n - start), k, n)
-        ]
-
-    starts = itertools.product(range(len(parts)), range(0, rows, group))
-    run_tasks(list(itertools.starmap(task, starts)), settings.threads)
+    steps = [
+        (x, (length * x.itemsize, group * n * x.itemsize)),
+        *((own, (length * own.strides[0], 0)) for own in (centre, d, w)),
+        (parts, (parts.strides[0], group * parts.strides[1])),
+    ]
+    _run(project, [(n, length), (rows, group)], steps, k, n)
     total = (parts.sum(axis=0) if len(parts) > 1 else parts[0]).reshape(*x.shape[:-1], k + 1)
     return total[..., :k], total[..., k]
 
@@ -129,20 +107,12 @@ def bordered_sums(w: Array, d: Array, x: Array, centre: Array) -> list[Array] | 
     is_flat = all(own.shape in ((n,), (*batch, n)) for own in (d, x, centre))
     if not (is_flat and k and target.width <= n <= MOST_ROWS):
         return None
-    element, arrays = _packed(w, d, x, centre)
+    arrays, group = _packed(w, d, x, centre), max(_TASK // (n * k), 1)
     strides = [n * k, *(n * (own.ndim > 1) for own in arrays[1:])]
     out = np.empty((2 + (k + 1) * (k + 2) // 2, members := math.prod(batch)))
-    native = _compiled_sums(target, k, element)
-    sums, group = _Sums(native.address), max(_TASK // (n * k), 1)
-    vars(sums)["in_use"] = native, arrays, out  # As in `weighted_product`.
-    steps = [(a.ctypes.data, own * a.itemsize) for a, own in zip(arrays, strides, strict=True)]
-    steps.append((out.ctypes.data, 8))
-
-    def task(first: int) -> list[Callable[[], None]]:
-        addresses = [base + first * step for base, step in steps]
-        return [partial(sums, *addresses, min(group, members - first), n, members, *strides)]
-
-    run_tasks(list(map(task, range(0, members, group))), settings.threads)
+    steps = [(a, (group * own * a.itemsize,)) for a, own in zip(arrays, strides, strict=True)]
+    sums = _compiled(target, "sums", bordered_source, target.width, k, _element(arrays[0]))
+    _run(sums, [(members, group)], [*steps, (out, (group * out.itemsize,))], n, members, *strides)
     mantissas, exponents = np.frexp(out[0])
     out[1] = np.log(2 * mantissas) + (out[1] + exponents - 1) * math.log(2)
     return list(out[1:].reshape(-1, *batch))
@@ -155,35 +125,14 @@ def gram_and_projection(
 
     `w` is one matrix on the CPU.
     """
-    (n, k), (element, arrays) = w.shape, _packed(w, d, x, centre)
-    native, rows = _compiled_stretch(machine.current(), k, element, has_gram), _TASK // k
+    (n, k), arrays, target = w.shape, _packed(w, d, x, centre), machine.current()
+    rows = _TASK // k
     parts = np.zeros((-(-n // rows), padded(k) + 1, padded(k)))
-    sums = _Stretch(native.address)
-    vars(sums)["in_use"] = native, arrays, parts  # As in `weighted_product`.
-    steps = [(own.ctypes.data, rows * own.strides[0]) for own in arrays]
-    steps.append((parts.ctypes.data, parts.strides[0]))
-
-    def task(part: int) -> list[Callable[[], None]]:
-        addresses = [base + part * step for base, step in steps]
-        return [partial(sums, *addresses, min(rows, n - part * rows))]
-
-    run_tasks(list(map(task, range(len(parts)))), settings.threads)
+    steps = [(own, (rows * own.strides[0],)) for own in arrays]
+    sums = _compiled(target, "sums", stretch_source, target.width, k, _element(arrays[0]), has_gram)
+    _run(sums, [(n, rows)], [*steps, (parts, (parts.strides[0],))])
     total = parts.sum(axis=0)
     return total[:k, :k], total[-1, :k]
-
-
-def _packed(*arrays: Array) -> tuple[str, list[Array]]:
-    """In one dtype, with LLVM's name for it."""
-    dtype = np.result_type(*arrays, np.float32)
-    element = "float" if dtype == np.float32 else "double"
-    return element, [np.require(own, dtype, ["C", "A"]) for own in arrays]
-
-
-@cache
-def _compiled_stretch(
-    target: machine.Machine, k: int, element: str, has_gram: bool
-) -> machine.Native:
-    return target.load(stretch_source(target.width, k, element, has_gram), "sums")
 
 
 def is_long(w: Array) -> bool:
@@ -192,19 +141,45 @@ def is_long(w: Array) -> bool:
     return is_packed and w.size >= _LEAST_ENTRIES and w.shape[1] <= _WIDEST and machine.is_enabled()
 
 
-@cache
-def _compiled_sums(target: machine.Machine, k: int, element: str) -> machine.Native:
-    return target.load(bordered_source(target.width, k, element), "sums")
+def _packed(*arrays: Array) -> list[Array]:
+    """In one dtype, float32 or float64."""
+    dtype = np.result_type(*arrays, np.float32)
+    return [np.require(own, dtype, ["C", "A"]) for own in arrays]
+
+
+def _element(array: Array) -> str:
+    """LLVM's name for its dtype."""
+    return "float" if array.itemsize == 4 else "double"
 
 
 @cache
-def _compiled_projection(
-    target: machine.Machine, height: int, vectors: int, itemsize: int
+def _compiled(
+    target: machine.Machine, name: str, write: Callable[..., str], *specification: Hashable
 ) -> machine.Native:
-    element = "float" if itemsize == 4 else "double"
-    return target.load(projection_source(target.width, height, vectors, element), "project")
+    return target.load(write(*specification), name)
 
 
-@cache
-def _compiled(target: machine.Machine, height: int, width: int) -> machine.Native:
-    return target.load(gram_source(height, width), "gram")
+def _run(
+    native: machine.Native,
+    axes: Sequence[tuple[int, int]],
+    steps: Sequence[tuple[Array, Sizes]],
+    *counts: int,
+) -> None:
+    """Call ``native(addresses..., lengths..., counts...)`` for each cell of a grid, on threads.
+
+    `axes` holds each axis's size and a cell's length along it. `steps` holds each array, with its
+    bytes from one cell to the next along each axis.
+    """
+    types = [ctypes.c_void_p] * len(steps) + [ctypes.c_int64] * (len(axes) + len(counts))
+    function = ctypes.CFUNCTYPE(None, *types)(native.address)
+    # A worker that a second interrupt leaves running must keep what the addresses point into.
+    vars(function)["in_use"] = native, steps
+    bases = [(array.ctypes.data, own) for array, own in steps]
+
+    def task(cell: Sizes) -> list[Callable[[], None]]:
+        addresses = [base + sum(map(mul, cell, own)) for base, own in bases]
+        lengths = [min(most, size - i * most) for i, (size, most) in zip(cell, axes, strict=True)]
+        return [partial(function, *addresses, *lengths, *counts)]
+
+    cells = itertools.product(*[range(-(-size // most)) for size, most in axes])
+    run_tasks(list(map(task, cells)), settings.threads)

@@ -13,7 +13,7 @@ from probops.kernels.llvm.snippets import advance, splat
 _CHUNK = 128
 
 # Strides count elements. The rows of b and of the result are packed.
-ARGUMENTS = (
+_ARGUMENTS = (
     *("members", "rows", "a.columns", "b.columns", "lower"),
     *("a.member", "a.row", "a.column", "d.member", "d.row", "b.member", "b.row"),
 )
@@ -29,7 +29,7 @@ def tile_shape(machine: Machine, p: int, k: int, is_symmetric: bool) -> tuple[in
 
 
 def gram_source(height: int, lanes: int) -> str:
-    """``void gram(a, d, b, out, ARGUMENTS...)``, which adds to `out`. No count may be 0.
+    """``void gram(a, d, b, out, _ARGUMENTS...)``, which adds to `out`. No count may be 0.
 
     With `lower`, tiles that lie wholly above the diagonal are skipped.
     """
@@ -37,7 +37,7 @@ def gram_source(height: int, lanes: int) -> str:
     load, store = (f"@llvm.masked.{op}.v{lanes}f64.p0" for op in ("load", "store"))
     fma = f"@llvm.fmuladd.v{lanes}f64"
 
-    counts = ", ".join(f"i64 %{name}" for name in ARGUMENTS)
+    counts = ", ".join(f"i64 %{name}" for name in _ARGUMENTS)
 
     def each(template: str) -> str:
         return "\n".join(template.replace("#", str(h)) for h in range(height))

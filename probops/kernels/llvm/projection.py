@@ -18,7 +18,7 @@ def band_shape(machine: Machine, rows: int, k: int) -> tuple[int, int]:
 
 
 def projection_source(lanes: int, height: int, vectors: int, element: str) -> str:
-    """``void project(x, centre, d, w, out, rows, n, k, x.row)``. No count may be 0.
+    """``void project(x, centre, d, w, out, n, rows, k, x.row)``. No count may be 0.
 
     It adds to `out`, which has ``k + 1`` packed entries for each row. ``x.row`` counts elements.
     """
@@ -88,7 +88,7 @@ call void {store}({real} %new#.$, ptr %out#.$, i32 1, {mask} %mask#.$)"""
 
     return f"""
 define void @project(ptr %x, ptr %centre, ptr %d, ptr %w, ptr %out,
-                     i64 %rows, i64 %n, i64 %k, i64 %x.row) #0 {{
+                     i64 %n, i64 %rows, i64 %k, i64 %x.row) #0 {{
 entry:
 %buffer = alloca [{height} x [{_CHUNK} x double]], align 64
 %out.row = add i64 %k, 1
