@@ -47,7 +47,7 @@ class Access(NamedTuple):
     """How a kernel reaches an operand. Only a strided one needs the element's indices."""
 
     dtype: DType
-    mode: Literal["packed", "single", "strided"]
+    mode: Literal["packed", "scalar", "strided"]
 
 
 def map_source(formula: Block, operands: Sequence[Access], rank: int, unroll: int) -> str:

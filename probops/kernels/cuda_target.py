@@ -66,7 +66,7 @@ def _total(
     """The last `count` results summed; `arrays` are the inputs, then the others' outputs."""
     layouts = tuple(map(Layout._make, layouts_of(arrays)))
     operands = tuple(
-        Access(layout.dtype, "strided" if any(layout.strides_in(shape)) else "single")
+        Access(layout.dtype, "strided" if any(layout.strides_in(shape)) else "scalar")
         for layout in layouts
     )
     strides = _strides(layouts, operands, shape)
@@ -89,7 +89,7 @@ def _total(
 def _access(layout: Layout, shape: Sizes) -> Access:
     steps = [stride for _, (stride,) in coalesce(shape, [layout.strides_in(shape)])]
     if not any(steps):
-        return Access(layout.dtype, "single")
+        return Access(layout.dtype, "scalar")
     return Access(layout.dtype, "packed" if steps == [layout.dtype.itemsize] else "strided")
 
 

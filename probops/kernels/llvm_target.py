@@ -1,7 +1,7 @@
 """Formulas compiled to vector code for this CPU, and run on threads.
 
 A compiled kernel sees only packed tiles of floats. `probops.kernels.llvm.runtime` feeds it from
-arrays of any layout and dtype, so neither ever causes a kernel to be compiled again.
+arrays of any layout and dtype, so a new shape or stride needs no new kernel.
 """
 
 import math

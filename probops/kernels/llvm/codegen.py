@@ -103,7 +103,7 @@ class Function:
         self.values: dict[Expr, str] = {}
         self.items: dict[Expr, list[str]] = {}
         self.addresses: dict[Expr, tuple[str, bool]] = {}
-        self.single, self.wide = (f"<{module.width} x {own}>" for own in ("float", "double"))
+        self.floats, self.doubles = (f"<{module.width} x {own}>" for own in ("float", "double"))
 
     def counting_from(self, first: str) -> str:
         width, bits = self.module.width, self.types[BITS]
@@ -171,18 +171,18 @@ class Function:
             return self.constant(value.data, value.kind)
         if value in self.addresses:
             # Loading at each use keeps the operands of rare branches out of the main path.
-            place, is_single = self.addresses[value]
+            place, is_float32 = self.addresses[value]
             loaded = self.emit(
-                f"load {self.single if is_single else self.types[REAL]}, ptr {place}, align 1"
+                f"load {self.floats if is_float32 else self.types[REAL]}, ptr {place}, align 1"
             )
-            return self.widened(loaded) if is_single else loaded
+            return self.widened(loaded) if is_float32 else loaded
         return self.values[value]
 
     def narrowed(self, value: str) -> str:
-        return self.emit(f"fptrunc {self.wide} {value} to {self.single}")
+        return self.emit(f"fptrunc {self.doubles} {value} to {self.floats}")
 
     def widened(self, value: str) -> str:
-        return self.emit(f"fpext {self.single} {value} to {self.wide}")
+        return self.emit(f"fpext {self.floats} {value} to {self.doubles}")
 
     def block(self, block: Block, args: Sequence[str], mask: str) -> list[str]:
         self.values.update(zip(block.params, args, strict=False))

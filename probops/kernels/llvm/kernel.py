@@ -20,13 +20,13 @@ Place = tuple[str, bool]
 
 
 def kernel_source(
-    formula: Block, machine: Machine, singles: Collection[int] = (), scalars: Collection[int] = ()
+    formula: Block, machine: Machine, float32s: Collection[int] = (), scalars: Collection[int] = ()
 ) -> str:
     """A module that defines ``void kernel(void **slots, i64 count, i64 start)``.
 
-    The slots are the inputs, then the outputs, each with room for whole vectors. Those in `singles`
-    hold float32, and the others float64. Those in `scalars` repeat one value. `start` is the
-    position of the first element.
+    The slots are the inputs, then the outputs, each with room for whole vectors. Those in
+    `float32s` hold float32, and the others float64. Those in `scalars` repeat one value. `start` is
+    the position of the first element.
     """
     single = formula.single if machine.has_fma else None
     # Beside float32, float64 is rare, and one register compiles fastest.
@@ -34,16 +34,16 @@ def kernel_source(
     code, slots = Function(module), []
     for j in range(len(formula.params) + len(formula.results)):
         slot = code.once(f"load ptr, ptr {code.once(f'getelementptr ptr, ptr %slots, i64 {j}')}")
-        slots.append((slot, j in singles))
+        slots.append((slot, j in float32s))
 
     def compute(first: str) -> None:
         index, places = _places(code, slots, first)
         code.addresses = dict(zip(formula.params, places, strict=False))
         code.values[POSITION] = code.counting_from(code.emit(f"add i64 %start, {index}"))
         results = code.block(formula, (), ALL_LANES)
-        for result, (place, is_single) in zip(results, places[len(formula.params) :], strict=True):
-            stored = code.narrowed(result) if is_single else result
-            vector = code.single if is_single else code.types[REAL]
+        for result, (place, is_float32) in zip(results, places[len(formula.params) :], strict=True):
+            stored = code.narrowed(result) if is_float32 else result
+            vector = code.floats if is_float32 else code.types[REAL]
             code.lines.append(f"store {vector} {stored}, ptr {place}, align 1")
 
     if single:
@@ -111,8 +111,8 @@ class _SingleFunction(Function):
         self.locate(places)
         *results, holds = self.block(self.formula, (), ALL_LANES)
         outputs = [
-            (self.single, value, place) if is_single else (self.wide, self.widened(value), place)
-            for value, (place, is_single) in zip(results, places[-len(results) :], strict=True)
+            (self.floats, value, place) if is_float32 else (self.doubles, self.widened(value), place)
+            for value, (place, is_float32) in zip(results, places[-len(results) :], strict=True)
         ]
         quick, slow, done = self.name(), self.name(), self.name()
         self.branch(self.any(self.primitive("not", [holds])), slow, quick)
@@ -152,10 +152,10 @@ class _SingleFunction(Function):
     def read(self, value: Expr) -> str:
         if value in self.values or value not in self.addresses:
             return self.values.get(value) or super().read(value)
-        place, is_single = self.addresses[value]
-        if is_single:  # No formula asks what such an operand lost.
-            return self.emit(f"load {self.single}, ptr {place}, align 1")
-        wide = self.emit(f"load {self.wide}, ptr {place}, align 1")
+        place, is_float32 = self.addresses[value]
+        if is_float32:  # No formula asks what such an operand lost.
+            return self.emit(f"load {self.floats}, ptr {place}, align 1")
+        wide = self.emit(f"load {self.doubles}, ptr {place}, align 1")
         if value not in set(self.formula.params[: self.inputs]):
-            wide = self.emit(f"fsub {self.wide} {wide}, {self.widened(self.narrowed(wide))}")
+            wide = self.emit(f"fsub {self.doubles} {wide}, {self.widened(self.narrowed(wide))}")
         return self.narrowed(wide)

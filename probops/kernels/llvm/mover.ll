@@ -74,19 +74,19 @@ gather.end:
 
 ; Whatever is left of the row: one at a time.
 rest:
-  br label %single
+  br label %one
 whole.end:
   %has.rest = icmp slt i64 %whole, %columns
-  br i1 %has.rest, label %single, label %row.end
-single:
-  %c = phi i64 [0, %rest], [%whole, %whole.end], [%c.next, %single]
+  br i1 %has.rest, label %one, label %row.end
+one:
+  %c = phi i64 [0, %rest], [%whole, %whole.end], [%c.next, %one]
   %offset = mul i64 %c, %stride
-  %single.memory = getelementptr i8, ptr %row.memory, i64 %offset
-  %single.buffer = getelementptr $slot, ptr %row.buffer, i64 %c
+  %one.memory = getelementptr i8, ptr %row.memory, i64 %offset
+  %one.buffer = getelementptr $slot, ptr %row.buffer, i64 %c
 $move_one
   %c.next = add i64 %c, 1
-  %single.more = icmp slt i64 %c.next, %columns
-  br i1 %single.more, label %single, label %row.end
+  %one.more = icmp slt i64 %c.next, %columns
+  br i1 %one.more, label %one, label %row.end
 
 row.end:
   %r.next = add i64 %r, 1

@@ -66,13 +66,13 @@ class Plan:
     ) -> None:
         self.size = math.prod(shape)
         inputs = len(layouts) - len(added)
-        singles = tuple(j for j, (_, _, dtype) in enumerate(layouts) if dtype == FLOAT32)
+        float32s = tuple(j for j, (_, _, dtype) in enumerate(layouts) if dtype == FLOAT32)
         # Only float32 arithmetic gains by knowing them: it rounds each once, ahead of its loop.
         inputs_of_single = layouts[:inputs] if formula.single else ()
         scalars = tuple(
             j for j, (own, _, _) in enumerate(inputs_of_single) if j and math.prod(own) == 1
         )
-        kernel, drive = _kernel(machine, formula, singles, scalars), _drive(machine)
+        kernel, drive = _kernel(machine, formula, float32s, scalars), _drive(machine)
         self._drive = _Drive(drive.address)
         roles = ["read"] * inputs + ["add" if is_added else "write" for is_added in added]
         operands = list(zip(map(Layout._make, layouts), roles, strict=True))
@@ -144,8 +144,8 @@ def _tile(size: int, operands: int, periods: list[int]) -> int:
 
 
 @lru_cache(maxsize=512)
-def _kernel(machine: Machine, formula: Block, singles: Sizes, scalars: Sizes) -> Native:
-    return machine.load(kernel_source(formula, machine, singles, scalars), "kernel")
+def _kernel(machine: Machine, formula: Block, float32s: Sizes, scalars: Sizes) -> Native:
+    return machine.load(kernel_source(formula, machine, float32s, scalars), "kernel")
 
 
 def _source(name: str, **fields: object) -> str:
@@ -194,7 +194,7 @@ def mover_source(role: str, dtype: DType) -> str:
         itemsize=dtype.itemsize,
         widen=widen,
         move_eight=move("packed", f"<8 x {element}>", f"<8 x {slot}>"),
-        move_one=move("single", element, slot),
+        move_one=move("one", element, slot),
         still={"read": "spread", "add": "gather", "write": "rest"}[role],
     )
 
