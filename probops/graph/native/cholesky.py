@@ -43,12 +43,7 @@ def routines(machine: Machine) -> Native:
     The three sizes of the padding go ahead of the matrices, and all by pointer.
     """
     width = 2 * machine.width
-    vector = f"<{width} x double>"
-    text = f"""{_factor(_Function(width))}
-{_invert(_Function(width))}
-declare double @llvm.sqrt.f64(double)
-declare {vector} @llvm.fmuladd.v{width}f64({vector}, {vector}, {vector})
-{ATTRIBUTES}"""
+    text = "\n".join([_factor(_Function(width)), _invert(_Function(width)), ATTRIBUTES])
     return machine.load(text, "factor", "invert")
 
 

@@ -219,6 +219,3 @@ tile.end:
 done:
   ret void
 }
-
-declare i64 @llvm.umin.i64(i64, i64)
-declare ptr @llvm.ptrmask.p0.i64(ptr, i64)

@@ -21,7 +21,7 @@ _ARGUMENTS = (
 
 def tile_shape(machine: Machine, p: int, k: int, is_symmetric: bool) -> tuple[int, int]:
     """The rows and columns of the result that stay in registers while the data streams by."""
-    native, registers = machine.width, 24 if machine.has("avx512f") or machine.is_arm else 12
+    native, registers = machine.width, machine.accumulators
     # A narrow tile wastes less of a symmetric result above the diagonal.
     vectors = 1 if k <= native else 2 if is_symmetric or k <= 2 * native else 4
     height = min(1 if p == 1 else 4 if p <= 4 else 8, registers // vectors)
@@ -123,9 +123,4 @@ row:
 {advance("m", 1, "%members", "member", "done")}
 ret void
 }}
-declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
-declare i64 @llvm.umin.i64(i64, i64)
-declare {real} {fma}({real}, {real}, {real})
-declare {real} {load}(ptr, i32, {mask}, {real})
-declare void {store}({real}, ptr, i32, {mask})
 {ATTRIBUTES}"""

@@ -95,6 +95,11 @@ class Machine:
         return 8 if self.has("avx512f") else 4 if self.has("avx") else 2
 
     @property
+    def accumulators(self) -> int:
+        """How many registers may hold sums, with a quarter of them left for operands."""
+        return 24 if self.has("avx512f") or self.is_arm else 12
+
+    @property
     def has_fma(self) -> bool:
         return self.is_arm or self.has("fma")
 

@@ -97,5 +97,3 @@ row.end:
 done:
   ret void
 }
-
-declare double @llvm.vector.reduce.fadd.v4f64(double, <4 x double>)

@@ -12,7 +12,7 @@ _CHUNK = 256
 
 def band_shape(machine: Machine, rows: int, k: int) -> tuple[int, int]:
     """How many rows of the result, and vectors of each, stay in registers."""
-    registers, native = 24 if machine.has("avx512f") or machine.is_arm else 12, machine.width
+    native, registers = machine.width, machine.accumulators
     height = 1 if rows == 1 else registers // 3
     return height, min(-(-k // native), registers // height, 8)
 
@@ -80,11 +80,6 @@ store double %after#, ptr %last#""")
 %old#.$ = {load("%out#.$", "%mask#.$")}
 %new#.$ = fadd {real} %old#.$, %next#.$
 call void {store}({real} %new#.$, ptr %out#.$, i32 1, {mask} %mask#.$)"""
-    declarations = "\n".join(
-        f"declare {vector} @llvm.masked.load.{name}.p0(ptr, i32, {mask}, {vector})"
-        for kind, name in suffix.items()
-        for vector in [f"<{lanes} x {kind}>"]
-    )
 
     return f"""
 define void @project(ptr %x, ptr %centre, ptr %d, ptr %w, ptr %out,
@@ -144,10 +139,4 @@ call void @llvm.prefetch.p0(ptr %fetch, i32 0, i32 2, i32 1)
 {advance("i", height, "%rows", "band", "done")}
 ret void
 }}
-declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
-declare i64 @llvm.umin.i64(i64, i64)
-declare {real} {fma}({real}, {real}, {real})
-declare double {add_up}(double, {real})
-declare void {store}({real}, ptr, i32, {mask})
-{declarations}
 {ATTRIBUTES}"""
