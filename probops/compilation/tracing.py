@@ -30,7 +30,7 @@ class Executable:
     """It serves every call whose arguments have the key of those that it was traced with."""
 
     def __init__(
-        self, function: Callable[..., Any], call: Any, leaves: Leaves, is_bounded: bool = True
+        self, function: Callable[..., Any], call: Any, leaves: Leaves, is_bounded: bool
     ) -> None:
         asked = {
             f"array {i + 1}": Placement(None, own.device) for i, own in enumerate(leaves.forms)
@@ -51,7 +51,7 @@ class Executable:
         if isinstance(self.result, Traced):
             self.pack = itemgetter(0)
         elif type(self.result) is tuple and all(isinstance(y, Traced) for y in self.result):
-            self.pack = self.pack if first.checks else tuple
+            self.pack = self.packed if first.checks else tuple
 
     def _fix_seeded(self, second: _Recording) -> None:
         """A generator that the function makes is new in each trace. If seeded, its keys stay."""
@@ -79,8 +79,7 @@ class Executable:
             stand_ins = Leaves(self.call, "").generators
             return generators[stand_ins.index(own)] if own in stand_ins else own
 
-        rest = iter(arrays)
-        return refilled(self.result, rest.__next__, generator)
+        return refilled(self.result, iter(arrays).__next__, generator)
 
 
 class _Recording:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from probops.formula.graph import Block, Expr, Value, apply, record, too_long, trace
+from probops.formula.graph import POSITION, Block, Expr, Value, apply, captured, record, too_long, trace
 from probops.formula.primitives import BOOL, PRIMITIVES, REAL
 
 _GUESSED_ITERATIONS = 8
@@ -168,6 +168,12 @@ def step_cost(step: Expr, at_most: bool = False) -> int:
 @lru_cache(maxsize=1024)
 def cost(formula: Block, at_most: bool = False) -> int:
     return sum(step_cost(step, at_most) for step in formula.steps)
+
+
+@lru_cache(maxsize=512)
+def reads_position(formula: Block) -> bool:
+    """Whether it draws random numbers."""
+    return any(value is POSITION for value in captured(formula))
 
 
 @lru_cache(maxsize=256)

@@ -2,6 +2,3 @@
 
 # Importing these fills the table of functions.
 from probops.graph import loops, ordering, products, reductions  # noqa: F401
-from probops.graph.nodes import Traced
-
-__all__ = ["Traced"]

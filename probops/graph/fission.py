@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from probops.formula.rewrite import reads_position
 from probops.graph import operations as op
 from probops.graph.control import repeat
-from probops.graph.folding import reads_position
 from probops.graph.nodes import Graph, Key, Node, Traced, Type, again, record
 
 # A turn of more elements than this fills vectors by itself. Nothing larger than that is stored.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from probops.formula.graph import POSITION, Block, Expr, as_expr, captured
+from probops.formula.graph import Block, Expr, as_expr
 from probops.formula.hoisting import hoist, worth_hoisting
 from probops.formula.rewrite import compile_ready, inlined, needed
 from probops.graph import operations as op
@@ -104,12 +104,12 @@ def _specialised(formula: Block, inputs: Sequence[Traced]) -> tuple[Block, list[
         is_uniform = array is not None and (array.size == 1 or not any(array.strides))
         return float(array.flat[0]).hex() if array is not None and is_uniform else None
 
-    formula, reads = with_literals(formula, tuple(map(literal, inputs)))
+    formula, reads = _with_literals(formula, tuple(map(literal, inputs)))
     return formula, [inputs[i] for i in reads]
 
 
 @lru_cache(maxsize=1024)
-def with_literals(formula: Block, literals: tuple[str | None, ...]) -> tuple[Block, list[int]]:
+def _with_literals(formula: Block, literals: tuple[str | None, ...]) -> tuple[Block, list[int]]:
     """Each operand may be given as a float's ``hex``. Also returns the positions that remain."""
     live = needed(formula, formula.results)
     reads = [i for i, own in enumerate(literals) if own is None and formula.params[i] in live]
@@ -122,11 +122,5 @@ def with_literals(formula: Block, literals: tuple[str | None, ...]) -> tuple[Blo
             given[position] = operand
         return inlined(formula, given)
 
-    narrower, kept = with_literals(compile_ready(run, len(reads)), (None,) * len(reads))
+    narrower, kept = _with_literals(compile_ready(run, len(reads)), (None,) * len(reads))
     return narrower, [reads[i] for i in kept]
-
-
-@lru_cache(maxsize=512)
-def reads_position(formula: Block) -> bool:
-    """Whether it draws random numbers."""
-    return any(value is POSITION for value in captured(formula))

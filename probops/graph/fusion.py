@@ -7,9 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from probops.formula.graph import Expr
-from probops.formula.rewrite import compile_ready, inlined, interned, length_of
+from probops.formula.rewrite import compile_ready, inlined, interned, length_of, reads_position
 from probops.graph import operations as op
-from probops.graph.folding import reads_position
 from probops.graph.nodes import Graph, Key, Node, Traced, again, parameter, record
 
 # LLVM's time grows faster than a function's length, and an old GPU takes few arguments.
@@ -107,10 +106,7 @@ def _one_map(
             scalars.update({(node, index): result for index, result in enumerate(own)})
         return [scalars[y.key] for y in outputs]
 
-    is_same = len(group) == 1 and (len(reads), len(outputs)) == (
-        len(group[0].inputs),
-        len(group[0].types),
-    )
-    formula = group[0].data.formula if is_same else compile_ready(run, len(reads))
-    formula = interned(formula)
+    first, *others = group
+    is_same = not others and len(reads) == len(first.inputs) and len(outputs) == len(first.types)
+    formula = interned(first.data.formula if is_same else compile_ready(run, len(reads)))
     return op.map_node(formula, [values[key] for key in reads], shape, [y.type for y in outputs])

@@ -139,7 +139,7 @@ def _all(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
 
 
 @implements((np.logaddexp, "reduce"))
-def log_sum_exp(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
+def _log_sum_exp(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
     def combined(shape: Sizes) -> Traced:
         if not a.size:
             return op.filled(shape, -math.inf, result_type(np.exp, a))

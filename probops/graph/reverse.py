@@ -208,9 +208,9 @@ def _matmul(_: None, g: Traced, y: Traced, a: Traced, b: Traced) -> list[Cotange
     return [op.sum_to(op.matmul(g, right), a.shape), op.sum_to(op.matmul(left, g), b.shape)]
 
 
-def unless_idle(cotangent: Traced, g: Traced, rank: int = 2) -> Traced:
+def _unless_idle(cotangent: Traced, g: Traced) -> Traced:
     """0 in each member whose `g` is all 0, where a failed factorisation would leave NaN."""
-    size = op.each(abs, g, to=g.shape[: g.ndim - rank] + (1,) * rank)
+    size = op.each(abs, g, to=(*g.shape[:-2], 1, 1))
     return op.each(_unless_zero, size, cotangent)
 
 
@@ -231,16 +231,16 @@ def _cholesky(_: None, g: Traced, lower: Traced, a: Traced) -> list[Cotangent]:
     inner = _triangle(op.matmul(upper, _triangle(g)), 0.5)
     half = op.solve_triangular(upper, inner, lower=False)
     both = op.solve_triangular(upper, op.transposed(half), lower=False)
-    return [unless_idle(_triangle(both + op.transposed(both), 0.5), g)]
+    return [_unless_idle(_triangle(both + op.transposed(both), 0.5), g)]
 
 
 def _cholesky_inverse(_: None, g: Traced, inverse: Traced, lower: Traced) -> list[Cotangent]:
     by_square = op.matmul(op.matmul(inverse, g + op.transposed(g)), inverse)
-    return [unless_idle(_triangle(-op.matmul(by_square, _triangle(lower))), g)]
+    return [_unless_idle(_triangle(-op.matmul(by_square, _triangle(lower))), g)]
 
 
 def _solve_triangular(lower: bool, g: Traced, x: Traced, a: Traced, b: Traced) -> list[Cotangent]:
-    by_b = unless_idle(op.solve_triangular(op.transposed(a), g, not lower), g)
+    by_b = _unless_idle(op.solve_triangular(op.transposed(a), g, not lower), g)
     by_a = _triangle(-op.matmul(by_b, op.transposed(op.each(_finite, x))), lower=lower)
     return [op.sum_to(by_a, a.shape), op.sum_to(by_b, b.shape)]
 
@@ -251,7 +251,7 @@ def _solve(node: Node, inputs: list[Traced], wanted: list[bool]) -> Any:
     def backward(cotangents: list[Any]) -> list[Cotangent]:
         (g, _, by_logdet), terms, by_b = cotangents, [], None
         if g is not None:
-            by_b = unless_idle(op.solve(op.transposed(a), g)[0], g)
+            by_b = _unless_idle(op.solve(op.transposed(a), g)[0], g)
             terms.append(-op.matmul(by_b, op.transposed(op.each(_finite, outputs[0]))))
         if by_logdet is not None:
             units = op.constant(np.broadcast_to(np.eye(a.shape[-1]), a.shape))
@@ -290,10 +290,8 @@ def _scan(node: Node, inputs: list[Traced], wanted: list[bool]) -> Any:
 
     def keeping(carry: list[Traced], x: list[Traced]) -> tuple[list[Traced], list[Traced]]:
         results = body.replay([*carry[:carries], *x, *inputs[ends:]], again)
-        return [*results[:carries], *(turn + 1 for turn in carry[carries:])], [
-            *results[carries:],
-            *carry[:carries],
-        ]
+        turns = [turn + 1 for turn in carry[carries:]]
+        return [*results[:carries], *turns], [*results[carries:], *carry[:carries]]
 
     start = [*inputs[:carries], *[op.filled((), 0)] * is_while]
     last, stacked = repeat(keeping, start, inputs[carries:ends], length, is_reversed, is_while)

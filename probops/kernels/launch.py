@@ -73,7 +73,7 @@ class Kernel(NamedTuple):
 
     def prepare(self, data: Sequence[Array], shape: Sizes, dtype: DType) -> Launch:
         """A launch that returns the formula's one result, as a public method does."""
-        run, constants = self._prepare(data, shape, ((*Layout.packed(shape, dtype),),))
+        run, constants = self._prepare(data, shape, (Layout.packed(shape, dtype),))
         empty = Placement(None, self.device).xp.empty
 
         def mapped(arrays: Arrays) -> Array:

@@ -9,9 +9,9 @@ from functools import lru_cache
 import numpy as np
 
 from probops.arrays.devices import Array
-from probops.formula.graph import POSITION, Block, Expr, captured
+from probops.formula.graph import POSITION, Block, Expr
 from probops.formula.operations import to_bits
-from probops.formula.rewrite import Replay, compile_ready, needed
+from probops.formula.rewrite import Replay, compile_ready, needed, reads_position
 from probops.kernels.layout import Sizes
 
 window: ContextVar[Array | None] = ContextVar("window", default=None)
@@ -30,20 +30,17 @@ def placed_at(positions: Array) -> Iterator[None]:
 def repositioned(formula: Block, shape: Sizes, outer: Array) -> tuple[Block, tuple[Array, ...]]:
     """The formula with its positions as a last operand, and that operand, if it reads them."""
     # A map over no axes derives a key, which all blocks share.
-    if not shape or (moved := _with_position(formula)) is None:
+    if not shape or not reads_position(formula):
         return formula, ()
     if shape[: outer.ndim] != outer.shape:
         raise NotImplementedError(f"draws of shape {shape} are no block of {outer.shape}")
     inner = shape[outer.ndim :]
     size = math.prod(inner)
-    return moved, ((outer[..., None] * size + np.arange(size)).reshape(shape),)
+    return _with_position(formula), ((outer[..., None] * size + np.arange(size)).reshape(shape),)
 
 
 @lru_cache(maxsize=128)
-def _with_position(formula: Block) -> Block | None:
-    if not any(value is POSITION for value in captured(formula)):
-        return None
-
+def _with_position(formula: Block) -> Block:
     def run(*operands: Expr) -> list[Expr]:
         replay = _Moved(needed(formula, formula.results))
         replay.position = to_bits(operands[-1] + 2.0**52) & (2**52 - 1)

@@ -11,16 +11,7 @@ import itertools
 from collections.abc import Sequence
 
 from probops.graph.native.nests import write_nest
-from probops.graph.native.steps import (
-    Buffer,
-    Fill,
-    Loop,
-    Repeat,
-    Request,
-    Routine,
-    Shared,
-    Step,
-)
+from probops.graph.native.steps import Buffer, Fill, Loop, Repeat, Request, Routine, Shared, Step
 from probops.graph.native.writer import FILL, Writer
 from probops.kernels.llvm.codegen import ATTRIBUTES, Module
 from probops.kernels.llvm.machine import Machine

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,27 +38,14 @@ def _matmul(lowering: Lowering, node: Node, *factors: Any) -> Buffer:
     return result
 
 
-def _potrf(lowering: Lowering, node: Node, a: Any) -> list[Buffer]:
-    factor, failed = (
-        lowering.copied(a, lowering.new(node.types[0].shape)),
-        lowering.new(node.types[1].shape),
-    )
-    n = factor.shape[-1]
-    with _members(lowering, factor.shape[:-2], factor, failed) as (member, status):
-        _call(lowering, "dpotrf", "U", n, member, n, status)
-    return [factor, failed]
-
-
-def _potri(lowering: Lowering, node: Node, lower: Any) -> list[Buffer]:
-    """The lower triangle of the inverse."""
-    half, failed = (
-        lowering.copied(lower, lowering.new(node.types[0].shape)),
-        lowering.new(node.types[1].shape),
-    )
-    n = half.shape[-1]
-    with _members(lowering, half.shape[:-2], half, failed) as (member, status):
-        _call(lowering, "dpotri", "U", n, member, n, status)
-    return [half, failed]
+def _on_triangle(routine: str, lowering: Lowering, node: Node, a: Any) -> list[Buffer]:
+    """For a routine that overwrites each lower triangle: a copy that it has run on, and `info`."""
+    result, failed = (lowering.new(own.shape) for own in node.types)
+    lowering.copied(a, result)
+    n = result.shape[-1]
+    with _members(lowering, result.shape[:-2], result, failed) as (member, status):
+        _call(lowering, routine, "U", n, member, n, status)
+    return [result, failed]
 
 
 def _tiled_cholesky(lowering: Lowering, node: Node, a: Any) -> Buffer:
@@ -97,10 +84,8 @@ def _padded(lowering: Lowering, shape: Sizes, a: Any) -> tuple[cholesky.Padding,
 
 
 def _solve_triangular(lowering: Lowering, node: Node, a: Any, b: Any) -> Buffer:
-    x, (a, how, lead) = (
-        lowering.copied(b, lowering.new(node.types[0].shape)),
-        _readable(lowering, lowering.buffer(a)),
-    )
+    x = lowering.copied(b, lowering.new(node.types[0].shape))
+    a, how, lead = _readable(lowering, lowering.buffer(a))
     side = "U" if node.data == (how == "N") else "L"
     rows, columns = x.shape[-2:]
     with _members(lowering, x.shape[:-2], a, x) as (triangle, member):
@@ -120,14 +105,8 @@ def _gesv(lowering: Lowering, node: Node, a: Any, b: Any) -> list[Buffer]:
     pivots, failed = (lowering.new(t.shape) for t in node.types[2:])
     lowering.steps.append(Fill(pivots, 0))
     n, columns = x.shape[-2:]
-    with _members(
-        lowering,
-        x.shape[:-2],
-        lu,
-        x,
-        pivots._replace(shape=(*pivots.shape, 1), strides=(*pivots.strides, 0)),
-        failed,
-    ) as (matrix, member, order, status):
+    orders = pivots._replace(shape=(*pivots.shape, 1), strides=(*pivots.strides, 0))
+    with _members(lowering, x.shape[:-2], lu, x, orders, failed) as (matrix, member, order, status):
         _call(lowering, "dgesv", n, columns, matrix, n, order, member, n, status)
     return [x, lu, pivots, failed]
 
@@ -187,8 +166,8 @@ def _address(name: str) -> int:
 
 RULES: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
-    "potrf": _potrf,
-    "potri": _potri,
+    "potrf": partial(_on_triangle, "dpotrf"),
+    "potri": partial(_on_triangle, "dpotri"),
     "tiled_cholesky": _tiled_cholesky,
     "tiled_cholesky_inverse": _tiled_inverse,
     "gesv": _gesv,

@@ -12,8 +12,7 @@ import numpy as np
 
 from probops.arrays.devices import Array
 from probops.formula.graph import Block
-from probops.formula.rewrite import compile_ready, cost
-from probops.graph.folding import reads_position
+from probops.formula.rewrite import compile_ready, cost, reads_position
 from probops.graph.native import lapack
 from probops.graph.native.steps import (
     IDENTITY,
@@ -150,18 +149,15 @@ class Lowering:
         def cut(buffer: Buffer) -> Buffer:
             return buffer._replace(moves=(*buffer.moves, (SLAB, step * buffer.strides[axis])))
 
-        def part(value: Indexed) -> Indexed:
-            return Indexed(cut(value.base), tuple((cut(i), stride) for i, stride in value.indices))
-
         copies = {i: self.new((slabs, *own)) for i, own in zip(summed, kept, strict=True)}
         self.steps += [Fill(own, IDENTITY[loop.combine]) for own in copies.values()]
         outputs = [
             (Indexed(copies[i].at(SLAB).spread(loop.shape)), True)
             if i in copies
-            else (part(y), adds)
+            else (y.viewed(cut), adds)
             for i, (y, adds) in enumerate(loop.outputs)
         ]
-        whole = loop._replace(inputs=list(map(part, loop.inputs)), outputs=outputs)
+        whole = loop._replace(inputs=[x.viewed(cut) for x in loop.inputs], outputs=outputs)
         self.steps.append(Shared(whole, axis, step, slabs))
         for i, own in copies.items():
             target = loop.outputs[i][0].base._replace(shape=own.shape[1:])
@@ -214,10 +210,9 @@ class Lowering:
         return self.buffer(x).sliced(node.data)
 
     def _transpose(self, node: Node, x: Value) -> Value:
-        if not isinstance(x, Indexed):
-            return self.buffer(x).transposed(node.data)
-        indices = tuple((index.transposed(node.data), stride) for index, stride in x.indices)
-        return Indexed(x.base.transposed(node.data), indices)
+        if isinstance(x, Indexed):
+            return x.viewed(lambda own: own.transposed(node.data))
+        return self.buffer(x).transposed(node.data)
 
     def _reshape(self, node: Node, x: Value) -> Buffer:
         x, shape = self.buffer(x), node.types[0].shape

@@ -8,14 +8,8 @@ from functools import reduce
 
 from probops.formula.graph import POSITION
 from probops.formula.primitives import BITS, BOOL, REAL
-from probops.graph.folding import reads_position
-from probops.graph.native.steps import (
-    IDENTITY,
-    Buffer,
-    Indexed,
-    Loop,
-    Shared,
-)
+from probops.formula.rewrite import reads_position
+from probops.graph.native.steps import IDENTITY, Buffer, Indexed, Loop, Shared
 from probops.graph.native.writer import Writer
 from probops.kernels.llvm.codegen import ALL_LANES, EACH
 from probops.kernels.llvm.snippets import double
@@ -42,12 +36,8 @@ def write_nest(out: Writer, loop: Loop, shared: Shared | None = None) -> None:
             position = out.once(
                 f"add i64 {position}, {out.once(f'mul i64 {index}, {steps[axis]}')}"
             )
-        row = _Row(out, loop, inner, places)
-        row.write(
-            1 if inner is None else lengths[inner],
-            position,
-            0 if inner is None else steps[inner],
-        )
+        length, step = (1, 0) if inner is None else (lengths[inner], steps[inner])
+        _Row(out, loop, inner, places).write(length, position, step)
 
 
 class _Row:
@@ -135,10 +125,8 @@ class _Row:
         if self.loop.combine == "sum":
             return out.once(f"fadd {kind} {a}, {b}")
         test = kind.replace("double", "i1")
-        is_more, is_nan = (
-            out.once(f"fcmp ogt {kind} {b}, {a}"),
-            out.once(f"fcmp uno {kind} {b}, {b}"),
-        )
+        is_more = out.once(f"fcmp ogt {kind} {b}, {a}")
+        is_nan = out.once(f"fcmp uno {kind} {b}, {b}")
         wins = out.once(f"or {test} {is_more}, {is_nan}")
         return out.once(f"select {test} {wins}, {kind} {b}, {kind} {a}")
 

@@ -67,13 +67,15 @@ class Indexed(NamedTuple):
     base: Buffer
     indices: tuple[tuple[Buffer, int], ...] = ()
 
+    def viewed(self, view: Callable[[Buffer], Buffer]) -> Indexed:
+        """With the same view of the base and of each index."""
+        return Indexed(view(self.base), tuple((view(own), stride) for own, stride in self.indices))
+
     def sliced(self, ranges: Sequence[range]) -> Indexed:
-        indices = tuple((index.sliced(ranges), stride) for index, stride in self.indices)
-        return Indexed(self.base.sliced(ranges), indices)
+        return self.viewed(lambda own: own.sliced(ranges))
 
     def spread(self, shape: Sizes) -> Indexed:
-        indices = tuple((index.spread(shape), stride) for index, stride in self.indices)
-        return Indexed(self.base.spread(shape), indices)
+        return self.viewed(lambda own: own.spread(shape))
 
 
 class Loop(NamedTuple):

@@ -14,8 +14,7 @@ import numpy as np
 
 from probops.formula.graph import Block, Expr, as_expr
 from probops.formula.operations import isnan, maximum, where
-from probops.formula.rewrite import compile_ready, inlined, length_of
-from probops.graph.folding import reads_position
+from probops.formula.rewrite import compile_ready, inlined, length_of, reads_position
 from probops.graph.native.steps import Indexed, Loop
 from probops.graph.nodes import Graph, Node, Sizes, constant_of
 from probops.graph.operations import as_slices

@@ -10,10 +10,7 @@ from operator import itemgetter
 from probops.formula.graph import Block, Expr, apply, captured
 from probops.formula.primitives import REAL
 from probops.formula.rewrite import compile_ready
-from probops.graph.native.steps import (
-    SLAB,
-    Buffer,
-)
+from probops.graph.native.steps import SLAB, Buffer
 from probops.kernels.llvm.codegen import EACH, Function, Module
 from probops.kernels.llvm.snippets import double
 
@@ -37,10 +34,6 @@ ret void
 
 
 _PACKED = {op: compile_ready(lambda x, op=op: [apply(op, x)], 1) for op in ("exp", "log", "log1p")}
-
-
-def _ones(width: int) -> str:
-    return f"<{', '.join(['double 1.0'] * width)}>"
 
 
 class Writer(Function):
@@ -76,7 +69,7 @@ class Writer(Function):
         return [self.read(result) for result in block.results]
 
     def _packed(self, module: Module, op: str, steps: Sequence[Expr]) -> None:
-        real, vector = f"<{module.width} x double>", _ones(module.width)
+        real, vector = f"<{module.width} x double>", f"<{', '.join(['double 1.0'] * module.width)}>"
         for lane, step in enumerate(steps):
             vector = self.once(
                 f"insertelement {real} {vector}, double {self.read(step.args[0])}, i64 {lane}"
@@ -123,7 +116,8 @@ class Writer(Function):
         start = self.pointer(buffer)
         if buffer.size > 8:
             self.lines.append(f"call void @fill(ptr {start}, i64 {buffer.size}, {double(value)})")
-        for i in range(buffer.size) if buffer.size <= 8 else ():
+            return
+        for i in range(buffer.size):
             self.lines.append(f"store {double(value)}, ptr {self.shifted(start, str(i), 1)}")
 
     @contextmanager
