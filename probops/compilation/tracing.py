@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 _drawing_calls = itertools.count()
+"""Advances around each call's draws, so that a trace can tell if another thread may have drawn."""
 
 
 class Executable:

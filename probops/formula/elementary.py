@@ -140,7 +140,8 @@ def _log1p(form: Format, x: Expr) -> Expr:
     return where(abs(x) < form.negligible, x, _with_log_limits(form, total, result))
 
 
-def _two_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
+def _fast_two_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
+    """The sum and its rounding error, where the first term is the larger (Dekker, 1971)."""
     total = large + small
     return total, small - (total - large)
 
@@ -148,7 +149,7 @@ def _two_sum(large: Expr, small: Expr) -> tuple[Expr, Expr]:
 def _pow(x: Expr, y: Expr) -> Expr:
     """``exp(y log x)`` with the logarithm in two parts, since ``y`` magnifies its rounding."""
     k, f = _reduce_any_log(x)
-    divisor, divisor_low = _two_sum(2 + 0 * f, f)
+    divisor, divisor_low = _fast_two_sum(2 + 0 * f, f)
     s = f / divisor
     s_low = (f - s * divisor - product_error(s, divisor) - s * divisor_low) / divisor
     z = s * s
@@ -157,10 +158,10 @@ def _pow(x: Expr, y: Expr) -> Expr:
     # The leading coefficient, 2/3, is split off so that the cubic term keeps its low part too.
     third, third_low = cube * (2 / 3), product_error(cube, 2 / 3) + cube * (2.0**-53 / 3)
     rest = cube * z * polynomial(z, [2 / n for n in range(5, 27, 2)])
-    high, first = _two_sum(k * LOG2_HIGH, 2 * s)
-    high, second = _two_sum(high, third)
+    high, first = _fast_two_sum(k * LOG2_HIGH, 2 * s)
+    high, second = _fast_two_sum(high, third)
     low = k * LOG2_LOW + 2 * s_low / (1 - z) + third_low + cube_low * (2 / 3) + first + second
-    high, low = _two_sum(high, rest + low)
+    high, low = _fast_two_sum(high, rest + low)
 
     exponent = y * _with_log_limits(DOUBLE, x, high)
     is_ordinary = (abs(exponent) < 709.78) & (abs(y) < 1e290)

@@ -16,7 +16,7 @@ from probops.graph import operations as op
 from probops.graph.control import repeat
 from probops.graph.nodes import Graph, Key, Node, Traced, Type, again, record
 
-# A turn of more elements than this fills vectors by itself. Nothing larger than that is stored.
+# In elements. A larger turn fills vectors by itself, and a larger stack of turns is not stored.
 _LARGEST_TURN, _LARGEST_STACK = 64, 2**24
 _DEAR = "exp", "expm1", "log", "log1p", "pow", "call", "cond", "loop"
 

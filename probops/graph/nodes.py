@@ -258,7 +258,7 @@ class Traced(Spec):
         return f"Traced({list(self.shape)}, {self.dtype.name!r})"
 
     def _record(self, what: str, *arguments: Any) -> Any:
-        """For the layers below the graph: a ``"kernel"``, a ``"stack"`` or a ``"while_loop"``."""
+        """For the layers below the graph: an entry of `FUNCTIONS` by name, as ``"kernel"``."""
         return FUNCTIONS[what](*arguments)
 
 
