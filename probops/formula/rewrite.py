@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from probops.formula.graph import POSITION, Block, Expr, Value, apply, captured, record, too_long, trace
+from probops.formula.graph import (
+    POSITION,
+    Block,
+    Expr,
+    Value,
+    apply,
+    captured,
+    record,
+    too_long,
+    trace,
+)
 from probops.formula.primitives import BOOL, PRIMITIVES, REAL
 
 _GUESSED_ITERATIONS = 8

@@ -111,7 +111,9 @@ class _SingleFunction(Function):
         self.locate(places)
         *results, holds = self.block(self.formula, (), ALL_LANES)
         outputs = [
-            (self.floats, value, place) if is_float32 else (self.doubles, self.widened(value), place)
+            (self.floats, value, place)
+            if is_float32
+            else (self.doubles, self.widened(value), place)
             for value, (place, is_float32) in zip(results, places[-len(results) :], strict=True)
         ]
         quick, slow, done = self.name(), self.name(), self.name()
