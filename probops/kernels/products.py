@@ -4,8 +4,8 @@ import ctypes
 import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial
-from operator import mul
+from functools import cache, lru_cache, partial
+from operator import add, mul
 
 import numpy as np
 
@@ -159,6 +159,11 @@ def _compiled(
     return target.load(write(*specification), name)
 
 
+@cache
+def _prototype(addresses: int, counts: int) -> Callable[[int], Callable[..., None]]:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * addresses, *[ctypes.c_int64] * counts)
+
+
 def _run(
     native: machine.Native,
     axes: Sequence[tuple[int, int]],
@@ -170,16 +175,23 @@ def _run(
     `axes` holds each axis's size and a cell's length along it. `steps` holds each array, with its
     bytes from one cell to the next along each axis.
     """
-    types = [ctypes.c_void_p] * len(steps) + [ctypes.c_int64] * (len(axes) + len(counts))
-    function = ctypes.CFUNCTYPE(None, *types)(native.address)
+    arrays, moves = zip(*steps, strict=True)
+    function = _prototype(len(arrays), len(axes) + len(counts))(native.address)
     # A worker that a second interrupt leaves running must keep what the addresses point into.
-    vars(function)["in_use"] = native, steps
-    bases = [(array.ctypes.data, own) for array, own in steps]
+    vars(function)["in_use"] = native, arrays
+    bases = [array.ctypes.data for array in arrays]
+    tasks = [
+        [partial(function, *map(add, bases, offsets), *lengths, *counts)]
+        for offsets, lengths in _cells(tuple(axes), moves)
+    ]
+    run_tasks(tasks, settings.threads)
 
-    def task(cell: Sizes) -> list[Callable[[], None]]:
-        addresses = [base + sum(map(mul, cell, own)) for base, own in bases]
-        lengths = [min(most, size - i * most) for i, (size, most) in zip(cell, axes, strict=True)]
-        return [partial(function, *addresses, *lengths, *counts)]
 
-    cells = itertools.product(*[range(-(-size // most)) for size, most in axes])
-    run_tasks(list(map(task, cells)), settings.threads)
+@lru_cache(maxsize=64)
+def _cells(axes: Sequence[tuple[int, int]], moves: Sequence[Sizes]) -> list[tuple[Sizes, Sizes]]:
+    """For each cell, its offset in bytes in each array, and its length along each axis."""
+    cells = []
+    for cell in itertools.product(*(range(-(-size // most)) for size, most in axes)):
+        lengths = (min(most, size - i * most) for i, (size, most) in zip(cell, axes, strict=True))
+        cells.append((tuple(sum(map(mul, cell, own)) for own in moves), tuple(lengths)))
+    return cells
