@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import mul, xor
 from typing import Any
@@ -84,9 +84,11 @@ class Chain(Bijector):
                 x = getattr(stage, direction)(x)
             return x
         total = 0
-        for stage, point in zip(stages, _inputs(stages, x, is_inverse), strict=True):
-            terms = getattr(stage, f"{direction}_log_det_jacobian")(point)
+        for count, stage in enumerate(stages, 1):
+            terms = getattr(stage, f"{direction}_log_det_jacobian")(x)
             total = total + (terms if stage.event_ndims else terms.sum(axis=-1))
+            if count < len(stages):
+                x = getattr(stage, direction)(x)
         return total
 
     def _forward_inside(self, x: Array) -> Array:
@@ -137,14 +139,6 @@ class Chain(Bijector):
 
     def _slope(self) -> Expr:
         return reduce(mul, (member._slope() for member in self.bijectors), as_expr(1.0))
-
-
-def _inputs(maps: Sequence[Bijector], x: Array, is_inverse: bool) -> Iterator[Array]:
-    """What each of these maps is given, as they act on `x` in turn."""
-    yield x
-    for bijector in maps[:-1]:
-        x = bijector.inverse(x) if is_inverse else bijector.forward(x)
-        yield x
 
 
 class Invert(Bijector):

@@ -41,9 +41,8 @@ def _from_pandas(value: Any, name: str) -> Operand | None:
 
 def dimensions_of(value: Any) -> dict[int, Labels]:
     """Of an xarray object; anything else has none."""
-    if not isinstance(
-        value, (loaded("xarray", "DataArray") or (), loaded("xarray", "Variable") or ())
-    ):
+    kinds = loaded("xarray", "DataArray") or (), loaded("xarray", "Variable") or ()
+    if not isinstance(value, kinds):
         return {}
     indexes = getattr(value, "indexes", {})
     return {a: Labels(indexes.get(dim), dim) for a, dim in enumerate(value.dims, -value.ndim)}

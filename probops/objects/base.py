@@ -139,12 +139,7 @@ class Parametrized(Tree):
         array, placement = operand = as_lazy_operand(value, f"{type(self).__name__}: {name}")
         if origin := self._inherited.get(name):
             operand, placement = origin, origin.placement
-        if (
-            param.rank
-            and array.ndim is not None
-            and array.ndim < param.rank
-            and not param.may_be_scalar
-        ):
+        if array.ndim is not None and array.ndim < param.rank and not param.may_be_scalar:
             raise ShapeError(
                 f"{type(self).__name__}: {name} needs at least {param.rank} axes, but has shape "
                 f"{array.shape}"
@@ -297,6 +292,7 @@ class Parametrized(Tree):
         else:
             signature.batch = batch if signature.is_plain and not others else None
             return batch
+        # This fails again, with an error that shows the events too.
         return broadcast_named(type(self).__name__, batches, events)
 
     def _core_shape(self) -> Shape:

@@ -56,9 +56,8 @@ class Signature:
         for name, array in lazy.items() if parts or not obj._takes_dask else ():
             refuse_dask(array.source, f"{owner}: {name}")
 
-        self.joins_gpu = any(map(holds_traced, given.values())) and any(
-            map(_is_on_gpu, given.values())
-        )
+        has_traced = any(map(holds_traced, given.values()))
+        self.joins_gpu = has_traced and any(map(_is_on_gpu, given.values()))
         if self.joins_gpu:
             return
         asked = {name: operand.placement for name, operand in operands.items()}
@@ -79,7 +78,7 @@ class Signature:
             "_depth": depth,
             "_part_count": count,
             "_is_abstract": has_specs or any(part._is_abstract for part in parts.values()),
-            "_is_traced": any(map(holds_traced, given.values())),
+            "_is_traced": has_traced,
             "_is_lazy": bool(lazy) or any(part._is_lazy for part in parts.values()),
         }
 
@@ -92,12 +91,9 @@ def holds_traced(value: Any) -> bool:
 
 
 def _is_on_gpu(value: Any) -> bool:
-    own = (
-        [value.placement]
-        if isinstance(value, Operand)
-        else [p._placement for _, p in parts_of({"": value})]
-    )
-    return any(placement.device == "gpu" for placement in own)
+    if isinstance(value, Operand):
+        return value.placement.device == "gpu"
+    return any(part._placement.device == "gpu" for _, part in parts_of({"": value}))
 
 
 def hosted(value: Any) -> Any:
