@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, move
+from probops.arrays.devices import Array, on_host
 from probops.arrays.inputs import MAX_RANK, ArrayLike, refuse_dask
 from probops.shapes import Shape, ShapeError, Size, Spec
 
@@ -13,7 +13,7 @@ from probops.shapes import Shape, ShapeError, Size, Spec
 def read_indices(owner: str, indices: ArrayLike, size: Size) -> Array:
     """Distinct positions along an axis of that size, from a vector of integers or a mask."""
     refuse_dask(indices, f"{owner}: indices")
-    array: Array = indices if isinstance(indices, Spec) else np.asarray(move(indices, "cpu"))
+    array: Array = indices if isinstance(indices, Spec) else on_host(indices)
     if array.shape != (0,) and array.dtype.kind not in "iub":
         raise TypeError(f"{owner}: indices must be integers or a mask, not {array.dtype}")
     if not Shape([size if array.dtype == bool else None]).is_compatible_with(array.shape):

@@ -109,6 +109,11 @@ def move(array: Array, device: Device | None) -> Array:
     return array.get() if device == "cpu" and on_gpu(array) else array
 
 
+def on_host(array: Array, dtype: DTypeLike | None = None) -> Array:
+    """As a NumPy array, copied only if need be. A Dask array is computed."""
+    return np.asarray(move(array, "cpu"), dtype)
+
+
 def cast(array: Array, dtype: DType) -> Array:
     """The array in that dtype, copied only if need be. What is too large becomes infinite."""
     if array.dtype == dtype:

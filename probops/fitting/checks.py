@@ -16,7 +16,6 @@ from probops.interop.dask.deferred import computed
 # The tolerances have room for a mean weight this large. A smaller share of it is lost in rounding.
 _EVEN, _FAINTEST = 10, 1e-9
 
-
 UNUSABLE = "the observations are too few or constant, so the estimates are NaN"
 
 

@@ -51,10 +51,9 @@ class Link(NamedTuple):
         """From the real line to the domain."""
         if self.is_identity:
             return u
-        exp = np.exp
         if math.isinf(self.low) or math.isinf(self.high):
-            return self.high - exp(-u) if math.isinf(self.low) else self.low + exp(u)
-        return self.low + (self.high - self.low) / (1 + exp(-u))
+            return self.high - np.exp(-u) if math.isinf(self.low) else self.low + np.exp(u)
+        return self.low + (self.high - self.low) / (1 + np.exp(-u))
 
     def slope(self, value: Array) -> Array:
         """The derivative of `bound`, where it has that value."""

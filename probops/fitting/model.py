@@ -226,7 +226,7 @@ def _has_labels(value: Any) -> bool:
 def _check_names(function: Callable[..., Any], parameters: Mapping[str, Any]) -> None:
     signature = inspect.signature(function)
     try:
-        signature.bind_partial(**parameters)
+        signature.bind_partial(**parameters)  # A misspelt name is shown before the missing one.
         signature.bind(**parameters)
     except TypeError as error:
         raise TypeError(

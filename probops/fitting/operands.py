@@ -39,6 +39,11 @@ def read_operands(
     return operands
 
 
+def read_array(value: Any, name: str) -> Array:
+    """A Dask array stays lazy, but its sizes become known."""
+    return source_of(with_known_sizes(as_lazy_operand(value, name)).array)
+
+
 def member_data(
     x: Any, weights: Any, rank: int, axis: int, index: Sequence[int]
 ) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ Density = Callable[[Array], tuple[float, Array]]
 
 # In seconds. Threads would spend longer than this handing Python's lock to each other.
 _QUICK = 2e-5
-_MIXED = 1.1
+_MOST_RHAT = 1.1
 
 
 def mcmc(
@@ -113,7 +113,7 @@ def mcmc(
             stacklevel=2,
         )
     rhat, worst = max((_rhat(result.posterior[key].values), key) for key in blocks)
-    if rhat > _MIXED:
+    if rhat > _MOST_RHAT:
         warnings.warn(
             f"mcmc: the chains disagree about {worst} (R-hat {rhat:.2f}). Take more draws, "
             "or see whether the posterior is improper or has several modes.",

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from probops.arrays.devices import Array, Placement, as_result, cast, move, quiet
+from probops.arrays.devices import Array, Placement, as_result, cast, move, on_host, quiet
 from probops.arrays.inputs import ArrayLike, as_operand, is_dask
 from probops.distributions.base import Distribution
 from probops.fitting import uncertainty
@@ -189,10 +189,7 @@ class Fit:
             raise ValueError(f"Fit.confint: level must lie between 0 and 1, not {level!r}")
         if method not in ("wald", "profile"):
             raise ValueError(f"Fit.confint: method must be 'wald' or 'profile', not {method!r}")
-        keys, z = (
-            self._keys("confint", keys, list(self.parameters)),
-            -ndtri((1 - level) / 2),
-        )
+        keys, z = self._keys("confint", keys, list(self.parameters)), -ndtri((1 - level) / 2)
         find, free = uncertainty.wald_intervals, [key for key in keys if key not in self.fixed]
         if method == "profile":
             self._require_covariates("confint")
@@ -291,7 +288,7 @@ class Fit:
         return keys
 
     def _lacks_covariates(self, key: str) -> bool:
-        """The first release did not store them."""
+        """Whether the key had covariates, which a pickle of the first release does not hold."""
         if self.model or self.covariates:
             return False
         own = self.distribution.parameters[key]
@@ -336,7 +333,7 @@ class Fit:
             yield Fit(distribution=dist, data=data, weights=weights, **own, **figures)
 
     def _title(self) -> str:
-        converged = np.asarray(move(self.converged, "cpu"))
+        converged = on_host(self.converged)
         name = type(self.distribution).__name__
         name = getattr(self.model.function, "__name__", "Model") if self.model else name
         name += " by REML" * self.reml
@@ -363,10 +360,8 @@ class Fit:
             if is_dask(values):
                 yield key, "not computed", "fixed"
                 continue
-            errors, names = (
-                getattr(self.stderr, "known", self.stderr).get(key),
-                self.labels.get(key),
-            )
+            errors = getattr(self.stderr, "known", self.stderr).get(key)
+            names = self.labels.get(key)
             shown = values.size if names else min(values.size, 1 if key in self.fixed else share)
             for flat in range(shown):
                 index = tuple(map(int, np.unravel_index(flat, values.shape)))
@@ -384,7 +379,7 @@ class Fit:
 
 def placed(value: Array, placement: Placement, is_float: bool = True) -> Array:
     """A result that was computed on either device, where the caller's data is."""
-    array = np.asarray(move(value, "cpu"))
+    array = on_host(value)
     return as_result(move(cast(array, placement.dtype) if is_float else array, placement.device))
 
 

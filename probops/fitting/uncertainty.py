@@ -35,11 +35,8 @@ def covariance(fit: Fit, keys: Sequence[str]) -> Array:
         errors = np.stack(
             [_host(fit.stderr[key]) if key in fit._free else np.zeros(batch) for key in keys], -1
         )
-        return (
-            errors[..., None]
-            * _host(fit.correlation)[..., rows, :][..., rows]
-            * errors[..., None, :]
-        )
+        correlation = _host(fit.correlation)[..., rows, :][..., rows]
+        return errors[..., None] * correlation * errors[..., None, :]
     if batch:
         found = np.array([covariance(member, keys) for member in fit._members()])
         return found.reshape(batch + found.shape[1:])

@@ -8,14 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probops.arrays.devices import Array, move
+from probops.arrays.devices import Array, on_host
 from probops.arrays.inputs import is_dask
 from probops.distributions.base import Distribution
 from probops.distributions.composite.censored.data import CensoredData
 from probops.fitting import Fit
-from probops.fitting.operands import member_data
-from probops.interop.dask.deferred import as_lazy_operand, source_of
-from probops.interop.dask.grid import with_known_sizes
+from probops.fitting.operands import member_data, read_array
 from probops.plotting.members import Index
 
 _MOST_VALUES = 2_000_000
@@ -38,12 +36,12 @@ def observed_in(fit: Fit, index: Index) -> Observed:
         data, weights = member_data(data, weights, len(dist.event_shape), fit.axis, index)
         dist = dist[(..., *index)]
     given = [data._given["low"], data._given["high"]] if isinstance(data, CensoredData) else [data]
-    return _on_host(dist, [_read(own) for own in (1.0 if weights is None else weights, *given)])
+    return _thinned(dist, [_read(own) for own in (1.0 if weights is None else weights, *given)])
 
 
 def _read(value: Any) -> Array:
     """A Dask array stays lazy until it has been thinned."""
-    return source_of(with_known_sizes(as_lazy_operand(value, "Fit.plot: data")).array)
+    return read_array(value, "Fit.plot: data")
 
 
 def _with_lazy_parameters(dist: Distribution, change: Callable[[Array], Array]) -> Distribution:
@@ -53,7 +51,7 @@ def _with_lazy_parameters(dist: Distribution, change: Callable[[Array], Array]) 
     return dist.replace({key: change(a) for key, a in dist.parameters.items() if is_dask(a)})
 
 
-def _on_host(dist: Distribution, arrays: list[Array]) -> Observed:
+def _thinned(dist: Distribution, arrays: list[Array]) -> Observed:
     """From the weights, the data and any upper bounds."""
     ranks = [0, len(dist.event_shape), 0]
     leading = [a.shape[: a.ndim - rank] for a, rank in zip(arrays, ranks, strict=False)]
@@ -66,5 +64,5 @@ def _on_host(dist: Distribution, arrays: list[Array]) -> Observed:
         ]
         dist = dist[::stride] if len(dist.batch_shape) == len(shape) else dist
     dist = _with_lazy_parameters(dist, np.asarray)
-    weights, x, *high = (np.asarray(move(array, "cpu"), float) for array in arrays)
+    weights, x, *high = (on_host(array, float) for array in arrays)
     return Observed(dist.to("cpu", "float64"), x, high[0] if high else None, weights, stride)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from probops.arrays.devices import Array, Device
+from probops.arrays.devices import Array, Device, on_host
 from probops.bijectors import Bijector
-from probops.testing.case import Case, Factory, host, named, require, require_refusal
+from probops.testing.case import Case, Factory, named, require, require_refusal
 from probops.testing.grid import cases
 
 _STEP = 1e-5
@@ -38,14 +38,14 @@ def check_bijector(
         case.check(named("forward", event, x))
         case.check(named("forward_log_det_jacobian", (), x))
         with case.reporting():
-            y = host(bijector.forward(case.put(x)))
+            y = on_host(bijector.forward(case.put(x)))
             require(np.isfinite(y).all(), f"forward is not finite on inputs={inputs}")
         case.check(named("inverse", event, y))
         case.check(named("inverse_log_det_jacobian", (), y))
 
         with case.reporting():
             case.require_close(bijector.inverse(case.put(y)), x, "inverse does not undo forward")
-            stretch = host(bijector.forward_log_det_jacobian(case.put(x)))
+            stretch = on_host(bijector.forward_log_det_jacobian(case.put(x)))
             back = bijector.inverse_log_det_jacobian(case.put(y))
             case.require_close(back, -stretch, "the two Jacobians are not each other's inverse")
             if case.dtype == "float64":
@@ -58,7 +58,7 @@ def check_bijector(
 
 def _differenced(case: Case, x: Array) -> Array:
     def slope(step: Array) -> Array:
-        ahead, behind = (host(case.obj.forward(case.put(x + side * step))) for side in (1, -1))
+        ahead, behind = (on_host(case.obj.forward(case.put(x + side * step))) for side in (1, -1))
         return (ahead - behind) / (2 * _STEP)
 
     if not case.obj.event_ndims:

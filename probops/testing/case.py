@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probops.arrays.devices import Array, Device, move, on_gpu
+from probops.arrays.devices import Array, Device, move, on_gpu, on_host
 from probops.runtime.caching import cached
 from probops.shapes import ShapeError, Spec
 from probops.testing.values import Sizes, Values
@@ -57,12 +57,8 @@ def require_refusal(what: str, function: Callable[[Any], Any], argument: Any) ->
     raise AssertionError(f"{what} must raise ShapeError")
 
 
-def host(array: Array) -> Array:
-    return np.asarray(move(array, "cpu"))
-
-
 def require_close(got: Array, expected: Array, dtype: str, fault: str) -> None:
-    got, expected, tolerance = host(got), host(expected), _TOLERANCE[dtype]
+    got, expected, tolerance = on_host(got), on_host(expected), _TOLERANCE[dtype]
     size = np.abs(expected[np.isfinite(expected)]).max(initial=1)
     is_close = got.shape == expected.shape and np.allclose(
         got, expected, tolerance, tolerance * size, equal_nan=True
@@ -137,7 +133,7 @@ class Case:
             require_refusal(f"an input of {misfit.shape}", partial(method.call, self.obj), misfit)
 
     def _check_call(self, method: Method, inputs: tuple[Array, ...], leading: Sizes) -> None:
-        result, on = host(self._checked_result(method, inputs, leading)), _described(inputs)
+        result, on = on_host(self._checked_result(method, inputs, leading)), _described(inputs)
         for index, member in self.members.items():
             at = (*(slice(None),) * (len(leading) - len(index)), *index)
             own = [x[at] if len(leading) > len(index) else x for x in inputs]

@@ -4,10 +4,10 @@ import contextlib
 
 import numpy as np
 
-from probops.arrays.devices import Array, Device
+from probops.arrays.devices import Array, Device, on_host
 from probops.distributions.base import Distribution
 from probops.shapes import Spec
-from probops.testing.case import Case, Factory, Method, host, named, require, require_refusal
+from probops.testing.case import Case, Factory, Method, named, require, require_refusal
 from probops.testing.grid import cases
 
 _DRAWS = 1000
@@ -55,7 +55,7 @@ def check_distribution(factory: Factory, *, device: Device = "cpu") -> None:
             case.check(Method("covariance", lambda own: own.covariance().to_dense(), event * 2))
 
         with case.reporting("log_likelihood"):
-            terms = host(case.obj.log_prob(case.put(x))).astype(float)
+            terms = on_host(case.obj.log_prob(case.put(x))).astype(float)
             for axis in (None, 0, -1):
                 total = case.obj.log_likelihood(case.put(x), axis=axis)
                 case.require_close(total, terms.sum(axis), f"the sum over axis {axis} is wrong")
@@ -66,7 +66,7 @@ def check_distribution(factory: Factory, *, device: Device = "cpu") -> None:
 
 def _points_of_support(case: Case) -> Array:
     support, event = case.obj.support, tuple(case.obj.event_shape)
-    low, high = host(support.low), host(support.high)
+    low, high = on_host(support.low), on_host(support.high)
     start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 4, -2))
     x = start + case.random(0.05, 0.95, event) * np.minimum(high - start, 4)
     return np.round(x) if support.integer else x
@@ -81,10 +81,11 @@ def _check_draws(case: Case) -> Array:
             require(draws.dtype in (case.dtype, np.int64), f"draws have dtype {draws.dtype}")
             spec = case.placeholder.sample(shape)
             require(spec == Spec(draws.shape, draws.dtype), f"Specs give {spec}")
-    require(np.array_equal(host(draws), host(dist.sample(5, 0))), "one seed gives other draws")
+    draws = on_host(draws)
+    require(np.array_equal(draws, on_host(dist.sample(5, 0))), "one seed gives other draws")
     if draws.size:
         _check_independence(case)
-    return host(draws)
+    return draws
 
 
 def _check_independence(case: Case) -> None:
@@ -92,7 +93,7 @@ def _check_independence(case: Case) -> None:
     from scipy.stats import rankdata
 
     def entries(draws: Array, members: int) -> Array:
-        return host(draws).reshape(_DRAWS, members, -1)[..., [0, -1]]
+        return on_host(draws).reshape(_DRAWS, members, -1)[..., [0, -1]]
 
     draws = entries(case.obj.sample(_DRAWS, rng=1), len(case.members))
     for position, (index, member) in enumerate(case.members.items()):

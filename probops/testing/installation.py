@@ -16,10 +16,10 @@ import numpy as np
 
 import probops as po
 from probops import linalg
-from probops.arrays.devices import Array, Device, cupy_module, move
+from probops.arrays.devices import Array, Device, cupy_module, move, on_host
 from probops.kernels.llvm import machine
 from probops.testing import examples
-from probops.testing.case import Factory, failing_as, host, require_close
+from probops.testing.case import Factory, failing_as, require_close
 from probops.testing.values import Values
 
 Probe = Callable[[Any, Callable[[Array], Array]], Any]
@@ -113,7 +113,7 @@ def _flat(result: Any) -> Array:
     if isinstance(result, tuple | dict):
         parts = result.values() if type(result) is dict else result
         return np.concatenate([[], *map(_flat, parts)])
-    return host(result).astype(float).ravel()
+    return on_host(result).astype(float).ravel()
 
 
 def _method(name: str, *arrays: Array) -> Probe:

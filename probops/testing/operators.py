@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from probops.arrays.devices import Array, Device
+from probops.arrays.devices import Array, Device, on_host
 from probops.linalg import LinearOperator
-from probops.testing.case import Case, Factory, Method, host, named, require_refusal
+from probops.testing.case import Case, Factory, Method, named, require_refusal
 from probops.testing.grid import cases
 
 # Solves are checked for matrices that are at least this far from singular.
@@ -33,7 +33,7 @@ def check_operator(factory: Factory, *, device: Device = "cpu") -> None:
     for case in cases(factory, LinearOperator, device):
         rows, columns = core = tuple(case.obj.shape[-2:])
         case.check(named("to_dense", core))
-        a = host(case.obj.to_dense()).astype(float)
+        a = on_host(case.obj.to_dense()).astype(float)
         v, w = case.random(-1, 1, (columns,)), case.random(-1, 1, (2, rows))
         x = case.random(-1, 1, (columns, 2))
         methods = [

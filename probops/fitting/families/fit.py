@@ -53,13 +53,11 @@ def fit_family(
     first = likelihood.slope(values, units)
     is_usable = is_usable & (np.isfinite(first.level) | (points.least < points.most))
     if is_usable.size and not (is_usable.any() and np.isfinite(first.level[is_usable]).all()):
-        refuse_start(
-            owner, likelihood, values, np.where(is_usable | ~is_usable.any(), first.level, 0)
-        )
+        level = np.where(is_usable | ~is_usable.any(), first.level, 0)
+        refuse_start(owner, likelihood, values, level)
 
-    weight = unit_weight(
-        np.where(is_usable, sample.count / sample.size, 1), lambda: sample.lightest
-    )
+    mean_weight = np.where(is_usable, sample.count / sample.size, 1)
+    weight = unit_weight(mean_weight, lambda: sample.lightest)
     state = _maximised(owner, likelihood, units, values, is_held, first, weight)
     is_endless = not cls._support.integer and has_no_maximum(sample, len(free))
     state = state._replace(status=np.where(is_endless, NO_MAXIMUM, state.status))
@@ -119,9 +117,8 @@ def _maximised(
         maximise_from = partial(maximise, evaluate, likelihood.links, units, weight)
         state = maximise_from(values, is_held, first)
         if (is_open := state.status == NO_MAXIMUM).any():
-            again = maximise_from(
-                state.values, state.is_held, only(evaluate, state.values, is_open), True
-            )
+            slope = only(evaluate, state.values, is_open)
+            again = maximise_from(state.values, state.is_held, slope, is_appeal=True)
             state = again.where(is_open & (again.status == CONVERGED), state)
         is_higher, values = past_inflections(evaluate, likelihood.links, units, weight, state)
         if is_higher.any():
@@ -132,9 +129,8 @@ def _maximised(
                 root = np.sqrt(likelihood.sample.count)
                 state = bisected(evaluate, maximise_from, state, column, units[:, column] / root)
                 error = likelihood.units(state.values)[:, column] / root
-                state = state._replace(
-                    covariance=averaged_covariance(evaluate, state, units, column, error)
-                )
+                covariance = averaged_covariance(evaluate, state, units, column, error)
+                state = state._replace(covariance=covariance)
         return state
 
 

@@ -106,12 +106,8 @@ def maximise(
         is_noise = (gain < _SETTLED) & (decrement > earlier / 2) & (longest < _CRAWL)
         is_settled = (gain < _EXACT) | is_noise
         if is_appeal:
-            is_settled = (
-                (gain < _SETTLED)
-                & (decrement < earlier / 1000)
-                & (earlier < np.inf)
-                & (longest < _CRAWL)
-            )
+            is_quadratic = (decrement < earlier / 1000) & (earlier < np.inf)
+            is_settled = (gain < _SETTLED) & is_quadratic & (longest < _CRAWL)
         status = np.where(is_settled & ~is_leaving.any(axis=-1), CONVERGED, RUNNING)
         status = np.where((status == CONVERGED) & ~is_concave, STALLED, status)
         length = _LONGEST / np.maximum(longest, _LONGEST)
@@ -131,9 +127,8 @@ def maximise(
         slope = evaluate(values, (old.status == RUNNING) & ~has_no_end)
 
         earlier = np.where(runs_off.any(axis=-1), np.inf, old.decrement)
-        new = arrive(
-            values, old.is_held | runs_off, slope, earlier, old.covariance.diagonal(0, -2, -1)
-        )
+        variances = old.covariance.diagonal(0, -2, -1)
+        new = arrive(values, old.is_held | runs_off, slope, earlier, variances)
         rounding = 1e-13 * abs(old.level) + _SETTLED * weight * (old.decrement < _SETTLED * weight)
         is_better = (slope.level >= old.level - rounding) & np.isfinite(slope.level + new.decrement)
         is_spent = old.length * old.decrement < _EXACT * weight
@@ -177,10 +172,8 @@ def past_inflections(
             values = np.where(state.is_held, state.values, values)
             found = evaluate(values, is_open).level
             is_higher = is_open & (found > level) & np.isfinite(found)
-            best, level = (
-                np.where(is_higher[:, None], values, best),
-                np.where(is_higher, found, level),
-            )
+            best = np.where(is_higher[:, None], values, best)
+            level = np.where(is_higher, found, level)
             if not (is_open := is_open & (found > state.level - 1e-3 * weight)).any():
                 break
     return is_suspect & (best != state.values).any(axis=-1), best

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, Device, move, namespace
+from probops.arrays.devices import Array, Device, move, namespace, on_host
 from probops.formula.graph import Block, Expr
 from probops.formula.operations import scaled
 from probops.formula.rewrite import compile_ready, inlined
@@ -149,7 +149,7 @@ class Sample:
         """On the host, every so many observations of each member."""
         full = namespace(array).broadcast_to(array, self.shape)
         index = (*(slice(None),) * self.axis, slice(None, None, step))
-        picked = np.asarray(move(full[index], "cpu"))
+        picked = on_host(full[index])
         return np.moveaxis(picked, self.axis, -1).reshape(-1, picked.shape[self.axis]).astype(float)
 
     def quantiles(self, levels: Sequence[float], *, exact: bool = False) -> Array:

@@ -34,11 +34,8 @@ from probops.shapes import ShapeError, Spec, broadcast_named
 def fit_vectors(cls: Any, x: Any, fixed: Any, weights: Any, axis: int) -> tuple[Fit, str | None]:
     """In closed form, or else each member of the batch as a model."""
     given, placement = _read(cls, x, fixed, weights, axis)
-    (rows, estimate, is_usable), owner, batch = (
-        _usable(cls, given),
-        given.owner,
-        given.weights.shape[1:],
-    )
+    rows, estimate, is_usable = _usable(cls, given)
+    owner, batch = given.owner, given.weights.shape[1:]
     require_keys(owner, "fixed", fixed, estimate.parameters)
     model: Distribution = cls._restored(**{**estimate.parameters, **fixed})
     counts = {name for name, param in cls._params.items() if param.is_count}

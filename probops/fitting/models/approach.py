@@ -36,9 +36,8 @@ def _move(vector: FreeVector, key: str, u: Array, gradient: Array, length: float
     block, own, slope = vector.blocks[key], u[vector.cuts[key]], gradient[vector.cuts[key]]
     if np.any(block.is_spread):
         return vector.changed(u, key, own * np.exp(length * np.sign(own @ slope) * (slope != 0)))
-    return vector.changed(
-        u, key, own + length * np.sign(slope) * np.resize(block.is_natural, len(own))
-    )
+    step = length * np.sign(slope) * np.resize(block.is_natural, len(own))
+    return vector.changed(u, key, own + step)
 
 
 def _followed(

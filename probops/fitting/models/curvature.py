@@ -222,9 +222,8 @@ class Dense(Curvature):
         """With the first coordinates' errors given the rest, and the rest's errors as they are."""
         own, cross = self.matrix[is_first][:, is_first], self.matrix[is_first] * ~is_first
         matrix = np.where(is_first == is_first[:, None], self.matrix, 0)
-        return Dense(
-            matrix - cross.T @ np.linalg.solve(own, cross), self.scale, self.is_free, null=self.null
-        )
+        matrix -= cross.T @ np.linalg.solve(own, cross)
+        return Dense(matrix, self.scale, self.is_free, null=self.null)
 
     def _live_scale(self, gradient: Array = 0) -> Array:
         """That of a coordinate that nothing depends on is vast, and would magnify rounding."""
@@ -240,16 +239,13 @@ class Dense(Curvature):
         return scale * (vectors @ np.where(values > self.null, step, along)), float(along @ step)
 
     def weakest(self) -> Array:
-        steps = self._directions(_WEAK).T * self._live_scale()
+        scale = self._live_scale()
+        steps = self._directions(_WEAK).T * scale
         # One that nothing seems to depend on may be at an inflection too, as in a cubic.
-        idle = (
-            np.eye(1, len(self.scale), i)[0] for i in np.flatnonzero(self._live_scale() == 0)[:2]
-        )
+        idle = (np.eye(1, len(scale), i)[0] for i in np.flatnonzero(scale == 0)[:2])
         # And several together, as in a product of factors that are all 0.
-        joint = [1.0 * (self._live_scale() == 0)]
-        found = np.array([*steps[steps.any(axis=1)][:6], *idle, *joint]).reshape(
-            -1, len(self.scale)
-        )
+        joint = 1.0 * (scale == 0)
+        found = np.array([*steps[steps.any(axis=1)][:6], *idle, joint])
         return found[found.any(axis=1)]
 
     def _directions(self, most: float) -> Array:
@@ -333,9 +329,8 @@ class Implicit(Curvature):
     def newton_step(self, gradient: Array) -> tuple[Array, float]:
         step, bend, direction = self._solve(self.scale * gradient, 1e-2)
         if bend < -1000 * _NULL:
-            return self.scale * (
-                step + direction / math.sqrt(-bend * direction @ direction)
-            ), math.inf
+            escape = direction / math.sqrt(-bend * direction @ direction)
+            return self.scale * (step + escape), math.inf
         return self.scale * step, float(step @ (self.scale * gradient))
 
     @cached

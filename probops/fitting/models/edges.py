@@ -47,9 +47,8 @@ def along_the_edge(problem: Problem, u: Array) -> Edge | None:
     if not (gaps(u) < _NEAR * span).any():
         return None
     margin, natural = max(_MARGIN * span, 16 * np.spacing(size)), problem.vector.flags("is_natural")
-    objective = partial(
-        problem.guarded, problem.compiled(partial(_clipped, problem.measure, margin))
-    )
+    clipped = problem.compiled(partial(_clipped, problem.measure, margin))
+    objective = partial(problem.guarded, clipped)
     inner, scale = u + (problem.vector.start - u) / 20, np.where(natural | (u == 0), 1, abs(u))
     scale = equilibrated(objective, inner, scale, natural, np.full(len(u), PROBE))[0]
     # The likelihood may be linear in a shift, which leaves its scale to the data's range.
@@ -105,9 +104,8 @@ def _gaps(problem: Problem, u: Array) -> tuple[Callable[[Array], Array], float, 
 
     def gaps(u: Array) -> Array:
         try:
-            return np.nan_to_num(
-                all_gaps(problem.model_at(u).support)[is_finite], posinf=high - low
-            )
+            own = all_gaps(problem.model_at(u).support)[is_finite]
+            return np.nan_to_num(own, posinf=high - low)
         except ValueError:  # Ends that have crossed.
             return np.full(is_finite.sum(), low - high)
 

@@ -84,11 +84,9 @@ def fit_model(
     model: Distribution | Model, x: Any, fixed: Any, reml: bool = False, **options: Any
 ) -> tuple[Fit, str | None]:
     """The fit, and why it has not converged if it has not."""
-    fixed = (
-        fixed
-        if fixed is None or isinstance(fixed, str)
-        else (dict if isinstance(fixed, Mapping) else list)(fixed)
-    )
+    # Copies of the caller's containers, since the problem may be posed again later.
+    if fixed is not None and not isinstance(fixed, str):
+        fixed = dict(fixed) if isinstance(fixed, Mapping) else list(fixed)
     options = {k: dict(v) if isinstance(v, Mapping) else v for k, v in options.items()}
     solution = Solution(partial(Problem, "fit", model, x, fixed=fixed, **options), reml)
     problem, placement = solution.problem, solution.problem.data.placement
@@ -102,9 +100,8 @@ def fit_model(
     fitted = fitted.to(dtype=placement.dtype) if isinstance(fitted, Distribution) else None
     found = {key: placed(v, placement) for key, v in problem.vector.values(solution.u).items()}
     if isinstance(model, Model):
-        estimates = {
-            key: on_device(problem.form.held(key), placement) for key in problem.keys
-        } | found
+        starts = {key: on_device(problem.form.held(key), placement) for key in problem.keys}
+        estimates = starts | found
     else:
         estimates = estimates_of(fitted) | {key: found[key] for key in problem.regressions}
     moved = sum(int((abs(estimates[key]) < math.inf).sum()) for key in problem.ends)

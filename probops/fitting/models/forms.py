@@ -20,8 +20,9 @@ from probops.fitting.links import Link
 from probops.fitting.model import Model, read_value
 from probops.fitting.models.observations import Observations
 from probops.fitting.models.regression import Slot
+from probops.fitting.operands import read_array
 from probops.formula.domains import real
-from probops.interop.dask.deferred import as_lazy_operand, source_of
+from probops.interop.dask.deferred import source_of
 from probops.interop.dask.grid import with_known_sizes
 from probops.linalg import Composition, Dense, LinearOperator, Triangular
 from probops.shapes import Spec
@@ -131,12 +132,9 @@ class ModelForm:
         self.labelled = model._labelled | dict(fixed)
         for name, value in fixed.items():
             if is_dask(value):
-                value = source_of(
-                    with_known_sizes(as_lazy_operand(value, f"{owner}: {name}")).array
-                )
+                self.values[name] = read_array(value, f"{owner}: {name}")
             else:
-                value = read_value(owner, name, value, model.parameters[name].domain)[0]
-            self.values[name] = value
+                self.values[name] = read_value(owner, name, value, model.parameters[name].domain)[0]
 
     def meet(self, data: Observations, free: list[str]) -> list[str]:
         self.has_data, self.placement = data.values is not None, data.placement
@@ -144,9 +142,7 @@ class ModelForm:
 
     def at(self, values: Mapping[str, Array]) -> Any:
         held = {k: on_device(v, self.placement) for k, v in self.values.items() if k not in values}
-        return self.model._result(
-            self.owner, dict(self.values) | held | dict(values), self.has_data
-        )
+        return self.model._result(self.owner, {**self.values, **held, **values}, self.has_data)
 
     def held(self, key: str) -> Array:
         return self.values[key]

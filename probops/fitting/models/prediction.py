@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from probops.arrays.devices import Array, Placement, move
+from probops.arrays.devices import Array, Placement, move, on_host
 from probops.arrays.inputs import Labelled
 from probops.distributions.base import Distribution
 from probops.fitting.checks import require_keys
 from probops.fitting.models.forms import form_of, on_device
 from probops.fitting.models.regression import Slot, checked_design, checked_offset
-from probops.fitting.operands import same_rows
-from probops.interop.dask.deferred import as_lazy_operand, source_of
-from probops.interop.dask.grid import with_known_sizes
+from probops.fitting.operands import read_array, same_rows
+from probops.interop.dask.deferred import as_lazy_operand
 from probops.interop.tables import dimensions_of
 from probops.shapes import ShapeError
 
@@ -46,7 +43,7 @@ def predicted(fit: Fit, covariates: Any, offsets: Any, fixed: Any) -> Distributi
     form, placement = form_of(_OWNER, fit.model or fit.distribution, {}), fit._placement
     values = {key: on_device(value, placement) for key, value in fit.parameters.items()}
     for key in keys:
-        label, beta = f"{_OWNER}: covariates[{key!r}]", np.asarray(move(values[key], "cpu"), float)
+        label, beta = f"{_OWNER}: covariates[{key!r}]", on_host(values[key], float)
         design = _read(label, covariates[key], placement)
         names = column_names(covariates[key])
         if design.shape == beta.shape[:1] != (1,):  # One row, whose own labels name the columns.
@@ -71,7 +68,7 @@ def predicted(fit: Fit, covariates: Any, offsets: Any, fixed: Any) -> Distributi
 
 
 def _read(label: str, value: Any, placement: Placement) -> Array:
-    return move(source_of(with_known_sizes(as_lazy_operand(value, label)).array), placement.device)
+    return move(read_array(value, label), placement.device)
 
 
 def _in_order(label: str, design: Array, own: Any, names: Any) -> Array:

@@ -87,12 +87,8 @@ class Problem:
         if key in data.offsets:
             offset = data.array_of(data.offsets[key])
             self._rows[f"offset.{key}"] = checked_offset(f"fit: offsets[{key!r}]", offset, shape)
-        shares = None
-        if (
-            isinstance(form.model, Family)
-            and key == "loc"
-            and "scale" in {*self.keys} - {*self.free}
-        ):
+        shares, is_scale_fixed = None, "scale" in self.keys and "scale" not in self.free
+        if isinstance(form.model, Family) and key == "loc" and is_scale_fixed:
             # Rows of known errors count as they would in least squares.
             scales, weights = move(form.held("scale"), data.placement.device), data.weights
             if weights is not None and weights.shape == scales.shape:
@@ -103,12 +99,14 @@ class Problem:
         )
         return regression
 
+    def _predicted_shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the parameters that have covariates."""
+        return {k: own.slot.shape(self._rows[f"basis.{k}"]) for k, own in self.regressions.items()}
+
     def _check_start(self) -> None:
         form, data, where = self.form, self.data, ""
         if isinstance(form, DistributionForm):
-            pairs = self.regressions.items()
-            shapes = {key: own.slot.shape(self._rows[f"basis.{key}"]) for key, own in pairs}
-            data.check_labels(form.given, shapes)
+            data.check_labels(form.given, self._predicted_shapes())
             self.start = self.model_at(self.vector.start)
         else:
             where = f" ({form.model._describe_start()})"
@@ -151,12 +149,9 @@ class Problem:
             return {key}
         u, own = self.vector.start, self.vector.blocks[key].start
         step = 1e-6 * np.random.default_rng(0).uniform(1, 2, own.size) * np.where(own, abs(own), 1)
-        before, after = (
-            self.start.parameters,
-            self.model_at(self.vector.changed(u, key, own + step)),
-        )
-        pairs = after.parameters.items()
-        return {k for k, a in pairs if k not in before or bool((a != before[k]).any())}
+        before = self.start.parameters
+        after = self.model_at(self.vector.changed(u, key, own + step)).parameters
+        return {k for k, a in after.items() if k not in before or bool((a != before[k]).any())}
 
     def compiled(self, measure: Measure) -> Callable[[Array], tuple[Array, Array]]:
         """The value and gradient of a measure that is a sum over the observations."""
@@ -178,23 +173,19 @@ class Problem:
 
     def _operands(self) -> dict[str, tuple[Array, int]]:
         """The arrays to cut into blocks, each with the number of last axes that stay whole."""
-        data, held = (
-            self.data,
-            {k: self.form.held(k) for k in self.keys if k not in self.vector.blocks},
-        )
+        data = self.data
+        held = {k: self.form.held(k) for k in self.keys if k not in self.vector.blocks}
         if data.values is None:
             raise TypeError("fit: with Dask arrays, the function must return a distribution of x")
         if isinstance(self.form, DistributionForm):
             ranks = event_ranks(self.start)
         else:
             held = {key: array for key, array in held.items() if is_dask(array)}
-            shapes = {
-                k: own.slot.shape(self._rows[f"basis.{k}"]) for k, own in self.regressions.items()
-            }
+            shapes = self._predicted_shapes() | {key: array.shape for key, array in held.items()}
             leading = data.values.shape[: data.values.ndim - data.rank]
             ranks = {
                 key: len(shape) - len(leading) * (shape[: len(leading)] == leading)
-                for key, shape in (shapes | {k: a.shape for k, a in held.items()}).items()
+                for key, shape in shapes.items()
             }
         operands = {name: (a, data.rank * (name != "weights")) for name, a in data.arrays.items()}
         operands |= {

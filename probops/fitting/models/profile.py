@@ -29,13 +29,11 @@ def profile_of(solution: Solution, key: str, z: float) -> tuple[Array, Array]:
     ends = np.where(errors == 0, estimates, np.full((2, *block.shape), np.nan))
     if solution.fault or solution.is_held[cut].any():
         return ends[0], ends[1]
-    is_inside = solution.curvature.is_free[cut].all()
+    # A singular matrix has no standard errors, but its entries have profiles.
+    is_singular = block.has_no_error(solution.u[cut]) & (not solution.curvature.is_free[cut].all())
     for link, is_own in block.links():
         is_at_end = ~np.isfinite(link.free(estimates))
-        # A singular matrix has no standard errors, but its entries have profiles.
-        is_known = (
-            (errors > 0) | is_at_end | (block.has_no_error(solution.u[cut]) & (not is_inside))
-        )
+        is_known = (errors > 0) | is_at_end | is_singular
         for entry in np.flatnonzero(is_own & is_known & (errors != 0)).tolist():
             profile = _Profile(solution, key, entry, link, errors.flat[entry])
             ends.reshape(2, -1)[:, entry] = profile.end(-1, z), profile.end(1, z)
@@ -53,9 +51,8 @@ class _Profile:
         self.solution, self.key, self.link, vector = solution, key, link, solution.vector
         self.block, cut = vector.blocks[key], vector.cuts[key]
         width = self.block.layout[-1]
-        member, self.entry = divmod(
-            entry, math.prod(self.block.shape) * width // self.block.start.size
-        )
+        entries_each = math.prod(self.block.shape) * width // self.block.start.size
+        member, self.entry = divmod(entry, entries_each)
         self.cut = slice(cut.start + member * width, cut.start + (member + 1) * width)
         self.estimate = self.value(solution.u)
         # What sits on a boundary starts inside, so that it can leave it.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probops.arrays.devices import Array, first_index, move, namespace
+from probops.arrays.devices import Array, first_index, move, namespace, on_host
 from probops.arrays.inputs import is_dask
 from probops.fitting.checks import as_array
 from probops.fitting.coordinates import FLAT, Coordinates
@@ -44,11 +44,8 @@ class Regression(Coordinates):
 
     def __init__(self, slot: Slot, to_beta: Array, is_aliased: Array, start: Array) -> None:
         self.slot, self.to_beta, self.is_aliased = slot, to_beta, is_aliased
-        self.start, self.layout, self.is_natural = (
-            start.ravel(),
-            (start.size,),
-            slot.link.is_natural,
-        )
+        self.start, self.layout = start.ravel(), (start.size,)
+        self.is_natural = slot.link.is_natural
         self.shape = (len(to_beta),) if slot.width is None else (len(to_beta), slot.width)
 
     def columns(self, u: Array) -> Array:
@@ -83,7 +80,7 @@ def regression_on(
 ) -> tuple[Regression, Array]:
     """And its basis, which is orthogonal for rows that are multiplied by any `shares`."""
     xp, flat = namespace(design), design.reshape(-1, design.shape[-1]).astype(float)
-    sizes = _on_host(abs(flat).max(axis=0))
+    sizes = on_host(abs(flat).max(axis=0))
     sizes = np.where(sizes > 0, sizes, 1)
     _, spectrum, axes = np.linalg.svd(_triangle(flat / xp.asarray(sizes)))
     rank = int((spectrum > 1e-13 * math.sqrt(len(flat)) * spectrum[0]).sum())
@@ -95,16 +92,13 @@ def regression_on(
     target = (zeros if slot.width is None else zeros[..., None]) + xp.asarray(target) - offset
     target = np.broadcast_to(target, slot.shape(design)).reshape(len(flat), -1)
     target = target[:, slot.pinned :] - target[:, : slot.pinned].sum(axis=-1, keepdims=True)
-    start = _on_host(basis.T @ as_array(target)) / len(flat)
+    start = on_host(basis.T @ as_array(target)) / len(flat)
     if shares is not None and rank:
         shares = shares.reshape(-1, 1)
         triangle = _triangle(basis * shares) / math.sqrt(float((shares * shares).sum()))
         inverse = np.linalg.inv(triangle)
-        basis, to_beta, start = (
-            _product(basis, xp.asarray(inverse)),
-            to_beta @ inverse,
-            triangle @ start,
-        )
+        basis = _product(basis, xp.asarray(inverse))
+        to_beta, start = to_beta @ inverse, triangle @ start
     is_aliased = (abs(axes[rank:]) > 1e-8).any(axis=0)
     return Regression(slot, to_beta, is_aliased, start), basis.reshape((*design.shape[:-1], rank))
 
@@ -135,10 +129,6 @@ def _finite(label: str, array: Array) -> Array:
         (value,) = computed(array[index])
         raise ValueError(f"{label} must be finite, but at index {index} it is {value}")
     return array
-
-
-def _on_host(array: Array) -> Array:
-    return np.asarray(move(array, "cpu"))
 
 
 def _product(a: Array, b: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, move
+from probops.arrays.devices import Array, move, on_host
 from probops.arrays.matrices import sum_to
 from probops.distributions.multivariate.normal import MultivariateNormal
 from probops.fitting.coordinates import Elementwise
@@ -35,18 +35,15 @@ def restrict(problem: Problem) -> Array:
     for key, block in vector.blocks.items():
         if "loc" not in (moved := problem.moved_by(key)):
             continue
-        if isinstance(block, Regression) and not block.is_aliased.any():
+        if isinstance(block, Regression):
+            if block.is_aliased.any():
+                raise ValueError(
+                    f"fit: for reml=True, drop the repeated columns of covariates[{key!r}]"
+                )
             # The constant is that for the user's coefficients, not for the orthogonal basis.
             constant += np.linalg.slogdet(block.to_beta)[1] * (block.slot.width or 1)
-        elif isinstance(block, Regression):
-            raise ValueError(
-                f"fit: for reml=True, drop the repeated columns of covariates[{key!r}]"
-            )
-        if (
-            moved != {"loc"}
-            or block.is_natural is not False
-            or not isinstance(block, Regression | Elementwise)
-        ):
+        is_real = isinstance(block, Regression | Elementwise) and block.is_natural is False
+        if moved != {"loc"} or not is_real:
             raise ValueError(
                 f"fit: reml=True integrates out {key}, so it must be free on the real line and "
                 "move nothing but the mean"
@@ -62,10 +59,9 @@ def restrict(problem: Problem) -> Array:
     has_gaps = bool(data.options) and bool(data.is_missing.any())
     design = move(design / sizes, data.placement.device)
     information = partial(_with_gaps if has_gaps else _information, design)
-    own = np.asarray(move(information(start, data.arrays), "cpu"))
-    if not np.isfinite(own).all() or np.linalg.matrix_rank(
-        own / np.sqrt(np.outer(*[own.diagonal()] * 2)), 1e-12
-    ) < len(own):
+    own = on_host(information(start, data.arrays))
+    scaled = own / np.sqrt(np.outer(own.diagonal(), own.diagonal()))
+    if not np.isfinite(own).all() or np.linalg.matrix_rank(scaled, 1e-12) < len(own):
         raise ValueError(f"fit: reml=True needs the data to identify {' and '.join(keys)}")
     problem.measure = partial(_restricted, problem.measure, information, constant)
     return is_mean
@@ -89,10 +85,8 @@ def _design(problem: Problem, is_mean: Array, keys: list[str]) -> Array:
         return loc + np.zeros(tuple(start.event_shape))
 
     origin, unit = np.where(is_mean, 0, problem.vector.start), _spread(data.values) or 1
-    base, steps = (
-        mean(origin),
-        (np.eye(1, len(origin), i)[0] for i in np.flatnonzero(is_mean).tolist()),
-    )
+    base = mean(origin)
+    steps = (np.eye(1, len(origin), i)[0] for i in np.flatnonzero(is_mean).tolist())
     design = np.array([mean(origin + unit * step) - base for step in steps]) / unit
     beta = unit * np.random.default_rng(0).uniform(-3, 3, len(design))
     origin[is_mean] = beta

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array
+from probops.arrays.devices import Array, on_host
 from probops.distributions.base import Distribution
 from probops.distributions.multivariate.dirichlet import Dirichlet
 from probops.fitting.coordinates import Logits, Simplex
@@ -42,13 +42,9 @@ class Solution:
     def __init__(self, pose: Callable[[], Problem], reml: bool) -> None:
         self._pose, self._reml, self._problem = pose, reml, None
         problem = self._posed()
-        self.vector, self.unit_weight, start = (
-            problem.vector,
-            problem.data.unit_weight,
-            problem.start,
-        )
+        self.vector, self.unit_weight = problem.vector, problem.data.unit_weight
         self.has_ends = bool(problem.ends)
-        if isinstance(start, Distribution):
+        if isinstance(start := problem.start, Distribution):
             can_narrow = len(problem.free) > 1 or isinstance(start, Dirichlet)
             can_narrow &= isinstance(problem.form.model, Distribution) and not problem.regressions
             problem.data.require_enough(start, len(self.vector.start), can_narrow)
@@ -103,7 +99,7 @@ class Solution:
         # What the objective would swallow is a mistake in the model if it happens at the start.
         problem.evaluate(start)
         if problem(start)[0] == -math.inf:
-            is_bad = ~np.isfinite(np.array(problem.evaluate(start)[1].tolist()))
+            is_bad = ~np.isfinite(on_host(problem.evaluate(start)[1]))
             key = self.vector.key_at(int(is_bad.argmax()))
             raise ValueError(f"fit: the gradient is not finite at the start; start {key} elsewhere")
         start = approached(problem, self.vector)
@@ -152,10 +148,8 @@ class Solution:
                 self._is_as_high(changed(u, key, v), maximum) for v in backtracks
             ):
                 return maximum.u, _RUNS_OFF.format(key)
-            if (limit != u[cut]).any() and self._is_as_high(
-                moved := changed(u, key, limit), maximum
-            ):
-                u = moved
+            if (limit != u[cut]).any() and self._is_as_high(changed(u, key, limit), maximum):
+                u = changed(u, key, limit)
         return (u, None) if maximum.is_reached else (maximum.u, "no step reached a maximum")
 
     def _is_as_high(self, u: Array, maximum: Maximum) -> bool:
@@ -210,9 +204,8 @@ class Solution:
             return None
         for side in (("log_cdf", "x"), ("log_sf", "high")):
             if _far_tails(*side, problem.model_at(self.u), problem.arrays) < 0:
-                total, gradient = problem.guarded(
-                    problem.compiled(partial(_far_tails, *side)), self.u
-                )
+                tails = problem.compiled(partial(_far_tails, *side))
+                total, gradient = problem.guarded(tails, self.u)
                 slope = np.nan_to_num(gradient / total * curvature.scale)[None]
                 if slope[:, curvature.is_free].any() and not curvature.errors(slope) < _UNKNOWN:
                     return _NO_MAXIMUM + "it keeps rising as the intervals take more mass"
