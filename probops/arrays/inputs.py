@@ -20,6 +20,7 @@ ArrayLike: TypeAlias = Any
 MAX_RANK = 32
 """The most axes that NumPy's functions for broadcasting take."""
 CLEAN = Placement("float64", "cpu")
+_TEXT = "text. Code categories as numbers first, as pandas does with .cat.codes or get_dummies"
 
 
 class Operand(NamedTuple):
@@ -152,7 +153,7 @@ def native(array: Array, name: str) -> Array:
     if dtype.kind == "O":
         entries = [_number(entry, name) for entry in array.flat]
         return np.array(entries, FLOAT64).reshape(array.shape)
-    found = {"c": "complex numbers", "U": "text", "S": "text", "T": "text"}.get(dtype.kind, dtype)
+    found = _TEXT if dtype.kind in "UST" else "complex numbers" if dtype.kind == "c" else dtype
     raise TypeError(f"{name} must hold real numbers, not {found}")
 
 
@@ -160,7 +161,7 @@ def _number(entry: object, name: str) -> float:
     if entry is None or _is_missing(entry):
         return np.nan
     if not isinstance(entry, numbers.Real | Decimal | np.bool_):
-        found = "text" if isinstance(entry, str | bytes) else type(entry).__name__
+        found = _TEXT if isinstance(entry, str | bytes) else type(entry).__name__
         raise TypeError(f"{name} must hold real numbers, not {found}")
     try:
         return float(entry)

@@ -221,3 +221,21 @@ def test_a_vector_of_which_only_the_direction_counts_does_not_run_off():
     w, mean = fit.parameters["w"], x.mean(axis=0)
     assert fit.converged
     np.testing.assert_allclose(w / np.linalg.norm(w), mean / np.linalg.norm(mean), rtol=1e-6)
+
+
+def test_errors_say_what_to_write_for_cutpoints_categories_and_open_ends():
+    ratings, design = [0, 0, 1, 1, 2, 2], np.c_[np.ones(6), [0, 1] * 3].tolist()
+    with pytest.raises(ValueError, match="rising entries takes no covariates"):
+        po.fit(po.OrderedLogistic(0, [-1, 1]), ratings, covariates={"cutpoints": design})
+    with pytest.raises(TypeError, match=r"not text.*\.cat\.codes"):
+        po.fit(po.OrderedLogistic(0, [-1, 1]), ["low", "high", "low"])
+    with pytest.raises(ValueError, match=r"open end of CensoredData, write -np\.inf"):
+        po.fit(po.Normal(0, 1), po.CensoredData([np.nan, 1, 2, 4], [0, 1, 2, 4]))
+
+
+@pytest.mark.cpu_only
+def test_a_collapsed_mixture_counts_every_parameter():
+    x = np.r_[np.zeros(5), np.linspace(1, 9, 30)]
+    with pytest.warns(po.ConvergenceWarning, match="no maximum|closes in on a few points"):
+        fit = po.fit(po.Mixture(po.Normal([0.0, 5], [0.1, 2]), [0.2, 0.8]), x)
+    assert fit.df == fit.distribution.count_params()

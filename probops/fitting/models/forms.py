@@ -13,7 +13,7 @@ from probops.arrays.devices import Array, Placement, move
 from probops.arrays.inputs import is_dask, refuse_dask
 from probops.distributions.base import Distribution
 from probops.distributions.family import Family
-from probops.domains import Constraint
+from probops.domains import Constraint, ordered
 from probops.fitting import coordinates as kinds
 from probops.fitting.coordinates import Coordinates
 from probops.fitting.links import Link
@@ -108,6 +108,8 @@ class DistributionForm:
             raise ValueError(
                 f"{label}: a count, a vector of probs or a part of an operator takes no covariates"
             )
+        if param.geometry == "ordered":
+            raise ValueError(f"{label}: {ordered.meaning} takes no covariates")
         if not isinstance(holder, Family):
             refuse_dask(design, f"{label}, of a {type(holder).__name__},")
         if not param.rank:

@@ -203,6 +203,8 @@ class Observations:
         if not self.options:
             fault = "not a number; missing='marginalize' integrates such entries out"
             fault = fault if owner == "fit" else "not a number"
+            if self.is_censored:
+                fault += ". For an open end of CensoredData, write -np.inf or np.inf instead"
             by_entry = weights[(..., *[None] * self.rank)]
             refuse_where(owner, "x", self.values, self.is_missing, fault, by_entry)
         origin = f"the model that the {owner} starts from{where}"

@@ -29,6 +29,10 @@ _UNKNOWN = 100
 _FAR = math.log(1e-6)
 _NO_MAXIMUM = "the likelihood has no maximum: "
 _RUNS_OFF = _NO_MAXIMUM + "it keeps rising as {} runs off. If it has one, start elsewhere."
+_NOT_REACHED = (
+    "no step reached a maximum. There is none where a variance can shrink to 0, as when a "
+    "mixture's component closes in on a few points; start elsewhere."
+)
 
 
 class Solution:
@@ -54,7 +58,8 @@ class Solution:
             self._solve()
         del problem.report
         self.level = problem.level(self.u) * self.unit_weight
-        self.df = len(self.u) - self.curvature.nullity
+        # Away from a maximum, the curvature does not tell what the data identifies.
+        self.df = len(self.u) - (0 if self.fault else self.curvature.nullity)
         if reml and isinstance(self.curvature, Dense) and not self.fault:
             self.curvature = self.curvature.decoupled(self._is_mean)
 
@@ -150,7 +155,7 @@ class Solution:
                 return maximum.u, _RUNS_OFF.format(key)
             if (limit != u[cut]).any() and self._is_as_high(changed(u, key, limit), maximum):
                 u = changed(u, key, limit)
-        return (u, None) if maximum.is_reached else (maximum.u, "no step reached a maximum")
+        return (u, None) if maximum.is_reached else (maximum.u, _NOT_REACHED)
 
     def _is_as_high(self, u: Array, maximum: Maximum) -> bool:
         return self.problem.level(u) >= maximum.level - 1e-6 - 1e-13 * abs(maximum.level)

@@ -147,7 +147,7 @@ def test_eigenvalues_that_rounding_made_negative_count_as_zero():
 def laplacian():
     """Of a second-order walk, a ring and an island, which leave four directions flat."""
     second, ring = np.diff(np.eye(7), 2, axis=0), np.eye(5) - np.roll(np.eye(5), 1, 0)
-    return sparse.block_diag([second.T @ second, ring.T @ ring, [[0]]]).toarray()
+    return sparse.block_diag([second.T @ second, ring.T @ ring, sparse.coo_array([[0]])]).toarray()
 
 
 @pytest.mark.parametrize("hold", [put, put_sparse])
