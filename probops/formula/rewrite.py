@@ -55,12 +55,14 @@ def pruned(formula: Block) -> Block:
 
 @lru_cache(maxsize=256)
 def with_results(formula: Block, positions: tuple[int, ...]) -> Block:
-    """The formula that gives only these of its results."""
+    """The formula that gives only these of its results, in float32 too if it has that form."""
     results = tuple(formula.results[position] for position in positions)
     live = needed(formula, results)
-    return compile_ready(
+    part = compile_ready(
         lambda *params: Replay(live).block(formula, params, results), len(formula.params)
     )
+    part.single = formula.single and with_results(formula.single, (*positions, -1))
+    return part
 
 
 def inlined(formula: Block, operands: Sequence[Expr]) -> list[Expr]:

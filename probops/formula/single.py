@@ -55,13 +55,6 @@ def with_single(formula: Block, wide: tuple[int, ...]) -> Block:
     return replace(exact, single=compile_ready(run, 2 * count))
 
 
-@lru_cache(maxsize=256)
-def part_of(formula: Block, positions: tuple[int, ...]) -> Block:
-    """As `with_results`, but it keeps the float32 form."""
-    single = formula.single and with_results(formula.single, (*positions, -1))
-    return replace(with_results(formula, positions), single=single)
-
-
 class _InSingle(Replay):
     """Where an overflow or underflow would pass unseen, NaN leaves the element to float64."""
 

@@ -10,8 +10,7 @@ import numpy as np
 from probops.arrays.cuda import THREADS, RawKernel, current_gpu, most_arguments, raw_kernel
 from probops.arrays.devices import FLOAT64, Array, cupy_module
 from probops.formula.graph import Block, too_long
-from probops.formula.rewrite import cost
-from probops.formula.single import part_of
+from probops.formula.rewrite import cost, with_results
 from probops.kernels.cuda_source import Access, map_source, sum_source
 from probops.kernels.layout import Arrays, Layout, Sizes, Sum, coalesce, layouts_of
 
@@ -53,7 +52,7 @@ def _totals(formula: Block, shape: Sizes, sums: Sequence[Sum], inputs: Arrays) -
         prepare_map(formula, shape, *layouts)((*inputs, *outputs.values()))
     for kept in dict.fromkeys(own.shape for own in sums if own.shape != shape):
         summed = [i for i, own in enumerate(sums) if own.shape == kept]
-        part = part_of(formula, (*stored, *summed))
+        part = with_results(formula, (*stored, *summed))
         totals = _total(part, shape, [*inputs, *(outputs[i] for i in stored)], kept, len(summed))
         outputs.update(zip(summed, totals, strict=True))
         stored = []

@@ -190,15 +190,19 @@ def _planned(
     data: Layouts,
     parameters: Layouts,
 ) -> Stage:
-    small, _ = worth_hoisting([own for own, _, _ in parameters], shape, bool(data))
-    large = (*data, *(own for i, own in enumerate(parameters) if i not in small))
-    # Hoisted terms are computed, and guarded, in float64. Other operands must lose nothing.
-    if not (is_single and is_plain(formula)) or any(dtype == FLOAT64 for _, _, dtype in large):
+    if not (is_single and is_plain(formula) and _fits_float32(shape, data, parameters)):
         return _hoisted(target, formula, shape, len(data), parameters)
     rest, layouts, constants = _hoisted(target, guarded(formula), shape, len(data), parameters)
     operands = enumerate((*data, *layouts))
     wide = tuple(j for j, (_, _, dtype) in operands if dtype == FLOAT64)
     return with_single(rest, wide), layouts, constants
+
+
+def _fits_float32(shape: Sizes, data: Layouts, parameters: Layouts) -> bool:
+    """Hoisted terms are computed, and guarded, in float64. Other operands must lose nothing."""
+    small, _ = worth_hoisting([own for own, _, _ in parameters], shape, bool(data))
+    large = (*data, *(own for i, own in enumerate(parameters) if i not in small))
+    return all(dtype != FLOAT64 for _, _, dtype in large)
 
 
 @lru_cache(maxsize=512)

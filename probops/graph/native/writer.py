@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from operator import itemgetter
 
 from probops.formula.graph import Block, Expr, apply, captured
-from probops.formula.primitives import REAL
 from probops.formula.rewrite import compile_ready
 from probops.graph.native.steps import SLAB, Buffer
 from probops.kernels.llvm.codegen import EACH, Function, Module
@@ -119,32 +118,6 @@ class Writer(Function):
             return
         for i in range(buffer.size):
             self.lines.append(f"store {double(value)}, ptr {self.shifted(start, str(i), 1)}")
-
-    @contextmanager
-    def counting(self, length: int | str, step: int, carried: list[str]) -> Iterator[str]:
-        """At least one turn. `carried` holds vectors, which what is written within replaces."""
-        if isinstance(length, int) and length <= step:
-            yield "0"
-            return
-        before, head, after, index = self.label, self.name(), self.name(), self.name()
-        self.lines.append(f"br label {head}")
-        self.enter(head)
-        starts, names, phis = list(carried), [self.name() + EACH for _ in carried], len(self.lines)
-        carried[:] = names
-        yield index
-        following = self.once(f"add nuw nsw i64 {index}, {step}")
-        self.lines[phis:phis] = [
-            f"{name} = phi {kind} [{start}, {before}], [{update}, {self.label}]"
-            for name, kind, start, update in zip(
-                [index, *names],
-                ["i64", *[self.types[REAL]] * len(names)],
-                ["0", *starts],
-                [following, *carried],
-                strict=True,
-            )
-        ]
-        self.branch(self.once(f"icmp slt i64 {following}, {length}"), head, after)
-        self.enter(after)
 
     def read(self, value: Expr) -> str:
         if value in self.uniform:  # Loading at each use spares a register.

@@ -10,7 +10,8 @@ are discarded.
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 from probops.formula.elementary import DOUBLE, expansions
@@ -153,6 +154,32 @@ class Function:
 
     def branch(self, test: str, if_true: str, if_false: str) -> None:
         self.lines.append(f"br i1 {test}, label {if_true}, label {if_false}")
+
+    @contextmanager
+    def counting(self, length: int | str, step: int, carried: list[str]) -> Iterator[str]:
+        """At least one turn. `carried` holds vectors, which what is written within replaces."""
+        if isinstance(length, int) and length <= step:
+            yield "0"
+            return
+        before, head, after, index = self.label, self.name(), self.name(), self.name()
+        self.lines.append(f"br label {head}")
+        self.enter(head)
+        starts, names, phis = list(carried), [self.name() + EACH for _ in carried], len(self.lines)
+        carried[:] = names
+        yield index
+        following = self.once(f"add nuw nsw i64 {index}, {step}")
+        self.lines[phis:phis] = [
+            f"{name} = phi {kind} [{start}, {before}], [{update}, {self.label}]"
+            for name, kind, start, update in zip(
+                [index, *names],
+                ["i64", *[self.types[REAL]] * len(names)],
+                ["0", *starts],
+                [following, *carried],
+                strict=True,
+            )
+        ]
+        self.branch(self.once(f"icmp slt i64 {following}, {length}"), head, after)
+        self.enter(after)
 
     def typed(self, values: Sequence[Expr], names: Sequence[str]) -> list[str]:
         return [f"{self.types[v.kind]} {name}" for v, name in zip(values, names, strict=True)]

@@ -1,7 +1,6 @@
 """A formula's loop over the vectors of one tile."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -49,22 +48,10 @@ def kernel_source(
     if single:
         _SingleFunction(code, single, slots).loop_over_tile(scalars, compute)
     else:
-        _loop(code, "0", "%count", module.width * module.registers, compute)
+        with code.counting("%count", module.width * module.registers, []) as first:
+            compute(first)
     code.finish("void @kernel(ptr %slots, i64 %count, i64 %start)", "ret void")
     return "\n".join([*module.definitions, ATTRIBUTES])
-
-
-def _loop(code: Function, start: str, stop: str, step: int, body: Callable[[str], None]) -> None:
-    """Runs at least once."""
-    before, turn, after, first = code.label, code.name(), code.name(), code.name()
-    code.lines.append(f"br label {turn}")
-    code.enter(turn)
-    head = len(code.lines)
-    body(first)
-    following = code.once(f"add i64 {first}, {step}")
-    code.lines.insert(head, f"{first} = phi i64 [{start}, {before}], [{following}, {code.label}]")
-    code.branch(code.once(f"icmp slt i64 {following}, {stop}"), turn, after)
-    code.enter(after)
 
 
 def _places(code: Function, slots: Sequence[Place], first: str) -> tuple[str, list[Place]]:
@@ -104,7 +91,8 @@ class _SingleFunction(Function):
         own = [self.formula.params[j + shift] for j in scalars for shift in (0, self.inputs)]
         self.values = {param: self.read(param) for param in own}
         self.hand_over()
-        _loop(self.outer, "0", "%count", self.lanes, partial(self.attempt, exactly))
+        with self.outer.counting("%count", self.lanes, []) as first:
+            self.attempt(exactly, first)
 
     def attempt(self, exactly: Callable[[str], None], first: str) -> None:
         self.label, (_, places) = self.outer.label, _places(self, self.slots, first)
@@ -123,8 +111,8 @@ class _SingleFunction(Function):
 
         # An output may be an input too, so nothing is stored before all is read.
         self.outer.enter(slow)
-        stop = self.outer.once(f"add i64 {first}, {self.lanes}")
-        _loop(self.outer, first, stop, self.outer.module.width, exactly)
+        with self.outer.counting(self.lanes, self.outer.module.width, []) as lane:
+            exactly(self.outer.once(f"add i64 {first}, {lane}"))
         for i, (vector, value, place) in enumerate(outputs):
             exact = self.emit(f"load {vector}, ptr {place}, align 1")
             choice = f"select {self.types[BOOL]} {holds}, {vector} {value}, {vector} {exact}"

@@ -68,6 +68,7 @@ class Plan:
         inputs = len(layouts) - len(added)
         float32s = tuple(j for j, (_, _, dtype) in enumerate(layouts) if dtype == FLOAT32)
         # Only float32 arithmetic gains by knowing them: it rounds each once, ahead of its loop.
+        # The data is left out, so that one value runs the kernel of many.
         inputs_of_single = layouts[:inputs] if formula.single else ()
         scalars = tuple(
             j for j, (own, _, _) in enumerate(inputs_of_single) if j and math.prod(own) == 1

@@ -12,7 +12,6 @@ from probops.arrays.devices import Array, move
 from probops.distributions.bisection import drift
 from probops.distributions.keys import branch_key
 from probops.distributions.staging import in_python, is_staged, moving_as, stated
-from probops.kernels import Kernel
 from probops.kernels.layout import Sizes
 from probops.kernels.rows import look_up
 
@@ -73,12 +72,12 @@ def _in_turn(flat: FlatMixture, chosen: Array, key: Sequence[Array]) -> Array:
 
 def _by_parameters(dist: Any, chosen: Array, key: Sequence[Array], dtype: Any) -> Array:
     """One kernel, on the chosen components' parameters."""
-    formula, parameters, device, _ = dist._kernel("_traced_sample", 2, dist._placement)
+    kernel = dist._kernel("_traced_sample", 2, dist._placement)
     own = tuple(
         look_up(p, chosen) if p.ndim and p.shape[-1] > 1 else p.reshape(p.shape[:-1])
-        for p in parameters
+        for p in kernel.parameters
     )
-    return Kernel(formula, own, device).map(key, chosen.shape, dtype)[0]
+    return kernel._replace(parameters=own).map(key, chosen.shape, dtype)[0]
 
 
 def _by_component(owner: Any, chosen: Array, *key: Array) -> Array:
