@@ -152,8 +152,9 @@ def test_a_users_formula_stays_in_float64():
 
 
 @pytest.mark.parametrize("method", ["log_cdf", "sf", "quantile"])
-def test_other_methods_are_rounded_once(method):
-    family, given = inputs("Gamma", method, 200, 3)
+@pytest.mark.parametrize("name", ["Gamma", "StudentT", "Uniform"])
+def test_other_methods_are_rounded_once(name, method):
+    family, given = inputs(name, method, 200, 3)
     with np.errstate(all="ignore"):
         rounded = evaluate(family, method, given).astype(np.float32)
     assert_same(evaluate(family, method, given, np.float32), rounded)
