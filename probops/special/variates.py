@@ -1,20 +1,18 @@
 """Exact random variates, at a cost that does not grow with the parameters."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from probops.formula.control import cond, while_loop
 from probops.formula.derivatives import frozen, frozen_slope, with_tangent
-from probops.formula.gamma_function import log_gamma_1p
-from probops.formula.graph import Expr, Value
-from probops.formula.operations import exp, floor, isnan, log, sqrt, where
-from probops.special.binomial import binomial_log_mass
-from probops.special.deviance import Mean
+from probops.formula.gamma_function import log_gamma_1p, stirling_error
+from probops.formula.graph import Expr, Value, as_expr
+from probops.formula.operations import exp, floor, isnan, log, minimum, sqrt, where
+from probops.special.deviance import Mean, deviance
 from probops.special.incomplete_gamma import POWER_LAW, gamma_point
 from probops.special.logistic import Chance
 from probops.special.normal import normal_quantile
 from probops.special.philox import Stream
-from probops.special.poisson import poisson_log_mass
 from probops.special.units import Wide, times_exp
 
 # Every method accepts at least one proposal in five, so this fails once in 10^49 draws.
@@ -30,21 +28,21 @@ def standard_normal(stream: Stream) -> Expr:
 
 
 def first_accepted(
-    stream: Stream, propose: Callable[..., tuple[Expr, Expr]], pairs: int = 1
-) -> Expr:
-    """Rejection sampling. `propose` turns pairs of uniforms into a value and whether to take it."""
+    stream: Stream, propose: Callable[..., tuple[Expr, ...]], pairs: int = 1, values: int = 1
+) -> tuple[Expr, ...]:
+    """Rejection sampling. `propose` turns pairs of uniforms into values, then their verdict."""
 
-    def attempt(turn: Expr, value: Expr, accepted: Expr) -> tuple[Expr, ...]:
-        value, accepted = propose(*(u for _ in range(pairs) for u in stream.uniforms(turn)))
-        return turn + 1, value, accepted | isnan(value)
+    def attempt(turn: Expr, *last: Expr) -> tuple[Expr, ...]:
+        *proposal, accepted = propose(*(u for _ in range(pairs) for u in stream.uniforms(turn)))
+        return turn + 1, accepted | isnan(proposal[0]), *proposal
 
-    _, value, accepted = while_loop(
-        lambda turn, value, accepted: ~accepted,
+    _, accepted, value, *others = while_loop(
+        lambda turn, accepted, *proposal: ~accepted,
         attempt,
-        (0, 0, False),
+        (0, False, *[0] * values),
         maximum_iterations=_MOST_ATTEMPTS,
     )
-    return where(accepted, value, math.nan)
+    return where(accepted, value, math.nan), *others
 
 
 def standard_gamma(stream: Stream, shape: Expr) -> Wide:
@@ -52,18 +50,25 @@ def standard_gamma(stream: Stream, shape: Expr) -> Wide:
     d = where(shape < 1, shape + 1, shape) - 1 / 3
     c = (1 / 3) / sqrt(d)
 
-    def propose(u: Expr, v: Expr) -> tuple[Expr, Expr]:
+    def propose(u: Expr, v: Expr) -> tuple[Expr, ...]:
         z = normal_quantile(u)
         t = c * z
         growth = t * (3 + t * (3 + t))  # (1 + t)^3 - 1
         cube = where(t < -0.25, (1 + t) ** 3, 1 + growth)
-        # The log ratio is d (log(cube) - growth) + z^2 / 2. Its series serves where that cancels.
-        series = (z * t) ** 2 * (-1 / 12 + t * (1 / 15 - t / 18))
-        log_ratio = where(abs(t) < 1e-4, series, d * (log(cube) - (cube - 1)) + 0.5 * (z * z))
-        return d * cube, (t > -1) & (v < exp(log_ratio))
 
-    value = first_accepted(stream, propose)
-    return Wide(value, cond(shape < 1, lambda: log(stream.uniforms()[0]) / shape, lambda: 0))
+        def in_full() -> tuple[Expr, Expr]:
+            # The log ratio is d (log(cube) - growth) + z^2 / 2. A series serves where that cancels.
+            series = (z * t) ** 2 * (-1 / 12 + t * (1 / 15 - t / 18))
+            plain = d * (log(cube) - (cube - 1)) + 0.5 * (z * z)
+            # Once it is accepted, v over the ratio is a fresh uniform, which a small shape needs.
+            spare = log(v) - where(abs(t) < 1e-4, series, plain)
+            return where(shape < 1, spare / shape, 0), (t > -1) & (spare < 0)
+
+        # The ratio is at least 1 - (z t)^2 / (12 min(1, 1 + t)), which is right to first order.
+        is_sure = ((z * t) ** 2 < 12 * (1 - v) * minimum(1 + t, 1)) & (shape >= 1)
+        return d * cube, *cond(is_sure, lambda: (0, True), in_full)
+
+    return Wide(*first_accepted(stream, propose, values=2))
 
 
 def moving_with_shape(draw: Wide, a: Expr) -> Wide:
@@ -113,26 +118,22 @@ def _binomial_by_inversion(stream: Stream, n: Expr, chance: Chance) -> Expr:
 
 
 def _binomial_by_rejection(stream: Stream, n: Expr, chance: Chance) -> Expr:
-    """Hörmann's (1993) BTRS, with masses that stay accurate at any count."""
+    """Hörmann's (1993) BTRS."""
     deviation = sqrt(n * chance.p * chance.q)
     b = 1.15 + 2.53 * deviation
     a = -0.0873 + 0.0248 * b + 0.01 * chance.p
-    height = (2.83 + 5.1 / b) * deviation
+    # His height is in units of the greatest mass, and here no weight exceeds 1.008.
+    height = 1.008 * (2.83 + 5.1 / b) * deviation
     mode = floor((n + 1) * chance.p)
     # Measured from the mode, since near 1e15 a sum with the mean has only eighths.
     centre = chance.excess(n, mode) + 0.5
-    log_peak = binomial_log_mass(mode, n, chance)
 
-    def propose(first: Expr, v: Expr) -> tuple[Expr, Expr]:
-        u = first - 0.5
-        gap = 0.5 - abs(u)
-        slope = a / gap
-        k = mode + floor((2 * slope + b) * u + centre)
-        is_possible = (k >= 0) & (k <= n)
-        ratio = exp(binomial_log_mass(where(is_possible, k, mode), n, chance) - log_peak)
-        return k, is_possible & (v * height * gap <= ratio * (slope + b * gap))
+    def counts(step: Expr) -> list[tuple[Expr, Expr, Expr]]:
+        excess = (centre + chance.p - 1) - step
+        successes, failures = ((n + 1) * share for share in (chance.p, chance.q))
+        return [(mode + step, successes, excess), (n - mode - step, failures, -excess)]
 
-    return first_accepted(stream, propose)
+    return _transformed_rejection(stream, a, b, centre, height, counts)
 
 
 def poisson(stream: Stream, rate: Expr) -> Expr:
@@ -147,19 +148,62 @@ def _poisson_by_rejection(stream: Stream, rate: Expr) -> Expr:
     """Hörmann's (1993) PTRS."""
     b = 0.931 + 2.53 * sqrt(rate)
     a = -0.059 + 0.02483 * b
-    height = 1.1239 + 1.1328 / (b - 3.4)
+    height = (1.1239 + 1.1328 / (b - 3.4)) * sqrt(2 * math.pi * rate)
     mode = floor(rate)
-    centre = (rate - mode) + 0.43
+
+    def counts(step: Expr) -> list[tuple[Expr, Expr, Expr]]:
+        return [(mode + step, rate, (rate - mode - 0.5) - step)]
+
+    return _transformed_rejection(stream, a, b, (rate - mode) + 0.43, height, counts)
+
+
+def _transformed_rejection(
+    stream: Stream,
+    a: Expr,
+    b: Expr,
+    centre: Expr,
+    height: Expr,
+    counts: Callable[[Expr], Sequence[tuple[Expr, Expr, Expr]]],
+) -> Expr:
+    """The first of some counts whose mass is in proportion to the product of their weights.
+
+    For a step from the mode, `counts` gives each with its mean, and the mean less ``count + 1/2``.
+    """
 
     def propose(first: Expr, v: Expr) -> tuple[Expr, Expr]:
         u = first - 0.5
         gap = 0.5 - abs(u)
-        slope = a / gap
-        k = mode + floor((2 * slope + b) * u + centre)
-        mass = exp(poisson_log_mass(where(k >= 0, k, mode), rate))
-        return k, (k >= 0) & (v * height * gap <= mass * (slope + b * gap))
+        own = counts(floor((2 * a / gap + b) * u + centre))
+        level = log(v * height * gap**2 / (a + b * gap**2))
+        is_possible, low, high = as_expr(True), as_expr(0.0), as_expr(0.0)
+        for count, mean, excess in own:
+            least, most = log_weight_bounds(count, mean, excess)
+            is_possible, low, high = is_possible & (count >= 0), low + least, high + most
+        return own[0][0], cond(
+            is_possible & (level > low) & (level <= high),
+            lambda: level <= sum(log_weight(*terms) for terms in own),
+            lambda: is_possible & (level <= low),
+        )
 
-    return first_accepted(stream, propose)
+    return first_accepted(stream, propose)[0]
+
+
+def log_weight(count: Expr, mean: Expr, excess: Expr) -> Expr:
+    """Of ``sqrt(2 pi mean)`` times the Poisson mass, by Stirling's series about ``count + 1/2``."""
+    x = count + 0.5
+    rest = stirling_error(x) - stirling_error(2 * x)
+    return rest - deviance(x, Mean(mean, excess, lambda: log(mean)))
+
+
+def log_weight_bounds(count: Expr, mean: Expr, excess: Expr) -> tuple[Expr, Expr]:
+    """For a mean from 10 up. They take no logarithm, and leave under 1% of proposals in doubt."""
+    total = count + 0.5 + mean
+    v = -excess * (1 / total)
+    square = v * v
+    # The deviance is total ((1 + v) atanh(v) - v), and Stirling's rest is below 1 / (24 x).
+    series = total * square * (1 + (v + square) * (1 / 3 + square * (1 / 5)))
+    slack = (2 / 7) * abs(excess) * square**3 + (1 / 6) * (1 / total)
+    return where(v < 0.5, -series - slack, -math.inf), slack - series
 
 
 def beta_odds(stream: Stream, a: Expr, b: Expr) -> Expr:

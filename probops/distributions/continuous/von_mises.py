@@ -123,7 +123,7 @@ class VonMises(Continuous):
             c = least + 2 * k * (t * t / (1 + t * t))
             return t, v <= c * exp(1 - c)
 
-        return loc + 2 * atan(first_accepted(stream, propose))
+        return loc + 2 * atan(first_accepted(stream, propose)[0])
 
     @staticmethod
     def _mean(loc: Expr) -> Expr:

@@ -134,7 +134,7 @@ class Hypergeometric(Discrete):
             ratio = exp(log_mass(clip(k, low, high)) - log_mass(mode))
             return k, (k >= low) & (k <= high) & (u * u <= ratio)
 
-        return first_accepted(stream, propose)
+        return first_accepted(stream, propose)[0]
 
     @staticmethod
     def _mean(centre: Expr) -> Expr:

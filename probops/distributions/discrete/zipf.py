@@ -67,7 +67,7 @@ class Zipf(Discrete):
             k = floor(minimum(exp(-log(u) / index), 1e300))
             return k, v * k * expm1(-index * log1p(1 / k)) >= expm1(-index * math.log(2))
 
-        return first_accepted(stream, propose)
+        return first_accepted(stream, propose)[0]
 
     @staticmethod
     def _mean(power: Expr) -> Expr:

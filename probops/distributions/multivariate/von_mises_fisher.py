@@ -222,7 +222,7 @@ def _depth(first_key: Expr, second_key: Expr, k: Expr, size: Expr) -> tuple[Expr
         growth = (1 - centre) * (t - centre) / (centre * (2 - centre))
         return t, log(w) <= k * (centre - t) + free * log1p(growth)
 
-    draw = first_accepted(Stream(first_key, second_key), propose, pairs=2)
+    (draw,) = first_accepted(Stream(first_key, second_key), propose, pairs=2)
     return (where((k >= 0) & (k < math.inf), clip(draw, 1e-300, 2), math.nan),)
 
 

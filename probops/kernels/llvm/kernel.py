@@ -7,12 +7,14 @@ import numpy as np
 from probops.formula.elementary import SINGLE, expansions
 from probops.formula.graph import POSITION, Block, Expr
 from probops.formula.primitives import BITS, BOOL, REAL, Kind
-from probops.formula.rewrite import length_of
+from probops.formula.rewrite import length_of, reads_position
 from probops.kernels.llvm.codegen import ALL_LANES, ATTRIBUTES, EACH, Function, Module
 from probops.kernels.llvm.machine import Machine
 
 # In steps. LLVM would take about half a second over two registers of a formula this long.
 _LONG = 4000
+WIDEST = 16
+"""The most lanes in all the registers of a value."""
 
 Place = tuple[str, bool]
 """An operand's address, and whether it holds float32."""
@@ -66,9 +68,13 @@ def _places(code: Function, slots: Sequence[Place], first: str) -> tuple[str, li
 def _registers(formula: Block, machine: Machine) -> int:
     """With AVX-512 and no loop, one is as fast as two. One also compiles in about half the time."""
     calls = {step.data for step in formula.walk() if step.op == "call"}
-    has_loop = bool(calls) or any(step.op == "loop" for step in formula.walk())
-    is_long = sum(map(length_of, [formula, *calls])) > _LONG
-    return 1 if is_long or (machine.has("avx512f") and not has_loop) else 2
+    if sum(map(length_of, [formula, *calls])) > _LONG:
+        return 1
+    if calls or any(step.op == "loop" for step in formula.walk()):
+        return 2
+    if reads_position(formula):  # Philox is one long chain of steps.
+        return min(4, WIDEST // machine.width)
+    return 1 if machine.has("avx512f") else 2
 
 
 class _SingleFunction(Function):

@@ -20,12 +20,11 @@ from probops.arrays.devices import FLOAT32, Array, DType
 from probops.formula.graph import Block
 from probops.kernels.layout import Layout, Layouts, Sizes, coalesce
 from probops.kernels.llvm.codegen import ATTRIBUTES
-from probops.kernels.llvm.kernel import kernel_source
+from probops.kernels.llvm.kernel import WIDEST, kernel_source
 from probops.kernels.llvm.machine import Machine, Native
 
-# Tiles are multiples of the widest vector, and each buffer has that much room to spare.
-_WIDEST = 16
-# The most elements in the tiles of all operands together, and in one tile.
+# The most elements in the tiles of all operands together, and in one tile. A tile is a multiple of
+# the widest vector, and each buffer has that much room to spare.
 _CACHE, _LONGEST_TILE = 4096, 512
 
 # The loop reads each array's address from the tuple of arrays itself, which saves a microsecond
@@ -93,7 +92,7 @@ class Plan:
         starts = np.cumsum([len(header) + len(records), *map(len, fields[:-1])])
         self._table = np.concatenate([header, starts, *fields], dtype=np.int64)
         # A slot and a phase for each operand, room to align, then the buffers.
-        self._scratch = len(records) * (2 + self._tile + _WIDEST) + 8
+        self._scratch = len(records) * (2 + self._tile + WIDEST) + 8
 
     def whole_tiles(self, length: int) -> int:
         return max(1, length // self._tile) * self._tile
@@ -136,8 +135,8 @@ def _tile(size: int, operands: int, periods: list[int]) -> int:
     If every tile starts an operand's period afresh, its buffer is filled only once. If it holds
     whole rows, they move in one patch.
     """
-    longest = max(_WIDEST, min(_CACHE // operands, _LONGEST_TILE, size + _WIDEST - 1))
-    unit = _WIDEST
+    longest = max(WIDEST, min(_CACHE // operands, _LONGEST_TILE, size + WIDEST - 1))
+    unit = WIDEST
     for period in periods:
         if math.lcm(unit, period) <= longest:
             unit = math.lcm(unit, period)
@@ -154,7 +153,7 @@ def _source(name: str, **fields: object) -> str:
 
 
 def drive_source() -> str:
-    return _source("drive.ll", widest=_WIDEST, stack=_STACK, **_OFFSETS)
+    return _source("drive.ll", widest=WIDEST, stack=_STACK, **_OFFSETS)
 
 
 @cache
