@@ -40,6 +40,19 @@ def extremes(array: Array) -> tuple[float, float]:
     return least, most
 
 
+def holds_throughout(test: Callable[..., Array], array: Array, *others: Any) -> bool:
+    """Whether an elementwise test holds for every entry, with no large array of truth values."""
+    if not _is_large(array) or any(np.shape(own) not in ((), array.shape) for own in others):
+        return bool(test(array, *others).all())
+    flat, found = [np.ravel(own) if np.ndim(own) else own for own in (array, *others)], [True]
+
+    def visit(piece: slice) -> None:
+        found.append(test(*(own[piece] if np.ndim(own) else own for own in flat)).all())
+
+    _in_pieces(visit, array.size, _PIECE)
+    return all(found)
+
+
 def comparable(array: Array, *others: Any) -> list[Any]:
     """An array and what it is to be compared with, in forms that a GPU compares as NumPy would.
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from probops.arrays.devices import Array, as_result, first_index, move, namespace, on_gpu
+from probops.arrays.devices import Array, as_result, first_index, move, namespace, on_gpu, quiet
 from probops.arrays.inputs import ArrayLike, as_operand
-from probops.arrays.passes import comparable, extremes
+from probops.arrays.passes import comparable, extremes, holds_throughout
 from probops.formula.graph import Expr, as_expr
 from probops.formula.operations import floor
 from probops.shapes import Spec
@@ -122,11 +122,11 @@ class Domain:
             least, most = extremes(array)
             if self._holds(least, low, high, np.floor) and self._holds(most, low, high, np.floor):
                 return
-        with np.errstate(all="ignore"):
-            bad = ~self._holds_each(array, low, high)
-        index = first_index(bad)
-        if index is None:
+        holds = quiet(self._holds_each)
+        if holds_throughout(holds, array, low, high):
             return
+        index = first_index(~holds(array, low, high))
+        assert index is not None
 
         def entry(key: str) -> str:
             shape = parameters[key].shape

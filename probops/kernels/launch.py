@@ -242,7 +242,8 @@ def _is_same(a: Array, b: Array, address: Callable[[Array], int]) -> bool:
 formula_of = lru_cache(maxsize=256)(compile_ready)
 
 
-def _bound(function: Callable[..., Any], arrays: tuple[Array, ...]) -> tuple[Kernel, Sizes]:
+def bound(function: Callable[..., Any], *arrays: Array) -> tuple[Kernel, Sizes]:
+    """The kernel of a module-level function that returns a tuple, and the arrays' joint shape."""
     # A NumPy scalar has no memory at which a kernel could read it.
     arrays = tuple(np.asarray(a) if isinstance(a, np.generic) else a for a in arrays)
     shape = broadcast_named(function.__name__, {str(i): a.shape for i, a in enumerate(arrays)})
@@ -251,12 +252,12 @@ def _bound(function: Callable[..., Any], arrays: tuple[Array, ...]) -> tuple[Ker
 
 
 def evaluate(function: Callable[..., Any], *arrays: Array, dtype: DType = FLOAT64) -> list[Array]:
-    """Map a module-level function, which returns a tuple of scalars, over broadcast arrays."""
-    kernel, shape = _bound(function, arrays)
+    """Map such a function over broadcast arrays."""
+    kernel, shape = bound(function, *arrays)
     return kernel.map((), shape, dtype)
 
 
 def row_sums(function: Callable[..., Any], *arrays: Array) -> list[Array]:
     """Such a function's results, each summed along the last axis."""
-    kernel, shape = _bound(function, arrays)
+    kernel, shape = bound(function, *arrays)
     return kernel.total((), shape, (len(shape) - 1,))

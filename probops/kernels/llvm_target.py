@@ -15,6 +15,7 @@ from probops.formula.graph import Block
 from probops.formula.rewrite import cost
 from probops.kernels.layout import Arrays, Layout, Sizes, Sum, layouts_of
 from probops.kernels.llvm import machine
+from probops.kernels.llvm.kernel import WIDEST
 from probops.kernels.llvm.runtime import Plan
 from probops.runtime.settings import settings
 from probops.runtime.threads import run_tasks
@@ -23,9 +24,9 @@ from probops.runtime.threads import run_tasks
 _WORK_PER_THREAD = 1 << 21
 _MEMORY_COST = 24
 # The most elements, and the most work, between two chances to see an interrupt.
-_LONGEST_STEP, _WORK_PER_STEP = 1 << 18, 1 << 30
+_LONGEST_STEP, _WORK_PER_STEP = 1 << 20, 1 << 30
 # A loop's bound may be far above its need, so that alone never makes a step shorter than this.
-_SHORT_STEP, _VECTOR = 512, 16
+_SHORT_STEP = 512
 # A sum is cut into slabs by its shape alone, so that threads never change its rounding.
 # Their number and their length both grow with the root of the size, since each has a fixed cost.
 _MOST_SLABS = 64
@@ -117,7 +118,7 @@ def _step_length(plan: Plan, formula: Block) -> int:
         min(_WORK_PER_STEP // (cost(formula, True) + _MEMORY_COST), _LONGEST_STEP),
         min(_WORK_PER_THREAD // (cost(formula) + _MEMORY_COST), _SHORT_STEP),
     )
-    return min(plan.whole_tiles(length), (length // _VECTOR + 1) * _VECTOR)
+    return min(plan.whole_tiles(length), (length // WIDEST + 1) * WIDEST)
 
 
 def _steps(plan: Plan, arrays: Arrays, starts: range) -> Iterator[Callable[[], None]]:

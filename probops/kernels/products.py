@@ -135,10 +135,15 @@ def gram_and_projection(
     return total[:k, :k], total[-1, :k]
 
 
+def is_thin(w: Array) -> bool:
+    """Whether it is one matrix that the kernels here can read as it lies."""
+    is_packed = type(w) is np.ndarray and w.ndim == 2 and w.flags.c_contiguous and w.flags.aligned
+    return is_packed and w.shape[1] <= _WIDEST and machine.is_enabled()
+
+
 def is_long(w: Array) -> bool:
     """Whether `gram_and_projection` serves."""
-    is_packed = type(w) is np.ndarray and w.ndim == 2 and w.flags.c_contiguous and w.flags.aligned
-    return is_packed and w.size >= _LEAST_ENTRIES and w.shape[1] <= _WIDEST and machine.is_enabled()
+    return w.size >= _LEAST_ENTRIES and is_thin(w)
 
 
 def _packed(*arrays: Array) -> list[Array]:

@@ -19,6 +19,7 @@ from probops.arrays.matrices import largest
 from probops.distributions.base import Distribution
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate import affine, boxes, gaps, traced
+from probops.distributions.multivariate.factor_score import factor_score
 from probops.distributions.multivariate.score import Score
 from probops.distributions.staging import is_staged
 from probops.distributions.vector import VectorDistribution
@@ -31,6 +32,7 @@ from probops.linalg.conditioning.blocks import Blocks, Regression
 from probops.linalg.conditioning.choice import blocks_of
 from probops.linalg.conditioning.precision import PrecisionBlocks
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
+from probops.linalg.factors.scores import Inaccurate
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.operators.singular import OnRange, on_range
 from probops.linalg.operators.views import Inverse
@@ -458,6 +460,9 @@ class Elliptical(VectorDistribution, Rounded):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str, missing: Missing = "propagate"
     ) -> tuple[Array, dict[str, Array]]:
+        if quick := factor_score(self, keys, missing):
+            with contextlib.suppress(Inaccurate):
+                return quick.of(x, weights)
         return Score(self, keys, missing).of(x, weights)
 
     @cached

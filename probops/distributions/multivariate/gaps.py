@@ -5,6 +5,7 @@ Each vector has a block of the matrix to itself, so the data goes through a few 
 
 from __future__ import annotations
 
+import contextlib
 import math
 from functools import partial
 from typing import TYPE_CHECKING
@@ -15,6 +16,8 @@ from probops.arrays.blocks import by_blocks
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.linalg.conditioning.precision import Completion
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
+from probops.linalg.factors.scores import Inaccurate, Scores, entries_per_vector, woodbury_of
+from probops.linalg.factors.woodbury import Woodbury
 from probops.linalg.series.gradients import Likelihood
 from probops.linalg.series.structure import Series
 
@@ -25,6 +28,10 @@ if TYPE_CHECKING:
 def log_density(dist: Elliptical, x: Array) -> Array:
     """Of the entries that each vector has."""
     invalid, cost = dist._invalid(DEFINITE), dist._density_blocks.entries_per_mask
+    if not (dist._precision or dist._range) and (whole := woodbury_of(dist._matrix._precise)):
+        with contextlib.suppress(Inaccurate):
+            by_factors = partial(_by_factors, dist, whole)
+            return by_blocks(by_factors, x, dist.batch_shape, entries_per_vector(whole))
     return by_blocks(partial(_log_density, dist), x, dist.batch_shape, cost) + invalid
 
 
@@ -49,6 +56,13 @@ def imputed(dist: Elliptical, x: Array) -> Array:
     """The conditional mean and standard deviation of every entry, along a new last axis."""
     dist._require(SEMIDEFINITE)
     return by_blocks(partial(_imputed, dist), x, dist.batch_shape, dist._blocks.entries_per_mask)
+
+
+def _by_factors(dist: Elliptical, whole: Woodbury, x: Array) -> Array:
+    deviations, is_observed = _observed(dist, x)
+    own, xp = Scores(whole, deviations, is_observed), whole.xp
+    size = xp.asarray(is_observed.sum(axis=-1))
+    return dist._radial(xp.asarray(own.distance), size) - own.logdet / 2
 
 
 def _log_density(dist: Elliptical, x: Array) -> Array:

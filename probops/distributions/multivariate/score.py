@@ -68,13 +68,21 @@ class Score:
         values = xp.empty(shape)
         for part in slices_of(x, shape, self.batch, dist._size):
             self._block(part, arrays, weights, cut(values, part), totals)
-        if self.is_wanted and (self.whole.any() or not self.gradients):
-            self._add(self._of_determinant())
+        if self.is_wanted:
+            self._finish()
         if not xp.isfinite(values).all():
             values = xp.asarray(dist._values("log_prob", x, self.missing))
         if "loc" in totals:
             totals["loc"] = sum_to(totals["loc"], dist.loc.shape)
         return values + invalid, {**totals, **self.gradients}
+
+    def _finish(self) -> None:
+        if self.whole.any() or not self.gradients:
+            self._add(self._of_determinant())
+
+    @property
+    def _entries_per_mask(self) -> int:
+        return self.dist._density_blocks.entries_per_mask
 
     def _in_one_pass(self, x: Array, weights: Array) -> tuple[Array, Gradients] | None:
         if (found := in_one_pass(self.dist, x, self.missing)) is None:
@@ -118,7 +126,9 @@ class Score:
         for key, terms in zip(("x", "loc", *names), (by_x, by_x, *by_shapes), strict=True):
             if key in totals:
                 total = cut(totals[key], part, terms.ndim - len(shape))
-                total += sum_to(terms, total.shape) * (-1 if key == "loc" else 1)
+                (xp.subtract if key == "loc" else xp.add)(
+                    total, sum_to(terms, total.shape), out=total
+                )
 
     def _groups(self, is_gap: Array) -> Iterator[tuple[Array, Array | None]]:
         """Indices of rows, with the entries that they have: one mask for all, or one for each."""
@@ -136,7 +146,8 @@ class Score:
         for pattern in np.flatnonzero(is_shared):
             alike = self.xp.asarray(rows[patterns == pattern])
             yield alike, ~is_gap[alike[:1]]
-        rest, step = self.xp.asarray(rows[~is_shared[patterns]]), max(1, block_size(is_gap) // cost)
+        rest = self.xp.asarray(rows[~is_shared[patterns]])
+        step = max(1, block_size(is_gap) // max(1, math.prod(self.batch) * self._entries_per_mask))
         for start in range(0, len(rest), step):
             yield rest[start : start + step], ~is_gap[rest[start : start + step]]
 

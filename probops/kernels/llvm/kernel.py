@@ -38,7 +38,7 @@ def kernel_source(
         slots.append((slot, j in float32s))
 
     def compute(first: str) -> None:
-        index, places = _places(code, slots, first)
+        index, places = _places(code, slots, scalars, first)
         code.addresses = dict(zip(formula.params, places, strict=False))
         code.values[POSITION] = code.counting_from(code.emit(f"add i64 %start, {index}"))
         results = code.block(formula, (), ALL_LANES)
@@ -48,7 +48,7 @@ def kernel_source(
             code.lines.append(f"store {vector} {stored}, ptr {place}, align 1")
 
     if single:
-        _SingleFunction(code, single, slots).loop_over_tile(scalars, compute)
+        _SingleFunction(code, single, slots, scalars).loop_over_tile(compute)
     else:
         with code.counting("%count", module.width * module.registers, []) as first:
             compute(first)
@@ -56,13 +56,17 @@ def kernel_source(
     return "\n".join([*module.definitions, ATTRIBUTES])
 
 
-def _places(code: Function, slots: Sequence[Place], first: str) -> tuple[str, list[Place]]:
-    """The index of each register's first element, and where that lies in each slot."""
+def _places(
+    code: Function, slots: Sequence[Place], scalars: Collection[int], first: str
+) -> tuple[str, list[Place]]:
+    """The index of each register's first element, and where to find that in each slot."""
     index = code.emit(f"add i64 {first}, {code.emit(f'mul i64 {EACH}, {code.module.width}')}")
-    return index, [
-        (code.emit(f"getelementptr {'float' if own else 'double'}, ptr {slot}, i64 {index}"), own)
-        for slot, own in slots
-    ]
+
+    def moved(slot: str, is_float32: bool) -> Place:
+        element = "float" if is_float32 else "double"
+        return code.emit(f"getelementptr {element}, ptr {slot}, i64 {index}"), is_float32
+
+    return index, [slot if j in scalars else moved(*slot) for j, slot in enumerate(slots)]
 
 
 def _registers(formula: Block, machine: Machine) -> int:
@@ -83,25 +87,27 @@ class _SingleFunction(Function):
     elements = {REAL: "float", BOOL: "i1", BITS: "i32"}
     suffix = "f32"
 
-    def __init__(self, outer: Function, formula: Block, slots: list[Place]) -> None:
+    def __init__(
+        self, outer: Function, formula: Block, slots: list[Place], scalars: Collection[int]
+    ) -> None:
         machine = outer.module.machine
         super().__init__(Module(machine, _registers(formula, machine), 2 * machine.width))
-        self.outer, self.formula, self.slots = outer, formula, slots
+        self.outer, self.formula, self.slots, self.scalars = outer, formula, slots, scalars
         self.expansions, self.lines, self.numbers = expansions(SINGLE), [], outer.numbers
         self.inputs = len(formula.params) // 2
         self.lanes = self.module.width * self.module.registers
 
-    def loop_over_tile(self, scalars: Collection[int], exactly: Callable[[str], None]) -> None:
+    def loop_over_tile(self, exactly: Callable[[str], None]) -> None:
         """`exactly` stores one vector of results in float64 arithmetic."""
         self.locate(self.slots)
-        own = [self.formula.params[j + shift] for j in scalars for shift in (0, self.inputs)]
+        own = [self.formula.params[j + shift] for j in self.scalars for shift in (0, self.inputs)]
         self.values = {param: self.read(param) for param in own}
         self.hand_over()
         with self.outer.counting("%count", self.lanes, []) as first:
             self.attempt(exactly, first)
 
     def attempt(self, exactly: Callable[[str], None], first: str) -> None:
-        self.label, (_, places) = self.outer.label, _places(self, self.slots, first)
+        self.label, (_, places) = self.outer.label, _places(self, self.slots, self.scalars, first)
         self.locate(places)
         *results, holds = self.block(self.formula, (), ALL_LANES)
         outputs = [

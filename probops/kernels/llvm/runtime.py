@@ -26,6 +26,8 @@ from probops.kernels.llvm.machine import Machine, Native
 # The most elements in the tiles of all operands together, and in one tile. A tile is a multiple of
 # the widest vector, and each buffer has that much room to spare.
 _CACHE, _LONGEST_TILE = 4096, 512
+# A long run that passes through no buffer needs no room in the cache, and gains from longer tiles.
+_LONG_RUN, _UNBUFFERED_TILE = 1 << 18, 2048
 
 # The loop reads each array's address from the tuple of arrays itself, which saves a microsecond
 # an operand. NumPy's ABI puts that address right after the object's header.
@@ -86,6 +88,8 @@ class Plan:
         periods = [r.period for r in records[:inputs] if r.period < self.size]
         rows = [r.axes[0][0] for r in records if r.axes[0][0] < self.size]
         self._tile = _tile(self.size, len(records), sorted(periods) + sorted(rows))
+        if self.size > _LONG_RUN and all(r.in_place or j in scalars for j, r in enumerate(records)):
+            self._tile = _UNBUFFERED_TILE
 
         header = [kernel.address, inputs, len(records), self._tile, self.size, _GIVE_BACK]
         fields = [[*r[:-1], len(r.axes), *itertools.chain(*r.axes)] for r in records]

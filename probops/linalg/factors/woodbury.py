@@ -69,7 +69,7 @@ class Woodbury(Factor):
         """An entry of a solution cancels by as much as its row's update outweighs its diagonal."""
         return bool((dot(self.w, self.w) / MOST_CANCELLATION <= self.d).all())
 
-    def _project(self, vectors: Array) -> Array:
+    def project(self, vectors: Array) -> Array:
         """``w.T @ diag(1 / d) @ vector``."""
         batch = self.small.lower.shape[:-2]
         return by_rows(
@@ -79,7 +79,7 @@ class Woodbury(Factor):
     def solve(self, vectors: Array) -> Array:
         if not self.can_solve:
             return self.careful().solve(vectors)
-        return (vectors - matvec(self.w, self.small.solve(self._project(vectors)))) / self.d
+        return (vectors - matvec(self.w, self.small.solve(self.project(vectors)))) / self.d
 
     def solve_factor(self) -> Array:
         """The solution for the update's own factor, which needs no subtraction."""
@@ -89,7 +89,7 @@ class Woodbury(Factor):
 
     def inv_quad(self, vectors: Array) -> Array:
         whole = row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)[0]
-        result = whole - self.small.inv_quad(self._project(vectors))
+        result = whole - self.small.inv_quad(self.project(vectors))
         is_lost = (whole > MOST_CANCELLATION * result) | (whole == math.inf)
         if is_lost.any():
             return self.xp.where(is_lost, self.careful().inv_quad(vectors), result)
@@ -108,8 +108,8 @@ class Woodbury(Factor):
         # Only another dtype needs a copy of the vectors, and so needs blocks.
         cost = self.w.shape[-1] if x.dtype == FLOAT64 else shape[-1]
         batch = self.small.lower.shape[:-2]
-        projected = by_blocks(lambda block: self._project(cast(block, FLOAT64)), x, batch, cost)
-        result = whole - self.small.inv_quad(projected - self._project(centre))
+        projected = by_blocks(lambda block: self.project(cast(block, FLOAT64)), x, batch, cost)
+        result = whole - self.small.inv_quad(projected - self.project(centre))
         # Subtracting the projections cancels by as much as the centre outweighs the differences.
         reach = self.xp.sqrt(whole * dot(centre / self.d, centre))
         return self._mended(result, whole + reach, x, centre)
