@@ -32,6 +32,7 @@ GROUPS = {
     "gradient": gradient.workloads,
     "families": families.workloads,
     "lowrank": low_rank.workloads,
+    "factors": low_rank.methods,
     "structure": structure.workloads,
     "call": elementwise.call,
 }
@@ -73,7 +74,7 @@ def main():
         if group in REPORTS:
             REPORTS[group](bench)
             continue
-        print(f"{'workload':32}{'ours, ms':>10}{'copy':>10}{'best peer':>12}{'':16}{'ratio':>6}")
+        print(f"{'workload':34}{'ours, ms':>10}{'copy':>10}{'best peer':>12}{'':16}{'ratio':>6}")
         ratios = []
         for workload in GROUPS[group](bench):
             times = measure(bench, workload)
@@ -81,7 +82,7 @@ def main():
             best = min(times, key=times.get)
             ratios.append(times[best] / ours)
             cells = f"{1e3 * ours:10.4g}{1e3 * copy:10.4g}{1e3 * times[best]:12.4g}  {best:14}"
-            print(f"{workload.name:32}{cells}{ratios[-1]:6.2f}", flush=True)
+            print(f"{workload.name:34}{cells}{ratios[-1]:6.2f}", flush=True)
         print(f"geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
 
 

@@ -93,9 +93,9 @@ def check_agreement(bench, workload, reference):
     ours, theirs = (on_host(workload.compared(r)) for r in (workload.ours(), reference))
     if workload.is_random:
         # Means of many quantiles, since one of a count may fall on either side of a step.
-        levels = np.linspace(0.1, 0.9, 3000).reshape(3, -1)
+        size, levels = ours.size, np.linspace(0.1, 0.9, 3000).reshape(3, -1)
         ours, theirs = (np.quantile(draws, levels).mean(axis=1) for draws in (ours, theirs))
-        tolerance = 50 / np.sqrt(bench.size)
+        tolerance = 50 / np.sqrt(size)
     else:
         tolerance = workload.tolerance if bench.dtype == "float64" else 1e-2
     is_close = np.isclose(ours, theirs, rtol=tolerance, atol=tolerance)

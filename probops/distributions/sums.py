@@ -65,6 +65,10 @@ def call_sum(
     return call.answer(compute, placeholder, lazy_sum)
 
 
+class NewGradients(dict[str, Array]):
+    """Gradients in arrays that nothing else holds, which a user can be given without a copy."""
+
+
 def _differentiate(dist: Any, terms: Terms, wrt: Sequence[str], of: str, **options: Any) -> Any:
     (x, *weights), shape, placement = terms.data, tuple(terms.shape), terms.placement
     xp, dtype, arrays = placement.xp, placement.dtype, {**dist._arrays(), "x": x}
@@ -78,9 +82,10 @@ def _differentiate(dist: Any, terms: Terms, wrt: Sequence[str], of: str, **optio
     rule = score if is_staged(dist, x, weight) else type(dist)._score
     values, found = rule(dist._at(placement), points, weight, wrt, of, **options)
     total = weighted_total(values, weights, shape, terms.axes, placement)
+    shapes, is_new = {key: arrays[key].shape for key in wrt}, isinstance(found, NewGradients)
     return as_result(cast(total, dtype)), {
-        key: as_result(full(sum_to(found[key], arrays[key].shape), arrays[key].shape, dtype))
-        for key in wrt
+        key: as_result(full(sum_to(found[key], own), own, dtype, is_new))
+        for key, own in shapes.items()
     }
 
 

@@ -22,20 +22,50 @@ from probops.runtime.threads import run_tasks
 
 # Below this many entries a native call gains nothing, and past this width BLAS is as fast.
 _LEAST_ENTRIES, _WIDEST = 1 << 15, 64
+_TALL = 16
 # A task's entries of b. Tasks depend on the shape alone, so threads never change the rounding.
 _TASK = 1 << 18
 
 
 def weighted_product(a: Array, d: Array, b: Array) -> Array:
     """``a.T @ diag(1 / d) @ b`` in float64, over broadcast batches."""
+    if b.shape[-1] <= _WIDEST and (total := _by_kernel(a, d, b)) is not None:
+        return total
+    is_shorter = a.shape[-1] <= b.shape[-1]
+    return transposed(a / d[..., None]) @ b if is_shorter else transposed(a) @ (b / d[..., None])
+
+
+def thin_product(a: Array, b: Array, total: Array | None = None) -> Array:
+    """``a @ b``, where one side of `b` is short. Any `total` has it added in place.
+
+    BLAS would leave its threads spinning, at the expense of the kernels that follow.
+    """
+    (rows, inner), columns = a.shape[-2:], b.shape[-1]
+    product = None
+    if a.dtype == b.dtype == np.float64 and min(inner, columns) <= _WIDEST:
+        # The kernel wants its last operand packed, so for a few rows the two change places.
+        if rows < min(columns, _TALL):
+            flipped = _by_kernel(b, np.ones(inner), transposed(a))
+            product = None if flipped is None else transposed(flipped)
+        else:
+            product = _by_kernel(transposed(a), np.ones(inner), b, total)
+    if product is None:
+        product = a @ b
+    if total is not None and product is not total:
+        total += product
+    return product if total is None else total
+
+
+def _by_kernel(a: Array, d: Array, b: Array, into: Array = None) -> Array | None:
+    """`weighted_product`, if the kernel serves. Where it can, it adds to `into` and gives that."""
     batch = np.broadcast_shapes(a.shape[:-2], d.shape[:-1], b.shape[:-2])
     (n, p), k = a.shape[-2:], b.shape[-1]
     members = math.prod(batch)
-    is_native = not on_gpu(b) and members * n * max(p, k) >= _LEAST_ENTRIES
+    is_native = not on_gpu(b) and members * n * p * k > 0 and machine.is_enabled()
     operands = (a, 2), (d, 1), (b, 2)
     is_flat = all(math.prod(x.shape[:-rank]) in (1, members) for x, rank in operands)
-    if not (is_native and is_flat and p > 0 and 0 < k <= _WIDEST and machine.is_enabled()):
-        return transposed(a / d[..., None]) @ b if p <= k else transposed(a) @ (b / d[..., None])
+    if not (is_native and is_flat and members * max(n * p, n * k, p * k) >= _LEAST_ENTRIES):
+        return None
 
     is_symmetric = a is b
     b = np.ascontiguousarray(b, np.float64).reshape(-1, n, k)
@@ -46,22 +76,25 @@ def weighted_product(a: Array, d: Array, b: Array) -> Array:
 
     height, width = tile_shape(machine.current(), p, k, is_symmetric)
     # A task takes some rows of one member, or some columns of a, or some whole members.
-    rows = min(n, max(_TASK // k, 1)) if p <= _WIDEST else n
-    columns = p if p <= _WIDEST else max(_TASK // (n * height), 1) * height
-    group = max(_TASK // (rows * max(p, k)), 1) if p <= _WIDEST else 1
-    parts = np.zeros((-(-n // rows), members, p, k))
+    is_whole = max(p, k) <= _WIDEST
+    rows = min(n, max(_TASK // k, 1)) if is_whole else n
+    columns = p if is_whole else max(_TASK // (max(n, k) * height), 1) * height
+    group = max(_TASK // (rows * max(p, k)), 1) if is_whole else 1
+    shape = -(-n // rows), members, p, k
+    adds = rows == n and getattr(into, "shape", None) == (*batch, p, k) and into.flags.carray
+    parts = np.reshape(into, shape) if adds else (np.zeros if is_symmetric else np.empty)(shape)
     steps = [
         (a, (group * a.strides[0], rows * a.strides[1], columns * a.strides[2])),
         (d, (group * d.strides[0], rows * d.strides[1], 0)),
         (b, (group * b.strides[0], rows * b.strides[1], 0)),
-        (parts, (group * parts.strides[1], parts.strides[0], columns * parts.strides[2])),
+        (parts, (group * p * k * 8, members * p * k * 8, columns * k * 8)),
     ]
     gram = _compiled(machine.current(), "gram", gram_source, height, width)
-    _run(gram, [(members, group), (n, rows), (p, columns)], steps, k, is_symmetric, *strides)
+    _run(gram, [(members, group), (n, rows), (p, columns)], steps, k, is_symmetric, adds, *strides)
     total = parts.sum(axis=0) if len(parts) > 1 else parts[0]
     if is_symmetric and k > width:
         total = np.where(np.tri(k, dtype=bool), total, transposed(total))
-    return total.reshape((*batch, p, k))
+    return into if adds else total.reshape((*batch, p, k))
 
 
 def projected_deviations(x: Array, centre: Array, d: Array, w: Array) -> tuple[Array, Array] | None:

@@ -66,7 +66,7 @@ def standard_gamma(stream: Stream, shape: Expr) -> Wide:
 
         # The ratio is at least 1 - (z t)^2 / (12 min(1, 1 + t)), which is right to first order.
         is_sure = ((z * t) ** 2 < 12 * (1 - v) * minimum(1 + t, 1)) & (shape >= 1)
-        return d * cube, *cond(is_sure, lambda: (0, True), in_full)
+        return d * cube, *cond(is_sure, lambda: (as_expr(0), as_expr(True)), in_full)
 
     return Wide(*first_accepted(stream, propose, values=2))
 

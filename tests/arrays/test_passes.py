@@ -28,6 +28,18 @@ def test_one_bad_value_among_many_is_found(bad, index):
         po.Normal(0, scale)
 
 
+@pytest.mark.parametrize("index", [(0, 0), (1, 124_287), (2, 400_000)])
+def test_large_counts_and_bounds_are_checked_entry_by_entry(index):
+    good, bad, place = np.full(SHAPE, 3.0), np.full(SHAPE, 3.0), rf"\[{index[0]}, {index[1]}\]"
+    bad[index] = 1.5
+    with po.config(threads=3):
+        assert po.Binomial(good, 0.5).batch_shape == po.Uniform(good - 1, good).batch_shape
+        with pytest.raises(ValueError, match=place):
+            po.Binomial(bad, 0.5)
+        with pytest.raises(ValueError, match=place):
+            po.Uniform(np.asfortranarray(good - 1), bad)
+
+
 def test_a_large_parameter_is_converted_whole_and_without_warnings():
     loc = np.arange(np.prod(SHAPE), dtype="f4").reshape(SHAPE) / 7
     with po.config(threads=3):

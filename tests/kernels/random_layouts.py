@@ -12,7 +12,7 @@ from probops.formula import cond, floor, sqrt, while_loop
 from probops.formula.rewrite import compile_ready, with_results
 from probops.kernels import Kernel
 from probops.kernels.llvm import machine
-from probops.kernels.products import projected_deviations, weighted_product
+from probops.kernels.products import projected_deviations, thin_product, weighted_product
 from tests import simulated_gpu
 from tests.kernels import machines
 from tests.kernels.guarded import guarded_allocations, random_view
@@ -147,6 +147,14 @@ def weighted_products(case):
     with guarded_allocations(at_end=True):
         product = weighted_product(a, d, b)
     np.testing.assert_array_equal(product, a.astype(float).mT @ (b / d[..., None]))
+    # Either side may be the short one, and the total may be added to in place or not.
+    left, right = (a, b[..., :p, :]) if rng.random() < 0.5 else (b[..., :p, :], b.mT)
+    if left.shape[-1] == right.shape[-2]:
+        total, expected = case.operand((left @ right).shape, ["f8"])[0], left.astype(float) @ right
+        with guarded_allocations(at_end=True):
+            np.testing.assert_array_equal(thin_product(left, right), expected)
+            if total.flags.writeable and 0 not in total.strides:
+                np.testing.assert_array_equal(total + expected, thin_product(left, right, total))
 
 
 def projections(case):

@@ -19,7 +19,7 @@ from probops.arrays.matrices import largest
 from probops.distributions.base import Distribution
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate import affine, boxes, gaps, traced
-from probops.distributions.multivariate.factor_score import factor_score
+from probops.distributions.multivariate.factors import factor_draws, factor_score
 from probops.distributions.multivariate.score import Score
 from probops.distributions.staging import is_staged
 from probops.distributions.vector import VectorDistribution
@@ -460,7 +460,7 @@ class Elliptical(VectorDistribution, Rounded):
     def _score(
         self, x: Array, weights: Array, keys: Sequence[str], of: str, missing: Missing = "propagate"
     ) -> tuple[Array, dict[str, Array]]:
-        if quick := factor_score(self, keys, missing):
+        if quick := factor_score(self, x, keys, missing):
             with contextlib.suppress(Inaccurate):
                 return quick.of(x, weights)
         return Score(self, keys, missing).of(x, weights)
@@ -476,11 +476,19 @@ class Elliptical(VectorDistribution, Rounded):
             if self._operator._is_traced:
                 return traced.draws(self, shape, key)
             self._require(SEMIDEFINITE)
+        is_plain = not (self._shape_keys or is_staged(self, *key))
+        if (
+            is_plain
+            and (own := factor_draws(self, shape, partial(self._noise, shape, key))) is not None
+        ):
+            return own
         return self._draw_by(self._root, shape, key)
 
+    def _noise(self, shape: Sizes, key: Sequence[Array], width: int) -> Array:
+        return _STANDARD._at(self._placement)._draw((*shape, width), key)
+
     def _draw_by(self, root: LinearOperator, shape: Sizes, key: Sequence[Array]) -> Array:
-        xp = self._placement.xp
-        noise = _STANDARD._at(self._placement)._draw((*shape, root._columns), key)
+        xp, noise = self._placement.xp, self._noise(shape, key, root._columns)
         if root._is_traced or is_traced(noise):
             draws = cast(methods.product(root._precise, cast(noise, FLOAT64)), self.dtype)
         else:

@@ -60,7 +60,7 @@ class Score:
         dist, xp = self.dist, self.xp
         if found := self._in_one_pass(x, weights):
             return found
-        invalid = dist._invalid(DEFINITE)
+        invalid = self._invalid()
         weights = xp.where(weights == 0, 0.0, weights + invalid)
         shape = np.broadcast_shapes(x.shape[:-1], tuple(dist.batch_shape))
         arrays = {"x": x, "loc": dist._centre, **{k: vars(dist)[k] for k in dist._shape_keys}}
@@ -75,6 +75,9 @@ class Score:
         if "loc" in totals:
             totals["loc"] = sum_to(totals["loc"], dist.loc.shape)
         return values + invalid, {**totals, **self.gradients}
+
+    def _invalid(self) -> Array | float:
+        return self.dist._invalid(DEFINITE)
 
     def _finish(self) -> None:
         if self.whole.any() or not self.gradients:

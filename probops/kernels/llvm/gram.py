@@ -9,12 +9,12 @@ from probops.kernels.llvm.machine import Machine
 from probops.kernels.llvm.snippets import advance, splat
 
 # Rows are taken this many at a time, so that every tile finds them in the cache, while the next
-# ones are fetched.
+# ones are fetched. Those of a wide b would not stay there.
 _CHUNK = 128
 
 # Strides count elements. The rows of b and of the result are packed.
 _ARGUMENTS = (
-    *("members", "rows", "a.columns", "b.columns", "lower"),
+    *("members", "rows", "a.columns", "b.columns", "lower", "adds"),
     *("a.member", "a.row", "a.column", "d.member", "d.row", "b.member", "b.row"),
 )
 
@@ -29,9 +29,10 @@ def tile_shape(machine: Machine, p: int, k: int, is_symmetric: bool) -> tuple[in
 
 
 def gram_source(height: int, lanes: int) -> str:
-    """``void gram(a, d, b, out, _ARGUMENTS...)``, which adds to `out`. No count may be 0.
+    """``void gram(a, d, b, out, _ARGUMENTS...)``. No count may be 0.
 
-    With `lower`, tiles that lie wholly above the diagonal are skipped.
+    With `lower`, tiles that lie wholly above the diagonal are skipped. Unless it `adds` to `out`,
+    it writes before it reads: on Linux, new memory that is read first loses its huge pages.
     """
     real, mask, ints = (f"<{lanes} x {element}>" for element in ("double", "i1", "i64"))
     load, store = (f"@llvm.masked.{op}.v{lanes}f64.p0" for op in ("load", "store"))
@@ -63,7 +64,8 @@ call void @llvm.prefetch.p0(ptr %line{lane}, i32 0, i32 2, i32 1)"""
 %next# = call {real} {fma}({real} %a#.all, {real} %weighted, {real} %sum#)""")
     add = each(f"""{place("%out#", "%out.j", "%clamped#", "%b.columns")}
 %mask# = select i1 %has#, {mask} %mask, {mask} zeroinitializer
-%old# = call {real} {load}(ptr %out#, i32 1, {mask} %mask#, {real} zeroinitializer)
+%kept# = select i1 %keeps, {mask} %mask#, {mask} zeroinitializer
+%old# = call {real} {load}(ptr %out#, i32 1, {mask} %kept#, {real} zeroinitializer)
 %new# = fadd {real} %old#, %next#
 call void {store}({real} %new#, ptr %out#, i32 1, {mask} %mask#)""")
 
@@ -71,7 +73,9 @@ call void {store}({real} %new#, ptr %out#, i32 1, {mask} %mask#)""")
 define void @gram(ptr %a, ptr %d, ptr %b, ptr %out, {counts}) #0 {{
 entry:
 %area = mul i64 %a.columns, %b.columns
-%chunk.size = mul i64 %b.row, {_CHUNK}
+%is.wide = icmp sgt i64 %b.row, {_CHUNK}
+%reach = select i1 %is.wide, i64 0, i64 {_CHUNK}
+%chunk.size = mul i64 %b.row, %reach
 %is.lower = icmp ne i64 %lower, 0
 br label %member
 member:
@@ -83,6 +87,8 @@ member:
 br label %chunk
 chunk:
 %c = phi i64 [0, %member], [%c.next, %chunk.end]
+%before = or i64 %adds, %c
+%keeps = icmp ne i64 %before, 0
 %c.full = add i64 %c, {_CHUNK}
 %c.stop = call i64 @llvm.umin.i64(i64 %c.full, i64 %rows)
 br label %band

@@ -113,7 +113,7 @@ def data(*shape, gaps=0.0, dtype=float):
 
 
 GAPS = pytest.mark.parametrize("gaps", [0, 0.3])
-SOME = pytest.mark.parametrize("name", ["LowRankUpdate, core", "Dense"])
+SOME = pytest.mark.parametrize("name", ["LowRankUpdate", "LowRankUpdate, core", "Dense"])
 
 
 @GAPS
