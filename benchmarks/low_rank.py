@@ -96,7 +96,11 @@ def draws(bench, name):
         lambda *p: numpyro.distributions.LowRankMultivariateNormal(*p).sample(key, rows), given
     )
     data = moved(bench, x, *given)
-    return Workload(f"draws, {name}", lambda: model(*own).sample(rows, 0), peers, data, True)
+    # The spread within a single draw is itself random.
+    compared = (lambda r: r / r.std()) if x.ndim == 1 else (lambda r: r)
+    return Workload(
+        f"draws, {name}", lambda: model(*own).sample(rows, 0), peers, data, True, compared
+    )
 
 
 def methods(bench):

@@ -138,8 +138,12 @@ def solve_triangular(matrices: Array, vectors: Array, lower: bool) -> Array:
             return transposed(solve_triangular(matrices, transposed(rows).copy(), lower=lower))
         result = np.empty(rows.shape, matrices.dtype)
         # Going unknown by unknown takes fewer steps than member by member, and for a small
-        # problem is over before BLAS has woken its threads.
-        if math.prod(batch) > 4 * n or (n <= 32 and 1024 <= rows.size <= 2**16):
+        # problem is over before BLAS has woken its threads, or SciPy has been imported.
+        if (
+            math.prod(batch) > 4 * n
+            or (batch and n <= 4)
+            or (n <= 32 and 1024 <= rows.size <= 2**16)
+        ):
             for i in range(n) if lower else reversed(range(n)):
                 known = slice(0, i) if lower else slice(i + 1, n)
                 rest = rows[..., i] - dot(result[..., known], matrices[..., None, i, known])

@@ -155,10 +155,16 @@ def _statistic(name: str | float, rule: Rule, dist: Any) -> Array:
     return (fourth - rest * rest * (6 * second + rest * rest)) / second / second - 3
 
 
-def _centre_and_unit(dist: Any) -> tuple[Array, Array]:
+def _quartiles(dist: Any) -> Array:
     xp = dist._placement.xp
     levels = xp.asarray([0.25, 0.5, 0.75]).reshape((3,) + (1,) * len(dist.batch_shape))
-    points = dist._points(levels, xp.zeros(()))
+    return xp.broadcast_to(dist._points(levels, xp.zeros(())), (3, *dist.batch_shape))
+
+
+def _centre_and_unit(dist: Any) -> tuple[Array, Array]:
+    xp = dist._placement.xp
+    # A trace needs no derivative of these, and the kernel that finds them is compiled already.
+    points = in_python(_quartiles, dist, [], (3, *dist.batch_shape))
     low, centre, high = frozen(points) if is_traced(points) else points
     least = xp.maximum(_EPS * abs(centre), sys.float_info.min)
     if dist._is_discrete() or dist._has_atom():
@@ -327,9 +333,8 @@ def _traced_integral(dist: Any, term: Term, rule: Rule) -> Array:
     steps = rule.leading(np, np.arange(_NODES) * _SPACING)
     p = 1 / (1 + np.exp(np.pi * np.sinh(steps)))
     weights = _SPACING * np.pi * np.cosh(steps) * p * (1 - p) * np.where(steps > 0, 1, 0.5)
-    points = (
-        np.broadcast_to(values_of(dist, s, p), (_NODES, *rule.batch)) for s in ("quantile", "isf")
-    )
+    sides = rule.leading(np, [0, 1])[:, None]
+    points = np.broadcast_to(dist._points(p, sides), (2, _NODES, *rule.batch))
     terms = np.stack([term(x, weights) for x in points])
     terms = np.where(np.isfinite(terms) | (weights > _PANEL_TOLERANCE), terms, 0)
     total, size = terms.sum(axis=(0, 1)), abs(terms).sum(axis=(0, 1))

@@ -106,17 +106,18 @@ class ScalarDistribution(Distribution):
         return super()._kernel(method, data, placement)
 
     def _points(self, p: Array, upper: Array) -> Array:
-        if not self._is_formula or is_staged(self, p):
+        if not self._is_formula:
             return super()._points(p, upper)
+        name = self._differentiable("point") if is_staged(self, p) else "_traced_point"
         shape = np.broadcast_shapes(p.shape, upper.shape, tuple(self.batch_shape))
-        return self._kernel("_traced_point", 2, self._placement).map([p, upper], shape, FLOAT64)[0]
+        return self._kernel(name, 2, self._placement).map([p, upper], shape, FLOAT64)[0]
 
     def _values(self, method: str, x: Array) -> Array:
         name = self._differentiable(method) if is_staged(self, x) else f"_traced_{method}"
         return self._kernel(name, 1, self._placement).map([x], values_shape(self, x), FLOAT64)[0]
 
     def _differentiable(self, method: str) -> str:
-        is_searched = method in ("quantile", "isf", "sample") and self._searches(method)
+        is_searched = method in ("quantile", "isf", "point", "sample") and self._searches(method)
         return f"_{'implicit' if is_searched else 'traced'}_{method}"
 
     def _searches(self, method: str) -> bool:
@@ -126,7 +127,7 @@ class ScalarDistribution(Distribution):
         holders = (holder for holder, _ in self._holders().values())
         if method == "sample" and any(getattr(own, "_has_jumping_draws", 0) for own in holders):
             return True
-        data = 2 if method == "sample" else 1
+        data = 2 if method in ("point", "sample") else 1
         formula = self._kernel(f"_traced_{method}", data, self._placement).formula
         return loops_on(formula, data if method == "sample" else 0)
 
@@ -245,7 +246,10 @@ class ScalarDistribution(Distribution):
     def _traced_isf(self, p: Expr) -> Expr:
         return self._traced_quantile(p, upper=True)
 
-    def _implicit_quantile(self, p: Expr, upper: bool = False) -> Expr:
+    def _implicit_point(self, p: Expr, upper: Expr) -> Expr:
+        return self._implicit_quantile(p, upper > 0)
+
+    def _implicit_quantile(self, p: Expr, upper: Expr | bool = False) -> Expr:
         """The quantile, with the derivatives of the equation that it solves, not of its solver."""
         return self._at_level(frozen(self._traced_quantile(p, upper)), p, upper)
 

@@ -65,7 +65,7 @@ class Domain:
         operands = array, self.low, self.high
         for traced in filter(is_traced, operands):
             x, low, high = (traced._record("lift", value) for value in operands)
-            return self._holds(x, low, high, np.floor)
+            return self._holds(x, low, high, lambda own: np.floor(own + 0.0))
         if any(isinstance(value, Spec) for value in operands):
             low, high = (Spec(getattr(end, "shape", ())) for end in (self.low, self.high))
             return (Spec(array.shape) >= low) & (Spec(array.shape) <= high)
@@ -87,7 +87,7 @@ class Domain:
                 x <= high if self.includes_high else x < high
             )
         if self.integer:
-            holds = holds & (floor(x + 0.0) == x)
+            holds = holds & (floor(x) == x)
         return holds if self.includes_zero else holds & (x != 0)
 
     def _is_finite(self) -> bool:

@@ -215,6 +215,8 @@ class _Scope:
 
     block: Block
     is_loop: bool
+    visible: frozenset[Block | None]
+    """The homes of the values that it may read."""
     recorded: Iterator[int] = field(default_factory=itertools.count)
     known: dict[tuple[Any, ...], Expr] = field(default_factory=dict)
 
@@ -237,7 +239,8 @@ def trace(
     """
     block = Block()
     block.params = tuple(Expr("param", kind, home=block) for kind in kinds)
-    scopes = (*(_scopes.get() if nested else ()), _Scope(block, is_loop))
+    outer = _scopes.get() if nested else ()
+    scopes = (*outer, _Scope(block, is_loop, frozenset([None, block, *(s.block for s in outer)])))
     if len(scopes) - 1 > MAX_DEPTH:
         raise ValueError(f"a formula cannot nest branches and loops more than {MAX_DEPTH} deep")
     token = _scopes.set(scopes)
@@ -275,7 +278,7 @@ def apply(op: str, *operands: Value) -> Expr:
         raise TypeError(f"a formula cannot apply {op} to these values")
     primitive = PRIMITIVES[op]
     args = tuple(map(as_expr, operands, primitive.operands))
-    if all(arg.op == "const" for arg in args):
+    if args[0].op == "const" and all(arg.op == "const" for arg in args):
         with np.errstate(all="ignore"):
             return as_expr(primitive.evaluate(*(arg.data for arg in args))[()], primitive.result)
     simple = _simplified(op, args)
@@ -321,16 +324,17 @@ def record(
     _check_visible(args, scopes)
     if next(scopes[0].recorded) >= MAX_RECORDED:
         raise too_long(f"tracing it takes more than {MAX_RECORDED:,} operations")
-    key = (op, data, blocks, *(a.data.tobytes() if a.op == "const" else id(a) for a in args))
+    key = (op, data, blocks, *[a.data.tobytes() if a.op == "const" else id(a) for a in args])
     for scope in scopes:
         if key in scope.known:
             return scope.known[key]
 
     # A step that does not depend on a loop's variables runs once, ahead of the loop.
-    reads = [*args, *(value for block in blocks for value in captured(block))]
     depth = len(scopes) - 1
-    while scopes[depth].is_loop and all(value.home is not scopes[depth].block for value in reads):
-        depth -= 1
+    if scopes[depth].is_loop:
+        homes = {v.home for v in (*args, *(value for own in blocks for value in captured(own)))}
+        while scopes[depth].is_loop and scopes[depth].block not in homes:
+            depth -= 1
     scope = scopes[depth]
     step = scope.known[key] = Expr(op, kind, args, data, blocks, scope.block)
     scope.block.steps.append(step)
@@ -355,8 +359,7 @@ def captured(block: Block) -> list[Expr]:
 
 
 def _check_visible(values: Iterable[Expr], scopes: tuple[_Scope, ...]) -> None:
-    open_blocks = [scope.block for scope in scopes]
-    if not scopes or any(v.home is not None and v.home not in open_blocks for v in values):
+    if not (scopes and scopes[-1].visible.issuperset([value.home for value in values])):
         raise ValueError(
             "a traced value was used outside the formula, branch or loop that made it; return it "
             "from there instead"

@@ -1,7 +1,8 @@
 """Passes over a traced formula. Each builds its result by tracing the old formula again."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from probops.formula.graph import (
@@ -43,9 +44,12 @@ def _first_seen(fingerprint: tuple[Any, ...]) -> dict[str, Block]:
 def pruned(formula: Block) -> Block:
     """The formula without the steps, branch results and loop variables that nothing reads."""
     live = needed(formula, formula.results)
-    length = sum(_WRITTEN_OUT.get(step.op, 1) for step in formula.walk() if step in live)
+    steps = list(formula.walk())
+    length = sum(_WRITTEN_OUT.get(step.op, 1) for step in steps if step in live)
     if length > MAX_LENGTH:
         raise too_long(f"it has {length:,} steps, and the most is {MAX_LENGTH:,}")
+    if live.issuperset(steps):
+        return formula
 
     def again(*params: Expr) -> list[Expr]:
         return Replay(live).block(formula, params, formula.results)
@@ -108,6 +112,15 @@ class Replay:
         self._taken: dict[Expr, Block] = {}
         """The branch of each `cond` whose test has become a constant."""
 
+    @cached_property
+    def _read(self) -> dict[Expr, set[int]]:
+        """The live results of each `cond`."""
+        read = defaultdict(set)
+        for value in self.live:
+            if value.op == "item":
+                read[value.args[0]].add(value.data)
+        return read
+
     def __getitem__(self, value: Expr) -> Expr:
         return value if value.home is None else self.values[value]
 
@@ -121,7 +134,7 @@ class Replay:
         if step not in self.live or step in self.values:
             return
         if step.op in PRIMITIVES:
-            new = apply(step.op, *(self[arg] for arg in step.args))
+            new = apply(step.op, *[self[arg] for arg in step.args])
         elif step.op == "cond" and self[step.args[0]].op == "const":
             taken = step.blocks[not self[step.args[0]].data]
             self.block(taken, (), ())
@@ -140,8 +153,7 @@ class Replay:
         self.values[step] = new
 
     def _cond(self, step: Expr) -> Expr:
-        read = {v.data for v in self.live if v.op == "item" and v.args[0] is step}
-        slots = self._slots[step] = sorted(read)
+        slots = self._slots[step] = sorted(self._read[step])
         blocks = tuple(
             trace(partial(self.block, old, (), [old.results[i] for i in slots]), (), nested=True)
             for old in step.blocks
