@@ -39,10 +39,10 @@ def dot(a: Array, b: Array) -> Array:
 
 
 def sum_to(array: Array, shape: tuple[int, ...]) -> Array:
-    """Undo the broadcasting of that shape, as a gradient must: by adding up."""
+    """Undo the broadcasting of that shape, as a gradient must: by adding up. It may give a view."""
     xp, full = namespace(array), np.broadcast_shapes(array.shape, shape)
-    if array.shape == shape:
-        return xp.asarray(array)
+    if math.prod(array.shape) == math.prod(shape) == math.prod(full) > 0:
+        return xp.asarray(array).reshape(shape)
     padded = (1,) * (len(full) - len(shape)) + shape
     axes = tuple(axis for axis, size in enumerate(full) if size != padded[axis])
     spread = xp.broadcast_to(xp.asarray(array), full)
@@ -139,11 +139,8 @@ def solve_triangular(matrices: Array, vectors: Array, lower: bool) -> Array:
         result = np.empty(rows.shape, matrices.dtype)
         # Going unknown by unknown takes fewer steps than member by member, and for a small
         # problem is over before BLAS has woken its threads, or SciPy has been imported.
-        if (
-            math.prod(batch) > 4 * n
-            or (batch and n <= 4)
-            or (n <= 32 and 1024 <= rows.size <= 2**16)
-        ):
+        is_small = rows.size <= 2**16 and (n <= 32 if rows.size >= 1024 else batch and n <= 4)
+        if is_small or math.prod(batch) > 4 * n:
             for i in range(n) if lower else reversed(range(n)):
                 known = slice(0, i) if lower else slice(i + 1, n)
                 rest = rows[..., i] - dot(result[..., known], matrices[..., None, i, known])

@@ -66,7 +66,7 @@ def call_sum(
 
 
 class NewGradients(dict[str, Array]):
-    """Gradients in arrays that nothing else holds, which a user can be given without a copy."""
+    """Writeable gradients that nothing else holds, which a user can be given without a copy."""
 
 
 def _differentiate(dist: Any, terms: Terms, wrt: Sequence[str], of: str, **options: Any) -> Any:

@@ -242,7 +242,7 @@ def _is_same(a: Array, b: Array, address: Callable[[Array], int]) -> bool:
 formula_of = lru_cache(maxsize=256)(compile_ready)
 
 
-def bound(function: Callable[..., Any], *arrays: Array) -> tuple[Kernel, Sizes]:
+def bind(function: Callable[..., Any], *arrays: Array) -> tuple[Kernel, Sizes]:
     """The kernel of a module-level function that returns a tuple, and the arrays' joint shape."""
     # A NumPy scalar has no memory at which a kernel could read it.
     arrays = tuple(np.asarray(a) if isinstance(a, np.generic) else a for a in arrays)
@@ -253,11 +253,11 @@ def bound(function: Callable[..., Any], *arrays: Array) -> tuple[Kernel, Sizes]:
 
 def evaluate(function: Callable[..., Any], *arrays: Array, dtype: DType = FLOAT64) -> list[Array]:
     """Map such a function over broadcast arrays."""
-    kernel, shape = bound(function, *arrays)
+    kernel, shape = bind(function, *arrays)
     return kernel.map((), shape, dtype)
 
 
 def row_sums(function: Callable[..., Any], *arrays: Array) -> list[Array]:
     """Such a function's results, each summed along the last axis."""
-    kernel, shape = bound(function, *arrays)
+    kernel, shape = bind(function, *arrays)
     return kernel.total((), shape, (len(shape) - 1,))

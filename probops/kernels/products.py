@@ -22,6 +22,7 @@ from probops.runtime.threads import run_tasks
 
 # Below this many entries a native call gains nothing, and past this width BLAS is as fast.
 _LEAST_ENTRIES, _WIDEST = 1 << 15, 64
+# With fewer rows than this on the left, packing the right operand costs more than the product.
 _TALL = 16
 # A task's entries of b. Tasks depend on the shape alone, so threads never change the rounding.
 _TASK = 1 << 18
@@ -43,7 +44,6 @@ def thin_product(a: Array, b: Array, total: Array | None = None) -> Array:
     (rows, inner), columns = a.shape[-2:], b.shape[-1]
     product = None
     if a.dtype == b.dtype == np.float64 and min(inner, columns) <= _WIDEST:
-        # The kernel wants its last operand packed, so for a few rows the two change places.
         if rows < min(columns, _TALL):
             flipped = _by_kernel(b, np.ones(inner), transposed(a))
             product = None if flipped is None else transposed(flipped)

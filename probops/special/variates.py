@@ -122,7 +122,7 @@ def _binomial_by_rejection(stream: Stream, n: Expr, chance: Chance) -> Expr:
     deviation = sqrt(n * chance.p * chance.q)
     b = 1.15 + 2.53 * deviation
     a = -0.0873 + 0.0248 * b + 0.01 * chance.p
-    # His height is in units of the greatest mass, and here no weight exceeds 1.008.
+    # His height is in units of the greatest mass. That weighs most at n = 20: under exp(1 / 126).
     height = 1.008 * (2.83 + 5.1 / b) * deviation
     mode = floor((n + 1) * chance.p)
     # Measured from the mode, since near 1e15 a sum with the mean has only eighths.

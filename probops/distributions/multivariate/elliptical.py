@@ -19,7 +19,8 @@ from probops.arrays.matrices import largest
 from probops.distributions.base import Distribution
 from probops.distributions.continuous.normal import Normal
 from probops.distributions.multivariate import affine, boxes, gaps, traced
-from probops.distributions.multivariate.factors import factor_draws, factor_score
+from probops.distributions.multivariate.factor_model.draws import factor_draws
+from probops.distributions.multivariate.factor_model.gradients import factor_score
 from probops.distributions.multivariate.score import Score
 from probops.distributions.staging import is_staged
 from probops.distributions.vector import VectorDistribution
@@ -32,7 +33,7 @@ from probops.linalg.conditioning.blocks import Blocks, Regression
 from probops.linalg.conditioning.choice import blocks_of
 from probops.linalg.conditioning.precision import PrecisionBlocks
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
-from probops.linalg.factors.scores import Inaccurate
+from probops.linalg.factors.posterior import Inaccurate
 from probops.linalg.operators.dense import as_operator, check_matrix, read_matrix
 from probops.linalg.operators.singular import OnRange, on_range
 from probops.linalg.operators.views import Inverse

@@ -5,7 +5,6 @@ Each vector has a block of the matrix to itself, so the data goes through a few 
 
 from __future__ import annotations
 
-import contextlib
 import math
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,7 +15,12 @@ from probops.arrays.blocks import by_blocks
 from probops.arrays.devices import FLOAT64, Array, cast
 from probops.linalg.conditioning.precision import Completion
 from probops.linalg.factors.definiteness import DEFINITE, SEMIDEFINITE
-from probops.linalg.factors.scores import Inaccurate, Scores, entries_per_vector, woodbury_of
+from probops.linalg.factors.posterior import (
+    FactorPosterior,
+    Inaccurate,
+    entries_per_vector,
+    woodbury_of,
+)
 from probops.linalg.factors.woodbury import Woodbury
 from probops.linalg.series.gradients import Likelihood
 from probops.linalg.series.structure import Series
@@ -27,12 +31,11 @@ if TYPE_CHECKING:
 
 def log_density(dist: Elliptical, x: Array) -> Array:
     """Of the entries that each vector has."""
-    invalid, cost = dist._invalid(DEFINITE), dist._density_blocks.entries_per_mask
-    if not (dist._precision or dist._range) and (whole := woodbury_of(dist._matrix._precise)):
-        with contextlib.suppress(Inaccurate):
-            by_factors = partial(_by_factors, dist, whole)
-            return by_blocks(by_factors, x, dist.batch_shape, entries_per_vector(whole))
-    return by_blocks(partial(_log_density, dist), x, dist.batch_shape, cost) + invalid
+    invalid, is_covariance = dist._invalid(DEFINITE), not (dist._precision or dist._range)
+    if whole := is_covariance and woodbury_of(dist._matrix._precise):
+        by_factors = partial(_by_factors, dist, whole)
+        return by_blocks(by_factors, x, dist.batch_shape, entries_per_vector(whole)) + invalid
+    return _by_masks(dist, x) + invalid
 
 
 def in_one_pass(dist: Elliptical, x: Array, missing: Missing) -> tuple[Likelihood, Array] | None:
@@ -59,10 +62,18 @@ def imputed(dist: Elliptical, x: Array) -> Array:
 
 
 def _by_factors(dist: Elliptical, whole: Woodbury, x: Array) -> Array:
-    deviations, is_observed = _observed(dist, x)
-    own, xp = Scores(whole, deviations, is_observed), whole.xp
+    xp, (deviations, is_observed) = whole.xp, _observed(dist, x)
+    try:
+        factors = FactorPosterior(whole, deviations, is_observed)
+    except Inaccurate:
+        return _by_masks(dist, x)
     size = xp.asarray(is_observed.sum(axis=-1))
-    return dist._radial(xp.asarray(own.distance), size) - own.logdet / 2
+    return dist._radial(xp.asarray(factors.distance), size) - factors.logdet / 2
+
+
+def _by_masks(dist: Elliptical, x: Array) -> Array:
+    cost = dist._density_blocks.entries_per_mask
+    return by_blocks(partial(_log_density, dist), x, dist.batch_shape, cost)
 
 
 def _log_density(dist: Elliptical, x: Array) -> Array:

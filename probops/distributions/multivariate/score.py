@@ -85,6 +85,7 @@ class Score:
 
     @property
     def _entries_per_mask(self) -> int:
+        """Those that are stored, which may be fewer than those that are worked on."""
         return self.dist._density_blocks.entries_per_mask
 
     def _in_one_pass(self, x: Array, weights: Array) -> tuple[Array, Gradients] | None:

@@ -87,8 +87,12 @@ class Woodbury(Factor):
         inverse = by_columns(self.small.solve, self.small.lower.shape[:-2], units)
         return (self.w / self.d[..., None]) @ inverse
 
+    def base_quad(self, vectors: Array) -> Array:
+        """``vector @ diag(1 / d) @ vector``."""
+        return row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)[0]
+
     def inv_quad(self, vectors: Array) -> Array:
-        whole = row_sums(_weighted_square, vectors, self.xp.zeros(()), self.d)[0]
+        whole = self.base_quad(vectors)
         result = whole - self.small.inv_quad(self.project(vectors))
         is_lost = (whole > MOST_CANCELLATION * result) | (whole == math.inf)
         if is_lost.any():

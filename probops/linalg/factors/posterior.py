@@ -27,12 +27,12 @@ def woodbury_of(op: LinearOperator) -> Woodbury | None:
 
 
 def entries_per_vector(whole: Woodbury) -> int:
-    """In the temporaries of `Scores`, where each vector has gaps of its own."""
+    """In the temporaries of `FactorPosterior`, where each vector has gaps of its own."""
     n, k = whole.w.shape[-2:]
     return n + k * k if whole.d.ndim == 1 and is_thin(whole.w) else n * (k + 1) + k * k
 
 
-class Scores:
+class FactorPosterior:
     """The factors' posterior, given deviations that are 0 in their gaps."""
 
     def __init__(self, whole: Woodbury, deviations: Array, is_observed: Array | None) -> None:
@@ -43,7 +43,7 @@ class Scores:
         self.d, self.precision = own.d, own.small
         projected = own.project(deviations)
         self.means = own.small.solve(projected)
-        unexplained = row_sums(_weighted_square, deviations, own.d)[0]
+        unexplained = own.base_quad(deviations)
         self.distance = unexplained - dot(projected, self.means)
         is_sound = (unexplained <= MOST_CANCELLATION * self.distance) & (unexplained < math.inf)
         if not (own.is_sound and is_sound.all()):
@@ -52,7 +52,3 @@ class Scores:
 
 def _observed_log(d: Expr) -> tuple[Expr]:
     return (where(d < math.inf, log(d), 0),)
-
-
-def _weighted_square(deviation: Expr, d: Expr) -> tuple[Expr]:
-    return (deviation * (1 / d) * deviation,)

@@ -1,4 +1,4 @@
-"""The draws and the gradients of a factor model, whose matrix is ``diag(d) + u @ u.T``.
+"""The gradients of a factor model, whose matrix is ``diag(d) + u @ u.T``.
 
 With ``z`` and ``S`` the mean and the covariance of a row's factors, its solution is
 ``a = (deviations - u z) / d``. Then the distance has the partials ``-a^2`` by ``d`` and ``-2 a z'``
@@ -8,70 +8,41 @@ by ``u``. The log determinant has ``(1 - diag(u S u') / d) / d`` and ``2 u S / d
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from probops.arrays.blocks import block_size
 from probops.arrays.devices import Array
-from probops.arrays.matrices import by_columns, by_rows, dot, matvec, sum_to, transposed
+from probops.arrays.matrices import by_columns, by_rows, dot, sum_to, transposed
 from probops.arrays.passes import extremes
+from probops.distributions.multivariate.factor_model.parts import diagonal_and_loadings
 from probops.distributions.multivariate.score import Score
 from probops.distributions.sums import NewGradients
-from probops.formula import Expr, sqrt, where
+from probops.formula import Expr, where
 from probops.formula.graph import Value
-from probops.kernels.launch import bound, evaluate
-from probops.kernels.layout import Sizes
+from probops.kernels.launch import bind, evaluate
 from probops.kernels.products import thin_product
-from probops.linalg.base import LinearOperator
 from probops.linalg.factors.dense import Cholesky
-from probops.linalg.factors.scores import Inaccurate, Scores, entries_per_vector, woodbury_of
+from probops.linalg.factors.posterior import (
+    FactorPosterior,
+    Inaccurate,
+    entries_per_vector,
+    woodbury_of,
+)
 from probops.linalg.factors.small_updates import are_small, posterior_each
 from probops.linalg.factors.woodbury import MOST_CANCELLATION, Woodbury
 from probops.linalg.gradients.cotangents import OnDiagonal
 from probops.linalg.gradients.pullbacks import Gradients, pull_part
-from probops.linalg.operators.diagonal import Diagonal
-from probops.linalg.operators.low_rank import LowRankUpdate
 
 if TYPE_CHECKING:
     from probops.distributions.multivariate.elliptical import Elliptical, Missing
-
-# Below this, temporaries stay in the cache, and a kernel is not worth compiling.
-_MANY_ENTRIES = 1 << 17
-
-
-def _factors_of(dist: Elliptical, op: LinearOperator) -> tuple[Array, Array] | None:
-    """``d`` and ``u``, if the covariance or dispersion was passed as such a sum."""
-    if dist._form in ("scale", "precision") or dist.singular or type(op) is not LowRankUpdate:
-        return None
-    is_plain = op._given.keys() == {"base", "u"} and op.u.size
-    return (op._base._diagonal(), op.u) if is_plain and isinstance(op._base, Diagonal) else None
-
-
-def factor_draws(dist: Elliptical, shape: Sizes, noise: Callable[[int], Array]) -> Array | None:
-    """Those of the root ``[sqrt(d), u]``, with no temporary. `noise` takes its width."""
-    if not (parts := _factors_of(dist, dist._operator)):
-        return None
-    (d, u), n = parts, dist._size
-    if max(math.prod(shape) * n, u.size) < _MANY_ENTRIES or 0 in shape or not extremes(d)[0] >= 0:
-        return None
-    own = noise(n + u.shape[-1])
-    (draws,) = evaluate(_shifted, dist.loc, d, own[..., :n], dtype=dist.dtype)
-    if u.ndim == 2 and draws.size > n:
-        thin_product(own.reshape(-1, own.shape[-1])[:, n:], transposed(u), draws.reshape(-1, n))
-    else:
-        draws += matvec(u, own[..., n:])
-    return draws
-
-
-def _shifted(loc: Expr, d: Expr, noise: Expr) -> tuple[Expr]:
-    return (loc + sqrt(d) * noise,)
 
 
 def factor_score(dist: Elliptical, x: Array, keys: Sequence[str], missing: Missing) -> Score | None:
     """One that raises `Inaccurate` unless Woodbury's identity serves for every row."""
     op = dist._operator._precise
-    if not (parts := _factors_of(dist, op)):
+    if not (parts := diagonal_and_loadings(dist, op)):
         return None
     if are_small(parts[1], x.shape, (*dist.batch_shape, dist._size)):
         return _SmallScore(dist, keys, missing, *parts)
@@ -87,8 +58,11 @@ class _FactorScore(Score):
         self.d, self.u = d, u
         self.by_d: Array = 0.0
         self.by_u: Array | None = None
+        """The first rows make it: clearing so large an array would be a pass of its own."""
 
     def of(self, x: Array, weights: Array) -> tuple[Array, Gradients]:
+        if not self.xp.isfinite(weights).all():
+            raise Inaccurate  # Such a weight would reach the gaps too.
         values, gradients = super().of(x, weights)
         return values, gradients if self.by_u is None else NewGradients(gradients)
 
@@ -136,7 +110,7 @@ class _SmallScore(_FactorScore):
 
 def _of_entry(deviation: Expr, d: Expr, slope: Expr, weight: Expr, *rest: Expr) -> list[Expr]:
     """The partials by x, d and u. The `rest` are a row of u, then z, then the triangle of S."""
-    k = (math.isqrt(25 + 8 * len(rest)) - 5) // 2
+    k = (math.isqrt(25 + 8 * len(rest)) - 5) // 2  # They number 2 k + k (k + 1) / 2.
     u, z, triangle = rest[:k], rest[k : 2 * k], rest[2 * k :]
 
     def inner(others: Iterable[Expr]) -> Value:
@@ -170,23 +144,29 @@ class _SharedScore(_FactorScore):
         xp, size = self.xp, self.dist._rank
         if is_observed is not None:
             deviations, size = xp.where(is_observed, deviations, 0), is_observed.sum(axis=-1)
-        own = Scores(self.factor, deviations, is_observed)
+        factors = FactorPosterior(self.factor, deviations, is_observed)
         radial, slope, *by_shapes = self.dist._radial_slopes(
-            own.distance, xp.ones(()), size, *shapes
+            factors.distance, xp.ones(()), size, *shapes
         )
-        fitted = by_rows(partial(thin_product, b=transposed(self.u)), self.u.shape[:-2], own.means)
-        kernel, shape = bound(_of_distance, deviations, fitted, own.d, (weights * slope)[..., None])
+        fitted = by_rows(
+            partial(thin_product, b=transposed(self.u)), self.u.shape[:-2], factors.means
+        )
+        kernel, shape = bind(
+            _of_distance, deviations, fitted, factors.d, (weights * slope)[..., None]
+        )
         by_x, by_d = kernel.totals((), shape, [shape, shape[1:]])
         if self.is_wanted:
+            # Complete rows leave their one determinant to `_finish`, once there is a sum to add to.
             if is_observed is None and self.by_u is not None:
                 self.whole += weights.sum(axis=0)
             elif is_observed is None or len(is_observed) == 1:
-                self._add_determinant(own.precision, own.d, weights.sum(axis=0))
+                self._add_determinant(factors.precision, factors.d, weights.sum(axis=0))
             else:
-                self._add_determinants(own.precision, is_observed, weights)
+                self._add_determinants(factors.precision, is_observed, weights)
             self.by_d += by_d
-            thin_product(xp.moveaxis(by_x, 0, -1), xp.moveaxis(-own.means, 0, -2), self.by_u)
-        return [radial - own.logdet / 2, by_x, *(weights * partials for partials in by_shapes)]
+            sides = xp.moveaxis(by_x, 0, -1), xp.moveaxis(-factors.means, 0, -2)
+            self.by_u = thin_product(*sides, self.by_u)
+        return [radial - factors.logdet / 2, by_x, *(weights * partials for partials in by_shapes)]
 
     def _covariance(self, precision: Cholesky, weights: Array) -> Array:
         """Of the factors, times the weights."""
@@ -215,7 +195,7 @@ class _SharedScore(_FactorScore):
         """Half the partials of log determinants, from their weighted sum of ``u S``."""
         self.by_d -= (weights - dot(spread, self.u) / d) / d / 2
         before = self.xp.zeros(()) if self.by_u is None else self.by_u
-        bound(_less_quotient, before, spread, d[..., None])[0].map_into((), spread)
+        bind(_less_quotient, before, spread, d[..., None])[0].map_into((), spread)
         self.by_u = spread
 
     def _finish(self) -> None:

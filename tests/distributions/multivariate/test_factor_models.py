@@ -15,6 +15,8 @@ SIZES = {
     "one long row": ((), (), (), 600, 60),
     "many small": ((300,), (300,), (), 11, 4),
     "many small, one diagonal": ((), (2, 130), (1, 2, 130), 9, 6),
+    "a batch of one diagonal": ((1,), (), (5,), 7, 2),
+    "a batch of one factor": ((), (1,), (5,), 7, 2),
     "many of rank 1": ((300,), (300,), (), 3, 1),
     "members with rows": ((3,), (3,), (2, 1), 90, 70),
     "one factor for many diagonals": ((40,), (), (5, 1), 60, 3),
@@ -93,6 +95,15 @@ def test_where_woodburys_identity_cancels(size, fault):
 def test_a_batch_of_df_over_many_small_members():
     loc, d, u, x = parts("many small")
     compare(lambda *p: po.MultivariateStudentT(put([[3.0], [8.0]]), *p), loc, d, u, x)
+
+
+@pytest.mark.parametrize("size", ["many rows", "many small"])
+def test_a_weight_that_is_nan_does_not_reach_the_gaps(size):
+    loc, d, u, x = parts(size)
+    x[..., 1] = np.nan
+    model = po.MultivariateNormal(put(loc), low_rank(d, u))
+    _, gradients = model.value_and_grad(put(x), weights=np.nan, missing="marginalize")
+    assert np.flatnonzero(get(gradients["loc"]) == 0).tolist() == [1]
 
 
 def test_an_invalid_member_is_nan_though_its_bad_entry_is_a_gap():
