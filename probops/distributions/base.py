@@ -415,6 +415,10 @@ class Distribution(Compiled):
         """An expectation. A distribution that is built on others may hand the rule to those."""
         return rule(self, term)
 
+    def _kink(self) -> Array | None:
+        """The point at which the density has no derivative, if it is known to have one."""
+        return None
+
     def _quantile_noise(self) -> Array:
         """The relative error of the quantiles, where it is more than their rounding."""
         return 0.0

@@ -78,6 +78,8 @@ class Rule(NamedTuple):
         return (
             f"{self.owner}: the quadrature does not settle to {TOLERANCE:g} within the range and "
             "precision of float64; estimate it from sample()"
+            + ". If there is a kink, an uncompiled call can follow it"
+            * self.is_traced
         )
 
 
@@ -333,15 +335,31 @@ def _traced_integral(dist: Any, term: Term, rule: Rule) -> Array:
     steps = rule.leading(np, np.arange(_NODES) * _SPACING)
     p = 1 / (1 + np.exp(np.pi * np.sinh(steps)))
     weights = _SPACING * np.pi * np.cosh(steps) * p * (1 - p) * np.where(steps > 0, 1, 0.5)
-    sides = rule.leading(np, [0, 1])[:, None]
-    points = np.broadcast_to(dist._points(p, sides), (2, _NODES, *rule.batch))
-    terms = np.stack([term(x, weights) for x in points])
+    if (kink := dist._kink()) is None:
+        levels, sides, shares = p, rule.leading(np, [0, 1])[:, None], [1.0, 1.0]
+    else:
+        levels, sides, shares = _around(dist, kink, p, rule)
+    points = np.broadcast_to(dist._points(levels, sides), (len(shares), _NODES, *rule.batch))
+    terms = np.stack([term(x, share * weights) for x, share in zip(points, shares, strict=True)])
     terms = np.where(np.isfinite(terms) | (weights > _PANEL_TOLERANCE), terms, 0)
     total, size = terms.sum(axis=(0, 1)), abs(terms).sum(axis=(0, 1))
     error = abs(total - 2 * terms[:, ::2].sum(axis=(0, 1))) + abs(terms[:, -1]).sum(axis=0)
     if rule.floor:  # For derivatives alone, which a tail that is cut short makes NaN.
         return total * np.where(abs(terms[:, -1]).sum(axis=0) > TOLERANCE * size, math.nan, 1)
     return total + raise_if(error > TOLERANCE * size, rule.refusal())
+
+
+def _around(dist: Any, kink: Array, p: Array, rule: Rule) -> tuple[Array, Array, list[Array]]:
+    """For the rule on each side of a kink: its nodes' lesser tails and sides, and its share."""
+    below, above = (
+        np.broadcast_to(frozen(lift(values_of(dist, tail, kink))), rule.batch)
+        for tail in ("cdf", "sf")
+    )
+    is_inside = np.minimum(below, above) > _LAST_TAIL
+    below, above = (np.where(is_inside, share, 0.5) for share in (below, above))
+    lower = np.stack([below * p, below * (1 - p), below + above * p, below + above * (1 - p)])
+    upper = np.stack([above + below * (1 - p), above + below * p, above * (1 - p), above * p])
+    return np.minimum(lower, upper), 1.0 * (upper < lower), [below, below, above, above]
 
 
 def _traced_sum(dist: Any, term: Term, rule: Rule) -> Array:

@@ -305,6 +305,10 @@ class Family(ScalarDistribution):
             return self._formula("_sample")(stream)
         return self._invert(stream.uniforms()[0], as_expr(False), as_expr(False))
 
+    def _kink(self) -> Array | None:
+        names = (name for name, param in self._params.items() if param.geometry == "kink")
+        return next((getattr(self, name) for name in names), None)
+
     def _states(self, name: str) -> bool:
         if name == "mode" or self._has(*_SPREADS.get(name, [f"_{name}"])):
             return True

@@ -94,6 +94,22 @@ def test_moments_and_supports(name, uncompiled):
 
 
 @pytest.mark.not_simulated
+def test_moments_across_a_kink_of_the_density(uncompiled):
+    def entropy(loc):
+        """Of Laplace's density between -1 and 2, in closed form."""
+        reach = np.array([loc + 1, 2 - loc])
+        mass, mean_distance = (1 - np.exp(-reach)).sum(), (1 - (1 + reach) * np.exp(-reach)).sum()
+        return np.log(mass) + mean_distance / mass
+
+    def own(loc):
+        cut = po.Truncated(po.Laplace(loc, 1), [-1, 3], [2, 4])  # The second has no kink.
+        return cut.entropy().sum() + po.Laplace(loc, 1).expect(np.square)
+
+    slope = entropy(0.8 + 1e-20j).imag / 1e-20
+    assert_close(po.value_and_grad(own)(put(0.8))[1], slope + 1.6, 1e-10)
+
+
+@pytest.mark.not_simulated
 @pytest.mark.parametrize("name", ALL)
 def test_divergences(name, uncompiled):
     p = ALL[name](Values())

@@ -66,6 +66,9 @@ class Wrapper(ScalarDistribution):
     def _average(self, term: Term, rule: expectations.Rule) -> Array:
         return (super()._average if self._is_formula else self._flat.expectation)(term, rule)
 
+    def _kink(self) -> Array | None:
+        return self.distribution._kink()
+
     def _check_quadrature(self, method: str) -> None:
         self.distribution._check_quadrature(method)
 

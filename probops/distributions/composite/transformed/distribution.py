@@ -259,6 +259,10 @@ class TransformedDistribution(TransformedFormulas, VectorDistribution):
             return self.bijector.forward_log_det_jacobian(0.0)
         return expectations.mean_by(self, "entropy", _stretch)
 
+    def _kink(self) -> Array | None:
+        kink = self.distribution._kink()
+        return None if kink is None else self._placement.xp.asarray(self.bijector.forward(kink))
+
     def _average(self, term: Term, rule: expectations.Rule) -> Array:
         def of_image(x: Array, weight: Array) -> Array:
             return term(self._placement.xp.asarray(self.bijector.forward(x)), weight)
