@@ -130,9 +130,10 @@ class Score:
         for key, terms in zip(("x", "loc", *names), (by_x, by_x, *by_shapes), strict=True):
             if key in totals:
                 total = cut(totals[key], part, terms.ndim - len(shape))
-                (xp.subtract if key == "loc" else xp.add)(
-                    total, sum_to(terms, total.shape), out=total
-                )
+                if key == "loc":
+                    total -= sum_to(terms, total.shape)
+                else:
+                    total += sum_to(terms, total.shape)
 
     def _groups(self, is_gap: Array) -> Iterator[tuple[Array, Array | None]]:
         """Indices of rows, with the entries that they have: one mask for all, or one for each."""
