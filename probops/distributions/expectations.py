@@ -75,11 +75,10 @@ class Rule(NamedTuple):
         return xp.asarray(nodes, float).reshape((-1,) + (1,) * len(self.batch))
 
     def refusal(self) -> str:
+        hint = ". If there is a kink, an uncompiled call can follow it" if self.is_traced else ""
         return (
             f"{self.owner}: the quadrature does not settle to {TOLERANCE:g} within the range and "
-            "precision of float64; estimate it from sample()"
-            + ". If there is a kink, an uncompiled call can follow it"
-            * self.is_traced
+            f"precision of float64; estimate it from sample(){hint}"
         )
 
 
@@ -166,8 +165,7 @@ def _quartiles(dist: Any) -> Array:
 def _centre_and_unit(dist: Any) -> tuple[Array, Array]:
     xp = dist._placement.xp
     # A trace needs no derivative of these, and the kernel that finds them is compiled already.
-    points = in_python(_quartiles, dist, [], (3, *dist.batch_shape))
-    low, centre, high = frozen(points) if is_traced(points) else points
+    low, centre, high = in_python(_quartiles, dist, [], (3, *dist.batch_shape))
     least = xp.maximum(_EPS * abs(centre), sys.float_info.min)
     if dist._is_discrete() or dist._has_atom():
         least = xp.where(centre == 0, 1.0, xp.minimum(abs(centre), 1.0))

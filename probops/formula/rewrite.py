@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 from probops.formula.graph import (
@@ -17,6 +17,7 @@ from probops.formula.graph import (
     trace,
 )
 from probops.formula.primitives import BOOL, PRIMITIVES, REAL
+from probops.runtime.caching import cached
 
 _GUESSED_ITERATIONS = 8
 # LLVM takes about a second for every 3,000 steps, and writes these functions out as polynomials.
@@ -112,7 +113,7 @@ class Replay:
         self._taken: dict[Expr, Block] = {}
         """The branch of each `cond` whose test has become a constant."""
 
-    @cached_property
+    @cached
     def _read(self) -> dict[Expr, set[int]]:
         """The live results of each `cond`."""
         read = defaultdict(set)

@@ -477,12 +477,10 @@ class Elliptical(VectorDistribution, Rounded):
             if self._operator._is_traced:
                 return traced.draws(self, shape, key)
             self._require(SEMIDEFINITE)
-        is_plain = not (self._shape_keys or is_staged(self, *key))
-        if (
-            is_plain
-            and (own := factor_draws(self, shape, partial(self._noise, shape, key))) is not None
-        ):
-            return own
+        if not (self._shape_keys or is_staged(self, *key)):
+            draws = factor_draws(self, shape, partial(self._noise, shape, key))
+            if draws is not None:
+                return draws
         return self._draw_by(self._root, shape, key)
 
     def _noise(self, shape: Sizes, key: Sequence[Array], width: int) -> Array:

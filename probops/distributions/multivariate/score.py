@@ -121,11 +121,14 @@ class Score:
         if self.missing == "marginalize" and (is_gap := xp.isnan(x)).any():
             results = [xp.empty(a.shape) for a in (weights, deviations, *shapes)]
             for rows, is_observed in self._groups(folded(is_gap, rank=1)):
-                operands = (array[rows] for array in (deviations, weights, *shapes))
-                for whole, own in zip(results, self._rows(is_observed, *operands), strict=True):
+                seen, size = deviations[rows], self.dist._rank
+                if is_observed is not None:
+                    seen, size = xp.where(is_observed, seen, 0), is_observed.sum(axis=-1)
+                found = self._rows(is_observed, size, seen, *(a[rows] for a in (weights, *shapes)))
+                for whole, own in zip(results, found, strict=True):
                     whole[rows] = own
         else:
-            results = self._rows(None, deviations, weights, *shapes)
+            results = self._rows(None, self.dist._rank, deviations, weights, *shapes)
         values[...], by_x, *by_shapes = (unfold(array, shape, self.batch) for array in results)
         for key, terms in zip(("x", "loc", *names), (by_x, by_x, *by_shapes), strict=True):
             if key in totals:
@@ -157,13 +160,19 @@ class Score:
             yield rest[start : start + step], ~is_gap[rest[start : start + step]]
 
     def _rows(
-        self, is_observed: Array | None, deviations: Array, weights: Array, *shapes: Array
+        self,
+        is_observed: Array | None,
+        size: Array,
+        deviations: Array,
+        weights: Array,
+        *shapes: Array,
     ) -> list[Array]:
-        """Each row's value, and its weighted partials by `x` and the shape parameters."""
+        """Each row's value, and its weighted partials by `x` and the shape parameters.
+
+        The deviations are 0 in the gaps, and `size` counts the other entries.
+        """
         xp, matrix, gaps = self.xp, self.matrix, None
-        size = self.dist._rank
         if is_observed is not None:
-            deviations, size = xp.where(is_observed, deviations, 0), is_observed.sum(axis=-1)
             blocks = self.dist._density_blocks
             if precision := self.dist._precision:
                 gaps = Completion(precision, blocks, is_observed)

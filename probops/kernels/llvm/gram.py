@@ -32,7 +32,7 @@ def gram_source(height: int, lanes: int) -> str:
     """``void gram(a, d, b, out, _ARGUMENTS...)``. No count may be 0.
 
     With `lower`, tiles that lie wholly above the diagonal are skipped. Unless it `adds` to `out`,
-    it writes before it reads: on Linux, new memory that is read first loses its huge pages.
+    it writes before it reads, so `out` need not be cleared.
     """
     real, mask, ints = (f"<{lanes} x {element}>" for element in ("double", "i1", "i64"))
     load, store = (f"@llvm.masked.{op}.v{lanes}f64.p0" for op in ("load", "store"))

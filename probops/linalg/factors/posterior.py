@@ -36,8 +36,9 @@ class FactorPosterior:
     """The factors' posterior, given deviations that are 0 in their gaps."""
 
     def __init__(self, whole: Woodbury, deviations: Array, is_observed: Array | None) -> None:
-        own, self.logdet = whole, whole.logdet.logabsdet
-        if is_observed is not None:
+        if is_observed is None:
+            own, self.logdet = whole, whole.logdet.logabsdet
+        else:
             own = Woodbury(whole.xp.where(is_observed, whole.d, math.inf), whole.w, whole.careful)
             self.logdet = row_sums(_observed_log, own.d)[0] + own.small.logdet.logabsdet
         self.d, self.precision = own.d, own.small

@@ -85,13 +85,17 @@ class _SmallScore(_FactorScore):
         yield ..., ~is_gap
 
     def _rows(
-        self, is_observed: Array | None, deviations: Array, weights: Array, *shapes: Array
+        self,
+        is_observed: Array | None,
+        size: Array,
+        deviations: Array,
+        weights: Array,
+        *shapes: Array,
     ) -> list[Array]:
-        xp, d, u, size, counted = self.xp, self.d, self.u, self.dist._rank, weights[..., None]
+        xp, d, u, counted = self.xp, self.d, self.u, weights[..., None]
         if not extremes(d)[0] > 0:
             raise Inaccurate
         if is_observed is not None:
-            deviations, size = xp.where(is_observed, deviations, 0), is_observed.sum(axis=-1)
             (seen,), counted = is_observed, counted * is_observed
             d, u = xp.where(seen, d, 1), u * seen[..., None]
         distance, logdet, *posterior = posterior_each(d, u, deviations[0])
@@ -139,12 +143,14 @@ class _SharedScore(_FactorScore):
         return entries_per_vector(self.factor)
 
     def _rows(
-        self, is_observed: Array | None, deviations: Array, weights: Array, *shapes: Array
+        self,
+        is_observed: Array | None,
+        size: Array,
+        deviations: Array,
+        weights: Array,
+        *shapes: Array,
     ) -> list[Array]:
-        xp, size = self.xp, self.dist._rank
-        if is_observed is not None:
-            deviations, size = xp.where(is_observed, deviations, 0), is_observed.sum(axis=-1)
-        factors = FactorPosterior(self.factor, deviations, is_observed)
+        xp, factors = self.xp, FactorPosterior(self.factor, deviations, is_observed)
         radial, slope, *by_shapes = self.dist._radial_slopes(
             factors.distance, xp.ones(()), size, *shapes
         )
